@@ -1,0 +1,148 @@
+package build
+
+import (
+	"archive/tar"
+	"archive/zip"
+	"bytes"
+	"context"
+	"encoding/pem"
+	"io"
+	"io/fs"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
+)
+
+const (
+	builtinBaseName = "devloop.local/base:builtin"
+	nonRootID       = 65532
+	certFile        = "/etc/ssl/certs/ca-certificates.crt"
+
+	passwd = `root:x:0:0:root:/root:/sbin/nologin
+nonroot:x:65532:65532:nonroot:/home/nonroot:/sbin/nologin
+nobody:x:65534:65534:nobody:/nonexistent:/sbin/nologin
+`
+	group = "root:x:0:\nnonroot:x:65532:\nnobody:x:65534:\n"
+)
+
+// builtinBase stands in for distroless/static:nonroot, and needs no registry.
+func builtinBase(p Platform, zones []layerFile) (v1.Image, error) {
+	image, err := emptyImage(p)
+	if err != nil {
+		return nil, err
+	}
+	image, err = mutate.Config(image, v1.Config{
+		User:       "65532:65532",
+		WorkingDir: "/",
+		Env:        []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "SSL_CERT_FILE=" + certFile},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return withLayer(image, append([]layerFile{
+		{path: "/etc/passwd", mode: 0o644, data: []byte(passwd)},
+		{path: "/etc/group", mode: 0o644, data: []byte(group)},
+		{path: "/etc/nsswitch.conf", mode: 0o644, data: []byte("hosts: files dns\n")},
+		{path: certFile, mode: 0o644, data: caRoots()},
+		{path: "/home/nonroot", mode: 0o700, dir: true, owner: nonRootID},
+		{path: "/tmp", mode: 0o1777, dir: true},
+	}, zones...))
+}
+
+func emptyImage(p Platform) (v1.Image, error) {
+	return mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: p.OS, Architecture: p.Arch, RootFS: v1.RootFS{Type: "layers"}})
+}
+
+// caRoots returns Mozilla's roots, less those trusted only under conditions that PEM cannot express.
+func caRoots() []byte {
+	var roots []byte
+	for root := range bundle.Roots() {
+		if root.Constraint == nil {
+			roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	return roots
+}
+
+// zoneFiles returns the time zone data that comes with Go. Some distributions leave it out, and
+// then there is none.
+func zoneFiles(ctx context.Context, goTool string) ([]layerFile, error) {
+	root, _ := exec.CommandContext(ctx, goTool, "env", "GOROOT").Output()
+	file := filepath.Join(strings.TrimSpace(string(root)), "lib", "time", "zoneinfo.zip")
+	if !exists(file) {
+		return nil, nil
+	}
+	archive, err := zip.OpenReader(file)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = archive.Close() }()
+	var files []layerFile
+	for _, zone := range archive.File {
+		if zone.FileInfo().IsDir() {
+			continue
+		}
+		data, err := fs.ReadFile(archive, zone.Name)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, layerFile{path: "/usr/share/zoneinfo/" + zone.Name, mode: 0o644, data: data})
+	}
+	return files, nil
+}
+
+type layerFile struct {
+	path  string
+	mode  int64
+	owner int
+	dir   bool
+	data  []byte
+}
+
+// withLayer adds the files, and the folders above them, to image. The layer holds no times.
+func withLayer(image v1.Image, files []layerFile) (v1.Image, error) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	written := map[string]bool{"/": true}
+	var add func(layerFile) error
+	add = func(f layerFile) error {
+		if written[f.path] {
+			return nil
+		}
+		written[f.path] = true
+		if err := add(layerFile{path: path.Dir(f.path), mode: 0o755, dir: true}); err != nil {
+			return err
+		}
+		header := tar.Header{Typeflag: tar.TypeReg, Name: f.path[1:], Mode: f.mode, Uid: f.owner, Gid: f.owner, Size: int64(len(f.data))}
+		if f.dir {
+			header.Typeflag = tar.TypeDir
+		}
+		if err := w.WriteHeader(&header); err != nil {
+			return err
+		}
+		_, err := w.Write(f.data)
+		return err
+	}
+	for _, f := range files {
+		if err := add(f); err != nil {
+			return nil, err
+		}
+	}
+	if err := w.Close(); err != nil {
+		return nil, err
+	}
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
+		return io.NopCloser(bytes.NewReader(archive.Bytes())), nil
+	}, tarball.WithCompressedCaching)
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(image, layer)
+}

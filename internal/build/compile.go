@@ -1,0 +1,98 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+)
+
+// Request asks for one binary.
+type Request struct {
+	Recipe   Recipe
+	Platform Platform
+	// Debug keeps debugging information, and leaves the user's own packages unoptimised.
+	Debug bool
+	// Progress, if set, is told during a long build how many packages have been compiled. The
+	// total is 0 while unknown. Calls never overlap, and end before Compile returns.
+	Progress func(done, total int)
+}
+
+// Binary is a stored program. The file never changes, and stays until Prune removes it.
+type Binary struct {
+	Path string
+	// Sum is the file's SHA-256, in hexadecimal.
+	Sum      string
+	Platform Platform
+	Debug    bool
+}
+
+// Compile runs one `go build` and stores the result. Where nothing changed since the last such
+// build, it does not link. A build that the go command refuses gives an *Error. Cancelling ctx
+// kills the build at once, and gives ctx's error.
+func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
+	env := b.GoEnv(r.Recipe, r.Platform)
+	goTool, err := findGo(env)
+	if err != nil {
+		return Binary{}, err
+	}
+	w, err := b.store.newWorkspace()
+	if err != nil {
+		return Binary{}, err
+	}
+	defer w.remove()
+
+	out := w.path("out")
+	key := nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug))
+	b.store.offerLast(key, out)
+
+	flags := buildFlags(r.Recipe, r.Debug, env)
+	goBuild := func(ctx context.Context, extra ...string) *exec.Cmd {
+		args := slices.Concat([]string{"build"}, flags, extra, []string{r.Recipe.Package})
+		return command(ctx, r.Recipe.Dir, mergeEnv(env, w.env()), goTool, args...)
+	}
+	output := newProgress(ctx, b.longBuild, r.Progress, func(ctx context.Context) ([]byte, error) {
+		return goBuild(ctx, "-n", "-o", w.path("plan")).CombinedOutput()
+	})
+	cmd := goBuild(ctx, "-v", "-o", out)
+	cmd.Stdout, cmd.Stderr = output, output
+	err = cmd.Run()
+	messages := output.finish()
+
+	var exit *exec.ExitError
+	switch {
+	case ctx.Err() != nil:
+		return Binary{}, ctx.Err()
+	case errors.As(err, &exit):
+		if messages == "" {
+			messages = "go build: " + exit.Error()
+		}
+		return Binary{}, compileError(messages, r.Recipe.Dir, b.opts.Dir, getenv(env, "CGO_ENABLED") == "1")
+	case err != nil:
+		return Binary{}, fmt.Errorf("run go build: %w", err)
+	case isLibrary(out):
+		return Binary{}, &Error{Output: r.Recipe.Package + " is not a main package: set `main` in .devloop.yaml to the folder that holds func main"}
+	}
+	path, sum, err := b.store.add(w, out, key, r.Recipe.name())
+	if err != nil {
+		return Binary{}, fmt.Errorf("store the binary: %w", err)
+	}
+	return Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug}, nil
+}
+
+// isLibrary recognises the archive that `go build -o` writes, without complaint, for a package
+// other than main.
+func isLibrary(path string) bool {
+	const magic = "!<arch>"
+	f, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = f.Close() }()
+	head, _ := io.ReadAll(io.LimitReader(f, int64(len(magic))))
+	return string(head) == magic
+}

@@ -1,0 +1,75 @@
+package build
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/google/go-containerregistry/pkg/name"
+)
+
+// SupervisorPath is where ImageRequest.Supervisor lands in the image.
+const SupervisorPath = "/devloop/supervisor"
+
+// ImageRequest asks for an image of a compiled binary.
+type ImageRequest struct {
+	Recipe Recipe
+	Binary Binary
+	// Repository names the image, as in devloop.local/appliance.
+	Repository string
+	// Aliases are further full references to tag the image with.
+	Aliases []string
+	// Supervisor is a file to place at SupervisorPath, or empty.
+	Supervisor string
+	// Background lowers the priority of the work.
+	Background bool
+}
+
+// Image is a packaged binary.
+type Image struct {
+	// Ref is the repository, tagged with 12 digits of the digest. The same inputs give the same Ref.
+	Ref string
+	// Archive is a tarball for `ctr images import`. The caller removes it.
+	Archive string
+}
+
+// Package has ko put the binary and the recipe's kodata on the base image. It neither compiles
+// nor reads Go source, so it may overlap with later edits and builds.
+func (b *Builder) Package(ctx context.Context, r ImageRequest) (Image, error) {
+	image, err := b.packageImage(ctx, r)
+	if err != nil {
+		return Image{}, fmt.Errorf("package %s: %w", r.Recipe.Package, err)
+	}
+	return image, nil
+}
+
+func (b *Builder) packageImage(ctx context.Context, r ImageRequest) (Image, error) {
+	if _, err := name.NewRepository(r.Repository); err != nil {
+		return Image{}, fmt.Errorf("image name %q: %w", r.Repository, err)
+	}
+	w, err := b.store.newWorkspace()
+	if err != nil {
+		return Image{}, err
+	}
+	defer w.remove()
+
+	// The workspace's own link keeps the binary through a Prune.
+	binary := w.path("binary")
+	if err := linkOrCopy(r.Binary.Path, binary); err != nil {
+		return Image{}, err
+	}
+	r.Binary.Path = binary
+	if r.Supervisor != "" {
+		r.Supervisor = absolute(r.Supervisor)
+	}
+	result, err := b.runKo(ctx, w, koJob{Recipe: r.Recipe, Image: &r})
+	if err != nil {
+		return Image{}, err
+	}
+	archive := b.store.path(archiveDir, filepath.Base(w.dir)+".tar")
+	if err := os.Rename(w.path(archiveFile), archive); err != nil {
+		return Image{}, err
+	}
+	return Image{Ref: result.Ref, Archive: archive}, nil
+}

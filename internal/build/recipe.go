@@ -1,0 +1,127 @@
+package build
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/modfile"
+)
+
+// Recipe says how ko would compile and package one main package.
+type Recipe struct {
+	// Main is the package's folder.
+	Main string
+	// Dir is the folder in which the go command runs.
+	Dir string
+	// Package is the import path.
+	Package string
+	// Kodata is the folder of static files, which may not exist.
+	Kodata string
+	// Flags are for `go build`, and hold no -ldflags.
+	Flags []string
+	// Ldflags are for the linker, quoted as the go command expects.
+	Ldflags []string
+	// Env holds only what ko's configuration sets; see Builder.GoEnv.
+	Env []string
+	// Base names the base image. Empty means the built-in one.
+	Base string
+	// Capabilities are the Linux capabilities of the binary in the image.
+	Capabilities []string
+}
+
+// Entrypoint returns where ko puts the binary in the image.
+func (r Recipe) Entrypoint() string { return "/ko-app/" + r.name() }
+
+func (r Recipe) name() string { return path.Base(r.Package) }
+
+// ConfigFiles returns the files that Recipe depends on, whether they exist or not.
+func (b *Builder) ConfigFiles() []string {
+	if override := getenv(b.opts.Env, "KO_CONFIG_PATH"); override != "" {
+		override = resolve(b.opts.Dir, override)
+		if info, err := os.Stat(override); err == nil && info.IsDir() {
+			override = filepath.Join(override, ".ko.yaml")
+		}
+		return []string{override}
+	}
+	var files []string
+	for _, ext := range []string{"yaml", "yml", "json", "toml"} {
+		files = append(files, filepath.Join(b.opts.Dir, ".ko."+ext))
+	}
+	return files
+}
+
+// Recipe returns the recipe for the main package in mainDir, which is absolute or relative to
+// Options.Dir. It starts a process only where ko is configured. Templates in that configuration
+// are expanded now, so a recipe keeps its dates and commits for as long as it is used.
+func (b *Builder) Recipe(ctx context.Context, mainDir string) (Recipe, error) {
+	r, err := plainRecipe(resolve(b.opts.Dir, mainDir))
+	if err != nil || !b.koConfigured() {
+		return r, err
+	}
+	w, err := b.store.newWorkspace()
+	if err != nil {
+		return Recipe{}, err
+	}
+	defer w.remove()
+	result, err := b.runKo(ctx, w, koJob{Recipe: r, ConfigFiles: b.ConfigFiles()})
+	if err != nil {
+		return Recipe{}, fmt.Errorf("read ko's configuration (%s): %w", b.ConfigFiles()[0], err)
+	}
+	return result.Recipe, nil
+}
+
+func (b *Builder) koConfigured() bool {
+	return slices.ContainsFunc(b.ConfigFiles(), exists) || slices.ContainsFunc(b.opts.Env, func(entry string) bool {
+		key, value, _ := strings.Cut(entry, "=")
+		return value != "" && (key == "KO_CONFIG_PATH" || key == "KO_BASEIMAGEOVERRIDES" || strings.HasPrefix(key, "KO_DEFAULT"))
+	})
+}
+
+func plainRecipe(main string) (Recipe, error) {
+	if info, err := os.Stat(main); err == nil && info.Mode().IsRegular() {
+		main = filepath.Dir(main)
+	} else if err != nil {
+		return Recipe{}, fmt.Errorf("no main package to build: %w; check `main` in .devloop.yaml", err)
+	}
+	goMod := findUp(main, "go.mod")
+	if goMod == "" {
+		return Recipe{}, fmt.Errorf("%s is not in a Go module: run `go mod init`, or set `dir` in .devloop.yaml", main)
+	}
+	text, err := os.ReadFile(goMod)
+	if err != nil {
+		return Recipe{}, err
+	}
+	module := modfile.ModulePath(text)
+	if module == "" {
+		return Recipe{}, fmt.Errorf("%s has no module line: add one", goMod)
+	}
+	root := filepath.Dir(goMod)
+	return Recipe{
+		Main:    main,
+		Dir:     root,
+		Package: path.Join(module, strings.TrimPrefix(main, root)),
+		Kodata:  filepath.Join(main, "kodata"),
+	}, nil
+}
+
+// findUp returns the nearest file of that name in dir or above it, or "".
+func findUp(dir, name string) string {
+	for ; ; dir = filepath.Dir(dir) {
+		if file := filepath.Join(dir, name); exists(file) {
+			return file
+		}
+		if dir == filepath.Dir(dir) {
+			return ""
+		}
+	}
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
