@@ -1,0 +1,95 @@
+package config
+
+import (
+	"go/ast"
+	"go/build/constraint"
+	"go/parser"
+	"go/token"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+const scenarioLibrary = "github.com/devloop-k8s/devloop/e2e"
+
+// detectScenarios takes only packages whose tests import the scenario library. Any other suite
+// may do anything: kubebuilder's own installs and removes the operator.
+func detectScenarios(dir string) []Scenarios {
+	var (
+		found   []Scenarios
+		allTags []string
+		foreign bool
+	)
+	for _, folder := range packageFolders(filepath.Join(dir, "test", "e2e"), nil) {
+		files := goFiles(folder, true)
+		tags, ours := scenarioTags(folder, files)
+		if ours {
+			found = append(found, Scenarios{Go: dotted(dir, folder), Tags: tags})
+			allTags = append(allTags, tags...)
+		} else if len(files) > 0 {
+			foreign = true
+		}
+	}
+	if foreign || found == nil {
+		return found
+	}
+	return []Scenarios{{Go: "./test/e2e/...", Tags: distinct(allTags)}}
+}
+
+// scenarioTags reports whether any of the files import the library, and the tags that those need.
+func scenarioTags(folder string, files []string) (tags []string, ours bool) {
+	for _, name := range files {
+		// A file with a syntax error still yields the imports before it.
+		file, _ := parser.ParseFile(token.NewFileSet(), filepath.Join(folder, name), nil, parser.ImportsOnly|parser.ParseComments)
+		if file == nil || !slices.ContainsFunc(file.Imports, isScenarioLibrary) {
+			continue
+		}
+		if needed := neededTags(buildConstraint(file)); !slices.Contains(needed, "ignore") {
+			tags, ours = append(tags, needed...), true
+		}
+	}
+	return distinct(tags), ours
+}
+
+func isScenarioLibrary(spec *ast.ImportSpec) bool {
+	return strings.Trim(spec.Path.Value, "\"`") == scenarioLibrary
+}
+
+func buildConstraint(file *ast.File) constraint.Expr {
+	for _, group := range file.Comments {
+		for _, comment := range group.List {
+			if comment.Pos() < file.Package && constraint.IsGoBuild(comment.Text) {
+				expr, _ := constraint.Parse(comment.Text) // The compiler reports a malformed one.
+				return expr
+			}
+		}
+	}
+	return nil
+}
+
+// toolchainTags are set by the go command, and must not be forced.
+var toolchainTags = []string{"linux", "darwin", "windows", "freebsd", "unix", "amd64", "arm64", "cgo", "gc", "race"}
+
+// neededTags returns the fewest tags of the user's own that satisfy a constraint.
+func neededTags(expr constraint.Expr) []string {
+	switch e := expr.(type) {
+	case *constraint.TagExpr:
+		if !slices.Contains(toolchainTags, e.Tag) && !strings.HasPrefix(e.Tag, "go1.") {
+			return []string{e.Tag}
+		}
+	case *constraint.AndExpr:
+		return append(neededTags(e.X), neededTags(e.Y)...)
+	case *constraint.OrExpr:
+		x, y := neededTags(e.X), neededTags(e.Y)
+		if len(y) < len(x) {
+			return y
+		}
+		return x
+	}
+	return nil
+}
+
+func distinct(words []string) []string {
+	slices.Sort(words)
+	return slices.Compact(words)
+}

@@ -1,0 +1,89 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+)
+
+// Root identifies a checkout.
+type Root struct {
+	// Path is the real path of the folder that holds the configuration, or of the Go module.
+	Path string
+	// ID is 8 hex digits of a hash of Path.
+	ID string
+}
+
+// FindRoot looks upward from dir for a configuration file, else for a Go module. It parses
+// nothing, so it works in a project whose configuration is broken.
+func FindRoot(dir string) (Root, error) {
+	start, err := filepath.Abs(dir)
+	if err == nil {
+		start, err = filepath.EvalSymlinks(start)
+	}
+	if err != nil {
+		return Root{}, errorf("cannot use the folder %s: %v; give -C your operator's folder", dir, err)
+	}
+	if !isDir(start) {
+		return Root{}, errorf("%s is not a folder; give -C your operator's folder", dir)
+	}
+	path, ok := findUp(start, FileName, LocalFileName)
+	if !ok {
+		path, ok = findUp(start, "go.mod")
+	}
+	if !ok {
+		return Root{}, errorf("no %s or go.mod in %s or above it; run devloop in your operator's folder, or name that with -C", FileName, start)
+	}
+	sum := sha256.Sum256([]byte(path))
+	return Root{Path: path, ID: hex.EncodeToString(sum[:4])}, nil
+}
+
+// findUp returns the nearest folder, from dir upward, that holds one of the names.
+func findUp(dir string, names ...string) (string, bool) {
+	for {
+		for _, name := range names {
+			if exists(filepath.Join(dir, name)) {
+				return dir, true
+			}
+		}
+		parent := filepath.Dir(dir)
+		if parent == dir {
+			return "", false
+		}
+		dir = parent
+	}
+}
+
+// exists counts a broken link too, so that it is reported rather than passed over.
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
+}
+
+// maxClusterName leaves room for kind's suffix within the 63 characters of a host name.
+const maxClusterName = 63 - len("-control-plane")
+
+var (
+	clusterName     = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$`)
+	notAlphanumeric = regexp.MustCompile(`[^a-z0-9]+`)
+)
+
+// ClusterName returns the name of the checkout's cluster where the configuration gives none.
+func (r Root) ClusterName() string {
+	const prefix = "devloop-"
+	folder := strings.Trim(notAlphanumeric.ReplaceAllString(strings.ToLower(filepath.Base(r.Path)), "-"), "-")
+	room := maxClusterName - len(prefix) - len("-") - len(r.ID)
+	folder = strings.TrimRight(folder[:min(len(folder), room)], "-")
+	if folder == "" {
+		return prefix + r.ID
+	}
+	return prefix + folder + "-" + r.ID
+}
