@@ -1,0 +1,64 @@
+// Package supervisor compiles the program that runs the operator, and is the client of its protocol.
+package supervisor
+
+import (
+	"context"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+)
+
+// The source travels with devloop because an installed devloop has no binary for the node's platform.
+//
+//go:embed program/*.go wire/*.go
+var source embed.FS
+
+const goMod = "module github.com/devloop-k8s/devloop/internal/supervisor\n\ngo 1.22\n"
+
+// Version identifies the supervisor's source.
+var Version = sync.OnceValue(func() string {
+	hash := sha256.New()
+	names, _ := fs.Glob(source, "*/*.go")
+	for _, name := range names {
+		content, _ := source.ReadFile(name)
+		hash.Write(content)
+	}
+	return fmt.Sprintf("%x", hash.Sum(nil)[:6])
+})
+
+// Compile returns the supervisor for a platform, building it into cacheDir the first time.
+func Compile(ctx context.Context, cacheDir string, env []string, goos, goarch string) (string, error) {
+	dir := filepath.Join(cacheDir, "supervisor")
+	path := filepath.Join(dir, Version()+"-"+goos+"-"+goarch)
+	if _, err := os.Stat(path); err == nil {
+		return path, nil
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", err
+	}
+	work, err := os.MkdirTemp(dir, "src-")
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.RemoveAll(work) }()
+	if err := os.CopyFS(work, source); err != nil {
+		return "", err
+	}
+	if err := os.WriteFile(filepath.Join(work, "go.mod"), []byte(goMod), 0o600); err != nil {
+		return "", err
+	}
+	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "supervisor", "./program")
+	cmd.Dir = work
+	// An empty GOFLAGS would let the user's `go env -w` settings through, such as -mod=vendor.
+	cmd.Env = slices.Concat(env, []string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0", "GOWORK=off", "GOFLAGS=-mod=mod"})
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return "", fmt.Errorf("compile devloop's supervisor, which needs Go 1.22 or later: %w\n%s", err, out)
+	}
+	return path, os.Rename(filepath.Join(work, "supervisor"), path)
+}

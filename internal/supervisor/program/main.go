@@ -1,0 +1,88 @@
+// The supervisor runs the operator, in the pod and on the host, and replaces it on request.
+//
+//	supervisor pod IMAGE_BINARY ARGV0 [ARG...]
+//	supervisor host SOCKET
+//
+// In a pod it carries on with no loop. On the host it ends, with the operator, when its standard
+// input closes. It is compiled by the user's Go from source embedded in devloop, so it may import
+// only the standard library, and only what Go 1.22 has.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+)
+
+// claimGrace is how long a pod that starts while the operator is away waits for the loop.
+const claimGrace = 20 * time.Second
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		fmt.Fprintln(os.Stderr, "devloop supervisor:", err)
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	token, want, away := takeEnv(wire.EnvToken), takeEnv(wire.EnvWant), takeEnv(wire.EnvAway)
+	if token == "" {
+		return errors.New(wire.EnvToken + " is empty")
+	}
+	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	defer cancel()
+
+	r := &runner{journal: newJournal(), echo: io.Discard, status: wire.Status{State: wire.Stopped}}
+	defer r.close()
+	var listener net.Listener
+	var err error
+	switch {
+	case len(args) >= 3 && args[0] == "pod":
+		if listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", wire.PodPort)); err != nil {
+			return err
+		}
+		r.store, r.argv, r.echo = openStore(wire.PodStore, args[1]), args[2:], os.Stdout
+		if away == "true" {
+			r.stop(wire.Spec{Build: want}, claimGrace)
+		} else {
+			r.start(wire.Spec{Build: want})
+		}
+	case len(args) == 2 && args[0] == "host":
+		if listener, err = net.Listen("unix", args[1]); err != nil {
+			return err
+		}
+		go func() {
+			_, _ = io.Copy(io.Discard, os.Stdin)
+			cancel()
+		}()
+		fmt.Println("listening")
+	default:
+		return errors.New("usage: supervisor pod IMAGE_BINARY ARGV0 [ARG...] | supervisor host SOCKET")
+	}
+	defer func() { _ = listener.Close() }()
+
+	server := &http.Server{Handler: newHandler(r, token), ReadHeaderTimeout: time.Minute}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+		return nil
+	}
+}
+
+func takeEnv(name string) string {
+	value := os.Getenv(name)
+	_ = os.Unsetenv(name)
+	return value
+}

@@ -1,0 +1,117 @@
+// Package wire is the protocol between devloop and its supervisor: JSON over HTTP/1.1, with a
+// bearer token on every request. It is compiled into the supervisor, so it may import only the
+// standard library.
+package wire
+
+import "time"
+
+// Prefix starts every path, and carries the version of the protocol.
+const Prefix = "/v1"
+
+// Paths below Prefix.
+const (
+	// PathStatus answers GET with a Status.
+	PathStatus = "/status"
+	// PathEvents answers GET with the retained Events and then new ones, one to a line.
+	PathEvents = "/events"
+	// PathBinaries, followed by a SHA-256, takes a binary by PUT and answers HEAD.
+	PathBinaries = "/binaries/"
+	// PathStop takes the Spec to run next, and answers with a Status once the operator has gone.
+	PathStop = "/stop"
+	// PathStart takes a Spec, replaces whatever runs, and answers with a Status.
+	PathStart = "/start"
+	// PathRelay takes a Relay and answers with a stream of Callers. No operator runs while it is open.
+	PathRelay = "/relay"
+	// PathAccept upgrades to the connection of the Caller in the query parameter "id".
+	PathAccept = "/accept"
+	// PathDial upgrades to a TCP connection to the query parameter "address".
+	PathDial = "/dial"
+)
+
+// Upgrade is the protocol name of a connection that carries plain bytes.
+const Upgrade = "devloop-stream"
+
+// The supervisor's environment. The operator inherits none of it.
+const (
+	// EnvToken holds the token that requests must carry.
+	EnvToken = "DEVLOOP_SUPERVISOR_TOKEN"
+	// EnvWant holds the SHA-256 of the only binary that a pod may run. It comes from a
+	// ConfigMap, which the kubelet reads again at every start of the container.
+	EnvWant = "DEVLOOP_SUPERVISOR_WANT"
+	// EnvAway is "true" while the operator runs outside the cluster. A new pod then gives the
+	// loop time to claim it as a relay.
+	EnvAway = "DEVLOOP_SUPERVISOR_AWAY"
+)
+
+// Where things are in the pod.
+const (
+	PodExecutable = "/devloop/supervisor"
+	PodStore      = "/devloop-builds"
+	// PodPort is bound on the pod's loopback, which only a port-forward reaches.
+	PodPort = 17391
+)
+
+// RelayGrace is how long a pod whose relay has closed waits before it runs its own operator.
+// A loop that cannot reopen the relay must stop the host's operator sooner than that.
+const RelayGrace = 5 * time.Second
+
+// Spec says what to run.
+type Spec struct {
+	// Build is the SHA-256 of the operator's binary.
+	Build string `json:"build"`
+	// Command, Env and Dir are for the host. A pod runs the binary that matches Build with the
+	// container's own arguments and environment.
+	Command []string `json:"command,omitempty"`
+	Env     []string `json:"env,omitempty"`
+	Dir     string   `json:"dir,omitempty"`
+	// Grace is the time between SIGTERM and SIGKILL; zero means the default.
+	Grace time.Duration `json:"grace,omitempty"`
+}
+
+// State is what the supervisor is doing.
+type State string
+
+// The states.
+const (
+	// Waiting means that the wanted binary is not here yet.
+	Waiting State = "waiting"
+	// Stopped means that the loop has asked for no operator.
+	Stopped State = "stopped"
+	Running State = "running"
+	// Exited means that the operator ended by itself and will be started again.
+	Exited State = "exited"
+)
+
+// Status describes the latest run.
+type Status struct {
+	State State  `json:"state"`
+	Build string `json:"build,omitempty"`
+	// Run counts starts, from 1.
+	Run int `json:"run"`
+	PID int `json:"pid,omitempty"`
+	// Exit says how an Exited run ended.
+	Exit string `json:"exit,omitempty"`
+	// Seq is the number of the latest event.
+	Seq uint64 `json:"seq"`
+}
+
+// Event is a new Status or, where that is nil, a line of the operator's output. A run's output
+// comes before the status that ends it.
+type Event struct {
+	Seq    uint64    `json:"seq"`
+	Time   time.Time `json:"time"`
+	Run    int       `json:"run"`
+	Line   string    `json:"line,omitempty"`
+	Status *Status   `json:"status,omitempty"`
+}
+
+// Relay lists the ports on which a pod takes calls for an operator that runs elsewhere.
+type Relay struct {
+	Ports []int `json:"ports"`
+}
+
+// Caller is a connection that waits to be accepted.
+type Caller struct {
+	ID   uint64 `json:"id"`
+	Port int    `json:"port"`
+}
