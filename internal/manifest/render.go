@@ -1,0 +1,76 @@
+package manifest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+)
+
+// Object is one Kubernetes object and where it was written.
+type Object struct {
+	*unstructured.Unstructured
+	// Source is "/abs/file:line" where that is known, else the file, else the kustomization.
+	Source string
+}
+
+// Rendered is the outcome of a render.
+type Rendered struct {
+	// Objects are in the order of their sources.
+	Objects []Object
+	// Files were read or looked for, so some may not exist. They are sorted.
+	Files []string
+	// Dirs are the folders whose listing matters, each subfolder named separately. They are sorted.
+	Dirs     []string
+	Warnings []string
+}
+
+// Render reads the sources in order. On an error the result has no objects, but still has the
+// Files and Dirs in which the repair will be made.
+func Render(ctx context.Context, sources []config.Manifest) (Rendered, error) {
+	var (
+		r    Rendered
+		errs []error
+	)
+	// A failed source does not stop the others, whose files have to stay watched.
+	for _, source := range sources {
+		if source.Kustomize != "" {
+			errs = append(errs, r.addKustomization(ctx, source.Kustomize))
+		} else {
+			errs = append(errs, r.addFiles(ctx, source.Files))
+		}
+	}
+	slices.Sort(r.Files)
+	slices.Sort(r.Dirs)
+	r.Files, r.Dirs = slices.Compact(r.Files), slices.Compact(r.Dirs)
+
+	err := ctx.Err()
+	if err == nil {
+		err = errors.Join(errs...)
+	}
+	if err == nil {
+		err = refuseDuplicates(r.Objects)
+	}
+	if err != nil {
+		r.Objects = nil
+	}
+	return r, err
+}
+
+// refuseDuplicates ignores the API version, since every version of a kind names the same object.
+func refuseDuplicates(objects []Object) error {
+	type identity struct{ group, kind, namespace, name string }
+	first := map[identity]string{}
+	for _, o := range objects {
+		id := identity{o.GroupVersionKind().Group, o.GetKind(), o.GetNamespace(), o.GetName()}
+		if source, seen := first[id]; seen {
+			return fmt.Errorf("%s: %s %q is already defined at %s; remove or rename one of them", o.Source, id.kind, id.name, source)
+		}
+		first[id] = o.Source
+	}
+	return nil
+}
