@@ -28,17 +28,16 @@ func (r *Rendered) addFiles(ctx context.Context, path string) error {
 		r.Files, r.Dirs = append(r.Files, path), append(r.Dirs, path)
 		return missingSource(path)
 	}
-	if err != nil || !info.IsDir() {
-		return r.addFile(path)
-	}
 	before := len(r.Objects)
-	if err := r.addFolder(ctx, path, map[string]bool{}); err != nil {
-		return err
+	if err == nil && info.IsDir() {
+		err = r.addFolder(ctx, path, map[string]bool{})
+	} else {
+		err = r.addFile(path)
 	}
-	if len(r.Objects) == before {
-		r.Warnings = append(r.Warnings, path+": holds no objects in .yaml, .yml or .json files")
+	if err == nil && len(r.Objects) == before {
+		r.Warnings = append(r.Warnings, path+": holds no objects")
 	}
-	return nil
+	return err
 }
 
 func missingSource(path string) error {

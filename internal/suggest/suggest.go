@@ -2,6 +2,7 @@
 package suggest
 
 import (
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -23,6 +24,9 @@ func Nearest(word string, among []string) (string, bool) {
 	for _, name := range among {
 		lower := strings.ToLower(name)
 		distance := levenshtein.ComputeDistance(word, lower)
+		if distance == 2 && slices.Equal(letters(word), letters(lower)) {
+			distance = 1 // Two swapped letters are one slip.
+		}
 		slip := distance <= max(2, length/3) && distance < length
 		part := min(len(word), len(lower)) >= 3 && (strings.Contains(lower, word) || strings.Contains(word, lower))
 		if (slip || part) && (least < 0 || distance < least) {
@@ -30,4 +34,8 @@ func Nearest(word string, among []string) (string, bool) {
 		}
 	}
 	return best, least >= 0
+}
+
+func letters(word string) []byte {
+	return slices.Sorted(slices.Values([]byte(word)))
 }

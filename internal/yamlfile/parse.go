@@ -106,6 +106,9 @@ func syntaxError(data []byte, err error) *Error {
 		if line > 0 && bytes.HasPrefix(bytes.TrimLeft(data[ends[line-1]:], " "), []byte("\t")) {
 			next = "indent with spaces, not tabs"
 		}
+		if at := bytes.LastIndex(data[:ends[line]], []byte("\u00a0")); at >= ends[max(line-2, 0)] {
+			next = fmt.Sprintf("replace the no-break space on line %d with an ordinary one", 1+bytes.Count(data[:at], []byte("\n")))
+		}
 	}
 	if strings.Contains(parts[2], "anchor") || strings.Contains(parts[2], "alphabetic or numeric") {
 		next = "define the anchor first, or put quotes around a value that starts with * or &"
