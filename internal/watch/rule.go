@@ -1,0 +1,198 @@
+package watch
+
+import (
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+)
+
+type kind int
+
+const (
+	kindFile     kind = iota // the root itself
+	kindTree                 // the root, or everything below it
+	kindGlob                 // what a doublestar pattern without braces matches
+	kindEmbed                // what a go:embed pattern matches
+	kindPackage              // the source files of one Go package
+	kindPackages             // the source files of root/...
+)
+
+// withTests is the pattern of a package rule that includes _test.go files.
+const withTests = "tests"
+
+// A rule decides membership from names alone, so that scanning and watching
+// agree, even about files that are gone. Its methods take slash-separated paths
+// relative to the root.
+type rule struct {
+	kind    kind
+	root    string
+	pattern string
+}
+
+// holdsRoot reports whether the root is a member when it is a file.
+func (r rule) holdsRoot() bool {
+	return r.kind == kindFile || r.kind == kindTree
+}
+
+// holds reports whether a file at rel, in a folder that the rule enters, is a member.
+func (r rule) holds(rel string) bool {
+	name := path.Base(rel)
+	if isScratch(name) {
+		return false
+	}
+	isTest := strings.HasSuffix(name, "_test.go")
+	switch r.kind {
+	case kindTree:
+		return true
+	case kindGlob:
+		if isTest && !strings.Contains(path.Base(r.pattern), "_test") {
+			return false
+		}
+		return doublestar.MatchUnvalidated(r.pattern, rel)
+	case kindEmbed:
+		return strings.Count(rel, "/") >= strings.Count(r.pattern, "/") && r.embeds(rel)
+	case kindPackage, kindPackages:
+		return isSource(name) && (!isTest || r.pattern == withTests)
+	default:
+		return false
+	}
+}
+
+// enters reports whether a folder at rel can have members below it.
+func (r rule) enters(rel string) bool {
+	name := path.Base(rel)
+	switch r.kind {
+	case kindTree:
+		return !isPrivate(name)
+	case kindGlob:
+		segments := strings.Split(r.pattern, "/")
+		if (isPrivate(name) || isBulk(name)) && !slices.Contains(segments, name) {
+			return false
+		}
+		return globEnters(segments, strings.Split(rel, "/"))
+	case kindEmbed:
+		return !isPrivate(name) && r.embeds(rel)
+	case kindPackages:
+		return !goIgnores(name) && name != "testdata" && name != "vendor" && name != "node_modules"
+	default:
+		return false
+	}
+}
+
+// embeds reports whether rel is on the way to a match of a go:embed pattern, is
+// a match, or lies in a folder that is one.
+func (r rule) embeds(rel string) bool {
+	pattern, all := strings.CutPrefix(r.pattern, "all:")
+	segments := strings.Split(pattern, "/")
+	for i, name := range strings.Split(rel, "/") {
+		if i < len(segments) {
+			if ok, _ := path.Match(segments[i], name); !ok {
+				return false
+			}
+		} else if !all && goIgnores(name) {
+			return false
+		}
+	}
+	return true
+}
+
+func globEnters(segments, folders []string) bool {
+	for i, folder := range folders {
+		if segments[i] == "**" {
+			return true
+		}
+		if i == len(segments)-1 || !doublestar.MatchUnvalidated(segments[i], folder) {
+			return false
+		}
+	}
+	return true
+}
+
+// globRules roots each alternative of pattern at its longest literal prefix, so
+// that nothing above that prefix is listed.
+func globRules(dir, pattern string) []rule {
+	if pattern == "" || !doublestar.ValidatePattern(pattern) {
+		return nil
+	}
+	var rules []rule
+	for _, plain := range expandBraces(pattern) {
+		plain = path.Clean(plain)
+		if !strings.ContainsAny(plain, `*?[\`) {
+			root := absolute(under(dir, plain))
+			rules = append(rules, rule{kind: kindFile, root: root}, rule{kind: kindGlob, root: root, pattern: "**"})
+			continue
+		}
+		base, rest := doublestar.SplitPattern(plain)
+		rules = append(rules, rule{kind: kindGlob, root: absolute(under(dir, base)), pattern: rest})
+	}
+	return rules
+}
+
+// expandBraces spells out {a,b}. Alternatives may contain slashes, and a pattern
+// can only be compared with a folder one segment at a time without them.
+func expandBraces(pattern string) []string {
+	var cuts []int // the innermost opening brace so far, and its commas
+	for i := 0; i < len(pattern); i++ {
+		switch c := pattern[i]; {
+		case c == '\\':
+			i++
+		case c == '[':
+			i += max(strings.IndexByte(pattern[i:], ']'), 0)
+		case c == '{':
+			cuts = []int{i}
+		case c == ',' && cuts != nil:
+			cuts = append(cuts, i)
+		case c == '}' && cuts != nil:
+			cuts = append(cuts, i)
+			var all []string
+			for n := range len(cuts) - 1 {
+				all = append(all, expandBraces(pattern[:cuts[0]]+pattern[cuts[n]+1:cuts[n+1]]+pattern[i+1:])...)
+			}
+			return all
+		}
+	}
+	return []string{pattern}
+}
+
+func isPrivate(folder string) bool {
+	return folder == ".git" || folder == ".devloop"
+}
+
+func isBulk(folder string) bool {
+	return folder == "bin" || folder == "vendor" || folder == "node_modules"
+}
+
+func goIgnores(name string) bool {
+	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_")
+}
+
+func isSource(name string) bool {
+	switch path.Ext(name) {
+	case ".go", ".s", ".syso", ".c", ".h":
+		return !goIgnores(name)
+	default:
+		return false
+	}
+}
+
+// isScratch recognises the swap, backup and temporary files of editors.
+func isScratch(name string) bool {
+	switch {
+	case name == "4913", name == ".DS_Store": // Vim creates 4913 to test a folder
+		return true
+	case strings.HasSuffix(name, "~"), strings.HasSuffix(name, "___jb_tmp___"), strings.HasSuffix(name, "___jb_old___"):
+		return true
+	case strings.HasPrefix(name, ".#"), strings.HasPrefix(name, ".goutputstream-"):
+		return true
+	case strings.HasPrefix(name, "#") && strings.HasSuffix(name, "#"):
+		return true
+	}
+	switch path.Ext(name) {
+	case ".swp", ".swo", ".swn", ".swx", ".swpx", ".kate-swp", ".crswap", ".vsctmp":
+		return true
+	default:
+		return false
+	}
+}
