@@ -1,0 +1,136 @@
+// Package cluster keeps one local Kubernetes cluster per checkout, and loads images into it.
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+)
+
+// Options say which cluster is wanted, and for which checkout.
+type Options struct {
+	// Config may leave the provider at auto.
+	Config config.Cluster
+	// Checkout is the project's real path, and CheckoutID its short hash.
+	Checkout, CheckoutID string
+	// StateDir is the project's .devloop.
+	StateDir string
+	// CacheDir is devloop's cache, which the user's projects share.
+	CacheDir string
+	// Env is the environment. kind's library runs the engine's CLI in this process's own, so the
+	// two must lead to the same engine.
+	Env []string
+	// Progress receives one line of plain text per step or notice. It may be nil.
+	Progress func(step string)
+}
+
+// Info describes a cluster.
+type Info struct {
+	Name     string          `json:"name"`
+	Provider config.Provider `json:"provider"`
+	// Engine is the container engine's CLI; empty for the embedded cluster.
+	Engine string `json:"engine,omitempty"`
+	// Arch is the GOARCH of the nodes.
+	Arch string `json:"arch"`
+	// Kubeconfig is the path of the private kubeconfig.
+	Kubeconfig string `json:"kubeconfig"`
+}
+
+// Cluster is a checkout's cluster, which need not exist yet.
+type Cluster interface {
+	Info() Info
+	// Ensure creates, starts or repairs the cluster as far as needed, and returns with the
+	// kubeconfig written and the cluster ready for work. It may rewrite the kubeconfig, so connect
+	// again after it.
+	Ensure(ctx context.Context) error
+	// Images is nil where no pods run.
+	Images() ImageStore
+}
+
+// ImageStore holds the images of all nodes. Names are in full: host, path and tag.
+type ImageStore interface {
+	// Load imports a docker-style tarball. A tag that is already there moves.
+	Load(ctx context.Context, archive string) error
+	// Has reports whether every node has the image.
+	Has(ctx context.Context, ref string) (bool, error)
+	// Tag moves alias to the image of ref.
+	Tag(ctx context.Context, ref, alias string) error
+	// Prune removes the images whose name starts with prefix, and imported ones whose last tag has
+	// moved away, except those in keep and those that a container uses. It must not overlap a Load
+	// of an image that is not in keep.
+	Prune(ctx context.Context, prefix string, keep []string) (removed int, err error)
+}
+
+// KubeconfigPath returns where the private kubeconfig is kept.
+func KubeconfigPath(stateDir string) string { return filepath.Join(stateDir, "kubeconfig") }
+
+// Open settles the provider, the engine and the architecture. It changes nothing: the choice is
+// recorded by the first Ensure, and holds until Delete.
+func Open(ctx context.Context, o Options) (Cluster, error) {
+	if o.Config.Name == "" {
+		o.Config.Name = o.defaultName()
+	}
+	rec, err := readRecord(o.StateDir)
+	switch {
+	case err == nil:
+		return openRecorded(ctx, o, rec.Info)
+	case errors.Is(err, errNoRecord), errors.Is(err, errDamagedRecord):
+		return openKind(ctx, o, "")
+	default:
+		return nil, err
+	}
+}
+
+func openRecorded(ctx context.Context, o Options, have Info) (Cluster, error) {
+	if err := o.agreesWith(have); err != nil {
+		return nil, err
+	}
+	return openKind(ctx, o, have.Engine)
+}
+
+// Delete removes the recorded cluster or, with the record lost, one that shows itself to be this
+// checkout's. It ignores o.Config, and reports false where it deleted nothing.
+func Delete(ctx context.Context, o Options) (deleted Info, ok bool, err error) {
+	unlock, err := lockState(ctx, o)
+	if err != nil {
+		return Info{}, false, err
+	}
+	defer unlock()
+	rec, err := readRecord(o.StateDir)
+	switch {
+	case err == nil:
+		deleted, ok, err = deleteRecordedKind(ctx, o, rec)
+	case errors.Is(err, errNoRecord), errors.Is(err, errDamagedRecord):
+		deleted, ok, err = deleteUnrecordedKind(ctx, o)
+	}
+	if err != nil {
+		return Info{}, false, err
+	}
+	return deleted, ok, forget(o.StateDir)
+}
+
+// agreesWith refuses a configuration that would leave the checkout's cluster behind.
+func (o Options) agreesWith(have Info) error {
+	const next = "run `devloop down` first, which deletes it"
+	if want := o.Config.Provider; want != "" && want != config.ProviderAuto && want != have.Provider {
+		return fmt.Errorf("this checkout already has the %s cluster %s; to change to %s, %s", have.Provider, have.Name, want, next)
+	}
+	if o.Config.Name != have.Name {
+		return fmt.Errorf("this checkout already has the %s cluster %s; to use the name %s, %s", have.Provider, have.Name, o.Config.Name, next)
+	}
+	return nil
+}
+
+func (o Options) defaultName() string {
+	return config.Root{Path: o.Checkout, ID: o.CheckoutID}.ClusterName()
+}
+
+// progressf is silent once ctx has ended, since a creation can outlive the call that began it.
+func (o Options) progressf(ctx context.Context, format string, args ...any) {
+	if o.Progress != nil && ctx.Err() == nil {
+		o.Progress(fmt.Sprintf(format, args...))
+	}
+}

@@ -1,0 +1,76 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// getenv returns the last value, which is the one a child process would see.
+func getenv(env []string, key string) string {
+	for _, entry := range slices.Backward(env) {
+		if value, ok := strings.CutPrefix(entry, key+"="); ok {
+			return value
+		}
+	}
+	return ""
+}
+
+// lookPath searches the PATH of env. A nil env stands for this process's, as in os/exec.
+func lookPath(env []string, name string) (string, error) {
+	if env == nil {
+		return exec.LookPath(name)
+	}
+	for _, dir := range filepath.SplitList(getenv(env, "PATH")) {
+		if !filepath.IsAbs(dir) {
+			continue
+		}
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path, nil
+		}
+	}
+	return "", &exec.Error{Name: name, Err: exec.ErrNotFound}
+}
+
+// output runs a program and returns its standard output. An error holds what the program said.
+func output(ctx context.Context, env []string, stdin io.Reader, path string, args ...string) (string, error) {
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, stdin, &stdout, &stderr
+	cmd.WaitDelay = time.Second
+	if err := cmd.Run(); err != nil {
+		if ctx.Err() != nil {
+			return "", ctx.Err()
+		}
+		said := stderr.String()
+		if strings.TrimSpace(said) == "" {
+			said = stdout.String()
+		}
+		return "", &commandError{command: filepath.Base(path) + " " + strings.Join(args, " "), said: lastLines(said), err: err}
+	}
+	return stdout.String(), nil
+}
+
+type commandError struct {
+	command, said string
+	err           error
+}
+
+func (e *commandError) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("%s: %v\n%s", e.command, e.err, e.said))
+}
+
+func (e *commandError) Unwrap() error { return e.err }
+
+// lastLines returns the end of a program's output, where the cause of a failure usually is.
+func lastLines(text string) string {
+	const most = 25
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-most):], "\n")
+}

@@ -1,0 +1,291 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"sigs.k8s.io/kind/pkg/apis/config/v1alpha4"
+	kindcluster "sigs.k8s.io/kind/pkg/cluster"
+	kindlog "sigs.k8s.io/kind/pkg/log"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+)
+
+const (
+	kindReadyTimeout = 5 * time.Minute
+	startAfresh      = "run `devloop down` to start afresh"
+)
+
+type kindCluster struct {
+	o      Options
+	engine engine
+	config *v1alpha4.Cluster
+	origin origin
+	images *nodeImages
+	// noticed is set once a changed configuration has been mentioned. The state's lock guards it.
+	noticed bool
+}
+
+// openKind takes the engine of the recorded cluster, or "" where none is recorded.
+func openKind(ctx context.Context, o Options, recordedEngine string) (Cluster, error) {
+	e, err := findEngine(ctx, o.Env, recordedEngine)
+	var none *noEngineError
+	switch {
+	case errors.As(err, &none) && recordedEngine != "":
+		return nil, stoppedEngine(o, o.Config.Name, recordedEngine, err)
+	case errors.As(err, &none):
+		return nil, fmt.Errorf("%w\nstart Docker, Podman or nerdctl, or use `--cluster embedded`, which needs none", err)
+	case err != nil:
+		return nil, err
+	}
+	if recordedEngine == "" {
+		name, err := e.ownedCluster(ctx, o.Checkout)
+		if err == nil && name != "" {
+			err = o.agreesWith(Info{Name: name, Provider: config.ProviderKind})
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	k := &kindCluster{o: o, engine: e, images: &nodeImages{engine: e, cluster: o.Config.Name}}
+	if k.config, k.origin, err = kindConfig(o); err != nil {
+		return nil, err
+	}
+	return k, nil
+}
+
+func stoppedEngine(o Options, cluster, engine string, cause error) error {
+	return fmt.Errorf("%w\nthe cluster %s lives in %s: start it and try again, or, if it is gone for good, remove %s",
+		cause, cluster, engine, recordPath(o.StateDir))
+}
+
+func kindInfo(o Options, e engine, name string) Info {
+	return Info{Name: name, Provider: config.ProviderKind, Engine: e.name, Arch: e.arch, Kubeconfig: KubeconfigPath(o.StateDir)}
+}
+
+func (k *kindCluster) Info() Info { return kindInfo(k.o, k.engine, k.o.Config.Name) }
+
+func (k *kindCluster) Images() ImageStore { return k.images }
+
+func (k *kindCluster) Ensure(ctx context.Context) error {
+	if err := os.MkdirAll(k.o.StateDir, 0o700); err != nil {
+		return err
+	}
+	unlock, err := lockState(ctx, k.o)
+	if err != nil {
+		return err
+	}
+	// kind's Create cannot be cancelled. The goroutine keeps the lock until it returns, so the next
+	// Ensure or Delete waits for it. If the process ends first, the next Ensure repairs the rest.
+	done := make(chan error, 1)
+	go func() {
+		err := k.ensure(ctx)
+		unlock()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (k *kindCluster) ensure(ctx context.Context) error {
+	name := k.o.Config.Name
+	// Any record that cannot be read is made again from the nodes.
+	rec, _ := readRecord(k.o.StateDir)
+	nodes, err := k.engine.nodes(ctx, name)
+	if err != nil {
+		return err
+	}
+	borrowed, err := k.claim(rec, nodes)
+	if err != nil {
+		return err
+	}
+	if nodes, err = k.start(ctx, nodes); err != nil {
+		return err
+	}
+	known := rec.ControlPlane != "" && rec.ControlPlane == controlPlaneID(nodes)
+	from := rec.Origin
+	if !known && !borrowed {
+		if nodes, from, err = k.finishCreation(ctx, nodes); err != nil {
+			return err
+		}
+	}
+	if controlPlaneID(nodes) == "" {
+		return fmt.Errorf("the kind cluster %s has lost its control plane; %s", name, startAfresh)
+	}
+	if !known {
+		if borrowed {
+			k.o.progressf(ctx, "using the kind cluster %s, which was made by hand; `devloop down` will leave it in place", name)
+		}
+		// A kubeconfig from before may lead to another cluster.
+		if err := os.RemoveAll(KubeconfigPath(k.o.StateDir)); err != nil {
+			return err
+		}
+		if err := writeRecord(k.o.StateDir, record{Info: k.Info(), Borrowed: borrowed, ControlPlane: controlPlaneID(nodes), Origin: from}); err != nil {
+			return err
+		}
+	}
+	if !borrowed {
+		k.noticeChange(ctx, from)
+	}
+	k.images.use(nodes)
+	return k.waitReady(ctx, nodes)
+}
+
+// claim decides whether the checkout may use the nodes, and whether they were made by hand.
+func (k *kindCluster) claim(rec record, nodes []node) (borrowed bool, err error) {
+	name, madeBy := k.o.Config.Name, owner(nodes)
+	begunHere := rec.Name == name && !rec.Borrowed && rec.ControlPlane == ""
+	switch {
+	case len(nodes) == 0 && rec.Borrowed:
+		return false, fmt.Errorf("the kind cluster %s, which was made by hand, is gone; create it again, or run `devloop down` to let devloop make its own", name)
+	case len(nodes) == 0, madeFor(k.o.Checkout, nodes...):
+		return false, nil
+	case madeBy != "":
+		return false, fmt.Errorf("the kind cluster %s belongs to the checkout %s; run `devloop down` there (`kind delete cluster --name %[1]s` if that folder is gone), or set another cluster.name in %[3]s",
+			name, madeBy, config.LocalFileName)
+	case begunHere && len(kubernetesNodes(nodes)) == 0:
+		// Only the load balancer had been created, which cannot carry the owner's mount.
+		return false, nil
+	case name == k.o.defaultName() && !rec.Borrowed:
+		return false, fmt.Errorf("a kind cluster %s exists that devloop did not make; delete it with `kind delete cluster --name %[1]s`, or set another cluster.name", name)
+	}
+	return true, nil
+}
+
+// start starts the nodes that are stopped or paused, and returns all as they then are.
+func (k *kindCluster) start(ctx context.Context, nodes []node) ([]node, error) {
+	idle := slices.DeleteFunc(slices.Clone(nodes), func(n node) bool { return n.State.Running && !n.State.Paused })
+	if len(idle) == 0 {
+		return nodes, nil
+	}
+	k.o.progressf(ctx, "starting the kind cluster %s again", k.o.Config.Name)
+	// One at a time and by name, so that the nodes get the same addresses at every start.
+	for _, n := range idle {
+		verb := "start"
+		if n.State.Paused {
+			verb = "unpause"
+		}
+		if _, err := k.engine.run(ctx, verb, n.Name); err != nil {
+			return nil, fmt.Errorf("start the node %s: %w\nremove the cause, or %s", n.Name, err, startAfresh)
+		}
+	}
+	return k.engine.nodes(ctx, k.o.Config.Name)
+}
+
+// finishCreation returns the nodes of a cluster whose creation has finished: these, or new ones.
+func (k *kindCluster) finishCreation(ctx context.Context, nodes []node) ([]node, origin, error) {
+	if len(nodes) > 0 {
+		from, finished, err := k.engine.finished(ctx, nodes)
+		if err != nil || finished {
+			return nodes, from, err
+		}
+		k.o.progressf(ctx, "the creation of the kind cluster %s was interrupted; removing what it left", k.o.Config.Name)
+		if err := removeKind(k.engine, k.o.Config.Name); err != nil {
+			return nil, origin{}, err
+		}
+	}
+	nodes, err := k.create(ctx)
+	return nodes, k.origin, err
+}
+
+func (k *kindCluster) create(ctx context.Context) ([]node, error) {
+	name := k.o.Config.Name
+	if err := errors.Join(ctx.Err(), forget(k.o.StateDir)); err != nil {
+		return nil, err
+	}
+	if err := writeRecord(k.o.StateDir, record{Info: k.Info()}); err != nil {
+		return nil, err
+	}
+	// kind insists on merging into a kubeconfig, and a lock that it leaves there blocks the next run.
+	scratch := filepath.Join(k.o.StateDir, "kind-create")
+	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700)); err != nil {
+		return nil, err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+
+	k.o.progressf(ctx, "creating the kind cluster %s on %s", name, k.engine.name)
+	logger := stepLogger{step: func(step string) { k.o.progressf(ctx, "%s", step) }}
+	failure := k.engine.kind(logger).Create(name,
+		kindcluster.CreateWithV1Alpha4Config(k.config.DeepCopy()),
+		kindcluster.CreateWithKubeconfigPath(filepath.Join(scratch, "kubeconfig")),
+		// kind's own clean-up goes by name, and would delete a cluster that won a race for it.
+		kindcluster.CreateWithRetain(true))
+
+	settle := context.WithoutCancel(ctx)
+	nodes, err := k.engine.nodes(settle, name)
+	if failure == nil {
+		if err != nil {
+			return nil, err
+		}
+		return nodes, k.engine.markFinished(settle, nodes, k.origin)
+	}
+	if err == nil && madeFor(k.o.Checkout, nodes...) {
+		nodes, err = nil, removeKind(k.engine, name)
+	}
+	if err == nil && len(nodes) == 0 {
+		err = forget(k.o.StateDir)
+	}
+	what := name
+	if k.o.Config.KindConfig != "" {
+		what += " from " + k.o.Config.KindConfig
+	}
+	return nil, errors.Join(fmt.Errorf("create the kind cluster %s: %w", what, withOutput(failure)), err)
+}
+
+func (k *kindCluster) noticeChange(ctx context.Context, from origin) {
+	if k.noticed || from == k.origin {
+		return
+	}
+	k.noticed = true
+	what := "kind config"
+	if from.Image != k.origin.Image {
+		what = "node image"
+	}
+	k.o.progressf(ctx, "the %s has changed since the cluster %s was created; to apply it, run `devloop down`, which deletes the cluster", what, k.o.Config.Name)
+}
+
+func (k *kindCluster) waitReady(ctx context.Context, nodes []node) error {
+	path := KubeconfigPath(k.o.StateDir)
+	if k.config.Networking.DisableDefaultCNI {
+		// The nodes become ready only once the project's manifests have brought a network plugin.
+		nodes = nil
+	}
+	if content, err := os.ReadFile(path); err == nil && checkReady(ctx, content, nodes) == nil {
+		return os.Chmod(path, 0o600)
+	}
+	k.o.progressf(ctx, "waiting for the cluster to be ready")
+	var kubeconfig []byte
+	err := poll(ctx, kindReadyTimeout, 4*pollInterval, func(ctx context.Context) error {
+		if kubeconfig == nil {
+			text, err := k.engine.kind(kindlog.NoopLogger{}).KubeConfig(k.o.Config.Name, false)
+			if err != nil {
+				return withOutput(err)
+			}
+			if err := writePrivate(path, []byte(text)); err != nil {
+				return fatal{err}
+			}
+			kubeconfig = []byte(text)
+		}
+		return checkReady(ctx, kubeconfig, nodes)
+	})
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("the kind cluster %s is not ready: %w\nsee `%s logs %[1]s-control-plane`, or %[4]s", k.o.Config.Name, err, k.engine.name, startAfresh)
+	}
+	return err
+}
+
+func controlPlaneID(nodes []node) string {
+	if i := slices.IndexFunc(nodes, node.isControlPlane); i >= 0 {
+		return nodes[i].ID
+	}
+	return ""
+}

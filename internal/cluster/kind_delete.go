@@ -1,0 +1,73 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	kindlog "sigs.k8s.io/kind/pkg/log"
+)
+
+func deleteRecordedKind(ctx context.Context, o Options, rec record) (Info, bool, error) {
+	if rec.Borrowed {
+		o.progressf(ctx, "leaving the kind cluster %s in place: it was made by hand", rec.Name)
+		return Info{}, false, nil
+	}
+	e, err := findEngine(ctx, o.Env, rec.Engine)
+	if err != nil {
+		return Info{}, false, stoppedEngine(o, rec.Name, rec.Engine, err)
+	}
+	nodes, err := e.nodes(ctx, rec.Name)
+	if err != nil || len(nodes) == 0 {
+		return Info{}, false, err
+	}
+	onlyBalancer := rec.ControlPlane == "" && len(kubernetesNodes(nodes)) == 0
+	if !madeFor(o.Checkout, nodes...) && !onlyBalancer {
+		o.progressf(ctx, "leaving the kind cluster %s in place: it was not made for this checkout", rec.Name)
+		return Info{}, false, nil
+	}
+	return deleteKind(ctx, o, e, rec.Name)
+}
+
+func deleteUnrecordedKind(ctx context.Context, o Options) (Info, bool, error) {
+	e, err := findEngine(ctx, o.Env, "")
+	var none *noEngineError
+	if errors.As(err, &none) {
+		if none.installed {
+			o.progressf(ctx, "not looking for a kind cluster, as %v", err)
+		}
+		return Info{}, false, nil
+	}
+	if err != nil {
+		return Info{}, false, err
+	}
+	name, err := e.ownedCluster(ctx, o.Checkout)
+	if name == "" {
+		return Info{}, false, err
+	}
+	return deleteKind(ctx, o, e, name)
+}
+
+func deleteKind(ctx context.Context, o Options, e engine, name string) (Info, bool, error) {
+	o.progressf(ctx, "deleting the kind cluster %s", name)
+	if err := removeKind(e, name); err != nil {
+		return Info{}, false, err
+	}
+	return kindInfo(o, e, name), true, nil
+}
+
+// removeKind deletes by name, so the caller must have checked whose the cluster is.
+func removeKind(e engine, name string) error {
+	// kind edits the user's kubeconfig unless it is given another.
+	scratch, err := os.MkdirTemp("", "devloop-kind-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+	if err := e.kind(kindlog.NoopLogger{}).Delete(name, filepath.Join(scratch, "kubeconfig")); err != nil {
+		return fmt.Errorf("delete the kind cluster %s: %w", name, withOutput(err))
+	}
+	return nil
+}

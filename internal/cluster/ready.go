@@ -1,0 +1,105 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/clientcmd"
+)
+
+const (
+	pollInterval   = 50 * time.Millisecond
+	requestTimeout = 5 * time.Second
+)
+
+// fatal wraps an error that more waiting will not cure.
+type fatal struct{ error }
+
+// poll calls check until it passes. After the timeout it returns check's last complaint.
+func poll(ctx context.Context, timeout, interval time.Duration, check func(context.Context) error) error {
+	deadline := time.Now().Add(timeout)
+	for {
+		err := check(ctx)
+		var stop fatal
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case errors.As(err, &stop):
+			return stop.error
+		case time.Now().After(deadline):
+			return fmt.Errorf("after %v: %w", timeout, err)
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(interval):
+		}
+	}
+}
+
+func connect(kubeconfig []byte) (*coreclient.CoreV1Client, error) {
+	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config.QPS, config.Timeout, config.WarningHandler = -1, requestTimeout, rest.NoWarnings{}
+	return coreclient.NewForConfig(config)
+}
+
+func checkPath(ctx context.Context, client *coreclient.CoreV1Client, path string) error {
+	return client.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
+}
+
+// checkReady reports what still keeps a pod from being admitted, or from running on the nodes.
+func checkReady(ctx context.Context, kubeconfig []byte, nodes []node) error {
+	client, err := connect(kubeconfig)
+	if err != nil {
+		return err
+	}
+	if err := checkPath(ctx, client, "/readyz"); err != nil {
+		return fmt.Errorf("API server: %w", err)
+	}
+	for _, n := range kubernetesNodes(nodes) {
+		object, err := client.Nodes().Get(ctx, n.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		// An engine that gives no time leaves the zero time, which accepts any report.
+		started, _ := time.Parse(time.RFC3339Nano, n.State.StartedAt)
+		if err := checkNode(object, started); err != nil {
+			return err
+		}
+	}
+	_, err = client.ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
+	return err
+}
+
+// checkNode ignores a report from before the container started: a stopped node stays Ready.
+func checkNode(n *corev1.Node, started time.Time) error {
+	for _, c := range n.Status.Conditions {
+		if c.Type != corev1.NodeReady {
+			continue
+		}
+		if c.Status != corev1.ConditionTrue {
+			return fmt.Errorf("node %s: %s", n.Name, c.Message)
+		}
+		if c.LastHeartbeatTime.Time.Before(started.Truncate(time.Second)) {
+			break
+		}
+		for _, taint := range n.Spec.Taints {
+			if taint.Key == corev1.TaintNodeNotReady || taint.Key == corev1.TaintNodeUnreachable {
+				return fmt.Errorf("node %s has the taint %s", n.Name, taint.Key)
+			}
+		}
+		return nil
+	}
+	return fmt.Errorf("node %s has not reported since it started", n.Name)
+}

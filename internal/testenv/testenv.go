@@ -1,0 +1,55 @@
+// Package testenv tells tests what the machine offers, and waits on conditions for them.
+package testenv
+
+import (
+	"context"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/cluster"
+)
+
+var probeEngine = sync.OnceValue(func() error {
+	_, err := cluster.ProbeEngine(context.Background(), os.Environ())
+	return err
+})
+
+// HasKind reports whether a container engine answers.
+func HasKind() bool { return probeEngine() == nil }
+
+// RequireKind skips the test where no container engine answers. With DEVLOOP_REQUIRE_KIND=1 it
+// fails the test instead, so that CI cannot pass by skipping.
+func RequireKind(t testing.TB) {
+	t.Helper()
+	err := probeEngine()
+	if err == nil {
+		return
+	}
+	if os.Getenv("DEVLOOP_REQUIRE_KIND") == "1" {
+		t.Fatalf("DEVLOOP_REQUIRE_KIND is set, but %v", err)
+	}
+	t.Skipf("no container engine for kind (%v)", err)
+}
+
+// NodeImage returns the node image for tests; empty means kind's own.
+func NodeImage() string { return os.Getenv("DEVLOOP_NODE_IMAGE") }
+
+// Eventually calls check until it returns nil, and fails the test with its last error after a
+// time that even a busy machine does not need.
+func Eventually(t testing.TB, what string, check func() error) {
+	t.Helper()
+	const patience = 3 * time.Minute
+	deadline := time.Now().Add(patience)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
+		err := check()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("waited %v for %s: %v", patience, what, err)
+		}
+		time.Sleep(pause)
+	}
+}
