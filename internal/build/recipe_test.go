@@ -1,0 +1,86 @@
+package build
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+)
+
+func TestRecipe(t *testing.T) {
+	t.Parallel()
+	for name, test := range map[string]struct {
+		files map[string]string
+		env   []string
+		want  Recipe
+	}{
+		"defaults": {
+			files: map[string]string{".ko.yaml": "defaultEnv: [CGO_ENABLED=1]\ndefaultFlags: [-tags=a]\ndefaultLdflags: ['-X main.os={{.GoEnv.GOOS}}']"},
+			want:  Recipe{Env: []string{"CGO_ENABLED=1"}, Flags: []string{"-tags=a"}, Ldflags: []string{"-X", "main.os=linux"}},
+		},
+		"a build replaces the defaults": {
+			files: map[string]string{".ko.yaml": "defaultEnv: [A=1]\ndefaultFlags: [-tags=a]\nbuilds:\n- {dir: cmd, main: main.go, env: [B=2], flags: [-tags, 'b{{.Env.B}}', -ldflags, -s]}"},
+			want:  Recipe{Dir: "cmd", Env: []string{"B=2"}, Flags: []string{"-tags", "b2"}, Ldflags: []string{"-s"}},
+		},
+		"KO_CONFIG_PATH and an override": {
+			files: map[string]string{"hack/.ko.yaml": "defaultBaseImage: ko.local/base-a\nbaseImageOverrides: {example.test/op/cmd: ko.local/base-b}"},
+			env:   []string{"KO_CONFIG_PATH=hack"},
+			want:  Recipe{Base: "ko.local/base-b"},
+		},
+		"KO_DEFAULTBASEIMAGE":    {env: []string{"KO_DEFAULTBASEIMAGE=ko.local/base-c"}, want: Recipe{Base: "ko.local/base-c"}},
+		"ko's own base, by name": {files: map[string]string{".ko.yaml": "defaultBaseImage: " + koDefaultBase}, want: Recipe{Base: koDefaultBase}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := project(t, test.files, test.env...)
+			want := test.want
+			want.Dir, want.Package = filepath.Join(b.opts.Dir, want.Dir), "example.test/op/cmd"
+			want.Main, want.Kodata = filepath.Join(b.opts.Dir, "cmd"), filepath.Join(b.opts.Dir, "cmd", "kodata")
+			if diff := cmp.Diff(want, request(t, b).Recipe, cmpopts.EquateEmpty()); diff != "" {
+				t.Error(diff)
+			}
+		})
+	}
+}
+
+func TestRecipeWithoutConfigurationStartsNoProcess(t *testing.T) {
+	b := project(t, nil, "PATH=")
+	b.opts.Self = ""
+	if got := request(t, b).Recipe.Entrypoint(); got != "/ko-app/cmd" {
+		t.Errorf("got the entrypoint %s", got)
+	}
+}
+
+func TestRecipeErrors(t *testing.T) {
+	t.Parallel()
+	for config, want := range map[string]string{
+		"a: [":                                 "line 1",
+		"defaultLdflags: ['{{.Env.NOT_SET}}']": "NOT_SET",
+		"builds: [{main: ./gone}]":             "gone",
+	} {
+		_, err := project(t, map[string]string{".ko.yaml": config}).Recipe(t.Context(), "cmd")
+		wantError(t, err, ".ko.yaml", want)
+	}
+	_, err := project(t, nil).Recipe(t.Context(), "gone")
+	wantError(t, err, "gone", ".devloop.yaml")
+}
+
+func TestLdflagsReachTheBinary(t *testing.T) {
+	t.Parallel()
+	config := map[string]string{".ko.yaml": `defaultLdflags: ["-X 'main.version=from {{.Env.WHO}}'"]`}
+	wantOutput(t, compile(t, project(t, config, "WHO=ko")), "from ko")
+	wantOutput(t, compile(t, project(t, nil, "GOFLAGS=-ldflags=-X=main.version=goflags")), "goflags")
+}
+
+func TestGoEnv(t *testing.T) {
+	b := New(Options{Env: []string{"GOGC=50", "CGO_ENABLED=0", "GOOS=plan9"}})
+	b.gcEnv = gcEnv(16*gib, 7)
+	got := b.GoEnv(Recipe{Dir: "/op", Env: []string{"CGO_ENABLED=1", "GOARCH=386"}}, Platform{OS: "linux", Arch: "arm64"})
+	want := []string{"GOGC=50", "GOMEMLIMIT=2048MiB", "CGO_ENABLED=1", "GOOS=linux", "PWD=/op", "GOARCH=arm64"}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
+	}
+	if env := gcEnv(2*gib, 2); env != nil {
+		t.Errorf("a small machine gets %v, want the collector left on", env)
+	}
+}
