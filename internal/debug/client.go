@@ -1,0 +1,171 @@
+package debug
+
+import (
+	"context"
+	"net"
+	"net/rpc"
+	"net/rpc/jsonrpc"
+	"strings"
+	"time"
+
+	"github.com/go-delve/delve/pkg/proc"
+	"github.com/go-delve/delve/service/api"
+	"github.com/go-delve/delve/service/rpc2"
+)
+
+// client is the front's own connection to Delve. Delve's rpc2 client will not do, because nearly
+// every call blocks for as long as the program runs, and that client cannot give one up.
+type client struct {
+	socket string
+	conn   *rpc.Client
+}
+
+func (c *client) dial() (*net.UnixConn, error) {
+	return net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: c.socket})
+}
+
+// connect waits until Delve listens.
+func (c *client) connect(ctx context.Context) error {
+	for {
+		if conn, err := c.dial(); err == nil {
+			c.conn = jsonrpc.NewClient(conn)
+			return nil
+		}
+		if err := sleep(ctx, 5*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+func call[Out, In any](ctx context.Context, c *client, method string, in In) (Out, error) {
+	var out, none Out
+	select {
+	case done := <-c.conn.Go("RPCServer."+method, in, &out, nil).Done:
+		return out, done.Error
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+// state gives up after patience: even the non-blocking call blocks, until the next stop, if an
+// editor resumes the program at that very moment.
+func (c *client) state(ctx context.Context, patience time.Duration) (*api.DebuggerState, error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	out, err := call[rpc2.StateOut](ctx, c, "State", rpc2.StateIn{NonBlocking: true})
+	return out.State, err
+}
+
+// command sends a command, and returns a channel that closes when the program has stopped again.
+func (c *client) command(name string) <-chan struct{} {
+	sent := c.conn.Go("RPCServer.Command", api.DebuggerCommand{Name: name}, new(rpc2.CommandOut), nil)
+	stopped := make(chan struct{})
+	go func() {
+		<-sent.Done
+		close(stopped)
+	}()
+	return stopped
+}
+
+// clearBreakpoints removes what editors have set in the stopped program. Delve's own breakpoints,
+// which catch panics, have negative IDs.
+func (c *client) clearBreakpoints(ctx context.Context) {
+	list, _ := call[rpc2.ListBreakpointsOut](ctx, c, "ListBreakpoints", rpc2.ListBreakpointsIn{})
+	for _, breakpoint := range list.Breakpoints {
+		if breakpoint.ID > 0 {
+			_, _ = call[rpc2.ClearBreakpointOut](ctx, c, "ClearBreakpoint", rpc2.ClearBreakpointIn{Id: breakpoint.ID})
+		}
+	}
+	_, _ = call[rpc2.CancelNextOut](ctx, c, "CancelNext", rpc2.CancelNextIn{})
+}
+
+// pause is why and where the program has stopped.
+type pause struct {
+	reason    string
+	goroutine int64
+	at        api.Location
+	message   string
+}
+
+func (p pause) crashed() bool { return p.reason == ReasonPanic || p.reason == ReasonFatal }
+
+func pauseOf(state *api.DebuggerState) pause {
+	for _, thread := range state.Threads {
+		if thread.Breakpoint == nil {
+			continue
+		}
+		switch thread.Breakpoint.Name {
+		case proc.UnrecoveredPanic:
+			return threadPause(thread, ReasonPanic)
+		case proc.FatalThrow:
+			return threadPause(thread, ReasonFatal)
+		}
+	}
+	switch thread := state.CurrentThread; {
+	case thread == nil:
+		return pause{reason: ReasonHalt}
+	case state.StopReason == proc.StopNextFinished.String() || state.StopReason == proc.StopCallReturned.String():
+		return threadPause(thread, ReasonStep)
+	case thread.Breakpoint != nil:
+		return threadPause(thread, ReasonBreakpoint)
+	default:
+		return threadPause(thread, ReasonHalt)
+	}
+}
+
+func threadPause(thread *api.Thread, reason string) pause {
+	return pause{reason: reason, goroutine: thread.GoroutineID, at: api.Location{File: thread.File, Line: thread.Line, Function: thread.Function}}
+}
+
+// explainCrash adds the message to a crash, and moves its position out of the runtime. It uses a
+// connection of its own, since these calls block theirs if an editor resumes the program.
+func (c *client) explainCrash(ctx context.Context, p pause) pause {
+	conn, err := c.dial()
+	if err != nil {
+		return p
+	}
+	own := &client{conn: jsonrpc.NewClient(conn)}
+	defer func() { _ = own.conn.Close() }()
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+
+	scope, expression := api.EvalScope{GoroutineID: p.goroutine}, "runtime.curg._panic.arg"
+	if p.goroutine == 0 {
+		scope.GoroutineID = -1
+	}
+	if p.reason == ReasonFatal {
+		expression = "s" // The parameter of runtime.throw and runtime.fatal.
+	}
+	load := api.LoadConfig{FollowPointers: true, MaxVariableRecurse: 2, MaxStringLen: 1024, MaxArrayValues: 16, MaxStructFields: -1}
+	if out, err := call[rpc2.EvalOut](ctx, own, "Eval", rpc2.EvalIn{Scope: scope, Expr: expression, Cfg: &load}); err == nil {
+		value := out.Variable
+		if p.reason == ReasonPanic && len(value.Children) == 1 {
+			value = &value.Children[0]
+		}
+		if p.message = value.Value; p.message == "" && value.Unreadable == "" {
+			p.message = value.SinglelineString()
+		}
+	}
+
+	// A panic that was recovered and raised again began below the deepest gopanic.
+	stack, _ := call[rpc2.StacktraceOut](ctx, own, "Stacktrace", rpc2.StacktraceIn{Id: scope.GoroutineID, Depth: 50})
+	found := false
+	for _, frame := range stack.Locations {
+		switch name := frame.Function.Name(); {
+		case name == "runtime.gopanic":
+			found = false
+		case !found && frame.Function != nil && !strings.HasPrefix(name, "runtime.") && !strings.HasPrefix(name, "internal/") && !strings.HasPrefix(name, "sync."):
+			p.at, found = frame.Location, true
+		}
+	}
+	return p
+}

@@ -1,0 +1,175 @@
+package debug
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// signalledCode plus a signal's number is the exit code of what that signal ended, as in shells.
+const signalledCode = 128
+
+// runFront serves editors until the program ends, and returns its exit code.
+func runFront(l Launch, stdout, stderr io.Writer) (int, error) {
+	signalled, stopSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	defer stopSignals()
+
+	listener, err := listen(l.Address)
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = listener.Close() }()
+	dir, err := newPrivateDir()
+	if err != nil {
+		return 0, err
+	}
+	defer dir.remove()
+	for pipe, w := range map[string]io.Writer{dir.stdout(): stdout, dir.stderr(): stderr} {
+		drain, err := relayOutput(pipe, w)
+		if err != nil {
+			return 0, fmt.Errorf("connect the program's output: %w", err)
+		}
+		defer drain()
+	}
+	ctx, stopDelve, err := startDelve(signalled, l, dir)
+	if err != nil {
+		return 0, err
+	}
+
+	c := &controller{delve: &client{socket: dir.socket()}, out: stateWriter{file: l.StateFile}, address: listener.Addr().String(), waiting: l.Wait}
+	defer c.close()
+	defer stopDelve()
+	code := 0
+	if err = c.start(ctx); err == nil {
+		go acceptEditors(ctx, listener, c)
+		code, err = c.watch(ctx)
+	}
+	switch {
+	case signalled.Err() != nil:
+		return signalledCode + int(syscall.SIGTERM), nil
+	case err != nil && !errors.Is(err, errTerminated):
+		return 0, explainFailure(ctx, err, l, dir)
+	}
+	return code, err
+}
+
+// startDelve starts the guard, and with it Delve. The context ends when they do. stop kills them
+// and the program.
+func startDelve(ctx context.Context, l Launch, dir privateDir) (_ context.Context, stop func(), _ error) {
+	log, err := os.Create(dir.log())
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = log.Close() }()
+	guard := exec.Command(l.Self, append([]string{guardArg, string(dir), l.StateFile}, delveCommand(l, dir)...)...)
+	guard.Stdout, guard.Stderr = log, log
+	guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	// The pipe stays open until Wait returns or this process dies.
+	if _, err := guard.StdinPipe(); err != nil {
+		return nil, nil, err
+	}
+	if err := guard.Start(); err != nil {
+		return nil, nil, fmt.Errorf("start Delve: %w", err)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		_ = guard.Wait()
+		cancel()
+	}()
+	return ctx, func() { killSession(guard.Process.Pid) }, nil
+}
+
+// explainFailure prefers Delve's own last words to the broken connection that they caused.
+func explainFailure(delveEnded context.Context, err error, l Launch, dir privateDir) error {
+	select {
+	case <-delveEnded.Done():
+	case <-time.After(time.Second):
+	}
+	log, _ := os.ReadFile(dir.log())
+	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
+	said := strings.Join(lines[max(0, len(lines)-10):], "\n")
+	switch {
+	case said == "" || delveEnded.Err() == nil:
+		said = err.Error()
+	case strings.Contains(said, "Go version"):
+		said += "\nSet operator.debug.skipGoVersionCheck to try anyway, or operator.debug.dlv to a dlv that knows this Go."
+	case l.Dlv != "":
+		said += "\nCheck operator.debug.dlv, or remove it to use the built-in Delve."
+	}
+	return fmt.Errorf("debug %s: %s", l.Program, said)
+}
+
+func acceptEditors(ctx context.Context, listener net.Listener, c *controller) {
+	for {
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(pollInterval)
+			continue
+		}
+		go serveEditor(ctx, conn, c)
+	}
+}
+
+// relayOutput copies what is written to a new named pipe to w. Once the program has ended, drain
+// waits for the rest.
+func relayOutput(pipe string, w io.Writer) (drain func(), err error) {
+	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
+		return nil, err
+	}
+	// While this end is open, no open blocks, and the reader sees no end between restarts.
+	holder, err := os.OpenFile(pipe, os.O_RDWR, 0)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := os.Open(pipe)
+	if err != nil {
+		return nil, errors.Join(err, holder.Close())
+	}
+	copied := make(chan struct{})
+	go func() {
+		defer close(copied)
+		_, _ = io.Copy(w, reader)
+		_ = reader.Close()
+	}()
+	return func() {
+		_ = holder.Close()
+		select {
+		case <-copied:
+		case <-time.After(time.Second): // A daemon that the program started still has the pipe.
+		}
+	}, nil
+}
+
+// privateDir holds the files through which the front reaches Delve. Only its owner can enter it.
+type privateDir string
+
+func newPrivateDir() (privateDir, error) {
+	// TMPDIR is the program's, and may be too long for the path of a socket.
+	dir, err := os.MkdirTemp("/tmp", "devloop-dlv-")
+	if err != nil {
+		dir, err = os.MkdirTemp("", "devloop-dlv-")
+	}
+	return privateDir(dir), err
+}
+
+func (d privateDir) socket() string { return filepath.Join(string(d), "socket") }
+func (d privateDir) stdout() string { return filepath.Join(string(d), "stdout") }
+func (d privateDir) stderr() string { return filepath.Join(string(d), "stderr") }
+func (d privateDir) log() string    { return filepath.Join(string(d), "log") }
+
+func (d privateDir) remove() {
+	for _, path := range []string{d.socket(), d.stdout(), d.stderr(), d.log(), string(d)} {
+		_ = os.Remove(path)
+	}
+}

@@ -1,0 +1,118 @@
+// Package debug runs a program under Delve for editors to attach to, and writes the editors'
+// settings. It is the only package that imports Delve.
+//
+// Command gives a command line that stands in for the program. It becomes four processes:
+//
+//	front    owns the port and the state file, and passes editors through to Delve
+//	└ guard  leads a new session, and kills all of it when the front dies
+//	  └ Delve, built in or the user's own, on a private socket
+//	    └ the program
+package debug
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"syscall"
+)
+
+// The first argument of each kind of child process.
+const (
+	frontArg = "__debug"
+	guardArg = "__debug-guard"
+	delveArg = "__debug-delve"
+)
+
+// Launch describes a program to run under Delve.
+type Launch struct {
+	// Self is devloop's executable. Its main must call RunChild first.
+	Self string
+	// Dlv is the user's own dlv. Empty means the one built in.
+	Dlv string
+	// Address is where editors attach, as 127.0.0.1:port. With port 0, State tells the port.
+	Address string
+	Program string
+	Args    []string
+	// Wait holds the program before its first instruction until an editor continues it.
+	Wait bool
+	// SkipGoVersionCheck accepts a program from a Go release that Delve does not know.
+	SkipGoVersionCheck bool
+	// StateFile is kept current for ReadState. It may be empty.
+	StateFile string
+}
+
+// Command returns the command line to run in place of the program, with the program's environment
+// and folder. Its output and exit code are the program's. It ends with 1 where an editor
+// terminates the program or Delve fails. SIGTERM kills the program at once, and so does the
+// command's death. The program's arguments come last, so more may be appended.
+func Command(l Launch) []string {
+	args := l.Args
+	l.Args = nil
+	settings, _ := json.Marshal(l) // Strings and booleans always encode.
+	return append([]string{l.Self, frontArg, string(settings)}, args...)
+}
+
+// RunChild must be called first by main, and by the TestMain of tests that run a Command. Where
+// this process is one of a Command's, RunChild does its job and returns the exit code and true.
+// args may start with the program's name or leave it out.
+func RunChild(args []string, stdout, stderr io.Writer) (code int, handled bool) {
+	i := slices.IndexFunc(args, func(arg string) bool { return arg == frontArg || arg == guardArg || arg == delveArg })
+	if i < 0 || i > 1 || i == len(args)-1 {
+		return 0, false
+	}
+	var err error
+	switch role, args := args[i], args[i+1:]; role {
+	case frontArg:
+		var l Launch
+		if err = json.Unmarshal([]byte(args[0]), &l); err == nil {
+			l.Args = args[1:]
+			code, err = runFront(l, stdout, stderr)
+		}
+	case guardArg:
+		err = runGuard(args, stdout, stderr)
+	case delveArg:
+		err = runDelve(args)
+	}
+	if err != nil {
+		_, _ = fmt.Fprintln(stderr, err)
+		return 1, true
+	}
+	return code, true
+}
+
+// CheckPort reports why the debugger could not listen at address, if it could not.
+func CheckPort(address string) error {
+	listener, err := listen(address)
+	if err != nil {
+		return err
+	}
+	return listener.Close()
+}
+
+func listen(address string) (net.Listener, error) {
+	if _, err := parseAddress(address); err != nil {
+		return nil, err
+	}
+	listener, err := net.Listen("tcp", address)
+	const next = "choose another with operator.debug.port in .devloop.local.yaml"
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("the debugger's port is taken (%s): stop the program that has it, or %s", address, next)
+	case err != nil:
+		return nil, fmt.Errorf("open the debugger's port: %w; %s", err, next)
+	}
+	return listener, nil
+}
+
+// parseAddress accepts only loopback, since whoever reaches Delve can run any code.
+func parseAddress(address string) (netip.AddrPort, error) {
+	parsed, err := netip.ParseAddrPort(address)
+	if err != nil || !parsed.Addr().Is4() || !parsed.Addr().IsLoopback() {
+		return parsed, fmt.Errorf("the debugger's address %q is not of the form 127.0.0.1:port: check operator.debug.port", address)
+	}
+	return parsed, nil
+}

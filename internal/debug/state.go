@@ -1,0 +1,95 @@
+package debug
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+)
+
+// The values of State.Clients.
+const (
+	ClientDAP = "DAP"
+	ClientRPC = "JSON-RPC"
+)
+
+// The values of State.Reason.
+const (
+	ReasonBreakpoint = "breakpoint"
+	ReasonStep       = "step"
+	ReasonHalt       = "halt"
+	ReasonPanic      = "panic"
+	ReasonFatal      = "fatal error"
+)
+
+// State is what a running Command says about itself.
+type State struct {
+	Address string `json:"address,omitempty"`
+	// PID is the program's.
+	PID int `json:"pid,omitempty"`
+	// Clients holds the protocol of each attached editor.
+	Clients []string `json:"clients,omitempty"`
+	// Waiting is true from a start with Wait until an editor continues. Paused is then false.
+	Waiting bool `json:"waiting,omitempty"`
+	Paused  bool `json:"paused,omitempty"`
+	// Reason and the fields below it are set only while paused. After a panic or a fatal error,
+	// the position is that of the code that caused it, not the runtime's.
+	Reason   string `json:"reason,omitempty"`
+	File     string `json:"file,omitempty"`
+	Line     int    `json:"line,omitempty"`
+	Function string `json:"function,omitempty"`
+	// Panic is the message of the panic or fatal error.
+	Panic string `json:"panic,omitempty"`
+}
+
+// stateFormat is the version of the state file's format.
+const stateFormat = 1
+
+type storedState struct {
+	Version int `json:"version"`
+	State
+}
+
+// ReadState returns the state of the Command that has this StateFile. It returns false until
+// editors can attach, and again once the command has ended.
+func ReadState(stateFile string) (State, bool) {
+	var stored storedState
+	data, err := os.ReadFile(stateFile)
+	if err != nil || json.Unmarshal(data, &stored) != nil || stored.Version != stateFormat {
+		return State{}, false
+	}
+	return stored.State, true
+}
+
+// stateWriter replaces a state file atomically whenever the state differs.
+type stateWriter struct {
+	file string
+	last []byte
+}
+
+func (w *stateWriter) write(s State) error {
+	data, err := json.Marshal(storedState{Version: stateFormat, State: s})
+	if err != nil || w.file == "" || bytes.Equal(data, w.last) {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(w.file), 0o755); err != nil {
+		return err
+	}
+	// No sync, which can stall for long: the file means nothing after a reboot.
+	if err := os.WriteFile(w.file+".new", data, 0o600); err != nil {
+		return err
+	}
+	if err := os.Rename(w.file+".new", w.file); err != nil {
+		return err
+	}
+	w.last = data
+	return nil
+}
+
+// remove deletes the file, unless it was never this writer's, and ends the writing.
+func (w *stateWriter) remove() {
+	if w.last != nil {
+		_ = os.Remove(w.file)
+	}
+	w.file = ""
+}
