@@ -90,18 +90,46 @@ func (s *subscription) close() {
 // cover watches the folders that set depends on now, and no others. It fails
 // when the system refuses a watch.
 func (s *subscription) cover(set Set) error {
-	// A watch follows a folder that is renamed, and would keep its old name.
-	for dir, was := range s.watched {
-		if is, err := os.Lstat(dir); err != nil || !os.SameFile(was, is) {
+	// A folder that moves during a pass can end up watched under its old name
+	// only. The bound is for bind mounts, whose second name never gets a watch.
+	for range 3 {
+		if err := s.coverOnce(set); err != nil {
+			return err
+		}
+		if len(s.source.WatchList()) == len(s.watched) {
+			break
+		}
+	}
+	return nil
+}
+
+// forget drops every watch. After an overflow, fsnotify may still list watches
+// whose end it never heard of.
+func (s *subscription) forget() {
+	for _, dir := range s.source.WatchList() {
+		_ = s.source.Remove(dir) // it may have gone with the folder
+	}
+}
+
+func (s *subscription) coverOnce(set Set) error {
+	// fsnotify 1.10 corrupts its tables, and later panics, when a path that it
+	// has is added again and by then names another watched folder. So a path is
+	// added only when it is not live, and is removed once it names another folder.
+	live := map[string]fs.FileInfo{}
+	for _, dir := range s.source.WatchList() {
+		if is, err := os.Lstat(dir); err == nil && os.SameFile(s.watched[dir], is) {
+			live[dir] = is
+		} else {
 			_ = s.source.Remove(dir) // it may have gone with the folder
 		}
 	}
-	before := s.watched
 	s.watched, s.ways, s.listed = map[string]fs.FileInfo{}, map[string]bool{}, map[string][]position{}
 
 	var failure error
 	watch := func(dir string) {
-		if failure == nil && s.watched[dir] == nil {
+		if live[dir] != nil {
+			s.watched[dir] = live[dir]
+		} else if failure == nil && s.watched[dir] == nil {
 			failure = s.watch(dir)
 		}
 	}
@@ -120,7 +148,7 @@ func (s *subscription) cover(set Set) error {
 	}
 	w.walk(set)
 
-	for dir := range before {
+	for dir := range live {
 		if s.watched[dir] == nil {
 			_ = s.source.Remove(dir) // it may have gone with the folder
 		}
@@ -128,8 +156,6 @@ func (s *subscription) cover(set Set) error {
 	return failure
 }
 
-// watch adds dir even if it seems to be watched: a folder that was deleted and
-// made again can have the same inode number, but has lost its watch.
 func (s *subscription) watch(dir string) error {
 	info, err := os.Lstat(dir)
 	if err == nil {

@@ -140,6 +140,9 @@ func (r *runner) listen(b backend) error {
 			if len(names) == 0 && !events.lost {
 				continue
 			}
+			if events.lost {
+				sub.forget()
+			}
 			if moved || events.lost {
 				if err := sub.cover(r.set); err != nil {
 					r.gap = true
