@@ -1,7 +1,10 @@
 // Package config reads .devloop.yaml and detects what it leaves out.
 package config
 
-import "time"
+import (
+	"fmt"
+	"time"
+)
 
 // Names of the files and the folder that devloop keeps at a project's root.
 const (
@@ -98,6 +101,9 @@ type Debug struct {
 	// SkipGoVersionCheck lets Delve debug a program from a Go release outside its range.
 	SkipGoVersionCheck bool
 }
+
+// Address is where the operator's debugger listens. It is always on loopback, since Delve has no authentication.
+func (d Debug) Address() string { return fmt.Sprint("127.0.0.1:", d.Port) }
 
 // Profile is a set of operator settings that a scenario can ask for.
 type Profile = Settings

@@ -1,0 +1,3 @@
+# The example operator, so that `devloop up` works at the root of this repository.
+version: 1
+dir: examples/appliance

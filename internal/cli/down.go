@@ -1,0 +1,59 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/loop"
+)
+
+func (a *app) downCommand() *cobra.Command {
+	var keepCluster bool
+	cmd := &cobra.Command{
+		Use:   "down",
+		Short: "Stop the loop and the operator, and delete the cluster",
+		Args:  cobra.NoArgs,
+		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error {
+			return a.down(ctx, root, keepCluster)
+		}),
+	}
+	cmd.Flags().BoolVar(&keepCluster, "keep-cluster", false, "leave the cluster, with its CRDs and objects")
+	return cmd
+}
+
+func (a *app) down(ctx context.Context, root config.Root, keepCluster bool) error {
+	o, err := a.loopOptions(root)
+	if err != nil {
+		return err
+	}
+	release, err := loop.Exclude(ctx, root)
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	if info, recorded := cluster.Recorded(loop.StateDir(root)); keepCluster && recorded {
+		if err := deploy.StopOperator(ctx, info.Kubeconfig, root.ID); err != nil {
+			return fmt.Errorf("the loop has stopped, but the operator could not be removed from the cluster %s: %w", info.Name, err)
+		}
+		a.resultf("Stopped the operator. The cluster %s is kept; `devloop down` removes it.", info.Name)
+		return nil
+	} else if keepCluster {
+		a.resultf("This project has no cluster.")
+		return nil
+	}
+	switch info, deleted, err := cluster.Delete(ctx, loop.ClusterOptions(o, func(step string) { a.progressf("%s", step) })); {
+	case err != nil:
+		return err
+	case deleted:
+		a.resultf("Deleted the cluster %s.", info.Name)
+	default:
+		a.resultf("This project has no cluster of its own to delete.")
+	}
+	return nil
+}

@@ -1,0 +1,102 @@
+package deploy
+
+import (
+	"encoding/base64"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/devloop-k8s/devloop/internal/manifest"
+)
+
+var kindCertificate = schema.GroupKind{Group: "cert-manager.io", Kind: "Certificate"}
+
+// certificateSpec is the part of cert-manager's Certificate that devloop honours.
+type certificateSpec struct {
+	SecretName  string   `json:"secretName"`
+	CommonName  string   `json:"commonName"`
+	DNSNames    []string `json:"dnsNames"`
+	IPAddresses []string `json:"ipAddresses"`
+	IsCA        bool     `json:"isCA"`
+}
+
+func ofCertManager(object manifest.Object) bool {
+	return object.GroupVersionKind().Group == kindCertificate.Group
+}
+
+// supplyCertificates does cert-manager's work where the objects need it and it is not there.
+func (d *Deployer) supplyCertificates(objects []manifest.Object) ([]manifest.Object, error) {
+	if _, installs := customKinds(objects)[kindCertificate]; installs || !slices.ContainsFunc(objects, ofCertManager) {
+		return objects, nil
+	}
+	if d.certManager == nil {
+		_, err := d.kube.Mapping(kindCertificate.WithVersion(""))
+		if err != nil && !meta.IsNoMatchError(err) {
+			return nil, err
+		}
+		d.certManager = new(err == nil)
+	}
+	if *d.certManager {
+		return objects, nil
+	}
+	return replaceCertManager(objects, authority{dir: filepath.Join(d.StateDir, "certs")})
+}
+
+// replaceCertManager turns each Certificate into its Secret, drops the Issuers, and fills in the
+// CA bundles that annotations ask for.
+func replaceCertManager(objects []manifest.Object, ca authority) ([]manifest.Object, error) {
+	root, err := ca.root()
+	if err != nil {
+		return nil, err
+	}
+	var result []manifest.Object
+	certificates, secrets := map[string]bool{}, map[string]bool{}
+	for _, object := range objects {
+		if !ofCertManager(object) {
+			result = append(result, object)
+		}
+		if !is(object, kindCertificate) {
+			continue
+		}
+		var spec certificateSpec
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(nested[map[string]any](object.Object, "spec"), &spec); err != nil {
+			return nil, refused(object, err)
+		} else if spec.SecretName == "" {
+			return nil, refused(object, fmt.Errorf("spec.secretName is missing"))
+		}
+		leaf, err := ca.issue(root, spec)
+		if err != nil {
+			return nil, refused(object, err)
+		}
+		result = append(result, asObject(&corev1.Secret{
+			ObjectMeta: metav1.ObjectMeta{Namespace: object.GetNamespace(), Name: spec.SecretName},
+			Type:       corev1.SecretTypeTLS,
+			Data:       map[string][]byte{corev1.TLSCertKey: leaf.Cert, corev1.TLSPrivateKeyKey: leaf.Key, "ca.crt": root.Cert},
+		}, object.Source))
+		certificates[object.GetNamespace()+"/"+object.GetName()] = true
+		secrets[object.GetNamespace()+"/"+spec.SecretName] = true
+	}
+	bundle := base64.StdEncoding.EncodeToString(root.Cert)
+	for _, object := range result {
+		from := object.GetAnnotations()["cert-manager.io/inject-ca-from"]
+		if from != "" && !certificates[from] {
+			return nil, refused(object, fmt.Errorf("cert-manager.io/inject-ca-from names %q, but the manifests have no such Certificate", from))
+		}
+		if from == "" && !secrets[object.GetAnnotations()["cert-manager.io/inject-ca-from-secret"]] {
+			continue
+		}
+		for _, config := range clientConfigs(object) {
+			config["caBundle"] = bundle
+		}
+		if spec := nested[map[string]any](object.Object, "spec"); object.GetKind() == "APIService" && spec != nil {
+			spec["caBundle"] = bundle
+		}
+	}
+	return result, nil
+}

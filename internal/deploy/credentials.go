@@ -1,0 +1,79 @@
+package deploy
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/google/renameio/v2"
+	authenticationv1 "k8s.io/api/authentication/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/tools/clientcmd"
+	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/devloop-k8s/devloop/internal/manifest"
+)
+
+const (
+	// tokenLife outlasts a night's suspend. client-go reads a token file again every minute.
+	tokenLife    = 24 * time.Hour
+	tokenRenewal = time.Minute
+)
+
+func (d *Deployer) hostKubeconfig() string { return filepath.Join(d.hostDir(), "kubeconfig") }
+
+func serviceAccount(operator manifest.Operator) string {
+	return cmp.Or(operator.Deployment.Spec.Template.Spec.ServiceAccountName, "default")
+}
+
+// issueCredentials writes a kubeconfig for the operator's ServiceAccount, and keeps its token fresh.
+func (d *Deployer) issueCredentials(ctx context.Context, p *plan) error {
+	if d.host.stopRefresh != nil {
+		d.host.stopRefresh()
+	}
+	namespace, account := p.operator.Deployment.Namespace, serviceAccount(p.operator)
+	tokenFile := filepath.Join(d.hostDir(), "token")
+	renew := func(ctx context.Context) error {
+		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLife.Seconds()))}}
+		issued, err := d.kube.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
+		if err != nil {
+			return err
+		}
+		return renameio.WriteFile(tokenFile, []byte(issued.Status.Token), 0o600)
+	}
+	var err error
+	// A new namespace gets its default account a moment later.
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, 5*time.Second, true, func(context.Context) (bool, error) {
+		err = renew(ctx)
+		return !apierrors.IsNotFound(err), nil
+	})
+	if err != nil {
+		return fmt.Errorf("get a token for the operator's ServiceAccount %s/%s, which the manifests must define: %w", namespace, account, err)
+	}
+	refresh, stop := context.WithCancel(d.life)
+	d.host.stopRefresh = stop
+	go func() {
+		// A failure is left to the next renewal, which comes long before the token expires.
+		_ = wait.PollUntilContextCancel(refresh, tokenRenewal, false, func(ctx context.Context) (bool, error) {
+			_ = renew(ctx)
+			return false, nil
+		})
+	}()
+
+	const name = "devloop"
+	server := d.kube.Config
+	content, err := clientcmd.Write(clientcmdapi.Config{
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server.Host, CertificateAuthorityData: server.CAData, CertificateAuthority: server.CAFile}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {TokenFile: tokenFile}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: namespace}},
+		CurrentContext: name,
+	})
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(d.hostKubeconfig(), content, 0o600)
+}

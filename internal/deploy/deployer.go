@@ -1,0 +1,165 @@
+package deploy
+
+import (
+	"context"
+	"errors"
+
+	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/supervisor"
+)
+
+// Reporter hears what a Deployer does. Its methods are called from any goroutine, and must not
+// block or call the Deployer.
+type Reporter interface {
+	// Stage announces a step, and returns the function that ends it.
+	Stage(name string) (end func())
+	Notice(text string)
+	Log(LogLine)
+	Health(Health)
+	// Lost says that the operator's pod can no longer be reached, so Converge is due.
+	Lost()
+}
+
+// Options are a Deployer's surroundings.
+type Options struct {
+	Project *config.Project
+	Cluster cluster.Cluster
+	Builder *build.Builder
+	// RunDir is a private folder with a path short enough for sockets.
+	StateDir, CacheDir, RunDir string
+	// Self is devloop's executable.
+	Self   string
+	Env    []string
+	Report Reporter
+}
+
+// Deployer converges one cluster. Its methods are called one at a time; the goroutines that they
+// start end with Close.
+type Deployer struct {
+	Options
+	kube    *kube.Client
+	applier *applier
+	// shipper is nil where the cluster runs no pods.
+	shipper *shipper
+	// life outlasts the calls that start background work.
+	life context.Context
+	end  context.CancelFunc
+
+	// certManager is whether the cluster has cert-manager; nil until that matters.
+	certManager *bool
+	// plan is the latest one whose objects were applied.
+	plan *plan
+	// link leads to the operator's pod, and monitor follows whichever operator should be running.
+	link    *link
+	monitor *monitor
+	token   string
+	// holders are the names under which operators of ours may have taken a lease.
+	holders map[string]bool
+
+	local *supervisor.Local
+	host  hostState
+	ports hostPorts
+}
+
+// New connects to a cluster that is ready.
+func New(o Options) (*Deployer, error) {
+	client, err := kube.Connect(o.Cluster.Info().Kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	d := &Deployer{Options: o, kube: client, holders: map[string]bool{}, ports: hostPorts{}, applier: newApplier(client, o.Project.ID, o.Report)}
+	d.life, d.end = context.WithCancel(context.Background())
+	if store := o.Cluster.Images(); store != nil {
+		d.shipper = newShipper(d.life, o, store)
+	}
+	return d, nil
+}
+
+// Ping reports whether the API server answers.
+func (d *Deployer) Ping(ctx context.Context) error { return d.kube.Ping(ctx) }
+
+// ErrDebugging means that the operator was left running an older build, because a restart would
+// end someone's debugging session.
+var ErrDebugging = errors.New("the operator is being debugged")
+
+// Effort says how far Converge goes.
+type Effort struct {
+	// Reapply applies every object, not only those that changed since the last call.
+	Reapply bool
+	// Interrupt restarts the operator even while it is being debugged.
+	Interrupt bool
+}
+
+// Converge does the least that makes the cluster run r, and returns once that very build is ready
+// for work. Cancelling it leaves a state from which the next call carries on.
+func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) error {
+	if effort.Reapply {
+		d.applier.forget()
+		d.certManager = nil
+	}
+	p, err := d.makePlan(ctx, r)
+	if err != nil {
+		return err
+	}
+	if err := d.applier.applyAll(ctx, p.early, p.refs()); err != nil {
+		return err
+	}
+	d.plan = p
+	if r.Settings.Mode == config.ModePod {
+		err = d.runInPod(ctx, p)
+	} else {
+		err = d.runOnHost(ctx, p, effort.Interrupt)
+	}
+	if err != nil {
+		return err
+	}
+	err = d.monitor.await(ctx)
+	if r.Settings.Mode == config.ModePod && r.Settings.Reload == config.ReloadSwap {
+		// Only now, so that packaging does not compete with the operator's start.
+		d.shipper.shipLater(r.Operator)
+	}
+	if err != nil {
+		return err
+	}
+	return d.applier.applyAll(ctx, p.late, p.refs())
+}
+
+// Adopt follows whatever operator an earlier loop left in the pod, for as long as there is no
+// release to converge on.
+func (d *Deployer) Adopt(ctx context.Context) {
+	if d.link == nil && d.shipper != nil {
+		d.attachToRunning(ctx)
+	}
+	if d.link == nil || d.watch(ctx, d.link.Client, checks{}, "") != nil {
+		d.Report.Health(Health{State: Stopped})
+	}
+}
+
+// Leave puts the cluster in a state that needs no loop: the pod runs the operator, and the nodes
+// have its image.
+func (d *Deployer) Leave(ctx context.Context) error {
+	if d.shipper == nil {
+		return nil
+	}
+	var err error
+	if d.host.relay != nil && d.link != nil {
+		stocked := d.host.stocked
+		d.stopHost()
+		err = d.swap(ctx, stocked)
+	}
+	return errors.Join(err, d.shipper.wait(ctx))
+}
+
+// Close ends the host's operator and all background work. It leaves the pod alone.
+func (d *Deployer) Close() {
+	d.stopHost()
+	d.unwatch()
+	d.detach()
+	d.end()
+	if d.shipper != nil {
+		_ = d.shipper.wait(context.Background())
+	}
+}

@@ -1,0 +1,184 @@
+package deploy
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/manifest"
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+)
+
+// supervisorSecret, beside the operator's Deployment, holds the supervisor's token and the build
+// that it should run.
+const supervisorSecret = "devloop-supervisor"
+
+// want is what a pod does when it starts.
+type want struct {
+	// build is the only binary that it may run; empty allows none.
+	build string
+	// away is set while the operator runs on the host.
+	away bool
+}
+
+// runInPod makes the pod run the plan's build, and points the monitor at it.
+func (d *Deployer) runInPod(ctx context.Context, p *plan) error {
+	binary, swapping := p.Operator.Binary, p.Settings.Reload == config.ReloadSwap
+	var image string
+	var err error
+	if swapping {
+		image, err = d.stableImage(ctx, p.Operator)
+	} else {
+		image, err = d.shipper.ship(ctx, parcel{Program: p.Operator, supervised: true})
+	}
+	if err != nil {
+		return err
+	}
+	fresh, err := d.ensurePod(ctx, p, image, swapping, want{build: binary.Sum})
+	if err != nil {
+		return err
+	}
+	if !swapping {
+		d.shipper.pruneLater()
+	}
+	status, err := d.link.Status(ctx)
+	if err != nil {
+		return err
+	}
+	// One that is in trouble gets a new start, since what it lacked may just have been applied.
+	troubled := d.monitor != nil && d.monitor.troubled()
+	if status.Build != binary.Sum || troubled || status.State != wire.Running && (!fresh || status.State != wire.Exited) {
+		end := d.Report.Stage("swap")
+		if err = d.link.Deliver(ctx, binary.Path, binary.Sum); err == nil {
+			d.stopHost()
+			err = d.swap(ctx, binary.Sum)
+		}
+		end()
+	} else {
+		d.stopHost()
+		err = d.record(ctx, want{build: binary.Sum})
+	}
+	if err != nil {
+		return err
+	}
+	return d.watch(ctx, d.link.Client, d.checksFor(p, d.link.Client, nil), "")
+}
+
+// stableImage returns the operator's stable tag, loading an image for it only if there is none.
+func (d *Deployer) stableImage(ctx context.Context, operator Program) (string, error) {
+	tag := stableTag(operator)
+	has, err := d.shipper.has(ctx, tag)
+	if err == nil && !has {
+		_, err = d.shipper.ship(ctx, parcel{Program: operator, supervised: true, stable: true})
+	}
+	return tag, err
+}
+
+// swap replaces the pod's operator by a build that the pod has.
+func (d *Deployer) swap(ctx context.Context, build string) error {
+	// Not cancelled half-way, which would leave no operator running.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
+	defer cancel()
+	if err := d.record(ctx, want{build: build}); err != nil {
+		return err
+	}
+	spec := wire.Spec{Build: build}
+	if err := d.link.Stop(ctx, spec); err != nil {
+		return err
+	}
+	d.releaseLeases(ctx, "")
+	_, err := d.link.Start(ctx, spec)
+	return err
+}
+
+// ensurePod applies the Deployment and links to a pod made from it. A new pod is given w. It
+// reports whether the link is new.
+func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swapping bool, w want) (fresh bool, err error) {
+	deployment := p.operator.Supervised(manifest.Supervision{
+		Image: image, Entrypoint: p.Operator.Recipe.Entrypoint(), Secret: supervisorSecret, Swap: swapping,
+		Labels: operatorLabels(d.Project.ID),
+	})
+	template := digest([]string{digest(deployment.Spec.Template), digest(deployment.Spec.Selector), deployment.Namespace, deployment.Name, p.configuration()})
+	metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, annotationTemplate, template)
+	deployment.Labels = labels.Merge(deployment.Labels, operatorLabels(d.Project.ID))
+	object := asObject(deployment, p.operator.Source)
+
+	if d.link != nil && !d.link.alive(ctx) {
+		d.stopHost()
+		d.unwatch()
+		d.detach()
+	}
+	if d.link == nil {
+		d.attachToRunning(ctx)
+		fresh = true
+	}
+	if d.link != nil && d.link.template == template {
+		if err := d.applier.prune(ctx, p.refs()); err != nil {
+			return false, err
+		}
+		return fresh, d.applier.apply(ctx, object)
+	}
+
+	// The operator that runs is stopped only for a Deployment that will be accepted.
+	if err := d.applier.check(ctx, object); err != nil {
+		return false, err
+	}
+	defer d.Report.Stage("pod")()
+	if c := p.operator.Container(); swapping && (c.LivenessProbe != nil || c.ReadinessProbe != nil || c.Resources.Limits != nil) {
+		d.Report.Notice("the operator's container runs without its probes and resource limits; `--reload image` keeps them")
+	}
+	if err := d.record(ctx, w); err != nil {
+		return false, err
+	}
+	d.stopHost()
+	d.unwatch()
+	d.Report.Health(Health{State: Starting})
+	if d.link != nil {
+		if d.link.Stop(ctx, wire.Spec{}) == nil {
+			d.releaseLeases(ctx, "")
+		}
+		d.detach()
+	}
+	if err := d.applier.prune(ctx, p.refs()); err != nil {
+		return false, err
+	}
+	if err := d.applier.apply(ctx, object); err != nil {
+		return false, err
+	}
+	if d.link, err = d.awaitPod(ctx, deployment, p.operator.Container().Name); err != nil {
+		return false, err
+	}
+	d.releaseLeases(ctx, d.link.name)
+	return true, nil
+}
+
+func operatorLabels(checkout string) labels.Set {
+	return labels.Set{labelCheckout: checkout, labelRole: roleOperator}
+}
+
+// record tells every pod that starts from now on what to run.
+func (d *Deployer) record(ctx context.Context, w want) error {
+	namespace := d.plan.operator.Deployment.Namespace
+	if d.token == "" {
+		if d.token = d.readToken(ctx, namespace); d.token == "" {
+			d.token = rand.Text()
+		}
+	}
+	return d.applier.apply(ctx, asObject(&corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: supervisorSecret, Labels: map[string]string{labelRole: roleRecord}},
+		Data:       map[string][]byte{wire.EnvToken: []byte(d.token), wire.EnvWant: []byte(w.build), wire.EnvAway: fmt.Append(nil, w.away)},
+	}, "devloop"))
+}
+
+func (d *Deployer) readToken(ctx context.Context, namespace string) string {
+	secret, err := d.kube.CoreV1().Secrets(namespace).Get(ctx, supervisorSecret, metav1.GetOptions{})
+	if err != nil {
+		return ""
+	}
+	return string(secret.Data[wire.EnvToken])
+}

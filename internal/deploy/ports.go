@@ -1,0 +1,139 @@
+package deploy
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"net"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/manifest"
+)
+
+// hostPorts maps a port of the operator's container to the one it listens on, on this machine.
+type hostPorts map[int]int
+
+func (h hostPorts) onHost(port int) int { return cmp.Or(h[port], port) }
+
+// implicitPort is a port that a kubebuilder operator binds without being told to.
+type implicitPort struct {
+	flag   string
+	port   int
+	format string
+}
+
+var implicitPorts = []implicitPort{{"webhook-port", 9443, "%d"}, {"health-probe-bind-address", 8081, ":%d"}}
+
+// listenName matches the flags and variables that can name something to listen on.
+var listenName = regexp.MustCompile(`(?i)(bind|listen|addr|port$)`)
+
+// choosePorts returns the operator as the host will run it, listening on loopback and on ports
+// that are free. A choice holds for the life of the loop: the operator itself occupies the port.
+func (d *Deployer) choosePorts(p *plan) (manifest.Operator, error) {
+	operator := p.operator.With(p.Settings.Host)
+	declared := map[int]bool{}
+	for _, port := range operator.Container().Ports {
+		declared[int(port.ContainerPort)] = true
+	}
+	for _, r := range p.routes {
+		declared[r.Target] = true
+	}
+	if probe := operator.Container().ReadinessProbe; probe != nil && probe.HTTPGet != nil {
+		declared[resolvePort(operator, probe.HTTPGet.Port)] = true
+	}
+
+	var failure error
+	place := func(port int) int {
+		if _, chosen := d.ports[port]; !chosen {
+			free, err := d.ports.free(port)
+			if err != nil {
+				failure = err
+				return port
+			} else if free != port {
+				d.Report.Notice(fmt.Sprintf("port %d is taken on this machine, so the operator listens on %d", port, free))
+			}
+			d.ports[port] = free
+		}
+		return d.ports[port]
+	}
+	c := operator.Container()
+	for _, implicit := range implicitPorts {
+		named := slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(arg string) bool { return strings.Contains(arg, implicit.flag) })
+		if declared[implicit.port] && !named && d.needsFlag(implicit, p.Operator.Binary.Path) {
+			operator = operator.With(config.Settings{Args: []string{"--" + implicit.flag + "=" + fmt.Sprintf(implicit.format, implicit.port)}})
+		}
+	}
+	c = operator.Container()
+	for _, args := range [][]string{c.Command, c.Args} {
+		for i, arg := range args {
+			if name, value, joined := strings.Cut(arg, "="); joined {
+				args[i] = name + "=" + movePort(name, value, declared, place)
+			} else if i > 0 && strings.HasPrefix(args[i-1], "-") && !strings.Contains(args[i-1], "=") {
+				args[i] = movePort(args[i-1], arg, declared, place)
+			}
+		}
+	}
+	for i, variable := range c.Env {
+		c.Env[i].Value = movePort(variable.Name, variable.Value, declared, place)
+	}
+	return operator, failure
+}
+
+// needsFlag reports whether an implicit port has to move, and the operator has the flag to move it.
+func (d *Deployer) needsFlag(implicit implicitPort, binary string) bool {
+	if chosen, ok := d.ports[implicit.port]; ok {
+		return chosen != implicit.port
+	}
+	if free, _ := d.ports.free(implicit.port); free == implicit.port {
+		d.ports[implicit.port] = free
+		return false
+	}
+	if content, err := os.ReadFile(binary); err == nil && bytes.Contains(content, []byte(implicit.flag)) {
+		return true
+	}
+	d.Report.Notice(fmt.Sprintf("port %d is taken on this machine, and the operator has no --%s flag with which to move it", implicit.port, implicit.flag))
+	d.ports[implicit.port] = implicit.port
+	return false
+}
+
+// movePort rewrites a value that says where to listen. A bare number counts only if the
+// container declares it, and an address only if it is no one else's, since either could be
+// something to dial.
+func movePort(name, value string, declared map[int]bool, place func(int) int) string {
+	if !listenName.MatchString(name) {
+		return value
+	}
+	if port, err := strconv.Atoi(value); err == nil && declared[port] {
+		return strconv.Itoa(place(port))
+	}
+	host, digits, _ := net.SplitHostPort(value)
+	port, _ := strconv.Atoi(digits)
+	everywhere := host == "" || host == "0.0.0.0" || host == "::"
+	local := (host == "127.0.0.1" || host == "localhost") && (declared[port] || strings.Contains(strings.ToLower(name), "bind"))
+	if port > 0 && (everywhere || local) {
+		return fmt.Sprintf("127.0.0.1:%d", place(port))
+	}
+	return value
+}
+
+// free returns port if nothing listens on it, and otherwise one that the system picks.
+func (h hostPorts) free(port int) (int, error) {
+	// macOS lets a loopback listener share its port with one on every address, so it is dialled too.
+	if conn, err := net.Dial("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
+		port = 0
+		_ = conn.Close()
+	}
+	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
+	if err != nil && port != 0 {
+		return h.free(0)
+	} else if err != nil {
+		return 0, err
+	}
+	defer func() { _ = listener.Close() }()
+	return listener.Addr().(*net.TCPAddr).Port, nil
+}

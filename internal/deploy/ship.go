@@ -1,0 +1,246 @@
+package deploy
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/supervisor"
+)
+
+const (
+	// registry is a name that no one can pull from; images reach the nodes by loading alone.
+	registry = "devloop.local/"
+	// keptImages is how many images of each program stay in the nodes.
+	keptImages = 3
+)
+
+// parcel is a program on its way to the nodes.
+type parcel struct {
+	Program
+	// supervised adds the supervisor, and stable moves the program's stable tag.
+	supervised, stable bool
+	background         bool
+}
+
+func repositoryOf(p Program) string { return registry + digest(p.Recipe.Main) }
+
+// stableTag is the name in a swapping pod's template. It changes, and so replaces the pod, with
+// any part of the image that a swap cannot deliver.
+func stableTag(p Program) string {
+	return repositoryOf(p) + ":swap-" + digest([]string{p.Assets, supervisor.Version()})
+}
+
+// shipment is an image that was loaded.
+type shipment struct {
+	// Content is a digest of all that went into it.
+	Content    string `json:"content"`
+	Repository string `json:"repository"`
+	Ref        string `json:"ref"`
+	Stable     string `json:"stable,omitempty"`
+}
+
+// ledger is images.json. It is only a cache: the nodes are asked before an entry is believed.
+type ledger struct {
+	Version int `json:"version"`
+	// Shipments has the latest first.
+	Shipments []shipment `json:"shipments"`
+}
+
+// shipper packages programs with ko and loads them into the nodes.
+type shipper struct {
+	Options
+	life  context.Context
+	store cluster.ImageStore
+
+	// turn is held for a whole shipment, so that a stable tag never moves backwards.
+	turn   sync.Mutex
+	ledger ledger
+	// present holds the names that the nodes are known to have.
+	present sync.Map
+
+	// later cancels the latest background shipment, and laterDone closes when all have ended.
+	later     context.CancelFunc
+	laterDone chan struct{}
+}
+
+func newShipper(life context.Context, o Options, store cluster.ImageStore) *shipper {
+	s := &shipper{Options: o, life: life, store: store, later: func() {}, laterDone: make(chan struct{})}
+	close(s.laterDone)
+	if data, err := os.ReadFile(s.ledgerPath()); err != nil || json.Unmarshal(data, &s.ledger) != nil {
+		s.ledger = ledger{}
+	}
+	s.ledger.Version = 1
+	return s
+}
+
+func (s *shipper) ledgerPath() string { return filepath.Join(s.StateDir, "images.json") }
+
+func (s *shipper) has(ctx context.Context, name string) (bool, error) {
+	if _, known := s.present.Load(name); known {
+		return true, nil
+	}
+	has, err := s.store.Has(ctx, name)
+	if has {
+		s.present.Store(name, true)
+	}
+	return has, err
+}
+
+// ship makes sure that the nodes have the parcel's image, and returns its name.
+func (s *shipper) ship(ctx context.Context, p parcel) (string, error) {
+	if !p.background && p.stable {
+		s.later()
+	}
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	next := shipment{Repository: repositoryOf(p.Program), Content: digest([]string{p.Binary.Sum, p.Assets, supervisor.Version(), fmt.Sprint(p.supervised)})}
+	if p.stable {
+		next.Stable = stableTag(p.Program)
+	}
+	if i := slices.IndexFunc(s.ledger.Shipments, func(old shipment) bool { return old.Content == next.Content }); i >= 0 {
+		old := s.ledger.Shipments[i]
+		if has, err := s.has(ctx, old.Ref); err != nil {
+			return "", err
+		} else if has {
+			next.Ref = old.Ref
+			if !p.stable {
+				next.Stable = old.Stable
+			} else if _, known := s.present.Load(next.Stable); !known || old.Stable != next.Stable {
+				if err := s.store.Tag(s.life, next.Ref, next.Stable); err != nil {
+					return "", err
+				}
+			}
+			return next.Ref, s.note(next)
+		}
+	}
+	var err error
+	if next.Ref, err = s.load(ctx, p, next.Stable); err != nil {
+		return "", err
+	}
+	return next.Ref, s.note(next)
+}
+
+func (s *shipper) load(ctx context.Context, p parcel, stable string) (string, error) {
+	stage := s.Report.Stage
+	if p.background {
+		stage = func(string) func() { return func() {} }
+	}
+	end := stage("ko")
+	image, err := s.pack(ctx, p, stable)
+	end()
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = os.Remove(image.Archive) }()
+	defer stage("load")()
+	// Not cancelled with ctx: the import would go on in the node, and could finish after a newer one.
+	return image.Ref, s.store.Load(s.life, image.Archive)
+}
+
+func (s *shipper) pack(ctx context.Context, p parcel, stable string) (image build.Image, err error) {
+	request := build.ImageRequest{Recipe: p.Recipe, Binary: p.Binary, Repository: repositoryOf(p.Program), Background: p.background}
+	if p.supervised {
+		if request.Supervisor, err = supervisor.Compile(ctx, s.CacheDir, s.Env, "linux", s.Cluster.Info().Arch); err != nil {
+			return image, err
+		}
+	}
+	if stable != "" {
+		request.Aliases = []string{stable}
+	}
+	return s.Builder.Package(ctx, request)
+}
+
+// note puts a shipment at the head of the ledger, and drops its program's oldest.
+func (s *shipper) note(latest shipment) error {
+	s.present.Store(latest.Ref, true)
+	if latest.Stable != "" {
+		s.present.Store(latest.Stable, true)
+	}
+	if len(s.ledger.Shipments) > 0 && s.ledger.Shipments[0] == latest {
+		return nil
+	}
+	kept, count := []shipment{latest}, map[string]int{latest.Repository: 1}
+	for _, old := range s.ledger.Shipments {
+		if old.Stable == latest.Stable {
+			old.Stable = ""
+		}
+		if old.Content == latest.Content {
+			continue
+		}
+		if count[old.Repository]++; count[old.Repository] <= keptImages {
+			kept = append(kept, old)
+		} else {
+			s.present.Delete(old.Ref)
+			s.present.Delete(old.Stable)
+		}
+	}
+	s.ledger.Shipments = kept
+	data, err := json.Marshal(s.ledger)
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(s.ledgerPath(), data, 0o600)
+}
+
+// shipLater moves the operator's stable tag to p in the background, in place of any earlier such job.
+func (s *shipper) shipLater(p Program) {
+	s.inBackground(func(ctx context.Context) error {
+		_, err := s.ship(ctx, parcel{Program: p, supervised: true, stable: true, background: true})
+		return err
+	})
+}
+
+// pruneLater removes old images in the background.
+func (s *shipper) pruneLater() { s.inBackground(func(context.Context) error { return nil }) }
+
+// inBackground runs job and then prunes.
+func (s *shipper) inBackground(job func(context.Context) error) {
+	s.later()
+	ctx, cancel := context.WithCancel(s.life)
+	previous, done := s.laterDone, make(chan struct{})
+	s.later, s.laterDone = cancel, done
+	go func() {
+		defer close(done)
+		defer cancel()
+		<-previous
+		err := job(ctx)
+		if err == nil {
+			err = s.prune(ctx)
+		}
+		if err != nil && ctx.Err() == nil {
+			s.Report.Notice("the nodes' images are not up to date; the next reload tries again: " + err.Error())
+		}
+	}()
+}
+
+func (s *shipper) prune(ctx context.Context) error {
+	s.turn.Lock()
+	defer s.turn.Unlock()
+	var keep []string
+	for _, kept := range s.ledger.Shipments {
+		if keep = append(keep, kept.Ref); kept.Stable != "" {
+			keep = append(keep, kept.Stable)
+		}
+	}
+	_, err := s.store.Prune(ctx, registry, keep)
+	return err
+}
+
+// wait returns once the background work has ended.
+func (s *shipper) wait(ctx context.Context) error {
+	select {
+	case <-s.laterDone:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

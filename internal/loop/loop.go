@@ -1,0 +1,317 @@
+// Package loop is devloop's one long-running process for a project. It owns all state, decides
+// what a change needs, and tells of it in events. Other commands reach it through a private socket.
+package loop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/watch"
+)
+
+const (
+	// pingInterval is how often an idle loop asks whether the cluster is still there.
+	pingInterval = 5 * time.Second
+	// retryInterval spaces attempts after a failure that may clear by itself.
+	retryInterval = 10 * time.Second
+	// leaveTimeout bounds the work that lets the pod carry on without the loop.
+	leaveTimeout = time.Minute
+)
+
+// Options are a loop's surroundings.
+type Options struct {
+	Root      config.Root
+	Overrides config.Overrides
+	// WaitForDebugger holds a debugged operator at its entry point until an editor continues it.
+	WaitForDebugger bool
+	// Env is the environment of child processes, Self devloop's executable, and CacheDir its
+	// folder for what projects share.
+	Env            []string
+	Self, CacheDir string
+}
+
+// Loop is a project's loop.
+//
+// The goroutine of Run owns the maker and the deployer, and runs one round at a time. Between
+// rounds it lends them to one spare job. Others bring the cluster up, guard a round against newer
+// saves, and serve the socket; they speak to it through the board and the requests.
+type Loop struct {
+	Options
+	board   *board
+	maker   *maker
+	cluster cluster.Cluster
+	socket  *socket
+	life    context.Context
+	stop    context.CancelCauseFunc
+
+	// ensuring is the latest attempt to bring the cluster up, and deployer is nil until it has succeeded.
+	ensuring *attempt
+	deployer *deploy.Deployer
+	// release is the last good one, and converged whether the cluster is known to run it.
+	release   *deploy.Release
+	converged bool
+	// unmade is why the disk gives no newer release.
+	unmade error
+	spare  *attempt
+	// choice is what flags and commands have chosen, over the configuration.
+	choice Request
+
+	mu       sync.Mutex
+	requests []*request
+	// cancelRound supersedes the round under way.
+	cancelRound context.CancelCauseFunc
+	wake        chan struct{}
+}
+
+// attempt is work in the background. err may be read once done is closed.
+type attempt struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+	err    error
+}
+
+func try(ctx context.Context, work func(context.Context) error) *attempt {
+	ctx, cancel := context.WithCancel(ctx)
+	a := &attempt{cancel: cancel, done: make(chan struct{})}
+	go func() {
+		defer close(a.done)
+		defer cancel()
+		a.err = work(ctx)
+	}()
+	return a
+}
+
+// abandon cancels the attempt, if there is one, and waits for it.
+func (a *attempt) abandon() {
+	if a != nil {
+		a.cancel()
+		<-a.done
+	}
+}
+
+// Check reports what would keep a loop from starting, and changes nothing in any cluster.
+func Check(ctx context.Context, o Options) error {
+	_, _, err := open(ctx, o, func(string) {})
+	return err
+}
+
+func open(ctx context.Context, o Options, progress func(string)) (*config.Project, cluster.Cluster, error) {
+	project, err := config.Load(o.Root, o.Overrides)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := makeStateDir(o.Root); err != nil {
+		return nil, nil, err
+	}
+	options := ClusterOptions(o, progress)
+	options.Config = project.Cluster
+	c, err := cluster.Open(ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	if project.Operator.Mode == config.ModePod && c.Images() == nil {
+		return nil, nil, errNoPods
+	}
+	return project, c, nil
+}
+
+var errNoPods = &config.Error{Reason: "the embedded cluster has no nodes, so it runs no pods; use host or debug mode, " +
+	"or start a container engine and run `devloop down` and `devloop up --cluster kind`"}
+
+// ClusterOptions places a project's cluster.
+func ClusterOptions(o Options, progress func(string)) cluster.Options {
+	return cluster.Options{Checkout: o.Root.Path, CheckoutID: o.Root.ID, StateDir: StateDir(o.Root), CacheDir: o.CacheDir, Env: o.Env, Progress: progress}
+}
+
+// New claims the project, or returns ErrRunning. The socket answers from now on; the caller must
+// call Run, which releases the claim.
+func New(ctx context.Context, o Options) (_ *Loop, err error) {
+	l := &Loop{Options: o, wake: make(chan struct{}, 1), cancelRound: func(error) {}, choice: Request{Wait: o.WaitForDebugger}}
+	if l.socket, err = claim(o.Root); err != nil {
+		return nil, err
+	}
+	l.board = newBoard(Status{Running: true, PID: os.Getpid(), Project: o.Root.Path, Operator: Operator{State: deploy.Starting}, Kept: []Kept{}})
+	project, c, err := open(ctx, o, func(step string) { l.board.step(stageCluster, step) })
+	if err != nil {
+		l.socket.release()
+		return nil, err
+	}
+	l.cluster = c
+	l.life, l.stop = context.WithCancelCause(ctx)
+	info := c.Info()
+	l.Env = append(slices.Clone(o.Env), "KUBECONFIG="+info.Kubeconfig)
+	l.maker = &maker{
+		load:    func() (*config.Project, error) { return config.Load(o.Root, o.Overrides) },
+		builder: build.New(build.Options{Dir: project.Dir, StateDir: StateDir(o.Root), CacheDir: o.CacheDir, Env: l.Env, Self: o.Self, Engine: info.Engine}),
+		inputs:  newInputs(l.board.Notice), board: l.board, env: l.Env, stateDir: StateDir(o.Root), node: build.Platform{OS: "linux", Arch: info.Arch},
+		life: l.life, awaitCluster: l.awaitEnsured, project: project, warned: map[string]bool{},
+	}
+	l.maker.loadGenerated()
+	l.maker.inputs.track(inputConfig, watch.Files(filepath.Join(o.Root.Path, config.FileName), filepath.Join(o.Root.Path, config.LocalFileName)))
+	settings := l.settings()
+	l.board.update(func(s *Status) { s.Cluster, s.Mode, s.Reload = info, settings.Mode, settings.Reload })
+	if err := l.socket.serve(l.handler()); err != nil {
+		l.maker.inputs.watcher.Close()
+		l.socket.release()
+		return nil, err
+	}
+	return l, nil
+}
+
+// settings are the operator's, with the mode and the reload decided.
+func (l *Loop) settings() config.Operator {
+	settings, fallback := l.maker.project.Operator, config.ModePod
+	if l.cluster.Images() == nil {
+		fallback = config.ModeHost
+	}
+	settings.Mode, settings.Reload = cmp.Or(l.choice.Mode, settings.Mode, fallback), cmp.Or(l.choice.Reload, settings.Reload)
+	return settings
+}
+
+// The ways in which a loop is asked to end.
+var (
+	// errQuit leaves the pod running, and errDown is for when it is about to be removed.
+	errQuit = errors.New("the loop was stopped")
+	errDown = errors.New("the loop was stopped by `devloop down`")
+)
+
+// Run returns when the context of New ends, when a client stops the loop, or when the cluster
+// cannot be brought up in the first place. Only the last is an error.
+func (l *Loop) Run() error {
+	defer l.shutDown()
+	next := cause{why: "start", make: true}
+	for l.life.Err() == nil {
+		outcome, err := l.round(next)
+		if outcome == Superseded {
+			next = next.again(l.maker.inputs.changed(false))
+			continue
+		}
+		var retry <-chan time.Time
+		if problem, ok := errors.AsType[*Problem](err); ok && problem.transient {
+			retry = time.After(retryInterval)
+		}
+		if outcome == Succeeded {
+			l.spare = try(l.life, l.spareWork)
+		}
+		next = l.idle(outcome, retry)
+	}
+	if problem, ok := errors.AsType[*Problem](context.Cause(l.life)); ok {
+		return problem
+	}
+	return nil
+}
+
+// idle waits for a reason to run a round.
+func (l *Loop) idle(last Outcome, retry <-chan time.Time) cause {
+	ping := time.NewTicker(pingInterval)
+	defer ping.Stop()
+	for justEnded := true; ; justEnded = false {
+		// Taken before the look at the disk, so that no request is answered from an older look.
+		requests := l.pending()
+		files := l.maker.inputs.changed(false)
+		paused := l.board.current().Paused
+		if next, due := l.serve(requests, files, justEnded && last == Failed); due {
+			return next
+		} else if len(files) > 0 && !paused {
+			return cause{files: files, make: true}
+		} else if paused {
+			l.board.update(func(s *Status) { s.Operator.Stale = len(files) > 0 || l.board.failure != nil })
+		}
+		for woken := false; !woken; {
+			select {
+			case <-l.life.Done():
+				return cause{}
+			case <-l.maker.inputs.watcher.C():
+				woken = true
+			case <-l.wake:
+				woken = true
+			case <-l.board.lost:
+				return cause{why: "the operator's pod went away", repair: true}
+			case <-retry:
+				return cause{why: "another try", repair: true}
+			case <-l.board.freed:
+				if last == Deferred {
+					return cause{why: "the debugger let go"}
+				}
+			case <-ping.C:
+				if l.deployer != nil && l.deployer.Ping(l.life) != nil {
+					return cause{why: "the cluster stopped answering", repair: true}
+				}
+			}
+		}
+	}
+}
+
+// spareWork prepares, between rounds, for a move between the pod and the host.
+func (l *Loop) spareWork(ctx context.Context) error {
+	if l.cluster.Images() == nil || l.release.Settings.Mode == config.ModePod && l.maker.node == hostPlatform {
+		return nil
+	}
+	// Saves come in bursts, and the next one needs the processor more.
+	select {
+	case <-time.After(2 * time.Second):
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if l.release.Settings.Mode == config.ModePod {
+		_, err := l.maker.compile(ctx, l.release.Settings.Main, target{platform: hostPlatform}, false)
+		return err
+	}
+	return l.stockPod(ctx)
+}
+
+// stockPod gives the pod the code that the host runs.
+func (l *Loop) stockPod(ctx context.Context) error {
+	operator := l.release.Operator
+	if operator.Binary.Debug && l.unmade == nil || operator.Binary.Platform != l.maker.node {
+		var err error
+		if operator, err = l.maker.compile(ctx, l.release.Settings.Main, target{platform: l.maker.node}, false); err != nil {
+			return err
+		}
+	}
+	return l.deployer.Stock(ctx, operator)
+}
+
+func (l *Loop) shutDown() {
+	l.spare.abandon()
+	l.ensuring.abandon()
+	if l.deployer != nil {
+		if !errors.Is(context.Cause(l.life), errDown) && l.release != nil {
+			l.leave()
+		}
+		l.deployer.Close()
+	}
+	l.maker.inputs.watcher.Close()
+	l.board.update(func(s *Status) {
+		s.Running, s.Round, s.Debug, s.Operator.State = false, nil, Debug{}, Idle(l.Root).Operator.State
+	})
+	l.board.feed.close()
+	l.socket.release()
+}
+
+// leave lets the pod carry on with the latest build.
+func (l *Loop) leave() {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.life), leaveTimeout)
+	defer cancel()
+	if l.cluster.Images() == nil {
+		return
+	}
+	l.board.step("stopping", "leaving the pod with the latest build")
+	var err error
+	if l.release.Settings.Mode != config.ModePod {
+		err = l.stockPod(ctx)
+	}
+	if err = errors.Join(err, l.deployer.Leave(ctx)); err != nil {
+		l.board.Notice("the pod may lack the latest build, and will then wait for the next `devloop up`: " + err.Error())
+	}
+}

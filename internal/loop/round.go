@@ -1,0 +1,260 @@
+package loop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+)
+
+// cause is the reason for a round, and what it has to do.
+type cause struct {
+	// why is in words; where it is empty, the files say it.
+	why   string
+	files []string
+	// make takes a new release from the disk. Without it the round converges on the last good one.
+	make bool
+	// repair trusts nothing that is known about the cluster.
+	repair bool
+	// insist is the user's own reload: it restarts even an operator that is being debugged.
+	insist bool
+}
+
+// again is the cause of the round that takes a superseded one's place.
+func (c cause) again(files []string) cause {
+	c.files = slices.Concat(files, slices.DeleteFunc(c.files, func(f string) bool { return slices.Contains(files, f) }))
+	c.make = true
+	return c
+}
+
+func (c cause) describe(root string) (text string, files []string) {
+	for _, file := range c.files {
+		if relative, err := filepath.Rel(root, file); err == nil {
+			file = relative
+		}
+		files = append(files, file)
+	}
+	switch {
+	case c.why != "" && (len(files) == 0 || c.why != whyReload):
+		return c.why, files
+	case len(files) == 0:
+		return "a change that was undone", nil
+	case len(files) == 1:
+		return files[0], files
+	}
+	return fmt.Sprintf("%s and %d more", files[0], len(files)-1), files
+}
+
+// round does what a cause calls for.
+func (l *Loop) round(c cause) (Outcome, error) {
+	l.spare.abandon()
+	ctx, cancel := context.WithCancelCause(l.life)
+	defer cancel(nil)
+	requests := l.begin(cancel)
+	for _, r := range requests {
+		c = l.adopt(r.Request, c)
+	}
+	l.board.beginRound(c.describe(l.Root.Path))
+	err := l.work(ctx, cancel, c)
+
+	outcome := Failed
+	switch {
+	case ctx.Err() != nil:
+		outcome = Superseded
+	case err == nil:
+		outcome = Succeeded
+	case errors.Is(err, deploy.ErrDebugging):
+		outcome = Deferred
+	}
+	l.board.endRound(outcome)
+	if outcome != Superseded {
+		l.answer(requests)
+		l.pruneBinaries()
+	}
+	return outcome, err
+}
+
+func (l *Loop) work(ctx context.Context, supersede context.CancelCauseFunc, c cause) error {
+	if l.ensuring == nil || c.repair && !l.clusterAnswers() {
+		l.ensureCluster()
+	}
+	if c.make {
+		l.unmade = l.survey(c)
+	}
+	guard := try(ctx, func(ctx context.Context) error { return l.guard(ctx, supersede) })
+	defer guard.abandon()
+	if c.make && l.unmade == nil {
+		l.unmade = l.makeRelease(ctx, supersede)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if c.make && l.unmade != nil {
+		l.board.fail(problemOf(stageBuild, l.unmade))
+	}
+
+	// A failure leaves the last good release to run, which a superseded round may not have finished with.
+	if l.unmade != nil && l.converged && !c.repair {
+		return l.unmade
+	}
+	err := l.converge(ctx, c)
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	_, operatorsFault := errors.AsType[*deploy.OperatorError](err)
+	l.converged = err == nil || operatorsFault
+	switch {
+	case l.converged && l.unmade != nil:
+		l.board.update(func(*Status) { l.board.failure = problemOf(stageBuild, l.unmade) })
+		return l.unmade
+	case l.converged:
+		l.board.fail(nil)
+		return err
+	case errors.Is(err, deploy.ErrDebugging):
+		l.board.fail(&Problem{Stage: StageDebugger, Message: "the new build waits, so as not to end the debugging session; detach, or run `devloop reload`"})
+		return err
+	}
+	problem := problemOf(stageDeploy, err)
+	_, permanent := errors.AsType[*deploy.ManifestError](err)
+	problem.transient = !permanent
+	if l.unmade == nil {
+		l.board.fail(problem)
+	}
+	return problem
+}
+
+// survey looks at the disk and runs the generators.
+func (l *Loop) survey(c cause) error {
+	l.maker.inputs.changed(true)
+	if problem, ok := errors.AsType[*Problem](l.unmade); ok && c.insist && problem.Stage == stageRender {
+		// Their output may have been deleted, which their inputs do not show.
+		l.maker.forgetGenerated()
+	}
+	was := l.maker.project.Operator
+	if err := l.maker.configure(); err != nil {
+		return err
+	}
+	// The latest word counts, whether it came from a command or from the file.
+	if l.maker.project.Operator.Mode != was.Mode {
+		l.choice.Mode = ""
+	}
+	if l.maker.project.Operator.Reload != was.Reload {
+		l.choice.Reload = ""
+	}
+	mode := l.settings().Mode
+	if mode == config.ModePod && l.cluster.Images() == nil {
+		return in(StageConfig, errNoPods)
+	}
+	return l.maker.survey(l.life, mode)
+}
+
+func (l *Loop) makeRelease(ctx context.Context, supersede context.CancelCauseFunc) error {
+	release, err := l.maker.release(ctx, l.settings(), l.cluster.Images() != nil)
+	if err != nil {
+		// A file that is half written, or half switched to another branch, is not worth a message.
+		if len(l.maker.inputs.changed(false)) > 0 || errors.Is(err, errSuperseded) {
+			supersede(errSuperseded)
+		}
+		return err
+	}
+	release.WaitForDebugger = l.choice.Wait && release.Settings.Mode == config.ModeDebug
+	l.release, l.converged = release, false
+	return nil
+}
+
+// guard supersedes the round as soon as an input really changes.
+func (l *Loop) guard(ctx context.Context, supersede context.CancelCauseFunc) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-l.maker.inputs.watcher.C():
+			if !l.board.current().Paused && len(l.maker.inputs.changed(false)) > 0 {
+				supersede(errSuperseded)
+			}
+		}
+	}
+}
+
+// converge makes the cluster run the last good release.
+func (l *Loop) converge(ctx context.Context, c cause) error {
+	if err := l.awaitEnsured(ctx); err != nil {
+		return err
+	}
+	if l.deployer == nil {
+		deployer, err := deploy.New(deploy.Options{Project: l.maker.project, Cluster: l.cluster, Builder: l.maker.builder, Report: l.board,
+			StateDir: StateDir(l.Root), CacheDir: l.CacheDir, RunDir: runDir(), Self: l.Self, Env: l.Env})
+		if err != nil {
+			return err
+		}
+		l.deployer = deployer
+	}
+	if l.release == nil {
+		l.deployer.Adopt(ctx)
+		return nil
+	}
+	// What was lost before now, this call finds again.
+	select {
+	case <-l.board.lost:
+	default:
+	}
+	settings := l.release.Settings
+	moving := settings.Mode != l.board.current().Mode
+	err := l.deployer.Converge(ctx, l.release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.insist || moving})
+	if _, started := errors.AsType[*deploy.OperatorError](err); err == nil || started {
+		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
+	}
+	return err
+}
+
+func (l *Loop) clusterAnswers() bool {
+	if l.deployer != nil {
+		return l.deployer.Ping(l.life) == nil
+	}
+	select {
+	case <-l.ensuring.done:
+		return l.ensuring.err == nil
+	default:
+		return true
+	}
+}
+
+// ensureCluster starts to bring the cluster up, beside whatever the round does first.
+func (l *Loop) ensureCluster() {
+	first := l.ensuring == nil
+	if l.deployer != nil {
+		l.deployer.Close()
+		l.deployer, l.converged = nil, false
+		l.board.Health(deploy.Health{State: deploy.Stopped})
+	}
+	end := l.board.Stage(stageCluster)
+	l.ensuring = try(l.life, func(ctx context.Context) error {
+		err := in(stageCluster, l.cluster.Ensure(ctx))
+		end()
+		if err != nil && first && ctx.Err() == nil {
+			l.board.fail(problemOf(stageCluster, err))
+			l.stop(err)
+		}
+		return err
+	})
+}
+
+func (l *Loop) awaitEnsured(ctx context.Context) error {
+	select {
+	case <-l.ensuring.done:
+		return l.ensuring.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// pruneBinaries keeps the builds that may still be run or packaged.
+func (l *Loop) pruneBinaries() {
+	if l.converged && l.unmade == nil {
+		l.maker.builder.Prune(l.maker.binaries())
+	}
+}

@@ -1,0 +1,167 @@
+package loop
+
+import (
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/debug"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+)
+
+// Status is all that a view needs to draw the present. Its JSON is what `status --json` prints,
+// so fields are only ever added.
+type Status struct {
+	Running bool          `json:"running"`
+	PID     int           `json:"pid"`
+	Project string        `json:"project"`
+	Mode    config.Mode   `json:"mode"`
+	Reload  config.Reload `json:"reload,omitempty"`
+	// Paused is set while saves are noticed but not acted on.
+	Paused   bool         `json:"paused,omitempty"`
+	Cluster  cluster.Info `json:"cluster"`
+	Operator Operator     `json:"operator"`
+	Debug    Debug        `json:"debug"`
+	Kept     []Kept       `json:"kept"`
+	// Problem is what keeps the code on disk from running, or from working.
+	Problem *Problem `json:"problem,omitempty"`
+	// Round is the one under way, and Last the latest that ended.
+	Round *Round `json:"round,omitempty"`
+	Last  *Round `json:"lastRound,omitempty"`
+}
+
+// Unknown is the operator's state where there is a cluster but no loop to watch it.
+const Unknown deploy.State = "unknown"
+
+// Operator is the state of the operator.
+type Operator struct {
+	State deploy.State `json:"state"`
+	// Build is the start of its binary's SHA-256.
+	Build string `json:"build"`
+	// Stale is set while what runs is not what is on disk.
+	Stale bool `json:"stale"`
+	// ReadyBy is the evidence for "running": its "log", its "probe", or only a live "process".
+	ReadyBy string `json:"readyBy,omitempty"`
+	Pod     string `json:"pod,omitempty"`
+	PID     int    `json:"pid,omitempty"`
+}
+
+// Debug is the state of the debugger. Its address is empty outside debug mode.
+type Debug struct {
+	Address string `json:"address"`
+	debug.State
+	// WebhooksBlocked is set while a pause keeps the operator's webhooks from answering.
+	WebhooksBlocked bool `json:"webhooksBlocked,omitempty"`
+}
+
+// Kept is the namespace of a failed scenario.
+type Kept struct {
+	Scenario  string `json:"scenario"`
+	Namespace string `json:"namespace"`
+	Evidence  string `json:"evidence"`
+}
+
+// Problem is a failure, as it is shown.
+type Problem struct {
+	// Stage is where it arose: config, generate, build, render, cluster, deploy, debugger or operator.
+	Stage   string `json:"stage"`
+	Message string `json:"message"`
+	// Output is what the failing tool, or the operator, wrote.
+	Output string `json:"output,omitempty"`
+
+	// transient marks a failure that may clear with no change on disk.
+	transient bool
+}
+
+// The stages of a Problem that callers tell apart.
+const (
+	StageConfig   = "config"
+	StageDebugger = "debugger"
+	StageOperator = "operator"
+)
+
+func (p *Problem) Error() string {
+	if p.Output == "" {
+		return p.Message
+	}
+	return p.Message + "\n" + p.Output
+}
+
+// Round is one pass from a cause to a running operator.
+type Round struct {
+	Number int `json:"number"`
+	// Cause is in words, and Files are the changed files behind it, relative to the project.
+	Cause   string    `json:"cause"`
+	Files   []string  `json:"files,omitempty"`
+	Began   time.Time `json:"began"`
+	Seconds float64   `json:"seconds,omitempty"`
+	Stages  []Stage   `json:"stages"`
+	// Outcome is empty until the round ends.
+	Outcome  Outcome   `json:"outcome,omitempty"`
+	Operator *Operator `json:"operator,omitempty"`
+}
+
+// Outcome is how a round ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Succeeded Outcome = "succeeded"
+	Failed    Outcome = "failed"
+	// Superseded means that a newer change cancelled it.
+	Superseded Outcome = "superseded"
+	// Deferred means that its build waits for a debugging session to end.
+	Deferred Outcome = "deferred"
+)
+
+// Stage is a step of a round. Stages may overlap.
+type Stage struct {
+	Name    string    `json:"name"`
+	Began   time.Time `json:"began"`
+	Seconds float64   `json:"seconds"`
+	Ended   bool      `json:"ended"`
+	// Detail, Done and Total tell how far a long stage has come. Total is 0 where it is unknown.
+	Detail string `json:"detail,omitempty"`
+	Done   int    `json:"done,omitempty"`
+	Total  int    `json:"total,omitempty"`
+}
+
+// EventType says which fields of an Event are set.
+type EventType string
+
+// The types of event, with the field that each sets.
+const (
+	EventRoundBegan EventType = "round-began" // Round
+	EventRoundEnded EventType = "round-ended" // Round
+	EventProgress   EventType = "progress"    // Text
+	EventNotice     EventType = "notice"      // Text
+	EventLog        EventType = "log"         // Text, a line from the operator
+	EventProblem    EventType = "problem"     // Problem
+	EventStatus     EventType = "status"      // Status
+)
+
+// Event is one line of `up --json`. Every view is drawn from these alone.
+type Event struct {
+	Time time.Time `json:"time"`
+	Type EventType `json:"type"`
+	Text string    `json:"text,omitempty"`
+	// Earlier marks a log line from before the loop started.
+	Earlier bool     `json:"earlier,omitempty"`
+	Round   *Round   `json:"round,omitempty"`
+	Problem *Problem `json:"problem,omitempty"`
+	Status  *Status  `json:"status,omitempty"`
+
+	seq uint64
+}
+
+// Idle is the status of a project with no loop.
+func Idle(root config.Root) Status {
+	status := Status{Project: root.Path, Operator: Operator{State: deploy.Stopped}, Kept: []Kept{}}
+	if info, ok := cluster.Recorded(StateDir(root)); ok {
+		status.Cluster = info
+		if info.Provider == config.ProviderKind {
+			status.Operator.State = Unknown
+		}
+	}
+	return status
+}
