@@ -2,6 +2,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -78,7 +79,7 @@ func Open(ctx context.Context, o Options) (Cluster, error) {
 	case err == nil:
 		return openRecorded(ctx, o, rec.Info)
 	case errors.Is(err, errNoRecord), errors.Is(err, errDamagedRecord):
-		return openKind(ctx, o, "")
+		return openUnrecorded(ctx, o, errors.Is(err, errDamagedRecord))
 	default:
 		return nil, err
 	}
@@ -88,11 +89,42 @@ func openRecorded(ctx context.Context, o Options, have Info) (Cluster, error) {
 	if err := o.agreesWith(have); err != nil {
 		return nil, err
 	}
+	if have.Provider == config.ProviderEmbedded {
+		return newEmbedded(o), nil
+	}
 	return openKind(ctx, o, have.Engine)
 }
 
+// openUnrecorded prefers whatever cluster the checkout turns out to have to a new one.
+func openUnrecorded(ctx context.Context, o Options, damaged bool) (Cluster, error) {
+	e := newEmbedded(o)
+	if e.present() {
+		return openRecorded(ctx, o, e.Info())
+	}
+	switch o.Config.Provider {
+	case config.ProviderEmbedded:
+		return e, nil
+	case config.ProviderKind:
+		return openKind(ctx, o, "")
+	case config.ProviderAuto, "":
+	default:
+		return nil, fmt.Errorf("unknown cluster provider %q; use auto, kind or embedded", o.Config.Provider)
+	}
+	c, err := openKind(ctx, o, "")
+	var none *noEngineError
+	switch {
+	case err == nil:
+		o.progressf(ctx, "using kind, as %s is running", c.Info().Engine)
+	// A damaged record without an embedded cluster was that of a kind cluster.
+	case errors.As(err, &none) && (!damaged || !none.installed):
+		o.progressf(ctx, "using the embedded cluster, which runs no pods, as %v", none)
+		return e, nil
+	}
+	return c, err
+}
+
 // Delete removes the recorded cluster or, with the record lost, one that shows itself to be this
-// checkout's. It ignores o.Config, and reports false where it deleted nothing.
+// checkout's. It needs no o.Config, and reports false where it deleted nothing.
 func Delete(ctx context.Context, o Options) (deleted Info, ok bool, err error) {
 	unlock, err := lockState(ctx, o)
 	if err != nil {
@@ -100,11 +132,15 @@ func Delete(ctx context.Context, o Options) (deleted Info, ok bool, err error) {
 	}
 	defer unlock()
 	rec, err := readRecord(o.StateDir)
-	switch {
-	case err == nil:
+	damaged := errors.Is(err, errDamagedRecord)
+	lost := damaged || errors.Is(err, errNoRecord)
+	switch e := newEmbedded(o); {
+	case rec.Provider == config.ProviderKind:
 		deleted, ok, err = deleteRecordedKind(ctx, o, rec)
-	case errors.Is(err, errNoRecord), errors.Is(err, errDamagedRecord):
-		deleted, ok, err = deleteUnrecordedKind(ctx, o)
+	case rec.Provider == config.ProviderEmbedded, lost && e.present():
+		deleted, ok, err = e.delete(ctx, cmp.Or(rec.Name, o.Config.Name, o.defaultName()))
+	case lost:
+		deleted, ok, err = deleteUnrecordedKind(ctx, o, damaged)
 	}
 	if err != nil {
 		return Info{}, false, err

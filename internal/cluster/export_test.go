@@ -21,3 +21,19 @@ func LeaveUnfinished(c Cluster, scratch string) error {
 func RunEngine(c Cluster, args ...string) (string, error) {
 	return c.(*kindCluster).engine.run(context.Background(), args...)
 }
+
+// EmbeddedPID returns the pid of one of the embedded cluster's programs, or 0 if it is not running.
+func EmbeddedPID(o Options, name string) int {
+	for _, file := range newEmbedded(o).process(name).pidFiles {
+		if pid, locked := lockedPID(file); locked {
+			return pid
+		}
+	}
+	return 0
+}
+
+// EmbeddedPorts returns the loopback addresses of the API server and of etcd's two listeners.
+func EmbeddedPorts(o Options) (api string, etcd []string) {
+	p, _ := readPorts(newEmbedded(o).path(portsFile))
+	return loopback(p.APIServer), []string{loopback(p.Etcd), loopback(p.EtcdPeer)}
+}

@@ -31,10 +31,14 @@ func deleteRecordedKind(ctx context.Context, o Options, rec record) (Info, bool,
 	return deleteKind(ctx, o, e, rec.Name)
 }
 
-func deleteUnrecordedKind(ctx context.Context, o Options) (Info, bool, error) {
+// deleteUnrecordedKind insists on an engine only where a damaged record shows that there was a cluster.
+func deleteUnrecordedKind(ctx context.Context, o Options, damaged bool) (Info, bool, error) {
 	e, err := findEngine(ctx, o.Env, "")
 	var none *noEngineError
 	if errors.As(err, &none) {
+		if none.installed && damaged {
+			return Info{}, false, fmt.Errorf("%w\nstart it and try again, or, if it is gone for good, remove %s", err, recordPath(o.StateDir))
+		}
 		if none.installed {
 			o.progressf(ctx, "not looking for a kind cluster, as %v", err)
 		}

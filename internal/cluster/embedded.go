@@ -1,0 +1,254 @@
+package cluster
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+)
+
+const (
+	embeddedStartTimeout = 2 * time.Minute
+	// embeddedPatience is how long live processes may fail to answer before they are restarted.
+	embeddedPatience = 30 * time.Second
+)
+
+// embedded is a control plane of host processes. Their state is in the files under dir alone, so
+// any devloop process can pick them up.
+type embedded struct {
+	o   Options
+	dir string
+}
+
+func newEmbedded(o Options) *embedded {
+	return &embedded{o: o, dir: filepath.Join(o.StateDir, "embedded")}
+}
+
+func (e *embedded) Info() Info {
+	return Info{Name: e.o.Config.Name, Provider: config.ProviderEmbedded, Arch: runtime.GOARCH, Kubeconfig: KubeconfigPath(e.o.StateDir)}
+}
+
+func (e *embedded) Images() ImageStore { return nil }
+
+func (e *embedded) path(names ...string) string {
+	return filepath.Join(append([]string{e.dir}, names...)...)
+}
+
+func (e *embedded) process(name string) process {
+	p := process{name: name, log: e.path(name + ".log"), pidFiles: []string{e.path(name + ".pid")}}
+	// The first file follows a checkout that is moved, and this one outlasts a deleted .devloop.
+	if dir := e.runDir(); dir != "" {
+		p.pidFiles = append(p.pidFiles, filepath.Join(dir, name+".pid"))
+	}
+	return p
+}
+
+func (e *embedded) runDir() string {
+	if e.o.CacheDir == "" || e.o.CheckoutID == "" {
+		return ""
+	}
+	return filepath.Join(e.o.CacheDir, "embedded", e.o.CheckoutID)
+}
+
+// dead returns the programs that are not running.
+func (e *embedded) dead() []string {
+	return slices.DeleteFunc(slices.Clone(programNames), func(name string) bool { return e.process(name).running() })
+}
+
+// present reports whether there is an embedded cluster, without the record's help.
+func (e *embedded) present() bool {
+	return exists(e.path(etcdData)) || len(e.dead()) < len(programNames)
+}
+
+func (e *embedded) Ensure(ctx context.Context) error {
+	if err := os.MkdirAll(e.dir, 0o700); err != nil {
+		return err
+	}
+	unlock, err := lockState(ctx, e.o)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	// In a moved checkout there is no record, and the processes look for their files in the old place.
+	_, err = readRecord(e.o.StateDir)
+	if err == nil && len(e.dead()) == 0 {
+		if ports, ok := readPorts(e.path(portsFile)); ok && e.waitReady(ctx, ports, embeddedPatience) == nil {
+			return nil
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	programs, err := findPrograms(ctx, e.o)
+	if err != nil {
+		return err
+	}
+	verb := "creating"
+	if exists(e.path(etcdData)) {
+		verb = "restarting"
+	}
+	e.o.progressf(ctx, "%s the embedded cluster %s", verb, e.o.Config.Name)
+	if err := writeRecord(e.o.StateDir, record{Info: e.Info()}); err != nil {
+		return err
+	}
+	// Another program can take a port between its choice and its use.
+	const attempts = 3
+	for attempt := 1; ; attempt++ {
+		if err = e.restart(ctx, programs); err == nil {
+			return nil
+		}
+		err = errors.Join(err, e.stop(context.WithoutCancel(ctx)))
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if attempt == attempts || !strings.Contains(err.Error(), "address already in use") {
+			return fmt.Errorf("start the embedded cluster: %w\nits logs are in %s; remove the cause, or %s", err, e.dir, startAfresh)
+		}
+	}
+}
+
+// restart replaces all three processes, which takes hardly longer than replacing one. Each starts
+// once the one before it answers, since they retry a refused connection only after a second.
+func (e *embedded) restart(ctx context.Context, programs map[string]string) error {
+	if err := e.stop(ctx); err != nil {
+		return err
+	}
+	if err := ensureCredentials(e.path(pkiFolder)); err != nil {
+		return err
+	}
+	before, _ := readPorts(e.path(portsFile))
+	ports, err := choosePorts(before)
+	if err != nil {
+		return err
+	}
+	if err := writeJSON(e.path(portsFile), ports); err != nil {
+		return err
+	}
+	kubeconfig, err := e.kubeconfig(ports.APIServer)
+	if err != nil {
+		return err
+	}
+	if err := writePrivate(e.path(managerKubeconfig), kubeconfig); err != nil {
+		return err
+	}
+	client, err := connect(kubeconfig)
+	if err != nil {
+		return err
+	}
+
+	if err := e.process(etcd).start(programs[etcd], e.etcdArgs(ports)); err != nil {
+		return err
+	}
+	err = e.await(ctx, embeddedStartTimeout, programNames[:1], func(ctx context.Context) error {
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", loopback(ports.Etcd))
+		if err != nil {
+			return err
+		}
+		return conn.Close()
+	})
+	if err != nil {
+		return err
+	}
+	if err := e.process(apiServer).start(programs[apiServer], e.apiServerArgs(ports)); err != nil {
+		return err
+	}
+	err = e.await(ctx, embeddedStartTimeout, programNames[:2], func(ctx context.Context) error {
+		return checkPath(ctx, client, "/readyz")
+	})
+	if err != nil {
+		return err
+	}
+	if err := e.process(controllerManager).start(programs[controllerManager], e.managerArgs(ports)); err != nil {
+		return err
+	}
+	return e.waitReady(ctx, ports, embeddedStartTimeout)
+}
+
+// await polls check, but gives up at once when one of the named processes has ended.
+func (e *embedded) await(ctx context.Context, timeout time.Duration, names []string, check func(context.Context) error) error {
+	return poll(ctx, timeout, pollInterval/2, func(ctx context.Context) error {
+		for _, name := range names {
+			if p := e.process(name); !p.running() {
+				return fatal{fmt.Errorf("%s exited:\n%s", name, p.lastOutput())}
+			}
+		}
+		return check(ctx)
+	})
+}
+
+// waitReady ends by writing the kubeconfig.
+func (e *embedded) waitReady(ctx context.Context, ports ports, timeout time.Duration) error {
+	kubeconfig, err := e.kubeconfig(ports.APIServer)
+	if err != nil {
+		return err
+	}
+	api, err := connect(kubeconfig)
+	if err != nil {
+		return err
+	}
+	toManager, err := e.kubeconfig(ports.ControllerManager)
+	if err != nil {
+		return err
+	}
+	manager, err := connect(toManager)
+	if err != nil {
+		return err
+	}
+	err = e.await(ctx, timeout, programNames, func(ctx context.Context) error {
+		if err := checkPath(ctx, api, "/readyz"); err != nil {
+			return fmt.Errorf("%s: %w", apiServer, err)
+		}
+		if err := checkPath(ctx, manager, "/healthz"); err != nil {
+			return fmt.Errorf("%s: %w", controllerManager, err)
+		}
+		// The controller manager would add it too, but only once all its controllers have started.
+		accounts := api.ServiceAccounts(metav1.NamespaceDefault)
+		_, err := accounts.Get(ctx, "default", metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			_, err = accounts.Create(ctx, &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}, metav1.CreateOptions{})
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	path := KubeconfigPath(e.o.StateDir)
+	if current, _ := os.ReadFile(path); bytes.Equal(current, kubeconfig) {
+		return os.Chmod(path, 0o600)
+	}
+	return writePrivate(path, kubeconfig)
+}
+
+func (e *embedded) stop(ctx context.Context) error {
+	var errs []error
+	for _, name := range slices.Backward(programNames) {
+		errs = append(errs, e.process(name).kill(ctx))
+	}
+	return errors.Join(errs...)
+}
+
+// delete takes the cluster's name, which only the record knows.
+func (e *embedded) delete(ctx context.Context, name string) (Info, bool, error) {
+	info, present := e.Info(), e.present()
+	info.Name = name
+	if present {
+		e.o.progressf(ctx, "deleting the embedded cluster %s", name)
+	}
+	if err := e.stop(ctx); err != nil {
+		return Info{}, false, err
+	}
+	return info, present, errors.Join(os.RemoveAll(e.dir), os.RemoveAll(e.runDir()))
+}

@@ -1,0 +1,145 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+)
+
+const (
+	etcd              = "etcd"
+	apiServer         = "kube-apiserver"
+	controllerManager = "kube-controller-manager"
+
+	assetsVariable = "KUBEBUILDER_ASSETS"
+	// kubernetesVersion is compiled where the user's own programs do not call for another.
+	kubernetesVersion = "v1.37.2"
+)
+
+// programNames are in the order of starting.
+var programNames = []string{etcd, apiServer, controllerManager}
+
+var releaseVersion = regexp.MustCompile(`\bv1\.\d+\.\d+`)
+
+// findPrograms returns the path of each program: from KUBEBUILDER_ASSETS, else from the cache,
+// where it is compiled if need be.
+func findPrograms(ctx context.Context, o Options) (map[string]string, error) {
+	paths := map[string]string{}
+	var missing []string
+	assets := getenv(o.Env, assetsVariable)
+	if assets != "" && !exists(assets) {
+		return nil, fmt.Errorf("%s is %s, which does not exist; correct it, or unset it to have the programs compiled", assetsVariable, assets)
+	}
+	for _, name := range programNames {
+		path, err := filepath.Abs(filepath.Join(assets, name))
+		if err != nil {
+			return nil, err
+		}
+		if assets == "" || !exists(path) {
+			missing = append(missing, name)
+			continue
+		}
+		if paths[name], err = exec.LookPath(path); err != nil {
+			return nil, fmt.Errorf("%s: %w; make it executable, or unset the variable", assetsVariable, err)
+		}
+	}
+	if len(missing) == 0 {
+		return paths, nil
+	}
+	if o.CacheDir == "" {
+		return nil, fmt.Errorf("there is no cache folder to compile %s into; set %s", missing[0], assetsVariable)
+	}
+	version, err := matchingVersion(ctx, o.Env, paths)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := filepath.Abs(filepath.Join(o.CacheDir, "controlplane", version+"-"+runtime.GOOS+"-"+runtime.GOARCH))
+	if err != nil {
+		return nil, err
+	}
+	c := &compiler{o: o, version: version}
+	if err := fillCache(ctx, o, dir, missing, c.compile); err != nil {
+		return nil, err
+	}
+	for _, name := range missing {
+		paths[name] = filepath.Join(dir, name)
+	}
+	return paths, nil
+}
+
+// matchingVersion follows the user's programs, because a controller manager waits for ever on APIs
+// that an older API server lacks.
+func matchingVersion(ctx context.Context, env []string, have map[string]string) (string, error) {
+	for _, name := range []string{apiServer, controllerManager} {
+		if have[name] == "" {
+			continue
+		}
+		out, err := output(ctx, env, nil, have[name], "--version")
+		if err != nil {
+			return "", fmt.Errorf("%s: %w", assetsVariable, err)
+		}
+		version := releaseVersion.FindString(out)
+		if version == "" {
+			return "", fmt.Errorf("%s reports the version %q, which is no Kubernetes release; put all three programs in %s, or unset it", have[name], lastLines(out), assetsVariable)
+		}
+		return version, nil
+	}
+	return kubernetesVersion, nil
+}
+
+// fillCache builds the named programs that dir lacks, one devloop at a time. build writes the
+// program to scratch/name, and it gets its real name only once it is whole.
+func fillCache(ctx context.Context, o Options, dir string, names []string, build func(ctx context.Context, scratch, name string) error) error {
+	lacking := func() (lack []string) {
+		for _, name := range names {
+			if !exists(filepath.Join(dir, name)) {
+				lack = append(lack, name)
+			}
+		}
+		return lack
+	}
+	if len(lacking()) == 0 {
+		return nil
+	}
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return err
+	}
+	unlock, err := lockFile(ctx, filepath.Join(dir, "lock"), func() {
+		o.progressf(ctx, "waiting for another devloop to compile the control plane")
+	})
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	scratch := filepath.Join(dir, "scratch")
+	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o755)); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+	for _, name := range lacking() {
+		if err := build(ctx, scratch, name); err != nil {
+			return err
+		}
+		if err := publish(filepath.Join(scratch, name), filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// publish syncs first, so that a power cut cannot leave the name on a truncated file.
+func publish(from, to string) error {
+	file, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(from, to)
+}
