@@ -91,6 +91,8 @@ type Effort struct {
 	Reapply bool
 	// Interrupt restarts the operator even while it is being debugged.
 	Interrupt bool
+	// Restart restarts the operator even if nothing about it has changed.
+	Restart bool
 }
 
 // Converge does the least that makes the cluster run r, and returns once that very build is ready
@@ -109,9 +111,9 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) erro
 	}
 	d.plan = p
 	if r.Settings.Mode == config.ModePod {
-		err = d.runInPod(ctx, p)
+		err = d.runInPod(ctx, p, effort)
 	} else {
-		err = d.runOnHost(ctx, p, effort.Interrupt)
+		err = d.runOnHost(ctx, p, effort)
 	}
 	if err != nil {
 		return err

@@ -28,7 +28,7 @@ type hostState struct {
 }
 
 // runOnHost makes this machine run the plan's build, and points the monitor at it.
-func (d *Deployer) runOnHost(ctx context.Context, p *plan, interrupt bool) error {
+func (d *Deployer) runOnHost(ctx context.Context, p *plan, effort Effort) error {
 	if p.Settings.Mode == config.ModeDebug && (d.monitor == nil || d.monitor.debugFile == "") {
 		// Asked before anything is stopped, so that a refusal leaves the operator running.
 		if err := debug.CheckPort(p.Settings.Debug.Address()); err != nil {
@@ -67,8 +67,8 @@ func (d *Deployer) runOnHost(ctx context.Context, p *plan, interrupt bool) error
 	}
 	key := digest([]string{p.Operator.Binary.Sum, digest(launch), debugFile, digest(p.Settings.Debug), fmt.Sprint(p.WaitForDebugger)})
 	watching := d.monitor != nil && d.monitor.client == d.local.Client
-	if key != d.host.running || !watching || d.monitor.troubled() {
-		if watching && !interrupt && d.monitor.debugging() {
+	if key != d.host.running || !watching || effort.Restart || d.monitor.troubled() {
+		if watching && !effort.Interrupt && d.monitor.debugging() {
 			return ErrDebugging
 		}
 		d.host.running = ""

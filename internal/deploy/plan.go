@@ -44,7 +44,7 @@ func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	operator = operator.WithoutElection().With(config.Settings{Env: images}).With(r.Settings.Settings)
+	operator = operator.WithoutElection().With(config.Settings{Env: images}).With(r.Settings.Settings).With(r.Profile)
 	for i, object := range objects {
 		objects[i].Unstructured = object.DeepCopy()
 	}

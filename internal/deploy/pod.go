@@ -27,7 +27,7 @@ type want struct {
 }
 
 // runInPod makes the pod run the plan's build, and points the monitor at it.
-func (d *Deployer) runInPod(ctx context.Context, p *plan) error {
+func (d *Deployer) runInPod(ctx context.Context, p *plan, effort Effort) error {
 	binary, swapping := p.Operator.Binary, p.Settings.Reload == config.ReloadSwap
 	var image string
 	var err error
@@ -52,7 +52,7 @@ func (d *Deployer) runInPod(ctx context.Context, p *plan) error {
 	}
 	// One that is in trouble gets a new start, since what it lacked may just have been applied.
 	troubled := d.monitor != nil && d.monitor.troubled()
-	if status.Build != binary.Sum || troubled || status.State != wire.Running && (!fresh || status.State != wire.Exited) {
+	if status.Build != binary.Sum || troubled || effort.Restart || status.State != wire.Running && (!fresh || status.State != wire.Exited) {
 		end := d.Report.Stage("swap")
 		if err = d.link.Deliver(ctx, binary.Path, binary.Sum); err == nil {
 			d.stopHost()

@@ -16,6 +16,8 @@ import (
 type Release struct {
 	// Settings are the operator's. Their Mode is set.
 	Settings config.Operator
+	// Profile is added to them.
+	Profile config.Profile
 	// WaitForDebugger keeps a debugged operator at its entry point until someone attaches.
 	WaitForDebugger bool
 	// Operator is built for the node in pod mode, and for this machine otherwise.

@@ -81,6 +81,17 @@ func (b *board) endRound(outcome Outcome) {
 	})
 }
 
+// idle records how things stand between rounds. behind says that the disk is ahead of the release.
+func (b *board) idle(behind, held bool, profile string) {
+	b.mu.Lock()
+	stale := behind || b.failure != nil
+	same := b.status.Operator.Stale == stale && b.status.Held == held && b.status.Profile == profile
+	b.mu.Unlock()
+	if !same {
+		b.update(func(s *Status) { s.Operator.Stale, s.Held, s.Profile = stale, held, profile })
+	}
+}
+
 // fail records why the code on disk does not run. nil says that it does.
 func (b *board) fail(problem *Problem) {
 	b.update(func(s *Status) {

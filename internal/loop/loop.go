@@ -65,9 +65,13 @@ type Loop struct {
 	spare  *attempt
 	// choice is what flags and commands have chosen, over the configuration.
 	choice Request
+	// profiles are those of the release, and profile the one that scenarios have asked for.
+	profiles map[string]config.Profile
+	profile  string
 
 	mu       sync.Mutex
 	requests []*request
+	holds    []*hold
 	// cancelRound supersedes the round under way.
 	cancelRound context.CancelCauseFunc
 	wake        chan struct{}
@@ -217,16 +221,12 @@ func (l *Loop) idle(last Outcome, retry <-chan time.Time) cause {
 	defer ping.Stop()
 	for justEnded := true; ; justEnded = false {
 		// Taken before the look at the disk, so that no request is answered from an older look.
-		requests := l.pending()
+		requests, testing := l.pending()
 		files := l.maker.inputs.changed(false)
-		paused := l.board.current().Paused
-		if next, due := l.serve(requests, files, justEnded && last == Failed); due {
+		if next, due := l.decide(requests, testing, files, justEnded && last == Failed); due {
 			return next
-		} else if len(files) > 0 && !paused {
-			return cause{files: files, make: true}
-		} else if paused {
-			l.board.update(func(s *Status) { s.Operator.Stale = len(files) > 0 || l.board.failure != nil })
 		}
+		l.board.idle(len(files) > 0, l.held(), l.profile)
 		for woken := false; !woken; {
 			select {
 			case <-l.life.Done():
@@ -250,6 +250,32 @@ func (l *Loop) idle(last Outcome, retry <-chan time.Time) cause {
 			}
 		}
 	}
+}
+
+// decide answers what needs no round, and returns the cause of the next one. testing says that
+// a test is waiting to start, and justFailed spares an insistent request from repeating a
+// failure that it was waiting for.
+func (l *Loop) decide(requests []*request, testing bool, files []string, justFailed bool) (next cause, due bool) {
+	held, behind := l.held(), len(files) > 0
+	var settled []*request
+	for _, r := range requests {
+		switch {
+		case r.restart:
+			return cause{why: "restart"}, true
+		case !behind && !r.switches() && (!r.Insist || justFailed || held):
+			settled = append(settled, r)
+		case !held:
+			return cause{why: whyReload, files: files, make: true}, true
+		case !r.told:
+			r.told = true
+			l.board.Notice("scenarios are running; the reload follows when they have ended")
+		}
+	}
+	l.answer(settled)
+	if behind && !held && (testing || !l.board.current().Paused) {
+		return cause{files: files, make: true}, true
+	}
+	return l.admit(behind)
 }
 
 // spareWork prepares, between rounds, for a move between the pod and the host.

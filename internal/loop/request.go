@@ -17,6 +17,9 @@ type Request struct {
 	// Insist applies every object again, tries again what failed, and restarts an operator that
 	// is out of date even while it is being debugged.
 	Insist bool `json:"insist,omitempty"`
+
+	// restart asks for a new process of the same release instead.
+	restart bool
 }
 
 func (r Request) switches() bool { return r.Mode != "" || r.Reload != "" }
@@ -24,6 +27,8 @@ func (r Request) switches() bool { return r.Mode != "" || r.Reload != "" }
 type request struct {
 	Request
 	reply chan Status
+	// told is whether the user has heard that it waits for a hold.
+	told bool
 }
 
 const whyReload = "reload"
@@ -51,40 +56,37 @@ func (l *Loop) ask(ctx context.Context, r Request) (Status, error) {
 	}
 }
 
-func (l *Loop) pending() []*request {
+// pending returns the open requests, and whether any hold has been asked for.
+func (l *Loop) pending() (requests []*request, testing bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Clone(l.requests)
+	return slices.Clone(l.requests), len(l.holds) > 0
 }
 
 // begin registers a round, and returns the requests that it will answer.
 func (l *Loop) begin(cancel context.CancelCauseFunc) []*request {
+	held := l.held()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cancelRound = cancel
-	return slices.Clone(l.requests)
+	if l.cancelRound = cancel; held {
+		l.cancelRound = func(error) {}
+	}
+	return slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return held && !r.restart })
 }
 
 // adopt adds a request to the cause of a round.
 func (l *Loop) adopt(r Request, c cause) cause {
-	if r.Mode != "" {
+	if r.restart {
+		c.restart, c.interrupt = true, true
+		return c
+	} else if r.Mode != "" {
 		l.choice.Mode, l.choice.Wait, c.why = r.Mode, r.Wait, "mode "+string(r.Mode)
 	} else if r.Reload != "" {
 		c.why = "reload by " + string(r.Reload)
 	}
 	l.choice.Reload = cmp.Or(r.Reload, l.choice.Reload)
-	c.make, c.insist = true, c.insist || r.Insist
+	c.make, c.insist, c.interrupt = true, c.insist || r.Insist, c.interrupt || r.Insist
 	return c
-}
-
-// serve answers the requests from what is known, or returns the cause of a round that will.
-// justFailed spares an insistent one from repeating a failure that it was waiting for.
-func (l *Loop) serve(requests []*request, files []string, justFailed bool) (next cause, due bool) {
-	if slices.ContainsFunc(requests, func(r *request) bool { return len(files) > 0 || r.switches() || r.Insist && !justFailed }) {
-		return cause{why: whyReload, files: files, make: true}, true
-	}
-	l.answer(requests)
-	return cause{}, false
 }
 
 func (l *Loop) answer(requests []*request) {

@@ -20,8 +20,10 @@ type cause struct {
 	make bool
 	// repair trusts nothing that is known about the cluster.
 	repair bool
-	// insist is the user's own reload: it restarts even an operator that is being debugged.
+	// insist is the user's own reload, which applies everything again.
 	insist bool
+	// restart replaces the operator's process in any case, and interrupt even while it is being debugged.
+	restart, interrupt bool
 }
 
 // again is the cause of the round that takes a superseded one's place.
@@ -98,7 +100,7 @@ func (l *Loop) work(ctx context.Context, supersede context.CancelCauseFunc, c ca
 	}
 
 	// A failure leaves the last good release to run, which a superseded round may not have finished with.
-	if l.unmade != nil && l.converged && !c.repair {
+	if l.unmade != nil && l.converged && !c.repair && !c.interrupt {
 		return l.unmade
 	}
 	err := l.converge(ctx, c)
@@ -162,7 +164,7 @@ func (l *Loop) makeRelease(ctx context.Context, supersede context.CancelCauseFun
 		return err
 	}
 	release.WaitForDebugger = l.choice.Wait && release.Settings.Mode == config.ModeDebug
-	l.release, l.converged = release, false
+	l.release, l.profiles, l.converged = release, l.maker.project.Profiles, false
 	return nil
 }
 
@@ -173,7 +175,7 @@ func (l *Loop) guard(ctx context.Context, supersede context.CancelCauseFunc) err
 		case <-ctx.Done():
 			return nil
 		case <-l.maker.inputs.watcher.C():
-			if !l.board.current().Paused && len(l.maker.inputs.changed(false)) > 0 {
+			if !l.board.current().Paused && !l.held() && len(l.maker.inputs.changed(false)) > 0 {
 				supersede(errSuperseded)
 			}
 		}
@@ -204,7 +206,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	}
 	settings := l.release.Settings
 	moving := settings.Mode != l.board.current().Mode
-	err := l.deployer.Converge(ctx, l.release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.insist || moving})
+	err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart})
 	if _, started := errors.AsType[*deploy.OperatorError](err); err == nil || started {
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
 	}

@@ -18,7 +18,10 @@ type Status struct {
 	Mode    config.Mode   `json:"mode"`
 	Reload  config.Reload `json:"reload,omitempty"`
 	// Paused is set while saves are noticed but not acted on.
-	Paused   bool         `json:"paused,omitempty"`
+	Paused bool `json:"paused,omitempty"`
+	// Held is set while scenarios keep the operator as it is, and Profile is the one they asked for.
+	Held     bool         `json:"held,omitempty"`
+	Profile  string       `json:"profile,omitempty"`
 	Cluster  cluster.Info `json:"cluster"`
 	Operator Operator     `json:"operator"`
 	Debug    Debug        `json:"debug"`

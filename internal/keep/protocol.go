@@ -1,0 +1,147 @@
+package keep
+
+import "time"
+
+// The paths of the scenario protocol on the loop's socket: JSON over HTTP, all by POST. A refusal
+// has a status of 400 or more and a body with a "message". The e2e module holds a copy of these
+// types and is released apart from devloop, so fields are only ever added.
+const (
+	// PathRuns takes a Run, and answers with a stream of RunUpdates, the first once the operator
+	// matches the disk. Reloads wait for as long as the connection is open.
+	PathRuns = "/v1/runs"
+	// PathScenarios takes a Begin, and answers with a stream of Updates, the first of which has
+	// the Grant. The scenario's hold lasts until its End, or until the connection closes.
+	PathScenarios = "/v1/scenarios"
+	// The rest follow PathScenarios + "/" + Grant.ID.
+
+	// PathEvidence takes an End, saves the evidence now unless that has been done, and answers
+	// with a Record. It is for the moment of failure, before the test's own clean-up.
+	PathEvidence = "/evidence"
+	// PathEnd takes an End, and answers with a Record once the namespace is kept or queued for removal.
+	PathEnd = "/end"
+	// PathRestart restarts the operator for a scenario that runs alone, and answers when it is ready.
+	PathRestart = "/restart"
+)
+
+// The environment that `devloop test` gives a scenario's process.
+const (
+	// EnvSocket is the loop's socket. Without it, the e2e module looks upward from its folder
+	// for .devloop/loop.json, which holds {"version": 1, "socket": PATH} while a loop runs.
+	EnvSocket = "DEVLOOP_SOCKET"
+	// EnvRun is the Run's ID.
+	EnvRun = "DEVLOOP_RUN"
+	// EnvNamespace is set, with KUBECONFIG, for a process that is one scenario.
+	EnvNamespace = "DEVLOOP_NAMESPACE"
+	// EnvUpdate is "1" when golden files are to be rewritten.
+	EnvUpdate = "DEVLOOP_UPDATE"
+	// EnvDebug is "1" when the test runs under a debugger, with its timeouts off.
+	EnvDebug = "DEVLOOP_DEBUG"
+	// EnvTimeout is the time that one scenario may take, as a Go duration, pauses aside.
+	EnvTimeout = "DEVLOOP_TIMEOUT"
+	// EnvAxes selects matrix combinations: "axis=value" pairs joined by commas. Values of one
+	// axis are alternatives, and every axis named must match.
+	EnvAxes = "DEVLOOP_AXES"
+)
+
+// Policy says which namespaces stay.
+type Policy string
+
+// The policies. Evidence of a failure is saved under each of them.
+const (
+	KeepFailed Policy = "failed"
+	KeepAll    Policy = "all"
+	KeepNone   Policy = "none"
+)
+
+// Run begins a test run.
+type Run struct {
+	Keep Policy `json:"keep,omitempty"`
+}
+
+// RunUpdate is a line of a run's stream.
+type RunUpdate struct {
+	// ID is set in the first.
+	ID string `json:"id,omitempty"`
+	// Paused is whether the operator is stopped in the debugger. Every line has the present value.
+	Paused bool `json:"paused,omitempty"`
+	// Scenario is set when one of the run's scenarios gets its namespace, and when it ends.
+	Scenario *Record `json:"scenario,omitempty"`
+}
+
+// Begin asks for a namespace and a hold.
+type Begin struct {
+	// Run is empty for a test that `devloop test` did not start.
+	Run string `json:"run,omitempty"`
+	// Test is the Go test's full name, subtests included, or a command scenario's name.
+	Test string `json:"test"`
+	// Dir is the test's working folder, which for a Go test is its package's.
+	Dir     string `json:"dir,omitempty"`
+	Alone   bool   `json:"alone,omitempty"`
+	Profile string `json:"profile,omitempty"`
+	// Debugged keeps the namespace, as a failure's, if the connection closes with no End. Any
+	// other scenario that ends that way is abandoned: the next run sweeps its namespace away.
+	Debugged bool `json:"debugged,omitempty"`
+}
+
+// Update is a line of a scenario's stream.
+type Update struct {
+	Grant *Grant `json:"grant,omitempty"`
+	// Paused is whether the operator is stopped in the debugger. Every line has the present value.
+	Paused bool `json:"paused,omitempty"`
+}
+
+// Grant is what a scenario gets.
+type Grant struct {
+	ID        string `json:"id"`
+	Namespace string `json:"namespace"`
+	// Kubeconfig is a file for this cluster alone, with Namespace as its default.
+	Kubeconfig string `json:"kubeconfig"`
+	// Pods is false on a cluster that runs none.
+	Pods bool `json:"pods"`
+}
+
+// Outcome is how a scenario ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Passed  Outcome = "passed"
+	Failed  Outcome = "failed"
+	Skipped Outcome = "skipped"
+	// Abandoned is a Record's outcome where the connection closed with no End. The runner, which
+	// knows whether that was a panic, a timeout or an interrupt, may still send the End.
+	Abandoned Outcome = "abandoned"
+)
+
+// End reports a scenario's result. A second End for a failed scenario replaces its saved output.
+type End struct {
+	Outcome Outcome `json:"outcome"`
+	// Output is as much of the test's output as the sender has.
+	Output  string   `json:"output,omitempty"`
+	Timings []Timing `json:"timings,omitempty"`
+}
+
+// Timing is a duration that a scenario has named.
+type Timing struct {
+	Name    string  `json:"name"`
+	Seconds float64 `json:"seconds"`
+}
+
+// Record is what the loop knows of a scenario.
+type Record struct {
+	ID  string `json:"id"`
+	Run string `json:"run,omitempty"`
+	// Test and Dir are from its Begin. Scenario is its name for people: "scale-up" for TestScaleUp.
+	Test      string    `json:"test"`
+	Dir       string    `json:"dir,omitempty"`
+	Scenario  string    `json:"scenario"`
+	Namespace string    `json:"namespace"`
+	Build     string    `json:"build"`
+	Began     time.Time `json:"began"`
+	// The rest are set at its end. Seconds leaves out the wait for its hold.
+	Outcome  Outcome  `json:"outcome,omitempty"`
+	Seconds  float64  `json:"seconds,omitempty"`
+	Timings  []Timing `json:"timings,omitempty"`
+	Kept     bool     `json:"kept,omitempty"`
+	Evidence string   `json:"evidence,omitempty"`
+}

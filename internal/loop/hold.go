@@ -1,0 +1,139 @@
+package loop
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/suggest"
+)
+
+// Hold is a claim on the operator. While any is granted, the release stays as it is: saves,
+// reloads and switches wait.
+type Hold struct {
+	// Run marks the hold of a whole test run, which is granted once the operator matches the
+	// disk, and asks for nothing else. The other fields are for the holds of single scenarios.
+	Run bool
+	// Alone shuts out every other scenario.
+	Alone bool
+	// Profile names the settings that the operator must run with; empty is the default.
+	Profile string
+}
+
+type hold struct {
+	Hold
+	granted bool
+	answer  chan error
+}
+
+// Hold returns once h is granted. The caller must call release.
+func (l *Loop) Hold(ctx context.Context, h Hold) (release func(), err error) {
+	claim := &hold{Hold: h, answer: make(chan error, 1)}
+	l.mu.Lock()
+	l.holds = append(l.holds, claim)
+	l.mu.Unlock()
+	signal(l.wake)
+	release = func() {
+		l.mu.Lock()
+		l.holds = slices.DeleteFunc(l.holds, func(other *hold) bool { return other == claim })
+		l.mu.Unlock()
+		signal(l.wake)
+	}
+	select {
+	case err = <-claim.answer:
+	case <-ctx.Done():
+		err = ctx.Err()
+	case <-l.life.Done():
+		err = context.Cause(l.life)
+	}
+	if err != nil {
+		release()
+		return nil, err
+	}
+	return release, nil
+}
+
+// Restart replaces the operator's process by another of the same release, and returns when that
+// is ready. It is for the holder of an Alone hold.
+func (l *Loop) Restart(ctx context.Context) error {
+	status, err := l.ask(ctx, Request{restart: true})
+	if err == nil && status.Problem != nil {
+		return status.Problem
+	}
+	return err
+}
+
+// held reports whether any hold is granted.
+func (l *Loop) held() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.ContainsFunc(l.holds, func(h *hold) bool { return h.granted })
+}
+
+// admit answers the holds that it can, and returns the cause of a round if the operator has to
+// change its profile. behind says that the disk is ahead of the release.
+//
+// A scenario that fits beside those that run goes ahead of those that wait, which groups a
+// suite by profile. A suite is finite, so no one starves.
+func (l *Loop) admit(behind bool) (next cause, due bool) {
+	problem := l.board.current().Problem
+	if problem != nil && problem.Stage == StageDebugger {
+		problem = nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var inRun, busy, alone bool
+	for _, h := range l.holds {
+		inRun, busy, alone = inRun || h.granted && h.Run, busy || h.granted && !h.Run, alone || h.granted && h.Alone
+	}
+	var waiting []*hold
+	l.holds = slices.DeleteFunc(l.holds, func(h *hold) (refused bool) {
+		var err error
+		switch _, known := l.profiles[h.Profile]; {
+		case h.granted, h.Run && behind:
+			return false
+		case h.Profile != "" && !known && l.release != nil:
+			err = unknownProfile(h.Profile, l.profiles)
+		case !h.Run && l.release != nil && (h.Profile != l.profile || alone || h.Alone && busy):
+			waiting = append(waiting, h)
+			return false
+		case problem != nil:
+			err = problem
+		default:
+			h.granted, busy, alone = true, busy || !h.Run, alone || h.Alone
+		}
+		h.answer <- err
+		return err != nil
+	})
+
+	wanted := ""
+	if len(waiting) > 0 {
+		wanted = waiting[0].Profile
+	}
+	// Within a run, the next scenario may well want the same profile again.
+	if busy || wanted == l.profile || len(waiting) == 0 && inRun {
+		return cause{}, false
+	}
+	if l.profile = wanted; wanted == "" {
+		return cause{why: "the default profile", interrupt: true}, true
+	}
+	return cause{why: "profile " + wanted, interrupt: true}, true
+}
+
+func unknownProfile(name string, profiles map[string]config.Profile) error {
+	text := fmt.Sprintf("there is no profile %q under `profiles` in %s", name, config.FileName)
+	if near, ok := suggest.Nearest(name, slices.Sorted(maps.Keys(profiles))); ok {
+		text += fmt.Sprintf("; did you mean %q?", near)
+	}
+	return &Problem{Stage: StageConfig, Message: text}
+}
+
+// wanted is the last good release with the present profile.
+func (l *Loop) wanted() *deploy.Release {
+	release := *l.release
+	release.Profile = l.profiles[l.profile]
+	return &release
+}
