@@ -6,3 +6,5 @@ resources:
   - ../crd
   - ../rbac
   - ../manager
+components:
+  - ../webhook

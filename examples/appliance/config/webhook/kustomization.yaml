@@ -1,7 +1,4 @@
-# Defaulting, validation, and v1beta1 with its conversion. To use them, add this
-# line to config/default/kustomization.yaml:
-#
-#   components: [../webhook]
+# Defaulting, validation, and v1beta1 with its conversion.
 #
 # kustomize does not rename what annotations, certificates and CRDs refer to, so
 # those references spell out the namespace and the prefix of config/default.
