@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
+	"time"
 
 	kindlog "sigs.k8s.io/kind/pkg/log"
 )
@@ -62,8 +64,26 @@ func deleteKind(ctx context.Context, o Options, e engine, name string) (Info, bo
 	return kindInfo(o, e, name), true, nil
 }
 
+// thaw is for cgroup v1, on which runc freezes a container while it sets it up. If the node is
+// killed just then, the frozen process cannot die, and the engine cannot remove the node.
+const thaw = `[ -d /sys/fs/cgroup/freezer ] || exit 0
+systemctl stop --no-block kubelet containerd
+pkill -KILL 'kubelet|containerd|runc'
+find /sys/fs/cgroup/freezer/ -mindepth 2 -name freezer.state | while read -r state; do echo THAWED >"$state"; done`
+
+// quiesce makes a cluster's nodes safe to kill. A node that is stopped refuses, and is safe already.
+func quiesce(e engine, name string) {
+	ctx, cancel := context.WithTimeout(context.Background(), 15*time.Second)
+	defer cancel()
+	nodes, _ := e.nodes(ctx, name)
+	for _, n := range kubernetesNodes(nodes) {
+		_, _ = e.exec(ctx, n, strings.NewReader(thaw), "sh")
+	}
+}
+
 // removeKind deletes by name, so the caller must have checked whose the cluster is.
 func removeKind(e engine, name string) error {
+	quiesce(e, name)
 	// kind edits the user's kubeconfig unless it is given another.
 	scratch, err := os.MkdirTemp("", "devloop-kind-")
 	if err != nil {

@@ -1,0 +1,263 @@
+package test
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/testenv"
+)
+
+// TestEmbedded runs the loop with no container engine. It also covers what does not depend on
+// the kind of cluster, since this one is quicker.
+func TestEmbedded(t *testing.T) {
+	p := newAppliance(t)
+	p.withoutEngine()
+	// Another project's operator has the example's ports.
+	for _, port := range []string{"8081", "9443"} {
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			defer func() { _ = listener.Close() }()
+		}
+	}
+
+	p.step("auto falls back on it", func(t *testing.T, p *project) {
+		contains(t, p.fails(1, "up", "--detach", "--cluster", "kind"), "no container engine")
+		contains(t, p.fails(2, "up", "--detach", "--mode", "pod"), "runs no pods")
+		p.devloop("up", "--detach")
+		if s := p.status(); s.Cluster.Provider != config.ProviderEmbedded || s.Mode != config.ModeHost {
+			t.Fatalf("the status is %+v", s)
+		}
+		p.reconciles("sample", "hello")
+		contains(t, p.fails(2, "mode", "pod"), "runs no pods")
+	})
+
+	p.step("only a real change does anything", func(t *testing.T, p *project) {
+		before := p.status().Last.Number
+		round := p.roundOf(func() {
+			must(t, os.Chtimes(p.path(controllerFile), time.Now(), time.Now()))
+			p.write(typesFile, p.read(typesFile))
+			p.write("internal/controller/.appliance_controller.go.swp", "scratch")
+			p.write("internal/controller/new_test.go", "package controller\n")
+			p.write("unused/unused.go", "package unused\n")
+			p.greet("swapped")
+		})
+		wantStages(t, round, "build", "start")
+		if round.Number != before+1 || fmt.Sprint(round.Files) != "["+controllerFile+"]" {
+			t.Errorf("round %d after %d was for %v", round.Number, before, round.Files)
+		}
+	})
+
+	p.step("a compile error leaves the last build running", compileError)
+
+	p.step("a newly imported package and its embedded file are watched", func(t *testing.T, p *project) {
+		p.write("internal/words/greeting.txt", "embedded")
+		p.write("internal/words/words.go", "package words\n\nimport _ \"embed\"\n\n//go:embed greeting.txt\nvar Greeting string\n")
+		undo := p.edit(controllerFile, `\)\n\n// greeting (.*\n)const greeting = .*`, "\"github.com/devloop-k8s/devloop/examples/appliance/internal/words\"\n)\nvar greeting = words.Greeting")
+		p.awaitGreeting("sample", "embedded")
+		p.write("internal/words/greeting.txt", "edited")
+		p.awaitGreeting("sample", "edited")
+		p.roundOf(undo)
+	})
+
+	p.step("manifests", manifests)
+
+	p.step("bad input is named, and the operator carries on", func(t *testing.T, p *project) {
+		pid := p.status().Operator.PID
+		for _, c := range []struct {
+			file, pattern, replacement string
+			code                       int
+			want                       []string
+		}{
+			{managerFile, `  replicas: 1`, "  replicas: [1", 1, []string{"manager.yaml:"}},
+			{managerFile, `  replicas: 1`, "  replica: 1", 1, []string{"manager.yaml", "spec.replica"}},
+			{"config/webhook/service.yaml", `spec:`, "spec:\n  colour: red", 1, []string{"service.yaml", "colour"}},
+			{config.LocalFileName, `^`, "operater: {}\n", 2, []string{config.LocalFileName + ":1", `"operator"`}},
+			{typesFile, `Enum=small`, "MaxLength=small", 1, []string{"make manifests generate", "appliance_types.go:"}},
+		} {
+			undo := p.edit(c.file, c.pattern, c.replacement)
+			contains(t, p.fails(c.code, "reload"), c.want...)
+			if s := p.status(); !s.Operator.Stale || s.Operator.State != deploy.Running {
+				t.Errorf("after %q the operator is %+v; want it running and stale", c.replacement, s.Operator)
+			}
+			if round := p.roundOf(undo); round.Outcome != loop.Succeeded || round.Operator.Stale || round.Operator.PID != pid {
+				t.Fatalf("undoing %q: the round %s, with the operator %+v; want process %d", c.replacement, round.Outcome, round.Operator, pid)
+			}
+		}
+	})
+
+	p.step("a crash shows its last output", func(t *testing.T, p *project) {
+		p.write(config.FileName, "operator: {host: {args: [--no-such-flag]}}\n")
+		contains(t, p.fails(1, "reload"), "crashed (exit status 2)", "-webhook-port")
+		if s := p.status(); s.Operator.State != deploy.Crashed {
+			t.Errorf("the operator is %s", s.Operator.State)
+		}
+		wantStages(t, p.roundOf(func() { must(t, os.Remove(p.path(config.FileName))) }), "render", "start")
+	})
+
+	p.step("a permission that is taken away is Forbidden", func(t *testing.T, p *project) {
+		var undo func()
+		round := p.roundOf(func() {
+			undo = p.edit(controllerFile, `services,verbs=list;watch;create;`, "services,verbs=list;watch;")
+		})
+		contains(t, fmt.Sprint(round.Stages), "generate", "apply")
+		p.mustApply(appliance("denied", "{components: {metrics: {enabled: true}}}"))
+		p.awaitLog(`configmaps is forbidden: User \"system:serviceaccount:appliance-system:appliance-controller-manager\" cannot create`)
+		p.roundOf(undo)
+	})
+
+	p.step("debugging", debugging)
+
+	p.step("the example's scenarios pass", func(t *testing.T, p *project) { t.Log(p.devloop("test")) })
+
+	p.step("the cluster outlives the loop", func(t *testing.T, p *project) {
+		operator := p.status().Operator.PID
+		p.devloop("down", "--keep-cluster")
+		if alive(operator) || p.status().Running {
+			t.Error("the operator or the loop still runs")
+		}
+		p.devloop("up", "--detach")
+		p.awaitGreeting("sample", "debugged")
+	})
+}
+
+func manifests(t *testing.T, p *project) {
+	const file = "config/manager/extra.yaml"
+	binding := func(role string) string {
+		return `{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: extra}, roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ` + role + `}}`
+	}
+	const data = `
+---
+{apiVersion: example.test/v1, kind: Gadget, metadata: {name: first}}
+---
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: extra}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: gadgets.example.test}
+spec:
+  group: example.test
+  scope: Namespaced
+  names: {kind: Gadget, plural: gadgets}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
+`
+	pid := p.status().Operator.PID
+	p.write(file, binding("view")+data)
+	undo := p.edit("config/manager/kustomization.yaml", `- manager.yaml`, "- manager.yaml\n  - extra.yaml")
+	p.devloop("reload")
+	p.mustApply("{apiVersion: example.test/v1, kind: Gadget, metadata: {name: users}}")
+	if !p.exists("example.test/v1", "Gadget", operatorNamespace, "appliance-first") {
+		t.Fatal("the instance that comes before its CRD was not applied")
+	}
+
+	bindings := p.resource("rbac.authorization.k8s.io/v1", "RoleBinding", operatorNamespace)
+	wantStages(t, p.roundOf(func() { p.write(file, binding("edit")+data) }), "render", "apply")
+	p.awaitField(bindings, "appliance-extra", "roleRef.name", "edit")
+
+	claims := p.kube().CoreV1().PersistentVolumeClaims(operatorNamespace)
+	before, err := claims.Get(t.Context(), "appliance-extra", metav1.GetOptions{})
+	must(t, err)
+	p.edit(file, "ReadWriteOnce", "ReadWriteMany")
+	contains(t, p.fails(1, "reload"), filepath.Base(file), "may hold data")
+
+	p.roundOf(undo)
+	if p.exists("rbac.authorization.k8s.io/v1", "RoleBinding", operatorNamespace, "appliance-extra") {
+		t.Error("the RoleBinding was not pruned")
+	}
+	after, err := claims.Get(t.Context(), "appliance-extra", metav1.GetOptions{})
+	if err != nil || after.UID != before.UID || after.DeletionTimestamp != nil || !p.exists("example.test/v1", "Gadget", "default", "users") {
+		t.Errorf("the claim or the user's Gadget was lost: %v", err)
+	}
+	if p.status().Operator.PID != pid {
+		t.Error("the operator was restarted")
+	}
+}
+
+func debugging(t *testing.T, p *project) {
+	p.devloop("mode", "debug")
+	address := p.status().Debug.Address
+	const statement = "if appliance.DeletionTimestamp.IsZero() {"
+	objects := 0
+	// stopInReconcile creates an Appliance and stops where it is reconciled.
+	stopInReconcile := func(editor debugtest.Client) string {
+		t.Helper()
+		objects++
+		name, line := fmt.Sprint("debugged-", objects), p.lineOf(controllerFile, statement)
+		editor.Break(p.path(controllerFile), line)
+		editor.Continue()
+		// Not waited for: another object's turn may come first, and block the webhook.
+		created := make(chan error, 1)
+		go func() {
+			_, err := p.apply(appliance(name, "{}"))
+			created <- err
+		}()
+		for {
+			if stop := editor.WaitStopped(); stop.File != p.path(controllerFile) || stop.Line != line || !strings.HasSuffix(stop.Function, ".Reconcile") {
+				t.Fatalf("stopped at %+v; want line %d", stop, line)
+			}
+			if editor.Local("appliance.ObjectMeta.Name") == name {
+				must(t, <-created)
+				return name
+			}
+			editor.Continue()
+		}
+	}
+
+	editor := debugtest.RPC(t, address)
+	name := stopInReconcile(editor)
+	editor.Detach()
+	p.awaitGreeting(name, "repaired")
+
+	editor = debugtest.DAP(t, address)
+	name = stopInReconcile(editor)
+	leaseOver := time.After(16 * time.Second)
+	paused := p.awaitStatus("the pause", func(s loop.Status) bool { return s.Operator.State == deploy.Paused })
+	if d := paused.Debug; fmt.Sprint(d.Clients) != "[DAP]" || d.Line != p.lineOf(controllerFile, statement) || !d.WebhooksBlocked {
+		t.Errorf("the debugger's status is %+v", d)
+	}
+	if round := p.roundOf(func() { p.greet("debugged") }); round.Outcome != loop.Deferred || !round.Operator.Stale {
+		t.Fatalf("a save during the pause: the round %s, with the operator %+v", round.Outcome, round.Operator)
+	}
+	// Here time itself is the condition: the manifests ask for a lease of 15 seconds.
+	<-leaseOver
+	if editor.Local("appliance.ObjectMeta.Name") != name || p.status().Operator.PID != paused.Operator.PID {
+		t.Fatal("the paused operator was lost")
+	}
+	editor.Continue()
+	editor.WaitStopped()
+	wantStages(t, p.roundOf(editor.Detach), "start")
+	p.awaitGreeting(name, "debugged")
+
+	for _, attach := range []func(testing.TB, string) debugtest.Client{debugtest.DAP, debugtest.RPC} {
+		editor = attach(t, address)
+		name = stopInReconcile(editor)
+		editor.Detach()
+		p.awaitGreeting(name, "debugged")
+	}
+
+	p.devloop("mode", "debug", "--wait")
+	if s := p.status(); s.Operator.State != deploy.Waiting {
+		t.Fatalf("with --wait the operator is %s", s.Operator.State)
+	}
+	editor = debugtest.DAP(t, address)
+	editor.Break(p.path("cmd/main.go"), p.lineOf("cmd/main.go", "flag.Parse()"))
+	editor.Continue()
+	if stop := editor.WaitStopped(); stop.Function != "main.main" {
+		t.Errorf("stopped at %+v; want main", stop)
+	}
+	editor.Detach()
+	testenv.Eventually(t, "the operator to carry on", func() error {
+		_, err := p.apply(appliance("after-wait", "{}"))
+		return err
+	})
+	p.devloop("mode", "host")
+}

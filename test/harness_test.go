@@ -1,0 +1,277 @@
+package test
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/testenv"
+)
+
+// project is an operator in a temporary folder. Its cluster is deleted when the test that made it ends.
+type project struct {
+	t   testing.TB
+	dir string
+	env []string
+}
+
+// userKubeconfig is no kubeconfig at all, so anything that read it would fail.
+const userKubeconfig = "this is the user's: [\n"
+
+func newProject(t testing.TB) *project {
+	t.Helper()
+	base, err := filepath.EvalSymlinks(t.TempDir())
+	must(t, err)
+	p := &project{t: t, dir: filepath.Join(base, "operator")}
+	must(t, os.Mkdir(p.dir, 0o755))
+	kubeconfig := filepath.Join(base, "kubeconfig")
+	must(t, os.WriteFile(kubeconfig, []byte(userKubeconfig), 0o600))
+	p.env = append(os.Environ(), "KUBECONFIG="+kubeconfig)
+	t.Cleanup(func() {
+		if _, err := os.Stat(p.path(config.StateDirName)); err == nil {
+			if t.Failed() {
+				t.Logf("status:\n%s\nthe operator's last lines:\n%s", p.try("status").stdout, lastLines(p.try("logs").stdout, 30))
+			}
+			if r := p.try("down"); r.code != 0 {
+				t.Errorf("devloop down: %s", r)
+			}
+		}
+		if content, _ := os.ReadFile(kubeconfig); string(content) != userKubeconfig {
+			t.Errorf("the user's kubeconfig was changed to:\n%s", content)
+		}
+	})
+	return p
+}
+
+// newAppliance copies the example, and gives it a debugger port of its own.
+func newAppliance(t testing.TB) *project {
+	t.Helper()
+	p := newProject(t)
+	source := filepath.Join(repository, "examples", "appliance")
+	must(t, filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		} else if entry.IsDir() && (entry.Name() == "bin" || entry.Name() == config.StateDirName) {
+			return filepath.SkipDir
+		} else if entry.IsDir() {
+			return nil
+		}
+		content, err := os.ReadFile(path)
+		p.write(strings.TrimPrefix(path, source), string(content))
+		return err
+	}))
+	p.write("go.mod", strings.ReplaceAll(p.read("go.mod"), "../../e2e", fmt.Sprintf("%q", filepath.Join(repository, "e2e"))))
+	p.write(config.LocalFileName, fmt.Sprintf("operator: {debug: {port: %d}}\n", freePort(t)))
+	p.env = append(p.env, "CONTROLLER_GEN="+tool(t, "controller-gen", controllerGenPackage))
+	return p
+}
+
+// in returns the project as a subtest sees it.
+func (p *project) in(t testing.TB) *project { return &project{t: t, dir: p.dir, env: p.env} }
+
+// step runs a subtest that later ones build on, so a failure ends the test.
+func (p *project) step(name string, run func(t *testing.T, p *project)) {
+	parent := p.t.(*testing.T)
+	if !parent.Run(name, func(t *testing.T) { run(t, p.in(t)) }) {
+		parent.FailNow()
+	}
+}
+
+// withoutEngine points every container CLI at a socket that does not exist.
+func (p *project) withoutEngine() {
+	nowhere := filepath.Join(p.dir, "no-engine.sock")
+	p.env = append(p.env, "DOCKER_HOST=unix://"+nowhere, "CONTAINER_HOST=unix://"+nowhere, "CONTAINERD_ADDRESS="+nowhere)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func freePort(t testing.TB) int {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	defer func() { _ = listener.Close() }()
+	return listener.Addr().(*net.TCPAddr).Port
+}
+
+func lastLines(text string, n int) string {
+	lines := strings.Split(text, "\n")
+	return strings.Join(lines[max(0, len(lines)-n):], "\n")
+}
+
+// contains fails the test unless text holds every part.
+func contains(t testing.TB, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Fatalf("%q is missing from:\n%s", part, text)
+		}
+	}
+}
+
+func (p *project) path(name string) string { return filepath.Join(p.dir, name) }
+
+func (p *project) read(name string) string {
+	p.t.Helper()
+	content, err := os.ReadFile(p.path(name))
+	must(p.t, err)
+	return string(content)
+}
+
+// write saves a file as many editors do, by renaming a new one over it.
+func (p *project) write(name, content string) {
+	p.t.Helper()
+	must(p.t, os.MkdirAll(filepath.Dir(p.path(name)), 0o755))
+	must(p.t, os.WriteFile(p.path(name)+"~", []byte(content), 0o644))
+	must(p.t, os.Rename(p.path(name)+"~", p.path(name)))
+}
+
+// edit replaces the first match of a pattern, and returns what undoes that.
+func (p *project) edit(name, pattern, replacement string) (undo func()) {
+	p.t.Helper()
+	before := p.read(name)
+	at := regexp.MustCompile(pattern).FindStringIndex(before)
+	if at == nil {
+		p.t.Fatalf("%s has nothing like %q", name, pattern)
+	}
+	p.write(name, before[:at[0]]+replacement+before[at[1]:])
+	return func() { p.write(name, before) }
+}
+
+// lineOf returns the number of the first line that holds text.
+func (p *project) lineOf(name, text string) int {
+	p.t.Helper()
+	before, _, found := strings.Cut(p.read(name), text)
+	if !found {
+		p.t.Fatalf("%s has no %q", name, text)
+	}
+	return strings.Count(before, "\n") + 1
+}
+
+type result struct {
+	stdout, stderr string
+	code           int
+}
+
+func (r result) String() string { return fmt.Sprintf("exit %d\n%s%s", r.code, r.stderr, r.stdout) }
+
+func (p *project) command(program string, args ...string) *exec.Cmd {
+	cmd := exec.Command(program, args...)
+	cmd.Dir, cmd.Env = p.dir, p.env
+	return cmd
+}
+
+func (p *project) exec(program string, args ...string) result {
+	p.t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd := p.command(program, args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	if err := cmd.Run(); err != nil {
+		if _, exited := errors.AsType[*exec.ExitError](err); !exited {
+			p.t.Fatal(err)
+		}
+	}
+	return result{stdout.String(), stderr.String(), cmd.ProcessState.ExitCode()}
+}
+
+// sh runs a program that must succeed, and returns its standard output.
+func (p *project) sh(program string, args ...string) string {
+	p.t.Helper()
+	r := p.exec(program, args...)
+	if r.code != 0 {
+		p.t.Fatalf("%s %s: %s", filepath.Base(program), strings.Join(args, " "), r)
+	}
+	return r.stdout
+}
+
+// try runs devloop, whatever comes of it.
+func (p *project) try(args ...string) result {
+	p.t.Helper()
+	return p.exec(devloopPath(), args...)
+}
+
+// devloop runs a command that must succeed, and returns its standard output.
+func (p *project) devloop(args ...string) string {
+	p.t.Helper()
+	return p.sh(devloopPath(), args...)
+}
+
+// fails runs a command that must end with code, and returns its standard error.
+func (p *project) fails(code int, args ...string) string {
+	p.t.Helper()
+	r := p.try(args...)
+	if r.code != code {
+		p.t.Fatalf("devloop %s: want exit %d, got %s", strings.Join(args, " "), code, r)
+	}
+	return r.stderr
+}
+
+func (p *project) status() loop.Status {
+	p.t.Helper()
+	var status loop.Status
+	must(p.t, json.Unmarshal([]byte(p.devloop("status", "--json")), &status))
+	return status
+}
+
+func (p *project) loop() *loop.Client {
+	p.t.Helper()
+	root, err := config.FindRoot(p.dir)
+	must(p.t, err)
+	return loop.NewClient(root)
+}
+
+// awaitStatus waits until the loop's status is as wanted.
+func (p *project) awaitStatus(what string, wanted func(loop.Status) bool) (status loop.Status) {
+	p.t.Helper()
+	client := p.loop()
+	testenv.Eventually(p.t, what, func() (err error) {
+		if status, err = client.Status(p.t.Context()); err == nil && !wanted(status) {
+			seen, _ := json.Marshal(status)
+			return fmt.Errorf("the status is %s", seen)
+		}
+		return err
+	})
+	return status
+}
+
+// roundOf makes a change, and returns the round with which the loop answers it by itself.
+func (p *project) roundOf(change func()) loop.Round {
+	p.t.Helper()
+	before := p.awaitStatus("an idle loop", func(s loop.Status) bool { return s.Round == nil }).Last.Number
+	change()
+	return *p.awaitStatus("a round", func(s loop.Status) bool {
+		return s.Round == nil && s.Last.Number > before && s.Last.Outcome != loop.Superseded
+	}).Last
+}
+
+// wantStages fails the test unless the round succeeded with just these stages, waits aside.
+func wantStages(t testing.TB, round loop.Round, want ...string) {
+	t.Helper()
+	var got []string
+	for _, stage := range round.Stages {
+		if stage.Name != "ready" {
+			got = append(got, stage.Name)
+		}
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	if round.Outcome != loop.Succeeded || !slices.Equal(got, want) {
+		t.Fatalf("the round for %s %s with the stages %v; want success with %v", round.Cause, round.Outcome, got, want)
+	}
+}

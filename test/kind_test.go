@@ -1,0 +1,272 @@
+package test
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/testenv"
+)
+
+// TestKind takes the example through a working day on one cluster.
+func TestKind(t *testing.T) {
+	testenv.RequireKind(t)
+	p := newAppliance(t)
+
+	p.step("a first build that fails is repaired by a save", func(t *testing.T, p *project) {
+		undo := p.edit(controllerFile, `const greeting = .*`, "const greeting = hello")
+		contains(t, p.fails(1, "up", "--detach", "--cluster", "kind"), fmt.Sprintf("appliance_controller.go:%d", p.lineOf(controllerFile, "const greeting")))
+		if s := p.status(); !s.Running || !s.Operator.Stale || s.Operator.State != deploy.Stopped {
+			t.Fatalf("the status is %+v; want a loop with a stale, stopped operator", s)
+		}
+		p.roundOf(undo)
+		p.reconciles("sample", "hello")
+		info, err := os.Stat(strings.TrimSpace(p.devloop("kubeconfig")))
+		if must(t, err); info.Mode().Perm() != 0o600 {
+			t.Errorf("the kubeconfig has mode %v", info.Mode())
+		}
+	})
+
+	p.step("swap keeps the pod", func(t *testing.T, p *project) {
+		before := p.pod()
+		round := p.roundOf(func() { p.greet("swapped") })
+		wantStages(t, round, "build", "swap")
+		p.reconciles("swapped", "swapped")
+		if after := p.pod(); after.UID != before.UID || after.Status.ContainerStatuses[0].RestartCount != 0 {
+			t.Errorf("the pod %s became %s, with %d restarts", before.Name, after.Name, after.Status.ContainerStatuses[0].RestartCount)
+		}
+		if round.Cause != controllerFile || round.Operator.ReadyBy != "log" {
+			t.Errorf("the round was caused by %q and found ready by %q", round.Cause, round.Operator.ReadyBy)
+		}
+	})
+
+	p.step("a compile error leaves the last build running", compileError)
+	p.step("a new CRD field", newField)
+
+	p.step("a changed ConfigMap restarts the operator that reads it", func(t *testing.T, p *project) {
+		p.write("config/manager/settings.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: system}, data: {colour: red}}")
+		p.edit("config/manager/kustomization.yaml", `- manager.yaml`, "- manager.yaml\n  - settings.yaml")
+		p.edit(managerFile, `command: \[/manager\]`, "command: [/manager]\n          imagePullPolicy: Always\n          envFrom: [{configMapRef: {name: settings}}]")
+		p.devloop("reload")
+		before := p.pod()
+		wantStages(t, p.roundOf(func() { p.edit("config/manager/settings.yaml", "red", "blue") }), "render", "apply", "pod")
+		if p.pod().UID == before.UID {
+			t.Error("the pod was kept")
+		}
+	})
+
+	p.step("a pod that is replaced never runs an older build", func(t *testing.T, p *project) {
+		// Killed before it has loaded the image, the loop leaves the nodes with an older one.
+		p.roundOf(func() { p.greet("newest") })
+		p.kill()
+		old := p.pod()
+		must(t, p.kube().CoreV1().Pods(old.Namespace).Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
+		testenv.Eventually(t, "the new pod to decide", func() error {
+			logs := p.try("logs").stdout
+			if p.pod().UID == old.UID || !strings.Contains(logs, "waiting for the current build") && !strings.Contains(logs, "Starting workers") {
+				return fmt.Errorf("its log is %q", logs)
+			}
+			return nil
+		})
+		p.devloop("up", "--detach")
+		p.reconciles("replaced", "newest")
+		if stages := p.status().Last.Stages; slices.ContainsFunc(stages, func(s loop.Stage) bool { return s.Name == "generate" || s.Name == "pod" }) {
+			t.Errorf("with nothing changed, `up` went through %v", stages)
+		}
+		if logs := p.devloop("logs"); strings.Contains(logs, `"message": "swapped"`) || strings.Contains(logs, `"message": "repaired"`) {
+			t.Errorf("an older build reconciled:\n%s", logs)
+		}
+	})
+
+	p.step("a pod that is deleted is found again", func(t *testing.T, p *project) {
+		old := p.pod()
+		must(t, p.kube().CoreV1().Pods(old.Namespace).Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
+		p.awaitStatus("a new pod", func(s loop.Status) bool { return s.Operator.State == deploy.Running && s.Operator.Pod != old.Name })
+		p.reconciles("found", "newest")
+	})
+
+	p.step("a lease is released where election is hard-coded", func(t *testing.T, p *project) {
+		// The lease lasts an hour, so no operator would start before the test gave up.
+		p.write("cmd/lease.go", "package main\n\nimport \"time\"\n\nvar lease = time.Hour\n")
+		undo := p.edit("cmd/main.go", `opts.leaderElect,\n`, "true,\nLeaseDuration: &lease,\n")
+		p.devloop("reload")
+		p.awaitLog("uccessfully acquired lease")
+		p.roundOf(func() { p.greet("elected") })
+		p.reconciles("elected", "elected")
+
+		p.devloop("up", "--detach", "--reload", "image")
+		p.reconciles("elected-by-image", "elected")
+		undo()
+		p.devloop("reload")
+	})
+
+	p.step("image replaces the pod, and old images go", func(t *testing.T, p *project) {
+		before := p.pod()
+		wantStages(t, p.roundOf(func() { p.greet("imaged") }), "build", "ko", "load", "pod")
+		p.reconciles("imaged", "imaged")
+		after := p.pod()
+		if c := after.Spec.Containers[0]; after.UID == before.UID || c.Image == before.Spec.Containers[0].Image || c.LivenessProbe == nil || c.Resources.Limits == nil {
+			t.Errorf("the pod %s became %s with the container %+v", before.Name, after.Name, c)
+		}
+		testenv.Eventually(t, "old images to be pruned", func() error {
+			ids := map[string]bool{}
+			for line := range strings.Lines(p.onNode("crictl", "images").stdout) {
+				if strings.HasPrefix(line, "devloop.local/") {
+					ids[strings.Fields(line)[2]] = true
+				}
+			}
+			if len(ids) < 2 || len(ids) > 3 {
+				return fmt.Errorf("the node has %d", len(ids))
+			}
+			return nil
+		})
+		p.devloop("up", "--detach", "--reload", "swap")
+	})
+
+	p.step("pod, host, debug, pod", func(t *testing.T, p *project) {
+		for _, mode := range []config.Mode{config.ModeHost, config.ModeDebug, config.ModePod} {
+			host := p.status().Operator.PID
+			p.devloop("mode", string(mode))
+			if mode == config.ModeHost {
+				wantStages(t, p.roundOf(func() { p.greet("anywhere") }), "build", "start")
+			}
+			p.reconciles(string(mode), "anywhere")
+			s, inPods := p.status(), p.operatorsInPods()
+			if s.Mode != mode || (inPods == 1) != (mode == config.ModePod) || (s.Operator.PID != 0) == (mode == config.ModePod) || host != 0 && alive(host) {
+				t.Fatalf("in mode %s: %d operators in pods, the last host process alive: %v, status %+v", mode, inPods, host != 0 && alive(host), s)
+			}
+		}
+	})
+
+	p.step("the example's scenarios pass", func(t *testing.T, p *project) {
+		if image := os.Getenv("DEVLOOP_TEST_IMAGE"); image != "" {
+			p.env = append(p.env, "APPLIANCE_TEST_IMAGE="+image)
+		}
+		t.Log(p.devloop("test"))
+	})
+
+	p.step("the pod takes over from a loop that is killed in host mode", func(t *testing.T, p *project) {
+		p.devloop("mode", "host")
+		host := p.status().Operator.PID
+		testenv.Eventually(t, "the pod to be given the build", func() error {
+			secret, err := p.kube().CoreV1().Secrets(operatorNamespace).Get(t.Context(), "devloop-supervisor", metav1.GetOptions{})
+			if err == nil && len(secret.Data["DEVLOOP_SUPERVISOR_WANT"]) == 0 {
+				return fmt.Errorf("it has none")
+			}
+			return err
+		})
+		p.kill()
+		testenv.Eventually(t, "the pod's operator alone to answer", func() error {
+			if alive(host) {
+				return fmt.Errorf("the host's operator is alive")
+			}
+			_, err := p.apply(appliance("orphan", "{}"))
+			return err
+		})
+		p.awaitGreeting("orphan", "anywhere")
+	})
+
+	p.step("leaving up leaves a pod that needs no loop", func(t *testing.T, p *project) {
+		up := p.command(devloopPath(), "up", "--json")
+		var events strings.Builder
+		up.Stdout = &events
+		must(t, up.Start())
+		p.awaitStatus("the operator", func(s loop.Status) bool { return s.Last != nil })
+		p.roundOf(func() { p.greet("alone") })
+		must(t, up.Process.Signal(os.Interrupt))
+		if _ = up.Wait(); up.ProcessState.ExitCode() != 130 {
+			t.Errorf("up ended with %v; want 130", up.ProcessState)
+		}
+		contains(t, events.String(), `"type":"round-ended"`, `"files":["`+controllerFile+`"]`)
+
+		old := p.pod()
+		must(t, p.kube().CoreV1().Pods(old.Namespace).Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
+		testenv.Eventually(t, "a new pod to answer", func() error {
+			if p.pod().UID == old.UID || !strings.Contains(p.try("logs").stdout, "Starting workers") {
+				return fmt.Errorf("none has started")
+			}
+			_, err := p.apply(appliance("alone", "{}"))
+			return err
+		})
+		p.awaitGreeting("alone", "alone")
+	})
+
+	p.step("down", func(t *testing.T, p *project) {
+		info := p.status().Cluster
+		p.devloop("down", "--keep-cluster")
+		if p.operatorsInPods() != 0 || !p.exists("demo.devloop.dev/v1alpha1", "Appliance", "default", "sample") {
+			t.Error("--keep-cluster must stop the operator and keep its objects")
+		}
+		p.devloop("down")
+		if left := p.sh(info.Engine, "ps", "--all", "--quiet", "--filter", "name="+info.Name); left != "" || p.status().Cluster.Name != "" {
+			t.Errorf("the cluster is still there: %s", left)
+		}
+	})
+}
+
+// alive reports whether a process exists and is no zombie.
+func alive(pid int) bool {
+	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	if err == nil {
+		return !strings.Contains(string(stat), ") Z ")
+	}
+	return syscall.Kill(pid, 0) == nil
+}
+
+// kill ends the loop as a power cut would.
+func (p *project) kill() {
+	p.t.Helper()
+	pid := p.status().PID
+	if pid == 0 {
+		p.t.Fatal("there is no loop to kill")
+	}
+	must(p.t, syscall.Kill(pid, syscall.SIGKILL))
+	testenv.Eventually(p.t, "the loop to die", func() error {
+		if alive(pid) {
+			return fmt.Errorf("process %d is alive", pid)
+		}
+		return nil
+	})
+}
+
+func compileError(t *testing.T, p *project) {
+	good := p.status().Operator.Build
+	p.roundOf(func() { p.edit(controllerFile, `const greeting = .*`, "const greeting = missing") })
+	place := fmt.Sprintf("%s:%d:", controllerFile, p.lineOf(controllerFile, "const greeting"))
+	contains(t, p.fails(1, "reload"), place, "undefined: missing")
+	if s := p.status(); !s.Operator.Stale || s.Operator.State != deploy.Running || s.Operator.Build != good {
+		t.Fatalf("the operator is %+v; want %s running and stale", s.Operator, good)
+	}
+	p.reconciles("during-error", "swapped")
+
+	p.roundOf(func() { p.greet("repaired") })
+	p.awaitGreeting("during-error", "repaired")
+	if s := p.status(); s.Operator.Stale || s.Problem != nil {
+		t.Fatalf("after the repair the operator is %+v, with the problem %v", s.Operator, s.Problem)
+	}
+}
+
+func newField(t *testing.T, p *project) {
+	if _, err := p.apply(appliance("coloured", "{colour: green}")); err == nil {
+		t.Fatal("the field was accepted before it existed")
+	}
+	round := p.roundOf(func() {
+		p.edit(typesFile, `type ApplianceSpec struct \{`, "type ApplianceSpec struct {\n// +optional\nColour string `json:\"colour,omitempty\"`")
+	})
+	wantStages(t, round, "generate", "build", "render", "apply", "swap")
+	// The API server takes a new schema into use a moment after it has stored it.
+	testenv.Eventually(t, "the field to be accepted", func() error {
+		_, err := p.apply(appliance("coloured", "{colour: green}"))
+		return err
+	})
+	p.awaitGreeting("coloured", "repaired")
+	p.awaitField(p.appliances("v1alpha1"), "coloured", "spec.colour", "green")
+}
