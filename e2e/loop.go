@@ -1,0 +1,142 @@
+package e2e
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const startLoop = "run `devloop up` in the project, or run this test with `devloop test`"
+
+// findSocket returns the socket of the nearest loop at or above dir.
+func findSocket(dir string) (string, error) {
+	if socket := os.Getenv(envSocket); socket != "" {
+		return socket, nil
+	}
+	for at := dir; ; at = filepath.Dir(at) {
+		path := filepath.Join(at, ".devloop", "loop.json")
+		data, err := os.ReadFile(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			if at == filepath.Dir(at) {
+				return "", fmt.Errorf("no loop is running for %s: %s", dir, startLoop)
+			}
+			continue
+		}
+		if err != nil {
+			return "", fmt.Errorf("find the loop: %w", err)
+		}
+		var file struct {
+			Version int    `json:"version"`
+			Socket  string `json:"socket"`
+		}
+		if json.Unmarshal(data, &file) == nil && file.Version > 1 {
+			return "", fmt.Errorf("%s is from a newer devloop: go get github.com/devloop-k8s/devloop/e2e@latest", path)
+		}
+		if file.Socket == "" {
+			return "", fmt.Errorf("%s names no socket: %s", path, startLoop)
+		}
+		return file.Socket, nil
+	}
+}
+
+// A hold is a scenario's connection to the loop. Closing it gives up the scenario's turn.
+type hold struct {
+	grant   grant
+	client  *http.Client
+	stream  io.Closer
+	updates *json.Decoder
+}
+
+// takeHold blocks until the loop lets the scenario start, and says whether the operator is paused.
+// The hold lasts no longer than ctx.
+func takeHold(ctx context.Context, socket string, request begin) (*hold, bool, error) {
+	h := &hold{client: &http.Client{Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+	}}}
+	body, err := post(ctx, h.client, pathScenarios, request)
+	if err != nil {
+		return nil, false, err
+	}
+	h.stream, h.updates = body, json.NewDecoder(body)
+	for {
+		var u update
+		if err := h.updates.Decode(&u); err != nil {
+			h.close()
+			return nil, false, fmt.Errorf("the loop stopped before the scenario's turn (%w): %s", err, startLoop)
+		}
+		if u.Grant != nil {
+			h.grant = *u.Grant
+			return h, u.Paused, nil
+		}
+	}
+}
+
+// follow passes on the operator's pauses until the stream ends.
+func (h *hold) follow(setPaused func(bool)) {
+	defer setPaused(false)
+	for {
+		var u update
+		if h.updates.Decode(&u) != nil {
+			return
+		}
+		setPaused(u.Paused)
+	}
+}
+
+// call posts to one of the scenario's own paths.
+func (h *hold) call(ctx context.Context, path string, request end) (record, error) {
+	var answer record
+	body, err := post(ctx, h.client, pathScenarios+"/"+h.grant.ID+path, request)
+	if err != nil {
+		return answer, err
+	}
+	defer func() { _ = body.Close() }()
+	if err := json.NewDecoder(body).Decode(&answer); err != nil && !errors.Is(err, io.EOF) {
+		return answer, fmt.Errorf("read the loop's answer: %w", err)
+	}
+	return answer, nil
+}
+
+func (h *hold) close() { _ = h.stream.Close() }
+
+func post[T begin | end](ctx context.Context, client *http.Client, path string, request T) (io.ReadCloser, error) {
+	data, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://devloop"+path, bytes.NewReader(data))
+	if err != nil {
+		return nil, err
+	}
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := client.Do(req)
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case err != nil:
+		return nil, fmt.Errorf("the loop does not answer (%w): %s", errors.Unwrap(err), startLoop)
+	case resp.StatusCode < http.StatusBadRequest:
+		return resp.Body, nil
+	}
+	defer func() { _ = resp.Body.Close() }()
+	text, _ := io.ReadAll(resp.Body) // The status alone still makes an error.
+	var refusal struct {
+		Message string `json:"message"`
+	}
+	if json.Unmarshal(text, &refusal) == nil && refusal.Message != "" {
+		return nil, errors.New(refusal.Message)
+	}
+	return nil, fmt.Errorf("the loop answered %s (%s): update devloop and start it again", resp.Status, strings.TrimSpace(string(text)))
+}

@@ -1,0 +1,88 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const (
+	defaultTimeout     = 10 * time.Minute
+	defaultWaitTimeout = time.Minute
+)
+
+// An Option changes how a scenario is set up. Of two that set the same thing, the later counts.
+type Option func(*settings)
+
+type settings struct {
+	scheme      runtime.SchemeBuilder
+	alone       bool
+	profile     string
+	needsPods   bool
+	needsEnv    []string
+	timeout     time.Duration
+	waitTimeout time.Duration
+	// onSkip hears why an option skipped the scenario.
+	onSkip func(reason string)
+}
+
+// Scheme registers types with the scenario's client, besides those built into Kubernetes.
+func Scheme(addToScheme ...func(*runtime.Scheme) error) Option {
+	return func(s *settings) { s.scheme.Register(addToScheme...) }
+}
+
+// Alone runs the scenario while no other runs, for one that restarts the operator or owns
+// cluster-wide state.
+func Alone() Option {
+	return func(s *settings) { s.alone = true }
+}
+
+// Profile runs the scenario against the operator with a profile from .devloop.yaml. The empty name
+// is the operator as it is configured.
+func Profile(name string) Option {
+	return func(s *settings) { s.profile = name }
+}
+
+// NeedsPods skips the scenario on a cluster that runs no pods.
+func NeedsPods() Option {
+	return func(s *settings) { s.needsPods = true }
+}
+
+// NeedsEnv skips the scenario unless all of these environment variables, such as credentials, are set.
+func NeedsEnv(names ...string) Option {
+	return func(s *settings) { s.needsEnv = append(s.needsEnv, names...) }
+}
+
+// Timeout limits the whole scenario, pauses aside. The default is the timeout in .devloop.yaml
+// under `devloop test`, and otherwise ten minutes. Zero means no limit.
+func Timeout(limit time.Duration) Option {
+	return func(s *settings) { s.timeout = limit }
+}
+
+// WaitTimeout limits each wait, golden check and restart, pauses aside. The default is one minute.
+// Zero leaves only the scenario's [Timeout].
+func WaitTimeout(limit time.Duration) Option {
+	return func(s *settings) { s.waitTimeout = limit }
+}
+
+func resolve(options []Option) (settings, error) {
+	s := settings{timeout: defaultTimeout, waitTimeout: defaultWaitTimeout, onSkip: func(string) {}}
+	if text := os.Getenv(envTimeout); text != "" {
+		var err error
+		if s.timeout, err = time.ParseDuration(text); err != nil {
+			return s, fmt.Errorf("%s must be a duration such as 5m: %w", envTimeout, err)
+		}
+	}
+	for _, option := range options {
+		option(&s)
+	}
+	if s.timeout < 0 || s.waitTimeout < 0 {
+		return s, fmt.Errorf("a timeout cannot be negative (%s, and %s for waits): use 0 for no limit", s.timeout, s.waitTimeout)
+	}
+	if os.Getenv(envDebug) == "1" {
+		s.timeout, s.waitTimeout = 0, 0
+	}
+	return s, nil
+}

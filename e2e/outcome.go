@@ -1,0 +1,137 @@
+package e2e
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+)
+
+// loopTimeout bounds a call that reports to the loop.
+const loopTimeout = 2 * time.Minute
+
+// start begins the scenario's deadline, and arranges for its end. That clean-up is registered
+// before any of the test's own, so it runs after them.
+func (s *Scenario) start(parent context.Context) {
+	s.t.Helper()
+	timedOut := fmt.Errorf("the scenario timed out after %s (raise it with e2e.Timeout)", s.settings.timeout)
+	ctx, cancel := s.clock.withTimeout(parent, s.settings.timeout, timedOut)
+	s.ctx = ctx
+
+	// This catches the failures that pass through no code of ours.
+	watched := make(chan struct{})
+	go func() {
+		defer close(watched)
+		select {
+		case <-s.t.Context().Done():
+		case <-ctx.Done():
+		}
+		if errors.Is(context.Cause(ctx), timedOut) || s.t.Failed() {
+			s.saveEvidence()
+		}
+	}()
+
+	s.t.Cleanup(func() {
+		s.t.Helper()
+		if cause := context.Cause(ctx); cause != nil && !s.t.Failed() {
+			s.t.Error(s.note("%v", cause))
+		}
+		cancel()
+		<-watched
+		s.finish()
+	})
+}
+
+func (s *Scenario) finish() {
+	s.t.Helper()
+	if s.hold == nil {
+		return
+	}
+	defer s.hold.close()
+	if panicking() {
+		s.note("the test panicked")
+	}
+	answer, err := s.report(pathEnd, outcomeOf(s.t))
+	if err != nil {
+		s.t.Errorf("report the scenario's end: %v", err)
+	}
+	if answer.Kept {
+		s.t.Logf("kept namespace %s; look at it with `devloop inspect`", s.Namespace)
+	}
+	if answer.Evidence != "" {
+		s.t.Logf("evidence: %s", answer.Evidence)
+	}
+}
+
+// outcomeOf sees a panic only on the test's goroutine.
+func outcomeOf(t testing.TB) outcome {
+	switch {
+	case t.Failed() || panicking():
+		return failed
+	case t.Skipped():
+		return skipped
+	}
+	return passed
+}
+
+// saveEvidence returns once the evidence is saved, whoever began saving it.
+func (s *Scenario) saveEvidence() {
+	if s.hold == nil {
+		return
+	}
+	s.evidence.Do(func() {
+		// The scenario's end saves what is missing, and reports a loop that does not answer.
+		_, _ = s.report(pathEvidence, failed)
+	})
+}
+
+func (s *Scenario) report(path string, result outcome) (record, error) {
+	ctx, cancel := s.clock.withTimeout(context.Background(), loopTimeout, fmt.Errorf("the loop did not answer in %s", loopTimeout))
+	defer cancel()
+	s.mu.Lock()
+	request := end{Outcome: result, Output: s.output.String(), Timings: slices.Clone(s.timings)}
+	s.mu.Unlock()
+	return s.hold.call(ctx, path, request)
+}
+
+// note adds a line to the output that goes into the evidence, and returns it.
+func (s *Scenario) note(format string, args ...any) string {
+	line := fmt.Sprintf(format, args...)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.output.WriteString(line + "\n")
+	return line
+}
+
+func (s *Scenario) fatalf(format string, args ...any) {
+	s.t.Helper()
+	s.t.Error(s.note(format, args...))
+	s.saveEvidence()
+	s.t.FailNow()
+}
+
+func (s *Scenario) check(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.fatalf("%v", err)
+	}
+}
+
+// must ends the test if what failed, and blames the deadline where that is the reason.
+func (s *Scenario) must(what string, err error) {
+	s.t.Helper()
+	if errors.Is(err, context.Canceled) && s.ctx.Err() != nil {
+		err = context.Cause(s.ctx)
+	}
+	if err != nil {
+		s.fatalf("%s: %v", what, err)
+	}
+}
+
+func (s *Scenario) skip(reason string) {
+	s.t.Helper()
+	s.settings.onSkip(reason)
+	s.t.Skip(reason)
+}

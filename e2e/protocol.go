@@ -1,0 +1,65 @@
+package e2e
+
+// This file mirrors the part of devloop's internal/keep/protocol.go that a scenario needs. The two
+// modules are released apart and neither imports the other, so fields are only ever added.
+
+const (
+	pathScenarios = "/v1/scenarios"
+	pathEvidence  = "/evidence"
+	pathEnd       = "/end"
+	pathRestart   = "/restart"
+)
+
+const (
+	envSocket  = "DEVLOOP_SOCKET"
+	envRun     = "DEVLOOP_RUN"
+	envUpdate  = "DEVLOOP_UPDATE"
+	envDebug   = "DEVLOOP_DEBUG"
+	envTimeout = "DEVLOOP_TIMEOUT"
+	envAxes    = "DEVLOOP_AXES"
+)
+
+type begin struct {
+	Run      string `json:"run,omitempty"`
+	Test     string `json:"test"`
+	Dir      string `json:"dir,omitempty"`
+	Alone    bool   `json:"alone,omitempty"`
+	Profile  string `json:"profile,omitempty"`
+	Debugged bool   `json:"debugged,omitempty"`
+}
+
+type update struct {
+	Grant  *grant `json:"grant,omitempty"`
+	Paused bool   `json:"paused,omitempty"`
+}
+
+type grant struct {
+	ID         string `json:"id"`
+	Namespace  string `json:"namespace"`
+	Kubeconfig string `json:"kubeconfig"`
+	Pods       bool   `json:"pods"`
+}
+
+type outcome string
+
+const (
+	passed  outcome = "passed"
+	failed  outcome = "failed"
+	skipped outcome = "skipped"
+)
+
+type end struct {
+	Outcome outcome  `json:"outcome"`
+	Output  string   `json:"output,omitempty"`
+	Timings []timing `json:"timings,omitempty"`
+}
+
+type timing struct {
+	Name    string  `json:"name"`
+	Seconds float64 `json:"seconds"`
+}
+
+type record struct {
+	Kept     bool   `json:"kept,omitempty"`
+	Evidence string `json:"evidence,omitempty"`
+}
