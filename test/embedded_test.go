@@ -21,6 +21,7 @@ import (
 // TestEmbedded runs the loop with no container engine. It also covers what does not depend on
 // the kind of cluster, since this one is quicker.
 func TestEmbedded(t *testing.T) {
+	t.Parallel()
 	p := newAppliance(t)
 	p.withoutEngine()
 	// Another project's operator has the example's ports.
@@ -80,7 +81,7 @@ func TestEmbedded(t *testing.T) {
 		}{
 			{managerFile, `  replicas: 1`, "  replicas: [1", 1, []string{"manager.yaml:"}},
 			{managerFile, `  replicas: 1`, "  replica: 1", 1, []string{"manager.yaml", "spec.replica"}},
-			{"config/webhook/service.yaml", `spec:`, "spec:\n  colour: red", 1, []string{"service.yaml", "colour"}},
+			{"config/rbac/service_account.yaml", `metadata:`, "colour: red\nmetadata:", 1, []string{"service_account.yaml", "colour"}},
 			{config.LocalFileName, `^`, "operater: {}\n", 2, []string{config.LocalFileName + ":1", `"operator"`}},
 			{typesFile, `Enum=small`, "MaxLength=small", 1, []string{"make manifests generate", "appliance_types.go:"}},
 		} {

@@ -18,6 +18,7 @@ import (
 
 // TestKind takes the example through a working day on one cluster.
 func TestKind(t *testing.T) {
+	t.Parallel()
 	testenv.RequireKind(t)
 	p := newAppliance(t)
 

@@ -59,6 +59,7 @@ func (p *project) wantChanges(want string) {
 }
 
 func TestScaffoldNeedsNoConfiguration(t *testing.T) {
+	t.Parallel()
 	testenv.RequireKind(t)
 	p := newScaffold(t)
 	p.sh("git", "init", "--quiet")

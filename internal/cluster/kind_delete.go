@@ -69,7 +69,7 @@ func deleteKind(ctx context.Context, o Options, e engine, name string) (Info, bo
 const thaw = `[ -d /sys/fs/cgroup/freezer ] || exit 0
 systemctl stop --no-block kubelet containerd
 pkill -KILL 'kubelet|containerd|runc'
-find /sys/fs/cgroup/freezer/ -mindepth 2 -name freezer.state | while read -r state; do echo THAWED >"$state"; done`
+find /sys/fs/cgroup/freezer/kubelet* -name freezer.state | while read -r state; do echo THAWED >"$state"; done`
 
 // quiesce makes a cluster's nodes safe to kill. A node that is stopped refuses, and is safe already.
 func quiesce(e engine, name string) {

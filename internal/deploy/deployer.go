@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/gofrs/flock"
+
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -59,9 +61,10 @@ type Deployer struct {
 	// holders are the names under which operators of ours may have taken a lease.
 	holders map[string]bool
 
-	local *supervisor.Local
-	host  hostState
-	ports hostPorts
+	local     *supervisor.Local
+	host      hostState
+	ports     hostPorts
+	portLocks []*flock.Flock
 }
 
 // New connects to a cluster that is ready.
@@ -160,6 +163,7 @@ func (d *Deployer) Close() {
 	d.stopHost()
 	d.unwatch()
 	d.detach()
+	d.releasePorts()
 	d.end()
 	if d.shipper != nil {
 		_ = d.shipper.wait(context.Background())

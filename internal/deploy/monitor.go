@@ -212,6 +212,12 @@ func (m *monitor) troubled() bool {
 	return m.health().Fault != nil
 }
 
+func (m *monitor) crashed() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status.State == wire.Exited
+}
+
 // debugging reports whether a restart would cost someone a stack or a session.
 func (m *monitor) debugging() bool {
 	m.mu.Lock()

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gofrs/flock"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/manifest"
@@ -33,8 +36,12 @@ var implicitPorts = []implicitPort{{"webhook-port", 9443, "%d"}, {"health-probe-
 var listenName = regexp.MustCompile(`(?i)(bind|listen|addr|port$)`)
 
 // choosePorts returns the operator as the host will run it, listening on loopback and on ports
-// that are free. A choice holds for the life of the loop: the operator itself occupies the port.
+// that are free. A choice holds for as long as the operator works there, since it occupies the
+// port itself.
 func (d *Deployer) choosePorts(p *plan) (manifest.Operator, error) {
+	if d.local == nil || d.monitor != nil && d.monitor.crashed() {
+		d.releasePorts()
+	}
 	operator := p.operator.With(p.Settings.Host)
 	declared := map[int]bool{}
 	for _, port := range operator.Container().Ports {
@@ -50,7 +57,7 @@ func (d *Deployer) choosePorts(p *plan) (manifest.Operator, error) {
 	var failure error
 	place := func(port int) int {
 		if _, chosen := d.ports[port]; !chosen {
-			free, err := d.ports.free(port)
+			free, err := d.reservePort(port)
 			if err != nil {
 				failure = err
 				return port
@@ -89,8 +96,8 @@ func (d *Deployer) needsFlag(implicit implicitPort, binary string) bool {
 	if chosen, ok := d.ports[implicit.port]; ok {
 		return chosen != implicit.port
 	}
-	if free, _ := d.ports.free(implicit.port); free == implicit.port {
-		d.ports[implicit.port] = free
+	if d.reserve(implicit.port) {
+		d.ports[implicit.port] = implicit.port
 		return false
 	}
 	if content, err := os.ReadFile(binary); err == nil && bytes.Contains(content, []byte(implicit.flag)) {
@@ -121,19 +128,40 @@ func movePort(name, value string, declared map[int]bool, place func(int) int) st
 	return value
 }
 
-// free returns port if nothing listens on it, and otherwise one that the system picks.
-func (h hostPorts) free(port int) (int, error) {
-	// macOS lets a loopback listener share its port with one on every address, so it is dialled too.
-	if conn, err := net.Dial("tcp", fmt.Sprintf("127.0.0.1:%d", port)); err == nil {
-		port = 0
-		_ = conn.Close()
+// reservePort returns port if it is free, and otherwise one that the system picks.
+func (d *Deployer) reservePort(port int) (int, error) {
+	if d.reserve(port) {
+		return port, nil
 	}
-	listener, err := net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", port))
-	if err != nil && port != 0 {
-		return h.free(0)
-	} else if err != nil {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = listener.Close() }()
 	return listener.Addr().(*net.TCPAddr).Port, nil
+}
+
+// reserve takes a port that nothing listens on. The lock keeps another project's loop from
+// taking it in the moment between two of this operator's processes.
+func (d *Deployer) reserve(port int) bool {
+	address := fmt.Sprintf("127.0.0.1:%d", port)
+	lock := flock.New(filepath.Join(d.RunDir, fmt.Sprintf("port-%d.lock", port)))
+	if locked, _ := lock.TryLock(); !locked {
+		return false
+	}
+	d.portLocks = append(d.portLocks, lock)
+	// macOS lets a loopback listener share its port with one on every address, so it is dialled too.
+	if conn, err := net.Dial("tcp", address); err == nil {
+		_ = conn.Close()
+		return false
+	}
+	listener, err := net.Listen("tcp", address)
+	return err == nil && listener.Close() == nil
+}
+
+func (d *Deployer) releasePorts() {
+	for _, lock := range d.portLocks {
+		_ = lock.Close()
+	}
+	d.ports, d.portLocks = hostPorts{}, nil
 }

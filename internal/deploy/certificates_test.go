@@ -1,0 +1,49 @@
+package deploy
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"strings"
+	"testing"
+)
+
+const certManagerObjects = `
+{apiVersion: cert-manager.io/v1, kind: Issuer, metadata: {name: self, namespace: ns}}
+---
+{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: serving, namespace: ns}, spec: {secretName: tls, dnsNames: [hook.ns.svc]}}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata: {name: v, annotations: {cert-manager.io/inject-ca-from: ns/serving}}
+webhooks: [{clientConfig: {service: {name: hook, namespace: ns}}}]
+`
+
+func TestReplaceCertManager(t *testing.T) {
+	ca := authority{dir: t.TempDir()}
+	objects, err := replaceCertManager(decode(t, certManagerObjects), ca)
+	if err != nil || len(objects) != 2 || objects[0].GetName() != "tls" {
+		t.Fatalf("got %v, %v; want the Secret and the webhook", objects, err)
+	}
+	bytesOf := func(encoded string) []byte {
+		decoded, _ := base64.StdEncoding.DecodeString(encoded)
+		return decoded
+	}
+	pair, err := tls.X509KeyPair(bytesOf(text(objects[0].Object, "data", "tls.crt")), bytesOf(text(objects[0].Object, "data", "tls.key")))
+	if err != nil {
+		t.Fatal(err)
+	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(bytesOf(text(clientConfigs(objects[1])[0], "caBundle")))
+	if _, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: "hook.ns.svc"}); err != nil {
+		t.Error(err)
+	}
+
+	if again, _ := replaceCertManager(decode(t, certManagerObjects), ca); digest(again[0].Object) != digest(objects[0].Object) {
+		t.Error("the same Certificate gave another Secret, which would restart the operator")
+	}
+	_, err = replaceCertManager(decode(t, strings.Replace(certManagerObjects, "ns/serving", "ns/other", 1)), ca)
+	if err == nil || !strings.Contains(err.Error(), `"ns/other"`) {
+		t.Errorf("an annotation that names no Certificate gave %v", err)
+	}
+}

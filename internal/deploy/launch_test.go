@@ -1,0 +1,104 @@
+package deploy
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/devloop-k8s/devloop/internal/manifest"
+)
+
+func decode(t *testing.T, documents string) []manifest.Object {
+	t.Helper()
+	objects, err := manifest.Decode("m.yaml", []byte(documents))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return objects
+}
+
+func resolverFor(t *testing.T, podSpec string) resolver {
+	t.Helper()
+	operator, _, err := manifest.SplitOperator(decode(t, "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: op, namespace: ns}\n"+
+		"spec: {template: {metadata: {labels: {app: x}}, spec: "+podSpec+"}}"), "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	stored := map[string]map[string][]byte{
+		"ConfigMap settings": {"colour": []byte("red"), "empty": nil},
+		"Secret cert":        {"tls.crt": []byte("CERT"), "tls.key": []byte("KEY")},
+	}
+	return resolver{operator: operator, root: "/tmp/project/host/root", pod: "op-host", read: func(kind, name string) (map[string][]byte, error) {
+		if data, ok := stored[kind+" "+name]; ok {
+			return data, nil
+		}
+		return nil, apierrors.NewNotFound(schema.GroupResource{Resource: kind}, name)
+	}}
+}
+
+func TestResolveGivesWhatTheKubeletWould(t *testing.T) {
+	r := resolverFor(t, `{serviceAccountName: sa,
+		volumes: [{name: cert, secret: {secretName: cert, items: [{key: tls.crt, path: sub/server.crt}]}}, {name: settings, configMap: {name: settings}},
+			{name: scratch, emptyDir: {}}, {name: absent, secret: {secretName: absent, optional: true}}],
+		containers: [{name: m, resources: {limits: {memory: 3Mi, cpu: 500m}},
+			args: [--cert=/etc/cert/sub/server.crt, --other, /etc/certs, "--both=/etc/colour,/tmp/x", "--in=$(NS)/$$(NS)/$(NONE)", "--kubeconfig=$(KUBECONFIG)"],
+			envFrom: [{configMapRef: {name: settings}, prefix: S_}, {secretRef: {name: absent, optional: true}}],
+			env: [{name: NS, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}, {name: APP, valueFrom: {fieldRef: {fieldPath: "metadata.labels['app']"}}},
+				{name: SA, valueFrom: {fieldRef: {fieldPath: spec.serviceAccountName}}}, {name: KEY, valueFrom: {secretKeyRef: {name: cert, key: tls.key}}},
+				{name: UNSET, valueFrom: {configMapKeyRef: {name: settings, key: none, optional: true}}}, {name: DIR, value: "/etc/cert/$(S_colour)"},
+				{name: MEM, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1Mi}}}, {name: CPU, valueFrom: {resourceFieldRef: {resource: limits.cpu}}}],
+			volumeMounts: [{name: cert, mountPath: /etc/cert}, {name: settings, mountPath: /etc/colour, subPath: colour}, {name: scratch, mountPath: /tmp},
+				{name: absent, mountPath: /absent}]}]}`)
+	got, err := r.resolve([]string{"/manager"}, map[string]string{"KUBECONFIG": "/tmp/project/host/kubeconfig"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := launch{
+		Command: []string{"/manager", "--cert=" + r.root + "/etc/cert/sub/server.crt", "--other", "/etc/certs", "--both=" + r.root + "/etc/colour," + r.root + "/tmp/x",
+			"--in=ns/$(NS)/$(NONE)", "--kubeconfig=/tmp/project/host/kubeconfig"},
+		Env: []string{"APP=x", "CPU=1", "DIR=" + r.root + "/etc/cert/red", "KEY=KEY", "KUBECONFIG=/tmp/project/host/kubeconfig", "MEM=3", "NS=ns", "SA=sa",
+			"S_colour=red", "S_empty="},
+		Files: map[string][]byte{"/tmp": nil, "/absent": nil, "/etc/cert": nil, "/etc/cert/sub/server.crt": []byte("CERT"), "/etc/colour": []byte("red")},
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Fatal(diff)
+	}
+
+	root := filepath.Join(t.TempDir(), "root")
+	if err := got.writeFiles(root); err != nil {
+		t.Fatal(err)
+	}
+	if content, err := os.ReadFile(filepath.Join(root, "etc/colour")); string(content) != "red" {
+		t.Errorf("the mounted file holds %q: %v", content, err)
+	}
+}
+
+func TestResolveNamesWhatIsMissing(t *testing.T) {
+	for container, want := range map[string]string{
+		`env: [{name: A, valueFrom: {secretKeyRef: {name: cert, key: none}}}]`: `variable A: Secret cert has no key "none"`,
+		`envFrom: [{configMapRef: {name: none}}]`:                              `"none" not found`,
+		`volumeMounts: [{name: none, mountPath: /x}]`:                          "volume none",
+	} {
+		_, err := resolverFor(t, "{containers: [{name: m, "+container+"}]}").resolve([]string{"m"}, map[string]string{})
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %s", container, err, want)
+		}
+	}
+}
+
+func TestMovePortLeavesWhatIsDialled(t *testing.T) {
+	for flag, want := range map[string]string{
+		"--metrics-bind-address=:8443": "127.0.0.1:8444", "--addr=0.0.0.0:80": "127.0.0.1:81", "--webhook-port=9443": "9444", "PROBE_ADDR=localhost:9443": "127.0.0.1:9444",
+		"--metrics-bind-address=0": "0", "--db-port=5432": "5432", "--db-address=localhost:5432": "localhost:5432", "--peer-addr=peer:9443": "peer:9443", "--workers=9443": "9443",
+	} {
+		name, value, _ := strings.Cut(flag, "=")
+		if got := movePort(name, value, map[int]bool{9443: true}, func(port int) int { return port + 1 }); got != want {
+			t.Errorf("%s became %s, want %s", flag, got, want)
+		}
+	}
+}

@@ -1,0 +1,42 @@
+package deploy
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+func TestSigns(t *testing.T) {
+	const (
+		sourceA  = `INFO	Starting EventSource	{"controller": "a", "controllerGroup": "g"}`
+		workersA = `{"msg":"Starting workers","controllerGroup":"g","controller":"a"}`
+		sourceB  = `I1225 "Starting EventSource" controller="b"`
+	)
+	for _, c := range []struct {
+		lines []string
+		want  string
+	}{
+		{[]string{"starting manager"}, "false <nil>"},
+		{[]string{sourceA, workersA}, "true <nil>"},
+		{[]string{`"Starting workers" count=2`}, "true <nil>"},
+		{[]string{sourceA, sourceB, workersA}, "true controller b has not started"},
+		{[]string{sourceA, `pods is forbidden: User "x" cannot list resource`}, "true controller a cannot start, because its role"},
+		{[]string{"Attempting to acquire leader lease..."}, "true it is waiting for its leader lease"},
+		{[]string{"attempting to acquire leader lease", "successfully acquired lease x", sourceA, workersA}, "true <nil>"},
+	} {
+		var s signs
+		for _, line := range c.lines {
+			s.read(line)
+		}
+		if got := fmt.Sprint(s.verdict()); !strings.HasPrefix(got, c.want) {
+			t.Errorf("after %q: got %s, want %s", c.lines, got, c.want)
+		}
+	}
+}
+
+func TestLastOutputShowsTheStartOfAPanic(t *testing.T) {
+	lines := strings.Split("before\npanic: boom"+strings.Repeat("\nframe", 100), "\n")
+	if got := lastOutput(lines); got[0] != "panic: boom" || len(got) != outputLines {
+		t.Errorf("got %q", got)
+	}
+}

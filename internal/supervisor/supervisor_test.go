@@ -1,0 +1,130 @@
+package supervisor_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strconv"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/supervisor"
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+	"github.com/devloop-k8s/devloop/internal/testenv"
+)
+
+// The pod's side of the supervisor needs a pod, and is tested in the test package on kind.
+
+func TestLocal(t *testing.T) {
+	// The usual temporary folder is too long for a socket on macOS.
+	dir, err := os.MkdirTemp("/tmp", "supervisor")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	path, err := supervisor.Compile(t.Context(), dir, append(os.Environ(), "GOFLAGS=-mod=vendor", "GOOS=plan9"), runtime.GOOS, runtime.GOARCH)
+	if err != nil {
+		t.Fatal(err)
+	}
+	socket := filepath.Join(dir, "socket")
+	local, err := supervisor.StartLocal(path, socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(local.Close)
+
+	// start runs a script, and returns that run's events up to the first that until accepts.
+	start := func(t *testing.T, script string, until func(wire.Event) bool) (seen []wire.Event) {
+		t.Helper()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		status, err := local.Start(ctx, wire.Spec{Build: "b", Command: []string{"/bin/sh", "-c", script}, Env: []string{"PATH=" + os.Getenv("PATH")}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		events, err := local.Events(ctx)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for e := range events {
+			if e.Run >= status.Run {
+				if seen = append(seen, e); until(e) {
+					return seen
+				}
+			}
+		}
+		t.Fatalf("the events ended after %v", seen)
+		return nil
+	}
+	aLine := func(e wire.Event) bool { return e.Status == nil }
+	awaitGone := func(t *testing.T, events []wire.Event) {
+		t.Helper()
+		pid, err := strconv.Atoi(events[len(events)-1].Line)
+		if err != nil {
+			t.Fatal(err)
+		}
+		testenv.Eventually(t, "the operator's child to end", func() error {
+			if stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid)); syscall.Kill(pid, 0) == nil && !strings.Contains(string(stat), ") Z ") {
+				return fmt.Errorf("process %d is alive", pid)
+			}
+			return nil
+		})
+	}
+
+	t.Run("a crash follows its output, and is restarted", func(t *testing.T) {
+		var story []string
+		start(t, "echo token=$"+wire.EnvToken+"; head -c 100000 /dev/zero | tr '\\0' x; echo; printf last >&2; exit 3", func(e wire.Event) bool {
+			if e.Status != nil {
+				story = append(story, string(e.Status.State)+e.Status.Exit)
+			} else {
+				story = append(story, e.Line[max(0, len(e.Line)-7):])
+			}
+			return len(story) == 6
+		})
+		if got, want := strings.Join(story, "|"), "running|token=|x [cut]|last|exitedexit status 3|running"; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+
+	t.Run("stop ends a whole group that ignores SIGTERM", func(t *testing.T) {
+		events := start(t, "trap '' TERM; sleep 600 & echo $!; wait", aLine)
+		if err := local.Stop(t.Context(), wire.Spec{}); err != nil {
+			t.Fatal(err)
+		}
+		awaitGone(t, events)
+	})
+
+	t.Run("dial", func(t *testing.T) {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "far") }))
+		defer server.Close()
+		resp, err := (&http.Client{Transport: &http.Transport{DialContext: local.Dial}}).Get(server.URL)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer func() { _ = resp.Body.Close() }()
+		if body, _ := io.ReadAll(resp.Body); string(body) != "far" {
+			t.Errorf("got %q", body)
+		}
+	})
+
+	t.Run("a wrong token is refused", func(t *testing.T) {
+		stranger := supervisor.NewClient(func(context.Context) (net.Conn, error) { return net.Dial("unix", socket) }, "guess")
+		if _, err := stranger.Status(t.Context()); err == nil || !strings.Contains(err.Error(), "wrong token") {
+			t.Errorf("got %v", err)
+		}
+	})
+
+	t.Run("the operator ends with the loop's pipe", func(t *testing.T) {
+		events := start(t, "sleep 600 & echo $!; wait", aLine)
+		local.Close()
+		awaitGone(t, events)
+	})
+}
