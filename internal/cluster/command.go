@@ -38,7 +38,7 @@ func lookPath(env []string, name string) (string, error) {
 	return "", &exec.Error{Name: name, Err: exec.ErrNotFound}
 }
 
-// output runs a program and returns its standard output. An error holds what the program said.
+// output runs a program and returns its standard output, even if it fails. An error holds what the program said.
 func output(ctx context.Context, env []string, stdin io.Reader, path string, args ...string) (string, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
@@ -52,7 +52,7 @@ func output(ctx context.Context, env []string, stdin io.Reader, path string, arg
 		if strings.TrimSpace(said) == "" {
 			said = stdout.String()
 		}
-		return "", &commandError{command: filepath.Base(path) + " " + strings.Join(args, " "), said: lastLines(said), err: err}
+		return stdout.String(), &commandError{command: filepath.Base(path) + " " + strings.Join(args, " "), said: lastLines(said), err: err}
 	}
 	return stdout.String(), nil
 }

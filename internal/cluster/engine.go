@@ -174,24 +174,21 @@ func (e engine) nodes(ctx context.Context, cluster string) ([]node, error) {
 	if cluster != "" {
 		filter += "=" + cluster
 	}
-	// A container that is removed between the two commands fails the second.
-	const attempts = 5
-	for attempt := 1; ; attempt++ {
-		out, err := e.run(ctx, "ps", "--all", "--quiet", "--filter", filter)
-		if err != nil {
-			return nil, fmt.Errorf("%w\ncheck that %s is running", err, e.name)
-		}
-		ids := strings.Fields(out)
-		if len(ids) == 0 {
-			return nil, nil
-		}
-		if out, err = e.run(ctx, append([]string{"container", "inspect"}, ids...)...); err == nil {
-			return parseNodes(out)
-		}
-		if attempt == attempts {
-			return nil, err
-		}
+	out, err := e.run(ctx, "ps", "--all", "--quiet", "--filter", filter)
+	if err != nil {
+		return nil, fmt.Errorf("%w\ncheck that %s is running", err, e.name)
 	}
+	ids := strings.Fields(out)
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	// A container that is being created or removed is listed, but cannot be inspected. The engine
+	// then fails, and still describes the others.
+	out, err = e.run(ctx, append([]string{"container", "inspect"}, ids...)...)
+	if err != nil && (!strings.Contains(strings.ToLower(err.Error()), "no such") || !json.Valid([]byte(out))) {
+		return nil, err
+	}
+	return parseNodes(out)
 }
 
 func parseNodes(inspected string) ([]node, error) {
