@@ -23,6 +23,7 @@ func (a *app) statusCommand() *cobra.Command {
 			status, err := loop.NewClient(root).Status(ctx)
 			if errors.Is(err, loop.ErrNotRunning) {
 				status = loop.Idle(root)
+				status.Kept = loop.KeptNow(ctx, root)
 			} else if err != nil {
 				return err
 			}

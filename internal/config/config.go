@@ -31,6 +31,13 @@ type Project struct {
 	Manifests []Manifest
 	Generate  []Generator
 	Scenarios []Scenarios
+	Keep      Keep
+}
+
+// Keep bounds what failed scenarios leave in the cluster.
+type Keep struct {
+	// Max is how many namespaces stay. The latest run's stay even beyond it.
+	Max int
 }
 
 // Provider is a kind of cluster.

@@ -37,6 +37,7 @@ func (d *decoder) decode(doc *yaml.Node) error {
 		"manifests": manifests(&p.Manifests),
 		"generate":  list(&p.Generate, `[{watch: ["api/**/*.go"], run: [make, generate]}], or [] for none`, generator),
 		"scenarios": scenarios(&p.Scenarios),
+		"keep":      fields{"max": count(&p.Keep.Max)}.set,
 	}.set(top)
 }
 

@@ -14,6 +14,8 @@ const (
 	Version = 1
 	// DefaultDebugPort is where Delve listens unless operator.debug.port says otherwise.
 	DefaultDebugPort = 2345
+	// DefaultKeepMax is how many namespaces are kept unless keep.max says otherwise.
+	DefaultKeepMax = 10
 
 	maxFileMiB = 1
 )
@@ -53,6 +55,7 @@ func readFiles(root Root) (*Project, error) {
 			Root: root.Path, ID: root.ID, Dir: root.Path,
 			Cluster:  Cluster{Provider: ProviderAuto, Name: root.ClusterName()},
 			Operator: Operator{Reload: ReloadSwap, Debug: Debug{Port: DefaultDebugPort}},
+			Keep:     Keep{Max: DefaultKeepMax},
 		},
 	}
 	var merged *yaml.Node

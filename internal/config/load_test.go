@@ -95,6 +95,7 @@ generate:
 scenarios:
   - {go: test/..., tags: [e2e], labels: [slow], timeout: 10m, env: {X: y}, args: [-v]}
   - {name: smoke, command: [bash, smoke.sh]}
+keep: {max: 3}
 dir: op
 `
 
@@ -111,6 +112,7 @@ func TestLoadEveryKey(t *testing.T) {
 			Debug:    Debug{Port: 4000, Dlv: "dlv", SkipGoVersionCheck: true},
 		},
 		Profiles:  map[string]Profile{"auto": {Args: []string{"--auto"}}},
+		Keep:      Keep{Max: 3},
 		Prepare:   [][]string{{"make", "certs"}},
 		Images:    []Image{{Main: dir + "/member", Env: "MEMBER_IMAGE"}},
 		Manifests: []Manifest{{Kustomize: dir + "/not/yet"}, {Files: dir + "/deploy"}},
@@ -136,6 +138,7 @@ func TestLoadDefaults(t *testing.T) {
 		Cluster:   Cluster{Provider: ProviderAuto, Name: "devloop-" + filepath.Base(root.Path) + "-" + root.ID},
 		Operator:  Operator{Main: root.Path + "/cmd", Reload: ReloadSwap, Debug: Debug{Port: 2345}},
 		Manifests: []Manifest{{Kustomize: root.Path + "/config/default"}},
+		Keep:      Keep{Max: 10},
 		Generate:  []Generator{{Watch: []string{"api/**/*.go"}, Markers: true, Run: []string{"make", "manifests", "generate"}}},
 	}
 	same(t, load(t, root), want)

@@ -183,6 +183,17 @@ func port(to *int) setter {
 	}
 }
 
+func count(to *int) setter {
+	return func(v value) error {
+		n, err := strconv.Atoi(v.node.Value)
+		if err != nil || n < 0 {
+			return v.wrongType("a whole number from 0", "10")
+		}
+		*to = n
+		return nil
+	}
+}
+
 func duration(to *time.Duration) setter {
 	return func(v value) (err error) {
 		if *to, err = time.ParseDuration(v.node.Value); err != nil || *to <= 0 {

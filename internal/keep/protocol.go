@@ -12,6 +12,10 @@ const (
 	// PathScenarios takes a Begin, and answers with a stream of Updates, the first of which has
 	// the Grant. The scenario's hold lasts until its End, or until the connection closes.
 	PathScenarios = "/v1/scenarios"
+	// PathDrain answers with a Drained once the background clean-up has ended or is stuck.
+	PathDrain = "/v1/drain"
+	// PathBusy answers with the names of the namespaces whose scenarios may still be running.
+	PathBusy = "/v1/busy"
 	// The rest follow PathScenarios + "/" + Grant.ID.
 
 	// PathEvidence takes an End, saves the evidence now unless that has been done, and answers
@@ -66,6 +70,30 @@ type RunUpdate struct {
 	Paused bool `json:"paused,omitempty"`
 	// Scenario is set when one of the run's scenarios gets its namespace, and when it ends.
 	Scenario *Record `json:"scenario,omitempty"`
+	// Notice is something to tell the user, such as that the cap has removed a kept namespace.
+	// One that an End causes comes before that scenario's Record.
+	Notice string `json:"notice,omitempty"`
+}
+
+// Drained is what the background clean-up could not remove: a sentence for each namespace.
+type Drained struct {
+	Stuck []string `json:"stuck,omitempty"`
+}
+
+// Refusal is the body of an answer with a status of 400 or more.
+type Refusal struct {
+	// Stage is where a refused hold's problem arose, such as config, build or operator.
+	Stage   string `json:"stage,omitempty"`
+	Message string `json:"message"`
+	// Output is what the failing tool, or the operator, wrote.
+	Output string `json:"output,omitempty"`
+}
+
+func (r *Refusal) Error() string {
+	if r.Output == "" {
+		return r.Message
+	}
+	return r.Message + "\n" + r.Output
 }
 
 // Begin asks for a namespace and a hold.

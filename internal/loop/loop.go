@@ -54,6 +54,8 @@ type Loop struct {
 	life    context.Context
 	stop    context.CancelCauseFunc
 
+	scenarios *scenarios
+
 	// ensuring is the latest attempt to bring the cluster up, and deployer is nil until it has succeeded.
 	ensuring *attempt
 	deployer *deploy.Deployer
@@ -164,11 +166,14 @@ func New(ctx context.Context, o Options) (_ *Loop, err error) {
 	l.maker.inputs.track(inputConfig, watch.Files(filepath.Join(o.Root.Path, config.FileName), filepath.Join(o.Root.Path, config.LocalFileName)))
 	settings := l.settings()
 	l.board.update(func(s *Status) { s.Cluster, s.Mode, s.Reload = info, settings.Mode, settings.Reload })
+	l.scenarios = newScenarios(l)
 	if err := l.socket.serve(l.handler()); err != nil {
+		l.scenarios.close()
 		l.maker.inputs.watcher.Close()
 		l.socket.release()
 		return nil, err
 	}
+	l.scenarios.announce()
 	return l, nil
 }
 
@@ -309,6 +314,7 @@ func (l *Loop) stockPod(ctx context.Context) error {
 }
 
 func (l *Loop) shutDown() {
+	l.scenarios.close()
 	l.spare.abandon()
 	l.ensuring.abandon()
 	if l.deployer != nil {

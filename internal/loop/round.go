@@ -140,6 +140,7 @@ func (l *Loop) survey(c cause) error {
 	if err := l.maker.configure(); err != nil {
 		return err
 	}
+	l.scenarios.configure(l.maker.project)
 	// The latest word counts, whether it came from a command or from the file.
 	if l.maker.project.Operator.Mode != was.Mode {
 		l.choice.Mode = ""

@@ -39,6 +39,7 @@ func (l *Loop) handler() http.Handler {
 	})
 	mux.HandleFunc("POST "+pathQuit, func(http.ResponseWriter, *http.Request) { l.stop(errQuit) })
 	mux.HandleFunc("POST "+pathDown, func(http.ResponseWriter, *http.Request) { l.stop(errDown) })
+	l.scenarios.server.Register(mux)
 	return mux
 }
 

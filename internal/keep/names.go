@@ -1,0 +1,81 @@
+// Package keep gives each scenario a namespace, keeps those of failures together with their
+// evidence, and removes the rest. The cluster's labels are the truth about what is kept.
+package keep
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+	"unicode"
+
+	"k8s.io/apimachinery/pkg/util/rand"
+)
+
+const (
+	// maxStem leaves room within 63 characters for the names that operators derive from a namespace's.
+	maxStem      = 30
+	maxLabel     = 63
+	suffixLength = 4
+)
+
+var notAlphanumeric = regexp.MustCompile(`[^a-z0-9]+`)
+
+// ScenarioName is a test's name for people: scale-up for TestScaleUp, and tls-peer/size=1 for
+// TestTLSPeer/size=1. A name that is no Go test's stays as it is.
+func ScenarioName(test string) string {
+	top, sub, nested := strings.Cut(test, "/")
+	rest, isTest := strings.CutPrefix(top, "Test")
+	letters := []rune(rest)
+	foreign := func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	if !isTest || len(letters) > 0 && unicode.IsLower(letters[0]) || strings.ContainsFunc(rest, foreign) {
+		return test
+	}
+	var spaced strings.Builder
+	for i, r := range letters {
+		if i > 0 && unicode.IsUpper(r) && startsWord(letters[i-1], letters[i+1:]) {
+			spaced.WriteByte('_')
+		}
+		spaced.WriteRune(unicode.ToLower(r))
+	}
+	name := cmp.Or(strings.Join(strings.FieldsFunc(spaced.String(), func(r rune) bool { return r == '_' }), "-"), "test")
+	if nested {
+		return name + "/" + sub
+	}
+	return name
+}
+
+// startsWord decides for a capital letter, from what surrounds it.
+func startsWord(before rune, after []rune) bool {
+	lowerAt := func(i int) bool { return i < len(after) && unicode.IsLower(after[i]) }
+	switch {
+	case unicode.IsDigit(before):
+		// E2E is one word, and V2Upgrade two.
+		return lowerAt(0)
+	case unicode.IsUpper(before):
+		// So are the plural CRDs, and TLSPeer.
+		return lowerAt(0) && (after[0] != 's' || lowerAt(1))
+	}
+	return true
+}
+
+// slug is the part of a scenario's name that is valid in a DNS label of the given length.
+func slug(scenario string, length int) string {
+	text := strings.Trim(notAlphanumeric.ReplaceAllString(strings.ToLower(scenario), "-"), "-")
+	// Kubernetes reserves kube-, and a Service named after the namespace must start with a letter.
+	if text == "" || text[0] <= '9' || strings.HasPrefix(text+"-", "kube-") {
+		text = "test-" + text
+	}
+	return strings.TrimRight(text[:min(len(text), length)], "-")
+}
+
+func namespaceName(scenario string) string {
+	return slug(scenario, maxStem) + "-" + rand.String(suffixLength)
+}
+
+// Matches reports whether a word from the command line names the record: its namespace, its
+// scenario or test or a parent of theirs, or a glob of those in which * matches anything.
+func (r Record) Matches(word string) bool {
+	glob := strings.NewReplacer(`\*`, `.*`, `\?`, `.`).Replace(regexp.QuoteMeta(word))
+	pattern, err := regexp.Compile(`^` + glob + `(/|$)`)
+	return err == nil && word != "" && (pattern.MatchString(r.Scenario) || pattern.MatchString(r.Test) || word == r.Namespace)
+}
