@@ -28,7 +28,7 @@ func (s *Scenario) start(parent context.Context) {
 		case <-s.t.Context().Done():
 		case <-ctx.Done():
 		}
-		if errors.Is(context.Cause(ctx), timedOut) || s.t.Failed() {
+		if cause := context.Cause(ctx); (cause != nil && !errors.Is(cause, context.Canceled)) || s.t.Failed() {
 			s.saveEvidence()
 		}
 	}()

@@ -26,6 +26,7 @@ type begin struct {
 	Alone    bool   `json:"alone,omitempty"`
 	Profile  string `json:"profile,omitempty"`
 	Debugged bool   `json:"debugged,omitempty"`
+	Timeout  string `json:"timeout,omitempty"`
 }
 
 type update struct {

@@ -73,7 +73,7 @@ func New(t *testing.T, options ...Option) *Scenario {
 	t.Cleanup(func() { lost(nil) })
 	h, paused, err := takeHold(ctx, socket, begin{
 		Run: os.Getenv(envRun), Test: t.Name(), Dir: dir,
-		Alone: s.settings.alone, Profile: s.settings.profile, Debugged: debugged(),
+		Alone: s.settings.alone, Profile: s.settings.profile, Debugged: debugged(), Timeout: s.settings.timeout.String(),
 	})
 	s.check(err)
 	s.hold, s.Namespace = h, h.grant.Namespace

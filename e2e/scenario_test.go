@@ -1,0 +1,209 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+)
+
+// fakeLoop grants every scenario, and records what it and its API server are asked.
+type fakeLoop struct {
+	socket string
+	mu     sync.Mutex
+	calls  []string
+}
+
+func (l *fakeLoop) record(parts ...string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.calls = append(l.calls, strings.Join(strings.Fields(strings.Join(parts, " ")), " "))
+}
+
+func startFakeLoop(t *testing.T) *fakeLoop {
+	dir, err := os.MkdirTemp("", "e2e") // t.TempDir is too long for a socket on macOS.
+	check(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	l := &fakeLoop{socket: filepath.Join(dir, "socket")}
+	api := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { l.record(r.Method) }))
+	t.Cleanup(api.Close)
+	kubeconfig := filepath.Join(dir, "kubeconfig")
+	check(t, os.WriteFile(kubeconfig, fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c,
+  clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}]}`, api.URL), 0o600))
+
+	listener, err := net.Listen("unix", l.socket)
+	check(t, err)
+	server := &httptest.Server{Listener: listener, Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		var request struct {
+			begin
+			end
+		}
+		if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
+			t.Error(err)
+		}
+		switch {
+		case request.Profile == "unknown":
+			http.Error(w, `{"message": "no such profile"}`, http.StatusBadRequest)
+		case r.URL.Path == pathScenarios:
+			l.record("begin", request.Profile, map[bool]string{true: "alone"}[request.Alone], map[bool]string{true: "debugged"}[request.Debugged])
+			_ = json.NewEncoder(w).Encode(update{Grant: &grant{ID: "1", Namespace: "granted", Kubeconfig: kubeconfig}})
+			w.(http.Flusher).Flush()
+			if request.Profile != "hang-up" {
+				<-r.Context().Done()
+			}
+		default:
+			parts := []string{path.Base(r.URL.Path), string(request.Outcome)}
+			for _, timing := range request.Timings {
+				parts = append(parts, timing.Name)
+			}
+			l.record(parts...)
+			if request.Outcome == failed {
+				_ = json.NewEncoder(w).Encode(record{Kept: true, Evidence: "/saved"})
+			}
+		}
+	})}}
+	server.Start()
+	t.Cleanup(server.Close)
+	return l
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantText(t *testing.T, got string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(got, part) {
+			t.Errorf("no %q in:\n%s", part, got)
+		}
+	}
+}
+
+// undoInCleanup gives the test a clean-up that writes to the cluster.
+func undoInCleanup(t *testing.T, s *Scenario) {
+	t.Cleanup(func() {
+		client, err := rest.HTTPClientFor(s.Config)
+		check(t, err)
+		req, err := http.NewRequestWithContext(s.Context(), http.MethodDelete, s.Config.Host, nil)
+		check(t, err)
+		resp, err := client.Do(req)
+		check(t, err)
+		check(t, resp.Body.Close())
+	})
+}
+
+func sampleMatrix(t *testing.T) {
+	NewMatrix().Axis("size", "s", "l").Axis("store", "local", "gcs").
+		With("store=gcs", NeedsEnv("E2E_NO_SUCH_KEY")).With("size=l", Profile("big")).
+		Run(t, func(t *testing.T, _ *Scenario, c Combination) {
+			if c["size"] == "l" {
+				t.Error("too large")
+			}
+		})
+}
+
+// Each case runs in a process of its own, since most of them fail.
+func TestLifecycle(t *testing.T) {
+	tests := []struct {
+		name   string
+		env    []string
+		body   func(t *testing.T)
+		passes bool
+		calls  []string
+		output []string
+	}{
+		{name: "pass", passes: true, body: func(t *testing.T) {
+			t.Parallel()
+			s := New(t, Alone(), Profile("fast"))
+			undoInCleanup(t, s)
+			s.Time("restart", s.RestartOperator)
+		}, calls: []string{"begin fast alone", "restart", "DELETE", "end passed restart"}, output: []string{"timing restart: "}},
+		{name: "failure", body: func(t *testing.T) {
+			undoInCleanup(t, New(t))
+			t.Fatal("wrong")
+		}, calls: []string{"begin", "evidence failed", "DELETE", "end failed"}, output: []string{"kept namespace granted", "evidence: /saved"}},
+		{name: "panic", body: func(t *testing.T) {
+			undoInCleanup(t, New(t))
+			panic("boom")
+		}, calls: []string{"begin", "evidence failed", "DELETE", "end failed"}, output: []string{"panic: boom", "kept namespace granted"}},
+		{name: "timeout", env: []string{envTimeout + "=1ms"}, body: func(t *testing.T) { <-New(t).Context().Done() },
+			calls: []string{"begin", "evidence failed", "end failed"}, output: []string{"the scenario timed out after 1ms"}},
+		{name: "debug", passes: true, env: []string{envDebug + "=1"}, body: func(t *testing.T) {
+			if s := New(t, Timeout(time.Second)); s.settings.timeout != 0 || s.settings.waitTimeout != 0 {
+				t.Error("the timeouts are on")
+			}
+		}, calls: []string{"begin debugged", "end passed"}},
+		{name: "loop-stops", body: func(t *testing.T) { <-New(t, Profile("hang-up")).Context().Done() },
+			calls: []string{"begin hang-up", "evidence failed", "end failed"}, output: []string{"the loop has stopped"}},
+		{name: "no-pods", passes: true, body: func(t *testing.T) { New(t, NeedsPods()) },
+			calls: []string{"begin", "end skipped"}, output: []string{"needs pods"}},
+		{name: "restart-in-company", body: func(t *testing.T) { New(t).RestartOperator() },
+			calls: []string{"begin", "evidence failed", "end failed"}, output: []string{"pass e2e.Alone()"}},
+		{name: "nested", body: func(t *testing.T) {
+			New(t, Alone())
+			t.Run("inner", func(t *testing.T) { New(t) })
+		}, calls: []string{"begin alone", "evidence failed", "end failed"}, output: []string{"call it only in the subtests"}},
+		{name: "refused", body: func(t *testing.T) { New(t, Profile("unknown")) }, output: []string{"no such profile"}},
+		{name: "no-loop", env: []string{envSocket + "="}, body: func(t *testing.T) { New(t) }, output: []string{"run `devloop up`"}},
+		{name: "stale-socket", env: []string{envSocket + "=gone"}, body: func(t *testing.T) { New(t) }, output: []string{"run `devloop up`"}},
+		{name: "matrix-selected", env: []string{envAxes + "=size=l"}, body: sampleMatrix,
+			calls: []string{"begin big", "evidence failed", "end failed"},
+			output: []string{
+				"FAIL: TestLifecycle/matrix-selected/size=l,store=local ", "| size | store | result |", "| l | local | failed |",
+				"| l | gcs | skipped: needs the environment variable E2E_NO_SUCH_KEY |",
+			}},
+		{name: "matrix-unselected", passes: true, env: []string{envAxes + "=tls=on"}, body: sampleMatrix, output: []string{"no combination matches tls=on"}},
+	}
+	for _, test := range tests {
+		t.Run(test.name, func(t *testing.T) {
+			if os.Getenv("E2E_CHILD") != "" {
+				test.body(t)
+				return
+			}
+			loop := startFakeLoop(t)
+			self, err := os.Executable()
+			check(t, err)
+			child := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=1m", "-test.run=^TestLifecycle$/^"+test.name+"$")
+			child.Dir = t.TempDir()
+			child.Env = append([]string{"E2E_CHILD=1", envSocket + "=" + loop.socket}, test.env...)
+			output, err := child.CombinedOutput()
+			loop.mu.Lock()
+			defer loop.mu.Unlock()
+			if (err == nil) != test.passes || !slices.Equal(loop.calls, test.calls) {
+				t.Errorf("got %v and the calls %q, want %q\n%s", err, loop.calls, test.calls, output)
+			}
+			wantText(t, string(output), test.output...)
+		})
+	}
+}
+
+func TestFindSocket(t *testing.T) {
+	t.Setenv(envSocket, "")
+	for content, want := range map[string]string{
+		`{"version": 1, "socket": "/run/loop"}`: "/run/loop",
+		`{"version": 2, "socket": "/run/loop"}`: "newer devloop",
+		`{"vers`:                                "run `devloop up`",
+	} {
+		root := t.TempDir()
+		check(t, os.Mkdir(filepath.Join(root, ".devloop"), 0o700))
+		check(t, os.WriteFile(filepath.Join(root, ".devloop", "loop.json"), []byte(content), 0o600))
+		socket, err := findSocket(filepath.Join(root, "test", "e2e"))
+		wantText(t, fmt.Sprint(socket, err), want)
+	}
+}
