@@ -19,6 +19,11 @@ func (a *app) downCommand() *cobra.Command {
 		Short: "Stop the loop and the operator, and delete the cluster",
 		Args:  cobra.NoArgs,
 		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error {
+			if !keepCluster {
+				if err := a.confirmDown(ctx, root); err != nil {
+					return err
+				}
+			}
 			return a.down(ctx, root, keepCluster)
 		}),
 	}

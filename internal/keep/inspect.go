@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 )
@@ -128,6 +129,32 @@ func differing(path string, a, b any) (paths []string) {
 		paths = append(paths, differing(strings.TrimPrefix(path+"."+key, "."), left[key], right[key])...)
 	}
 	return paths
+}
+
+// Suggestions returns the arguments of kubectl commands that are worth running in a namespace as it is now.
+func (c *Cluster) Suggestions(ctx context.Context, namespace string) [][]string {
+	const pods = 3
+	commands := [][]string{{"get", "all"}, {"get", "events", "--sort-by=.lastTimestamp"}}
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	a, err := c.connect()
+	r := &remover{}
+	if err != nil || r.discover(ctx, a) != nil {
+		return commands
+	}
+	var custom []string
+	for _, it := range a.items(ctx, r.custom, namespace)[namespace] {
+		custom = append(custom, it.kind.GroupResource().String())
+	}
+	if len(custom) > 0 {
+		commands = append(commands, []string{"get", strings.Join(slices.Compact(custom), ","), "-o", "yaml"})
+	}
+	if list, err := a.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{Limit: pods}); err == nil {
+		for _, pod := range list.Items {
+			commands = append(commands, []string{"logs", pod.Name, "--all-containers"})
+		}
+	}
+	return commands
 }
 
 // Shell returns the user's shell, with kubectl there set to the namespace. The caller connects

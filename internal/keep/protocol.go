@@ -109,6 +109,8 @@ type Begin struct {
 	// Debugged keeps the namespace, as a failure's, if the connection closes with no End. Any
 	// other scenario that ends that way is abandoned: the next run sweeps its namespace away.
 	Debugged bool `json:"debugged,omitempty"`
+	// Timeout is the limit that the scenario keeps itself to, as a Go duration; "0s" is none.
+	Timeout string `json:"timeout,omitempty"`
 }
 
 // Update is a line of a scenario's stream.
@@ -166,6 +168,8 @@ type Record struct {
 	Namespace string    `json:"namespace"`
 	Build     string    `json:"build"`
 	Began     time.Time `json:"began"`
+	// Timeout is from its Begin.
+	Timeout string `json:"timeout,omitempty"`
 	// The rest are set at its end. Seconds leaves out the wait for its hold.
 	Outcome  Outcome  `json:"outcome,omitempty"`
 	Seconds  float64  `json:"seconds,omitempty"`

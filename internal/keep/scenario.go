@@ -44,7 +44,7 @@ func (s *Server) begin(r *run, begin Begin) (*scenario, Grant, error) {
 	state, name := s.Loop.State(), ScenarioName(begin.Test)
 	for {
 		namespace := namespaceName(name)
-		record := Record{ID: namespace, Run: r.id, Test: begin.Test, Dir: begin.Dir, Scenario: name, Namespace: namespace, Build: state.Build, Began: time.Now()}
+		record := Record{ID: namespace, Run: r.id, Test: begin.Test, Dir: begin.Dir, Scenario: name, Namespace: namespace, Build: state.Build, Began: time.Now(), Timeout: begin.Timeout}
 		sc := &scenario{begin: begin, run: r, state: state, abandonedAt: -1, record: record, secrets: newRedactor(namespace)}
 		// It is known before it exists, so that no sweep takes it for abandoned.
 		s.mu.Lock()

@@ -191,13 +191,28 @@ func linesAbout(namespace string, lines []string) string {
 	var about strings.Builder
 	taking := false
 	for i, line := range lines {
-		// Go prints a frame as a function's name, and its place after a tab.
-		inTrace := line == "" || strings.HasPrefix(line, "\t") || strings.HasPrefix(line, "goroutine ") || strings.HasPrefix(line, "[signal ") ||
-			i+1 < len(lines) && strings.HasPrefix(lines[i+1], "\t")
 		crash := strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
-		if taking = crash || strings.Contains(line, namespace) || taking && inTrace; taking {
+		if taking = crash || strings.Contains(line, namespace) || taking && inTrace(lines, i); taking {
 			about.WriteString(line + "\n")
 		}
 	}
 	return about.String()
+}
+
+// inTrace reports whether a line is part of a stack trace. Go prints a frame as a function's name,
+// and then its place after a tab.
+func inTrace(lines []string, i int) bool {
+	line := lines[i]
+	return line == "" || strings.HasPrefix(line, "\t") || strings.HasPrefix(line, "goroutine ") || strings.HasPrefix(line, "[signal ") ||
+		i+1 < len(lines) && strings.HasPrefix(lines[i+1], "\t") && strings.Contains(lines[i+1], ".go:")
+}
+
+// WithoutTraces returns the lines of a log that are no part of a stack trace.
+func WithoutTraces(lines []string) (messages []string) {
+	for i, line := range lines {
+		if !inTrace(lines, i) {
+			messages = append(messages, line)
+		}
+	}
+	return messages
 }

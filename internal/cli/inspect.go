@@ -1,0 +1,188 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strings"
+	"time"
+
+	"al.essio.dev/pkg/shellescape"
+	"github.com/spf13/cobra"
+
+	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/loop"
+)
+
+const (
+	// inspectTimeout bounds the first question to a cluster that may be stopped.
+	inspectTimeout = 5 * time.Second
+	// A glance has so many lines of each section, and so many characters of each line.
+	glanceLines = 12
+	glanceWidth = 400
+)
+
+func (a *app) inspectCommand() *cobra.Command {
+	var shell bool
+	cmd := &cobra.Command{
+		Use:   "inspect [SCENARIO]",
+		Short: "Show a failed scenario, and what has changed in its namespace since",
+		Long:  "Shows the latest failure, or that of the named scenario or namespace. It needs no loop, and with no cluster\nit shows the saved evidence.",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: a.inProject(func(ctx context.Context, root config.Root, args []string) error {
+			return a.inspect(ctx, root, args, shell)
+		}),
+	}
+	cmd.Flags().BoolVar(&shell, "shell", false, "open a shell in which kubectl uses the kept namespace")
+	return cmd
+}
+
+func (a *app) inspect(ctx context.Context, root config.Root, args []string, shell bool) error {
+	records, err := keep.List(loop.StateDir(root))
+	if err != nil {
+		return err
+	}
+	namespaces, absence := loop.Namespaces(root), "has been removed"
+	asking, cancel := context.WithTimeout(ctx, inspectTimeout)
+	defer cancel()
+	var live []keep.Record
+	if _, ok := cluster.Recorded(loop.StateDir(root)); !ok {
+		absence = "has gone with its cluster"
+	} else if live, err = namespaces.Namespaces(asking); err != nil {
+		absence = "is out of reach, as the cluster does not answer"
+	}
+	// Under --keep all, there are kept namespaces with no evidence.
+	for _, r := range live {
+		if r.Kept && !slices.ContainsFunc(records, func(saved keep.Record) bool { return saved.Namespace == r.Namespace }) {
+			r.Evidence = ""
+			records = append(records, r)
+		}
+	}
+	if len(args) == 0 && len(records) == 0 {
+		if shell {
+			return errors.New("no namespace is kept; a scenario that fails in `devloop test` leaves one")
+		}
+		a.resultf("No failure is recorded.")
+		return nil
+	}
+	candidates := records
+	if len(args) > 0 {
+		if candidates, err = recordsNamed(records, args[0], "failure"); err != nil {
+			return err
+		}
+	}
+	r := candidates[0]
+	present := slices.ContainsFunc(live, func(l keep.Record) bool { return l.Namespace == r.Namespace })
+	if shell && !present {
+		return fmt.Errorf("the namespace %s %s; `devloop inspect %[1]s` shows its evidence", r.Namespace, absence)
+	} else if shell {
+		return a.inspectShell(namespaces, r)
+	}
+	if present {
+		absence = ""
+	}
+	if err := a.inspectEvidence(r, absence); err != nil {
+		return err
+	}
+	if present {
+		a.inspectNamespace(ctx, root, r)
+	}
+	var others []string
+	for _, other := range live {
+		if other.Kept && other.Namespace != r.Namespace {
+			others = append(others, other.Namespace+", of "+other.Scenario)
+		}
+	}
+	a.inspectSection("Also kept", others)
+	return nil
+}
+
+func (a *app) inspectSection(title string, lines []string) {
+	if len(lines) > 0 {
+		a.resultf("\n%s\n  %s", title, strings.Join(lines, "\n  "))
+	}
+}
+
+func (a *app) inspectEvidence(r keep.Record, absence string) error {
+	a.resultf("%s %s %s ago, after %.1fs, on build %s", r.Scenario, r.Outcome, time.Since(r.Ended()).Round(time.Second), r.Seconds, r.Build)
+	a.resultf("namespace  %s", strings.TrimSpace(r.Namespace+" "+absence))
+	a.resultf("evidence   %s", cmp.Or(r.Evidence, "none"))
+	if r.Evidence == "" {
+		return nil
+	}
+	sections, err := keep.Sections(r)
+	for _, section := range sections {
+		if section.Title == keep.TitleYAML {
+			continue
+		}
+		lines := strings.Split(section.Text, "\n")
+		if section.Title == keep.TitleOperator {
+			// Stack traces would crowd out the messages.
+			lines = keep.WithoutTraces(lines)
+		}
+		if over := len(lines) - glanceLines; over > 0 && section.Title != keep.TitleObjects {
+			section.Title, lines = fmt.Sprintf("%s (the last %d of %d lines)", section.Title, glanceLines, len(lines)), lines[over:]
+		} else if over := len(lines) - 3*glanceLines; over > 0 {
+			lines = append(lines[:3*glanceLines], fmt.Sprintf("and %d more", over))
+		}
+		for i, line := range lines {
+			if cut := fmt.Sprintf("%.*s", glanceWidth, line); cut != line {
+				lines[i] = cut + "…"
+			}
+		}
+		a.inspectSection(section.Title, lines)
+	}
+	return err
+}
+
+func (a *app) inspectNamespace(ctx context.Context, root config.Root, r keep.Record) {
+	namespaces := loop.Namespaces(root)
+	if r.Evidence != "" {
+		changes, err := namespaces.Changes(ctx, r)
+		if err != nil {
+			changes = []string{"unknown: " + err.Error()}
+		} else if len(changes) == 0 {
+			changes = []string{"nothing"}
+		}
+		if status, err := loop.NewClient(root).Status(ctx); err == nil && status.Operator.Build != "" && status.Operator.Build != r.Build {
+			changes = append(changes, "(the operator is now build "+status.Operator.Build+")")
+		}
+		a.inspectSection("Changed since", changes)
+	}
+	var commands []string
+	for _, args := range namespaces.Suggestions(ctx, r.Namespace) {
+		commands = append(commands, shellescape.QuoteCommand(append([]string{"kubectl", "--kubeconfig", namespaces.Kubeconfig, "-n", r.Namespace}, args...)))
+	}
+	devloop := "devloop "
+	if a.dir != "." {
+		devloop += "-C " + shellescape.Quote(root.Path) + " "
+	}
+	a.inspectSection("Look closer", append(commands, devloop+"inspect "+r.Namespace+" --shell"))
+}
+
+func (a *app) inspectShell(namespaces *keep.Cluster, r keep.Record) error {
+	cmd, err := namespaces.Shell(r.Namespace, a.env)
+	if err != nil {
+		return err
+	}
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = a.In, a.Out, a.Err
+	a.progressf("kubectl now uses the namespace %s, of %s. Leave with `exit`.", r.Namespace, r.Scenario)
+	// Ctrl-C is the shell's, however often it is pressed.
+	interrupts := make(chan os.Signal, 1)
+	signal.Notify(interrupts, os.Interrupt)
+	defer signal.Stop(interrupts)
+	err = cmd.Run()
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+		return shown(max(exit.ExitCode(), exitFailed))
+	} else if err != nil {
+		return fmt.Errorf("cannot start the shell: %w; set SHELL to yours", err)
+	}
+	return nil
+}
