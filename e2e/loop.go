@@ -134,9 +134,10 @@ func post[T begin | end](ctx context.Context, client *http.Client, path string, 
 	text, _ := io.ReadAll(resp.Body) // The status alone still makes an error.
 	var refusal struct {
 		Message string `json:"message"`
+		Output  string `json:"output"`
 	}
 	if json.Unmarshal(text, &refusal) == nil && refusal.Message != "" {
-		return nil, errors.New(refusal.Message)
+		return nil, errors.New(strings.TrimSpace(refusal.Message + "\n" + refusal.Output))
 	}
 	return nil, fmt.Errorf("the loop answered %s (%s): update devloop and start it again", resp.Status, strings.TrimSpace(string(text)))
 }
