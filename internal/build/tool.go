@@ -1,0 +1,26 @@
+package build
+
+import (
+	"context"
+	"os/exec"
+)
+
+// Go prepares a go command that runs in dir, and that dies with ctx, compilers and all.
+func Go(ctx context.Context, dir string, env []string, args ...string) (*exec.Cmd, error) {
+	goTool, err := findGo(env)
+	if err != nil {
+		return nil, err
+	}
+	return command(ctx, dir, mergeEnv(env, []string{"PWD=" + dir}), goTool, args...), nil
+}
+
+// Flags returns the flags with which Compile builds r. Another build that has them, and GoEnv,
+// shares its cache.
+func (b *Builder) Flags(r Recipe, debug bool) []string {
+	return buildFlags(r, debug, mergeEnv(b.opts.Env, r.Env))
+}
+
+// Explain words the output of a failed go command that ran in dir with env.
+func (b *Builder) Explain(output, dir string, env []string) *Error {
+	return compileError(output, dir, b.opts.Dir, getenv(env, "CGO_ENABLED") == "1")
+}

@@ -1,0 +1,108 @@
+package ui
+
+import (
+	"cmp"
+	"encoding/xml"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/scenario"
+)
+
+type junitCounts struct {
+	Tests    int    `xml:"tests,attr"`
+	Failures int    `xml:"failures,attr"`
+	Errors   int    `xml:"errors,attr"`
+	Skipped  int    `xml:"skipped,attr"`
+	Time     string `xml:"time,attr"`
+}
+
+type junitReport struct {
+	XMLName xml.Name `xml:"testsuites"`
+	junitCounts
+	Suites []junitSuite `xml:"testsuite"`
+}
+
+type junitSuite struct {
+	Name      string `xml:"name,attr"`
+	Timestamp string `xml:"timestamp,attr"`
+	junitCounts
+	Cases []junitCase `xml:"testcase"`
+}
+
+type junitCase struct {
+	Name    string     `xml:"name,attr"`
+	Class   string     `xml:"classname,attr"`
+	Time    string     `xml:"time,attr"`
+	Failure *junitNote `xml:"failure"`
+	Error   *junitNote `xml:"error"`
+	Skipped *junitNote `xml:"skipped"`
+	Output  string     `xml:"system-out,omitempty"`
+}
+
+type junitNote struct {
+	Message string `xml:"message,attr"`
+	Text    string `xml:",chardata"`
+}
+
+// JUnit writes a run as JUnit XML, with a case for each innermost test. What was not run, and each
+// of the run's problems, is an error there, so that no reader takes it for a pass.
+func JUnit(out io.Writer, report scenario.Report) error {
+	suite := junitSuite{Name: "devloop", Timestamp: report.Began.UTC().Format(time.RFC3339)}
+	for _, result := range report.Results {
+		for _, r := range result.Cases() {
+			c := junitCase{Name: Inert(r.Name), Class: Inert(cmp.Or(r.Package, "command")), Time: fmt.Sprintf("%.3f", r.Seconds)}
+			if r.Iteration > 1 {
+				c.Name += fmt.Sprint(" #", r.Iteration)
+			}
+			switch text := Inert(caseText(result, r)); r.Status {
+			case scenario.Passed:
+				c.Output = Inert(r.Output)
+			case scenario.Failed:
+				c.Failure = &junitNote{Inert(cmp.Or(r.Reason, "failed")), text}
+				suite.Failures++
+			case scenario.Skipped:
+				c.Skipped = &junitNote{Message: Inert(r.Reason)}
+				suite.Skipped++
+			case scenario.NotRun:
+				c.Error = &junitNote{Inert("not run: " + r.Reason), text}
+				suite.Errors++
+			}
+			suite.Cases = append(suite.Cases, c)
+		}
+	}
+	for _, problem := range report.Problems {
+		first, _, _ := strings.Cut(Inert(problem), "\n")
+		suite.Cases = append(suite.Cases, junitCase{Name: strings.TrimSuffix(first, ":"), Class: "devloop", Time: "0.000", Error: &junitNote{first, Inert(problem)}})
+		suite.Errors++
+	}
+	suite.Tests, suite.Time = len(suite.Cases), fmt.Sprintf("%.3f", report.Seconds)
+	text, err := xml.MarshalIndent(junitReport{junitCounts: suite.junitCounts, Suites: []junitSuite{suite}}, "", "  ")
+	if err == nil {
+		_, err = out.Write(slices.Concat([]byte(xml.Header), text, []byte("\n")))
+	}
+	return err
+}
+
+// caseText is the output of a case that did not pass and of its parents, and where to look next.
+func caseText(result, c scenario.Result) (text string) {
+	if c.Status != scenario.Failed && c.Status != scenario.NotRun {
+		return ""
+	}
+	where := ""
+	for _, r := range result.All() {
+		if r.Test != c.Test && !strings.HasPrefix(c.Test, r.Test+"/") {
+			continue
+		}
+		if text += r.Output; r.Kept {
+			where += "kept namespace: " + r.Namespace + "\n"
+		}
+		if r.Evidence != "" {
+			where += "evidence: " + r.Evidence + "\n"
+		}
+	}
+	return text + where
+}

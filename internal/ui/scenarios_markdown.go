@@ -1,0 +1,100 @@
+package ui
+
+import (
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/scenario"
+)
+
+// Markdown writes a run for a pull request: the counts, a table of the scenarios, and one for each matrix.
+func Markdown(out io.Writer, report scenario.Report) error {
+	text := tally(report) + "\n\n"
+	if len(report.Results) > 0 {
+		text += tableHead("Scenario")
+		for _, r := range report.Results {
+			text += tableRow(r, r.Name)
+		}
+		text += "\n"
+	}
+	text += matrixTables(report)
+	for _, problem := range report.Problems {
+		text += "Error:\n\n" + indent(Inert(strings.ReplaceAll(strings.TrimSpace(problem), "\r", "\n")), "    ") + "\n\n"
+	}
+	_, err := io.WriteString(out, strings.TrimSpace(text)+"\n")
+	return err
+}
+
+// matrixTables gives each matrix a table, with a column for each axis.
+func matrixTables(report scenario.Report) string {
+	var titles []string
+	matrices := map[string][]scenario.Result{}
+	for _, result := range report.Results {
+		for _, r := range result.Subtests {
+			if r.Combination() == nil {
+				continue
+			}
+			title := r.Name[:strings.LastIndexByte(r.Name, '/')]
+			if matrices[title] == nil {
+				titles = append(titles, title)
+			}
+			matrices[title] = append(matrices[title], r)
+		}
+	}
+	var text strings.Builder
+	for _, title := range titles {
+		var axes []string
+		for _, r := range matrices[title] {
+			for _, setting := range r.Combination() {
+				if !slices.Contains(axes, setting.Axis) {
+					axes = append(axes, setting.Axis)
+				}
+			}
+		}
+		text.WriteString("### " + cell(title) + "\n\n" + tableHead(axes...))
+		for _, r := range matrices[title] {
+			values := make([]string, len(axes))
+			for _, setting := range r.Combination() {
+				values[slices.Index(axes, setting.Axis)] = setting.Value
+			}
+			text.WriteString(tableRow(r, values...))
+		}
+		text.WriteString("\n")
+	}
+	return text.String()
+}
+
+func tableHead(columns ...string) string {
+	return row(append(slices.Clone(columns), "Result", "Time")) + strings.Repeat("|---", len(columns)+2) + "|\n"
+}
+
+func tableRow(r scenario.Result, first ...string) string {
+	outcome, took := strings.ReplaceAll(string(r.Status), "-", " "), ""
+	if r.Reason != "" {
+		outcome += ": " + r.Reason
+	}
+	if r.Status == scenario.Passed || r.Status == scenario.Failed {
+		took = seconds(r.Seconds)
+	}
+	return row(append(slices.Clone(first), outcome, took))
+}
+
+func row(cells []string) string {
+	for i, text := range cells {
+		cells[i] = cell(text)
+	}
+	return fmt.Sprintf("| %s |\n", strings.Join(cells, " | "))
+}
+
+// markup matches what Markdown would obey. An underscore within a word is plain already.
+var markup = regexp.MustCompile("[\\\\`*\\[\\]<>|~&$#]|\\b_+|_+\\b")
+
+// cell keeps text on one line, and keeps it text.
+func cell(text string) string {
+	return markup.ReplaceAllStringFunc(Inert(strings.Join(strings.Fields(text), " ")), func(found string) string {
+		return strings.Repeat(`\`+found[:1], len(found))
+	})
+}
