@@ -7,6 +7,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
+	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
 func (a *app) ideCommand() *cobra.Command {
@@ -20,7 +21,7 @@ func (a *app) ideCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			written, err := debug.WriteIDE(root.Path, project.Operator.Debug.Address(), "")
+			written, err := debug.WriteIDE(root.Path, project.Operator.Debug.Address(), scenario.DebugAddress(project))
 			for _, path := range written {
 				a.resultf("Wrote %s", path)
 			}
