@@ -116,7 +116,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.SetErr(a.Err)
 	root.PersistentFlags().StringVarP(&a.dir, "dir", "C", ".", "look for the project upward from `DIR`")
 	root.AddCommand(a.upCommand(), a.reloadCommand(), a.modeCommand(), a.statusCommand(), a.logsCommand(), a.kubeconfigCommand(),
-		a.downCommand(), a.initCommand(), a.ideCommand(), a.versionCommand())
+		a.testCommand(), a.downCommand(), a.initCommand(), a.ideCommand(), a.versionCommand())
+	root.AddCommand(a.inspectCommand(), a.cleanCommand(), a.timingsCommand())
 	return root
 }
 
