@@ -1,0 +1,2 @@
+// Package e2e has the import path of the library, which is all that finding looks at.
+package e2e

@@ -1,0 +1,7 @@
+//go:build extra
+
+package twin
+
+import "testing"
+
+func TestTagged(*testing.T) {}
