@@ -23,7 +23,7 @@ func (e *execution) concludeEnded(ctx context.Context) {
 	for _, s := range e.scenarios {
 		test := e.log.tests[s.Test]
 		// A failure that is the latest word may be the start of a panic.
-		if s.Kind != Library || e.done[s.Test] || test == nil || test.status == "" || test.status == Failed && e.log.lastEnded == test {
+		if s.Kind != Library || e.done[s.Test] || test == nil || test.status == "" || topOf(e.log.justFailed) == s.Test {
 			continue
 		}
 		if e.ended[s.Test].IsZero() {

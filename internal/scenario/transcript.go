@@ -61,8 +61,8 @@ type transcript struct {
 	current  *testLog
 	// stray is the output of no test, and crash all since what may be the start of a stack dump.
 	stray, crash tail
-	// lastEnded is the test whose result the latest frame gave, if it gave one.
-	lastEnded *testLog
+	// justFailed is the test whose failure, followed by those of its parents, is the latest news.
+	justFailed string
 	// complete is set once the binary has given its verdict.
 	complete bool
 	frames   int
@@ -132,7 +132,12 @@ func (t *transcript) frame(line string) bool {
 	for _, text := range t.crash.lines {
 		t.sink().add(text)
 	}
-	t.crash, t.lastEnded, t.complete = tail{}, nil, t.complete || action == ""
+	t.crash, t.complete = tail{}, t.complete || action == ""
+	if action != "FAIL" {
+		t.justFailed = ""
+	} else if !strings.HasPrefix(t.justFailed, name+"/") {
+		t.justFailed = name
+	}
 	t.frames++
 	if t.current = t.tests[name]; name == "" {
 		return true
@@ -143,7 +148,7 @@ func (t *transcript) frame(line string) bool {
 	switch {
 	case seconds != "":
 		// With -test.count among its arguments a test ends several times, and one failure stands.
-		if t.lastEnded = t.current; t.current.status != Failed {
+		if t.current.status != Failed {
 			t.current.status = statuses[action]
 		}
 		t.current.seconds, _ = strconv.ParseFloat(seconds, 64)

@@ -47,9 +47,9 @@ func (t *transcript) culprits(end ending) []string {
 		return end.late
 	}
 	crash := t.crash.String()
-	if last := t.lastEnded; last != nil && last.status == Failed && crash != "" && end.overdue == "" {
+	if t.justFailed != "" && strings.Contains(crash, " [recovered") {
 		// The testing package reports a test that panics, and its parents, and then panics again.
-		return []string{last.name}
+		return []string{t.justFailed}
 	}
 	var running, onStack []string
 	for name, test := range t.tests {

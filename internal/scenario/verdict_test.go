@@ -4,11 +4,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
-
-	"github.com/google/go-cmp/cmp"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 )
@@ -34,7 +33,7 @@ func TestVerdicts(t *testing.T) {
 		{"table/a* last", "", Library, []string{"table passed", "table/a_b passed", "last passed"}, nil},
 		{"table/skip", "", Library, []string{"table skipped all of its subtests were skipped", "table/skip skipped no credentials"}, nil},
 		{"table/none", "", Plain, []string{`table not-run it has no subtest that matches "none"`}, nil},
-		{"pass waits panic last", "", Library, []string{"pass passed", "waits not-run TestPanic took", "panic failed panic: boom", "panic/inner failed", "last not-run TestPanic took"}, map[string]string{"panic": "…suite_test.go"}},
+		{"pass waits panic last", "", Library, []string{"pass passed", "waits not-run TestPanic/inner took", "panic failed", "panic/inner failed panic: boom", "last not-run TestPanic/inner took"}, map[string]string{"panic/inner": "…suite_test.go"}},
 		{"waits stray", "", Library, []string{"waits not-run TestStray took", "stray failed panic: elsewhere"}, nil},
 		{"exit", "", Plain, []string{"exit failed " + early}, nil},
 		{"exit last", "", Library, []string{"exit failed " + early, "last not-run TestExit took"}, nil},
@@ -66,9 +65,8 @@ func TestVerdicts(t *testing.T) {
 					}
 				}
 			}
-			samePrefix := cmp.Comparer(func(a, b string) bool { return strings.HasPrefix(a, b) || strings.HasPrefix(b, a) })
-			if diff := cmp.Diff(c.want, got, samePrefix); diff != "" {
-				t.Error(diff)
+			if !slices.EqualFunc(got, c.want, strings.HasPrefix) {
+				t.Errorf("the results are %q; want them to start with %q", got, c.want)
 			}
 		})
 	}

@@ -1,0 +1,3 @@
+set -e
+test -n "$DEVLOOP_NAMESPACE"
+grep -q "namespace: $DEVLOOP_NAMESPACE" "$KUBECONFIG"
