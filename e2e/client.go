@@ -4,8 +4,10 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"reflect"
 	"sync"
 
+	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
@@ -17,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 // A cluster holds the clients that belong to no one scenario. They do not wait for a paused operator.
@@ -96,7 +99,13 @@ func (s *Scenario) makeClients() error {
 	if err := s.settings.scheme.AddToScheme(scheme); err != nil {
 		return fmt.Errorf("e2e.Scheme: %w", err)
 	}
-	base, err := client.NewWithWatch(s.Config, client.Options{Scheme: scheme, Mapper: s.cluster.mapper})
+	options := client.Options{Scheme: scheme, Mapper: s.cluster.mapper}
+	// Newer controller-runtimes have this option, and without it use their global logger, which
+	// prints a stack trace if it is still unset after 30 seconds. That one is the user's to set.
+	if field := reflect.ValueOf(&options).Elem().FieldByName("Log"); field.IsValid() && field.Type() == reflect.TypeFor[logr.Logger]() {
+		field.Set(reflect.ValueOf(logr.New(log.NullLogSink{})))
+	}
+	base, err := client.NewWithWatch(s.Config, options)
 	if err != nil {
 		return err
 	}
