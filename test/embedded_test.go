@@ -102,7 +102,9 @@ func TestEmbedded(t *testing.T) {
 		if s := p.status(); s.Operator.State != deploy.Crashed {
 			t.Errorf("the operator is %s", s.Operator.State)
 		}
-		wantStages(t, p.roundOf(func() { must(t, os.Remove(p.path(config.FileName))) }), "render", "start")
+		if round := p.roundOf(func() { must(t, os.Remove(p.path(config.FileName))) }); round.Operator.State != deploy.Running {
+			t.Errorf("after the repair the operator is %s", round.Operator.State)
+		}
 	})
 
 	p.step("a permission that is taken away is Forbidden", func(t *testing.T, p *project) {
@@ -119,6 +121,13 @@ func TestEmbedded(t *testing.T) {
 	p.step("debugging", debugging)
 
 	p.step("the example's scenarios pass", func(t *testing.T, p *project) { t.Log(p.devloop("test")) })
+
+	p.step("the e2e library passes its tests that need a cluster", func(t *testing.T, p *project) {
+		p.env = append(p.env, "DEVLOOP_TEST_KUBECONFIG="+strings.TrimSpace(p.devloop("kubeconfig")))
+		if out := p.sh("go", "test", "-C", filepath.Join(repository, "e2e"), "-count=1", "-v", "."); strings.Contains(out, "DEVLOOP_TEST_KUBECONFIG") {
+			t.Errorf("some were skipped:\n%s", out)
+		}
+	})
 
 	p.step("the cluster outlives the loop", func(t *testing.T, p *project) {
 		operator := p.status().Operator.PID
@@ -221,7 +230,9 @@ func debugging(t *testing.T, p *project) {
 	editor = debugtest.DAP(t, address)
 	name = stopInReconcile(editor)
 	leaseOver := time.After(16 * time.Second)
-	paused := p.awaitStatus("the pause", func(s loop.Status) bool { return s.Operator.State == deploy.Paused })
+	paused := p.awaitStatus("the pause", func(s loop.Status) bool {
+		return s.Operator.State == deploy.Paused && s.Debug.File == p.path(controllerFile)
+	})
 	if d := paused.Debug; fmt.Sprint(d.Clients) != "[DAP]" || d.Line != p.lineOf(controllerFile, statement) || !d.WebhooksBlocked {
 		t.Errorf("the debugger's status is %+v", d)
 	}

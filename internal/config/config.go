@@ -92,6 +92,8 @@ type Operator struct {
 	Settings
 	Host  Settings
 	Debug Debug
+	// NoTap has the operator talk to the API server directly.
+	NoTap bool
 }
 
 // Settings are added to the arguments and environment of the operator's container.

@@ -78,6 +78,12 @@ func operatorKeys(o *Operator) fields {
 	keys["mode"] = choice(&o.Mode, ParseMode)
 	keys["reload"] = choice(&o.Reload, ParseReload)
 	keys["host"] = settingsKeys(&o.Host).set
+	keys["tap"] = func(v value) error {
+		var on bool
+		err := boolean(&on)(v)
+		o.NoTap = !on
+		return err
+	}
 	keys["debug"] = fields{
 		"port":               port(&o.Debug.Port),
 		"dlv":                program(&o.Debug.Dlv),

@@ -3,7 +3,6 @@ package deploy
 import (
 	"encoding/base64"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,7 +44,7 @@ func (d *Deployer) supplyCertificates(objects []manifest.Object) ([]manifest.Obj
 	if *d.certManager {
 		return objects, nil
 	}
-	return replaceCertManager(objects, authority{dir: filepath.Join(d.StateDir, "certs")})
+	return replaceCertManager(objects, d.authority())
 }
 
 // replaceCertManager turns each Certificate into its Secret, drops the Issuers, and fills in the

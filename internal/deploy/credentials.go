@@ -26,24 +26,25 @@ const (
 
 func (d *Deployer) hostKubeconfig() string { return filepath.Join(d.hostDir(), "kubeconfig") }
 
+func (d *Deployer) hostToken() string { return filepath.Join(d.hostDir(), "token") }
+
 func serviceAccount(operator manifest.Operator) string {
 	return cmp.Or(operator.Deployment.Spec.Template.Spec.ServiceAccountName, "default")
 }
 
-// issueCredentials writes a kubeconfig for the operator's ServiceAccount, and keeps its token fresh.
-func (d *Deployer) issueCredentials(ctx context.Context, p *plan) error {
+// issueToken writes a token of the operator's ServiceAccount, and keeps it fresh.
+func (d *Deployer) issueToken(ctx context.Context, p *plan) error {
 	if d.host.stopRefresh != nil {
 		d.host.stopRefresh()
 	}
 	namespace, account := p.operator.Deployment.Namespace, serviceAccount(p.operator)
-	tokenFile := filepath.Join(d.hostDir(), "token")
 	renew := func(ctx context.Context) error {
 		request := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(tokenLife.Seconds()))}}
 		issued, err := d.kube.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, account, request, metav1.CreateOptions{})
 		if err != nil {
 			return err
 		}
-		return renameio.WriteFile(tokenFile, []byte(issued.Status.Token), 0o600)
+		return renameio.WriteFile(d.hostToken(), []byte(issued.Status.Token), 0o600)
 	}
 	var err error
 	// A new namespace gets its default account a moment later.
@@ -63,13 +64,26 @@ func (d *Deployer) issueCredentials(ctx context.Context, p *plan) error {
 			return false, nil
 		})
 	}()
+	return nil
+}
 
+// writeKubeconfig leads the operator to the API server, through the tap unless that is off.
+func (d *Deployer) writeKubeconfig(ctx context.Context, p *plan) error {
+	server, spec := &clientcmdapi.Cluster{Server: d.kube.Config.Host, CertificateAuthorityData: d.kube.Config.CAData}, p.tap.spec
+	if p.tap.on() {
+		spec.Upstream = server.Server
+	}
+	address, err := d.local.OpenTap(ctx, spec)
+	if err != nil {
+		return err
+	} else if address != "" {
+		server = &clientcmdapi.Cluster{Server: "https://" + address, CertificateAuthorityData: p.tap.trust}
+	}
 	const name = "devloop"
-	server := d.kube.Config
 	content, err := clientcmd.Write(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server.Host, CertificateAuthorityData: server.CAData, CertificateAuthority: server.CAFile}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {TokenFile: tokenFile}},
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: namespace}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: server},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {TokenFile: d.hostToken()}},
+		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name, Namespace: p.operator.Deployment.Namespace}},
 		CurrentContext: name,
 	})
 	if err != nil {

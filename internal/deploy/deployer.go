@@ -11,6 +11,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
+	"github.com/devloop-k8s/devloop/internal/tap"
 )
 
 // Reporter hears what a Deployer does. Its methods are called from any goroutine, and must not
@@ -36,6 +37,7 @@ type Options struct {
 	Self   string
 	Env    []string
 	Report Reporter
+	Tap    *tap.Tap
 }
 
 // Deployer converges one cluster. Its methods are called one at a time; the goroutines that they

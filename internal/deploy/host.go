@@ -65,7 +65,7 @@ func (d *Deployer) runOnHost(ctx context.Context, p *plan, effort Effort) error 
 	if p.Settings.Mode == config.ModeDebug {
 		debugFile = filepath.Join(d.hostDir(), "debug.json")
 	}
-	key := digest([]string{p.Operator.Binary.Sum, digest(launch), debugFile, digest(p.Settings.Debug), fmt.Sprint(p.WaitForDebugger)})
+	key := digest([]string{p.Operator.Binary.Sum, digest(launch), debugFile, digest(p.Settings.Debug), digest(p.tap.spec), fmt.Sprint(p.WaitForDebugger)})
 	watching := d.monitor != nil && d.monitor.client == d.local.Client
 	if key != d.host.running || !watching || effort.Restart || d.monitor.troubled() {
 		if watching && !effort.Interrupt && d.monitor.debugging() {
@@ -145,10 +145,13 @@ func (d *Deployer) startOnHost(ctx context.Context, p *plan, l launch, debugFile
 	if err := os.MkdirAll(d.hostDir(), 0o700); err != nil {
 		return err
 	}
-	if err := d.issueCredentials(ctx, p); err != nil {
+	if err := d.issueToken(ctx, p); err != nil {
 		return err
 	}
 	if err := d.local.Stop(ctx, wire.Spec{}); err != nil {
+		return err
+	}
+	if err := d.writeKubeconfig(ctx, p); err != nil {
 		return err
 	}
 	if name, err := os.Hostname(); err == nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+	"github.com/devloop-k8s/devloop/internal/tap"
 )
 
 // outputLines is how much of a failing operator's output is shown.
@@ -22,6 +23,7 @@ const outputLines = 25
 type monitor struct {
 	client *supervisor.Client
 	report Reporter
+	tap    *tap.Tap
 	// pod is empty on the host.
 	pod string
 	// life ends, and tasks are waited for, in Deployer.unwatch.
@@ -65,12 +67,15 @@ func (d *Deployer) watch(ctx context.Context, client *supervisor.Client, c check
 		return nil
 	}
 	d.unwatch()
-	m := &monitor{client: client, report: d.Report, checks: c, debugFile: debugFile, wanted: status.Run, stopChecking: func() {}, changed: make(chan struct{})}
+	m := &monitor{client: client, report: d.Report, tap: d.Tap, checks: c, debugFile: debugFile, wanted: status.Run, stopChecking: func() {}, changed: make(chan struct{})}
 	if d.link != nil && client == d.link.Client {
 		m.pod = d.link.name
 	}
 	m.life, m.end = context.WithCancel(d.life)
 	events, err := client.Events(m.life)
+	if err == nil {
+		err = d.attachTap(m)
+	}
 	if err != nil {
 		m.end()
 		return err
@@ -103,6 +108,7 @@ func (d *Deployer) unwatch() {
 func (m *monitor) observe(e wire.Event, first wire.Status) {
 	if e.Status == nil && e.Run >= first.Run {
 		m.report.Log(LogLine{Time: e.Time, Text: e.Line, Earlier: e.Seq <= first.Seq && time.Since(e.Time) > 5*time.Second})
+		m.tap.Log(e.Time, e.Line)
 		m.mu.Lock()
 		m.signs.read(e.Line)
 		m.output = append(m.output[max(0, len(m.output)-8*outputLines):], e.Line)
@@ -114,6 +120,7 @@ func (m *monitor) observe(e wire.Event, first wire.Status) {
 	m.update(func() {
 		if e.Status.State != wire.Exited && e.Run != m.status.Run {
 			m.signs, m.output = signs{}, nil
+			m.tap.Started(e.Status.Build)
 		}
 		if e.Status.Build != m.status.Build {
 			m.crash = nil

@@ -28,6 +28,7 @@ type plan struct {
 	// early objects are applied before the operator runs. late ones need its webhooks.
 	early, late []manifest.Object
 	routes      []route
+	tap         tapping
 	// pods is whether the operator's Deployment is applied at all.
 	pods bool
 	// onHost is the operator as this machine runs it, and ports are where it listens there.
@@ -57,6 +58,11 @@ func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
 	}
 
 	p := &plan{Release: r, operator: operator, pods: d.shipper != nil, routes: findRoutes(objects, operator)}
+	if p.tap, err = d.planTap(r); err != nil {
+		return nil, err
+	} else if p.tap.on() {
+		p.operator = withMetrics(operator, r.Operator.Flags)
+	}
 	exemptDevloop(objects)
 	if r.Settings.Mode != config.ModePod {
 		if p.onHost, err = d.choosePorts(p); err != nil {

@@ -101,9 +101,9 @@ func (d *Deployer) swap(ctx context.Context, build string) error {
 func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swapping bool, w want) (fresh bool, err error) {
 	deployment := p.operator.Supervised(manifest.Supervision{
 		Image: image, Entrypoint: p.Operator.Recipe.Entrypoint(), Secret: supervisorSecret, Swap: swapping,
-		Labels: operatorLabels(d.Project.ID),
+		Tap: p.tap.on() && p.operator.CanTap(), Labels: operatorLabels(d.Project.ID),
 	})
-	template := digest([]string{digest(deployment.Spec.Template), digest(deployment.Spec.Selector), deployment.Namespace, deployment.Name, p.configuration()})
+	template := digest([]string{digest(deployment.Spec.Template), digest(deployment.Spec.Selector), deployment.Namespace, deployment.Name, p.configuration(), digest(p.tap.spec)})
 	metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, annotationTemplate, template)
 	deployment.Labels = labels.Merge(deployment.Labels, operatorLabels(d.Project.ID))
 	object := asObject(deployment, p.operator.Source)
@@ -171,7 +171,8 @@ func (d *Deployer) record(ctx context.Context, w want) error {
 	}
 	return d.applier.apply(ctx, asObject(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: supervisorSecret, Labels: map[string]string{labelRole: roleRecord}},
-		Data:       map[string][]byte{wire.EnvToken: []byte(d.token), wire.EnvWant: []byte(w.build), wire.EnvAway: fmt.Append(nil, w.away)},
+		Data: map[string][]byte{wire.EnvToken: []byte(d.token), wire.EnvWant: []byte(w.build), wire.EnvAway: fmt.Append(nil, w.away),
+			wire.EnvTap: d.plan.tap.encoded(), manifest.TrustKey: append([]byte{}, d.plan.tap.trust...)},
 	}, "devloop"))
 }
 

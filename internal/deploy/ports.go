@@ -1,11 +1,9 @@
 package deploy
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"net"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -30,7 +28,7 @@ type implicitPort struct {
 	format string
 }
 
-var implicitPorts = []implicitPort{{"webhook-port", 9443, "%d"}, {"health-probe-bind-address", 8081, ":%d"}}
+var implicitPorts = []implicitPort{{flagWebhookPort, 9443, "%d"}, {flagProbeAddress, 8081, ":%d"}}
 
 // listenName matches the flags and variables that can name something to listen on.
 var listenName = regexp.MustCompile(`(?i)(bind|listen|addr|port$)`)
@@ -68,14 +66,12 @@ func (d *Deployer) choosePorts(p *plan) (manifest.Operator, error) {
 		}
 		return d.ports[port]
 	}
-	c := operator.Container()
 	for _, implicit := range implicitPorts {
-		named := slices.ContainsFunc(slices.Concat(c.Command, c.Args), func(arg string) bool { return strings.Contains(arg, implicit.flag) })
-		if declared[implicit.port] && !named && d.needsFlag(implicit, p.Operator.Binary.Path) {
+		if _, named := operator.Flag(implicit.flag); declared[implicit.port] && !named && d.needsFlag(implicit, p.Operator.Flags) {
 			operator = operator.With(config.Settings{Args: []string{"--" + implicit.flag + "=" + fmt.Sprintf(implicit.format, implicit.port)}})
 		}
 	}
-	c = operator.Container()
+	c := operator.Container()
 	for _, args := range [][]string{c.Command, c.Args} {
 		for i, arg := range args {
 			if name, value, joined := strings.Cut(arg, "="); joined {
@@ -92,7 +88,7 @@ func (d *Deployer) choosePorts(p *plan) (manifest.Operator, error) {
 }
 
 // needsFlag reports whether an implicit port has to move, and the operator has the flag to move it.
-func (d *Deployer) needsFlag(implicit implicitPort, binary string) bool {
+func (d *Deployer) needsFlag(implicit implicitPort, flags []string) bool {
 	if chosen, ok := d.ports[implicit.port]; ok {
 		return chosen != implicit.port
 	}
@@ -100,7 +96,7 @@ func (d *Deployer) needsFlag(implicit implicitPort, binary string) bool {
 		d.ports[implicit.port] = implicit.port
 		return false
 	}
-	if content, err := os.ReadFile(binary); err == nil && bytes.Contains(content, []byte(implicit.flag)) {
+	if slices.Contains(flags, implicit.flag) {
 		return true
 	}
 	d.Report.Notice(fmt.Sprintf("port %d is taken on this machine, and the operator has no --%s flag with which to move it", implicit.port, implicit.flag))

@@ -16,6 +16,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 )
@@ -78,15 +79,20 @@ func (s *signs) verdict() (heard bool, awaited error) {
 	return len(s.working) > 0, nil
 }
 
-// checks are the ways to ask an operator whether it is ready. Either may be nil.
+// checks are the ways to ask an operator how it is. Each may be nil.
 type checks struct {
 	probe, webhooks func(context.Context) error
+	metrics         func(context.Context) ([]byte, error)
 	// key changes when the answer for a running operator could.
 	key string
 }
 
 func (d *Deployer) checksFor(p *plan, client *supervisor.Client, ports hostPorts) checks {
-	c := checks{key: digest(p.routes)}
+	operator := p.operator
+	if p.Settings.Mode != config.ModePod {
+		operator = p.onHost
+	}
+	c := checks{key: digest(p.routes), metrics: d.metricsOf(operator, client)}
 	if len(p.routes) > 0 {
 		c.webhooks = d.webhookProbe(p.routes)
 	}

@@ -33,6 +33,8 @@ type Program struct {
 	Binary build.Binary
 	// Assets is a digest of whatever else goes into its image: kodata and ko's configuration.
 	Assets string
+	// Flags are those of KnownFlags that its own source names.
+	Flags []string
 }
 
 // The labels and annotations that devloop puts in a cluster.

@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/tools/clientcmd"
@@ -23,9 +24,10 @@ const FieldManager = "devloop"
 // Client holds the clients of one cluster.
 type Client struct {
 	kubernetes.Interface
-	Dynamic dynamic.Interface
-	Config  *rest.Config
-	mapper  meta.ResettableRESTMapper
+	Dynamic  dynamic.Interface
+	Metadata metadata.Interface
+	Config   *rest.Config
+	mapper   meta.ResettableRESTMapper
 }
 
 // Connect reads a kubeconfig. It sends no request.
@@ -49,8 +51,12 @@ func Connect(kubeconfig string) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
+	headers, err := metadata.NewForConfig(config)
+	if err != nil {
+		return nil, err
+	}
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(typed.Discovery()))
-	return &Client{Interface: typed, Dynamic: dyn, Config: config, mapper: mapper}, nil
+	return &Client{Interface: typed, Dynamic: dyn, Metadata: headers, Config: config, mapper: mapper}, nil
 }
 
 // Ping reports whether the API server answers.
@@ -69,6 +75,20 @@ func (c *Client) Mapping(gvk schema.GroupVersionKind) (*meta.RESTMapping, error)
 		mapping, err = c.mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
 	}
 	return mapping, err
+}
+
+// Namespaced reports whether a resource's objects live in namespaces.
+func (c *Client) Namespaced(resource schema.GroupVersionResource) (bool, error) {
+	kind, err := c.mapper.KindFor(resource)
+	if meta.IsNoMatchError(err) {
+		c.mapper.Reset()
+		kind, err = c.mapper.KindFor(resource)
+	}
+	if err != nil {
+		return false, err
+	}
+	mapping, err := c.Mapping(kind)
+	return err == nil && mapping.Scope.Name() == meta.RESTScopeNameNamespace, err
 }
 
 // Resource returns the client for a kind. The namespace is ignored for a cluster-scoped one.

@@ -16,6 +16,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/tap"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
@@ -49,6 +50,7 @@ type Loop struct {
 	Options
 	board   *board
 	maker   *maker
+	tap     *tap.Tap
 	cluster cluster.Cluster
 	socket  *socket
 	life    context.Context
@@ -152,7 +154,7 @@ func New(ctx context.Context, o Options) (_ *Loop, err error) {
 		l.socket.release()
 		return nil, err
 	}
-	l.cluster = c
+	l.cluster, l.tap = c, tap.New(l.board.Notice)
 	l.life, l.stop = context.WithCancelCause(ctx)
 	info := c.Info()
 	l.Env = append(slices.Clone(o.Env), "KUBECONFIG="+info.Kubeconfig)

@@ -1,13 +1,17 @@
 package loop
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"reflect"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/devloop-k8s/devloop/internal/build"
@@ -77,6 +81,7 @@ type target struct {
 type compiled struct {
 	from   string
 	binary build.Binary
+	flags  []string
 }
 
 var hostPlatform = build.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH}
@@ -219,9 +224,26 @@ func (m *maker) compile(ctx context.Context, main string, t target, announce boo
 		if len(m.inputs.changed(false)) > 0 {
 			return deploy.Program{}, errSuperseded
 		}
-		p.built[t] = compiled{from: from, binary: binary}
+		p.built[t] = compiled{from: from, binary: binary, flags: namedIn(p.code.Paths(), deploy.KnownFlags)}
 	}
-	return deploy.Program{Recipe: p.recipe, Binary: p.built[t].binary, Assets: p.assets}, nil
+	return deploy.Program{Recipe: p.recipe, Binary: p.built[t].binary, Assets: p.assets, Flags: p.built[t].flags}, nil
+}
+
+// namedIn returns the words that are string literals in the project's own Go files.
+func namedIn(paths, words []string) []string {
+	var named []string
+	for _, path := range paths {
+		if !strings.HasSuffix(path, ".go") || strings.Contains(path, "/vendor/") {
+			continue
+		}
+		source, _ := os.ReadFile(path)
+		for _, word := range words {
+			if bytes.Contains(source, []byte(strconv.Quote(word))) && !slices.Contains(named, word) {
+				named = append(named, word)
+			}
+		}
+	}
+	return named
 }
 
 // render reads the manifests again if they changed. Which files they are is known only

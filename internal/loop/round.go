@@ -189,7 +189,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 		return err
 	}
 	if l.deployer == nil {
-		deployer, err := deploy.New(deploy.Options{Project: l.maker.project, Cluster: l.cluster, Builder: l.maker.builder, Report: l.board,
+		deployer, err := deploy.New(deploy.Options{Project: l.maker.project, Cluster: l.cluster, Builder: l.maker.builder, Report: l.board, Tap: l.tap,
 			StateDir: StateDir(l.Root), CacheDir: l.CacheDir, RunDir: runDir(), Self: l.Self, Env: l.Env})
 		if err != nil {
 			return err

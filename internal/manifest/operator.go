@@ -157,6 +157,21 @@ func Projections(v corev1.Volume) []corev1.VolumeProjection {
 	return nil
 }
 
+// Flag returns the last value that the container gives a flag.
+func (o Operator) Flag(name string) (value string, given bool) {
+	args := slices.Concat(o.Container().Command, o.Container().Args)
+	for i, arg := range args {
+		flag, joined, isJoined := strings.Cut(arg, "=")
+		if flag != "-"+name && flag != "--"+name {
+			continue
+		}
+		if value, given = joined, true; !isJoined && i+1 < len(args) {
+			value = args[i+1]
+		}
+	}
+	return value, given
+}
+
 // Port resolves a port that a probe or a Service names. It is 0 if the container has no such port.
 func (o Operator) Port(name string) int {
 	for _, port := range o.Container().Ports {

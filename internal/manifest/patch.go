@@ -77,6 +77,8 @@ type Supervision struct {
 	Secret string
 	// Swap prepares the pod to outlive many operator processes, or to have none.
 	Swap bool
+	// Tap has the operator trust the CAs under TrustKey in Secret. It needs CanTap.
+	Tap bool
 	// Labels are added to the pod.
 	Labels map[string]string
 }
@@ -99,7 +101,12 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 
 	c.Image, c.ImagePullPolicy = s.Image, corev1.PullNever
 	c.Command = append([]string{wire.PodExecutable, "pod", s.Entrypoint}, o.Command(s.Entrypoint)...)
-	for _, name := range []string{wire.EnvToken, wire.EnvWant, wire.EnvAway} {
+	variables := []string{wire.EnvToken, wire.EnvWant, wire.EnvAway}
+	if s.Tap {
+		variables = append(variables, wire.EnvTap)
+		o.trustTap(s.Secret)
+	}
+	for _, name := range variables {
 		c.Env = append(c.Env, corev1.EnvVar{Name: name, ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{
 			LocalObjectReference: corev1.LocalObjectReference{Name: s.Secret}, Key: name}}})
 	}
@@ -118,6 +125,30 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes,
 		corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
 	return o.Deployment
+}
+
+// TrustKey is the key, in the supervisor's Secret, of the CAs that a tapped operator trusts.
+const TrustKey = "ca.crt"
+
+const serviceAccountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+// CanTap reports whether the container gets its credentials in the usual way, for which the tap can stand in.
+func (o Operator) CanTap() bool {
+	automatic := o.Deployment.Spec.Template.Spec.AutomountServiceAccountToken
+	return (automatic == nil || *automatic) &&
+		!slices.ContainsFunc(o.Container().VolumeMounts, func(m corev1.VolumeMount) bool { return path.Clean(m.MountPath) == serviceAccountPath })
+}
+
+// trustTap mounts what the API server would have mounted, with the tap's CA beside the cluster's.
+func (o Operator) trustTap(secret string) {
+	const volume = "devloop-api-access"
+	pod, c := &o.Deployment.Spec.Template.Spec, o.Container()
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: serviceAccountPath, ReadOnly: true})
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
+		{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}},
+		{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: secret}, Items: []corev1.KeyToPath{{Key: TrustKey, Path: "ca.crt"}}}},
+		{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{{Path: "namespace", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.namespace"}}}}},
+	}}}})
 }
 
 // quicken makes a startup probe ask every second, and allow as long as it did before.

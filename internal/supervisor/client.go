@@ -25,8 +25,9 @@ type Client struct {
 // NewClient returns a client that reaches the supervisor through dial.
 func NewClient(dial func(context.Context) (net.Conn, error), token string) *Client {
 	return &Client{token: token, transport: &http.Transport{
-		DialContext:     func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
-		WriteBufferSize: 256 << 10,
+		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
+		WriteBufferSize:     256 << 10,
+		MaxIdleConnsPerHost: 8,
 	}}
 }
 
@@ -35,17 +36,17 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 // Status describes the latest run.
 func (c *Client) Status(ctx context.Context) (wire.Status, error) {
-	return c.status(ctx, http.MethodGet, wire.PathStatus, nil)
+	return call[wire.Status](ctx, c, http.MethodGet, wire.PathStatus, nil)
 }
 
 // Start replaces whatever runs.
 func (c *Client) Start(ctx context.Context, spec wire.Spec) (wire.Status, error) {
-	return c.status(ctx, http.MethodPost, wire.PathStart, encode(spec))
+	return call[wire.Status](ctx, c, http.MethodPost, wire.PathStart, encode(spec))
 }
 
 // Stop returns once the operator has gone. A pod runs next by itself if no Start follows.
 func (c *Client) Stop(ctx context.Context, next wire.Spec) error {
-	_, err := c.status(ctx, http.MethodPost, wire.PathStop, encode(next))
+	_, err := call[wire.Status](ctx, c, http.MethodPost, wire.PathStop, encode(next))
 	return err
 }
 
@@ -110,15 +111,19 @@ func (c *Client) upgrade(ctx context.Context, path string) (net.Conn, error) {
 	return near, nil
 }
 
-func (c *Client) status(ctx context.Context, method, path string, body io.Reader) (wire.Status, error) {
-	var status wire.Status
+func call[T wire.Status | wire.TapState](ctx context.Context, c *Client, method, path string, body io.Reader) (T, error) {
+	var answer T
 	resp, err := c.do(ctx, method, path, body)
 	if err != nil {
-		return status, err
+		return answer, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	err = json.NewDecoder(resp.Body).Decode(&status)
-	return status, err
+	// Read to its end, so that the connection is used again.
+	content, err := io.ReadAll(resp.Body)
+	if err == nil {
+		err = json.Unmarshal(content, &answer)
+	}
+	return answer, err
 }
 
 // do sends a request with the given header names and values, and turns a refusal into an error.
@@ -143,12 +148,12 @@ func (c *Client) do(ctx context.Context, method, path string, body io.Reader, he
 	return resp, nil
 }
 
-func encode[T wire.Spec | wire.Relay](message T) io.Reader {
+func encode[T wire.Spec | wire.Relay | wire.TapSpec | wire.Arming | wire.Answer](message T) io.Reader {
 	data, _ := json.Marshal(message)
 	return bytes.NewReader(data)
 }
 
-func stream[T wire.Event | wire.Caller](body io.ReadCloser) iter.Seq[T] {
+func stream[T wire.Event | wire.Caller | wire.Traffic](body io.ReadCloser) iter.Seq[T] {
 	return func(yield func(T) bool) {
 		defer func() { _ = body.Close() }()
 		for in := json.NewDecoder(body); ; {

@@ -22,9 +22,18 @@ func newHandler(r *runner, token string) http.Handler {
 	route := func(method, path string, serve http.HandlerFunc) { mux.Handle(method+" "+wire.Prefix+path, serve) }
 	route("GET", wire.PathStatus, h.status)
 	route("GET", wire.PathEvents, h.events)
-	route("POST", wire.PathStart, h.withSpec(r.start))
-	route("POST", wire.PathStop, h.withSpec(func(next wire.Spec) { r.stop(next, stopResume) }))
+	route("POST", wire.PathStart, taking(infallible(r.start), h.status))
+	route("POST", wire.PathStop, taking(infallible(func(next wire.Spec) { r.stop(next, stopResume) }), h.status))
+	route("POST", wire.PathKill, func(w http.ResponseWriter, req *http.Request) {
+		r.kill(stopResume)
+		h.status(w, req)
+	})
 	route("POST", wire.PathDial, dial)
+	route("GET", wire.PathTap, h.tapState)
+	route("PUT", wire.PathTap, taking(r.tap.open, h.tapState))
+	route("GET", wire.PathTraffic, r.tap.faults.listen)
+	route("POST", wire.PathArm, taking(infallible(r.tap.faults.arm), h.tapState))
+	route("POST", wire.PathAnswer, taking(infallible(r.tap.faults.answer), h.tapState))
 	if r.store != nil {
 		relay := &relay{runner: r}
 		route("HEAD", wire.PathBinaries+"{sum}", h.has)
@@ -45,15 +54,30 @@ func (h handler) status(w http.ResponseWriter, _ *http.Request) {
 	_ = json.NewEncoder(w).Encode(h.runner.snapshot())
 }
 
-func (h handler) withSpec(act func(wire.Spec)) http.HandlerFunc {
+func (h handler) tapState(w http.ResponseWriter, req *http.Request) {
+	_ = json.NewEncoder(w).Encode(h.runner.tap.state(req.URL.Query().Get("namespace")))
+}
+
+// taking makes a handler that passes the request's body to act, and then answers.
+func taking[T any](act func(T) error, answer http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, req *http.Request) {
-		var spec wire.Spec
-		if err := json.NewDecoder(req.Body).Decode(&spec); err != nil {
+		var message T
+		err := json.NewDecoder(req.Body).Decode(&message)
+		if err == nil {
+			err = act(message)
+		}
+		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
 		}
-		act(spec)
-		h.status(w, req)
+		answer(w, req)
+	}
+}
+
+func infallible[T any](act func(T)) func(T) error {
+	return func(message T) error {
+		act(message)
+		return nil
 	}
 }
 

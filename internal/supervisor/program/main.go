@@ -10,6 +10,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -41,16 +42,23 @@ func run(args []string) error {
 	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	defer cancel()
 
-	r := &runner{journal: newJournal(), echo: io.Discard, status: wire.Status{State: wire.Stopped}}
+	r := &runner{journal: newJournal(), tap: &tap{faults: newFaults(), seen: newSeen()}, echo: io.Discard, status: wire.Status{State: wire.Stopped}}
 	defer r.close()
+	failpoints, err := r.tap.faults.serveFailpoints()
+	if err != nil {
+		return err
+	}
+	r.env = []string{wire.EnvFailpoints + "=" + failpoints}
 	var listener net.Listener
-	var err error
 	switch {
 	case len(args) >= 3 && args[0] == "pod":
 		if listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", wire.PodPort)); err != nil {
 			return err
 		}
 		r.store, r.argv, r.echo = openStore(wire.PodStore, args[1]), args[2:], os.Stdout
+		if err := tapPod(r, takeEnv(wire.EnvTap)); err != nil {
+			return err
+		}
 		if away == "true" {
 			r.stop(wire.Spec{Build: want}, claimGrace)
 		} else {
@@ -79,6 +87,24 @@ func run(args []string) error {
 	case <-ctx.Done():
 		return nil
 	}
+}
+
+// tapPod has in-cluster clients find the tap where they look for the API server.
+func tapPod(r *runner, encoded string) error {
+	if encoded == "" {
+		return nil
+	}
+	const hostVariable, portVariable = "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"
+	spec := wire.TapSpec{Upstream: "https://" + net.JoinHostPort(os.Getenv(hostVariable), os.Getenv(portVariable))}
+	if err := json.Unmarshal([]byte(encoded), &spec); err != nil {
+		return err
+	}
+	if err := r.tap.open(spec); err != nil {
+		return err
+	}
+	host, port, err := net.SplitHostPort(r.tap.address)
+	r.env = append(r.env, hostVariable+"="+host, portVariable+"="+port)
+	return err
 }
 
 func takeEnv(name string) string {

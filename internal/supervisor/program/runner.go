@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -27,7 +28,10 @@ const (
 // runner keeps at most one operator process alive.
 type runner struct {
 	journal *journal
+	tap     *tap
 	echo    io.Writer
+	// env is added to the operator's environment.
+	env []string
 	// store and argv are set in a pod only.
 	store *store
 	argv  []string
@@ -70,6 +74,18 @@ func (r *runner) stop(next wire.Spec, resume time.Duration) {
 	if r.store != nil {
 		r.launchAfter(resume)
 	}
+}
+
+// kill is stop with no warning, and with the same operator to follow.
+func (r *runner) kill(resume time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.current != nil {
+		_ = syscall.Kill(-r.current.pid, syscall.SIGKILL)
+	}
+	r.halt()
+	r.tap.faults.abandon()
+	r.launchAfter(resume)
 }
 
 // hold keeps the operator stopped until wire.RelayGrace after release.
@@ -144,6 +160,7 @@ func (r *runner) launch() {
 		return
 	}
 	status := wire.Status{State: wire.Running, Build: r.spec.Build, Run: r.status.Run + 1}
+	r.tap.seen.reset()
 	output, err := spawn(cmd)
 	if err != nil {
 		r.exited(status, err.Error(), 0)
@@ -160,13 +177,13 @@ func (r *runner) command() (*exec.Cmd, bool) {
 	if r.store != nil {
 		path, ok := r.store.find(r.spec.Build)
 		// The container's own first argument is kept: it names the operator's field manager.
-		return &exec.Cmd{Path: path, Args: r.argv}, ok
+		return &exec.Cmd{Path: path, Args: r.argv, Env: append(os.Environ(), r.env...)}, ok
 	}
 	if len(r.spec.Command) == 0 {
 		return nil, false
 	}
 	cmd := exec.Command(r.spec.Command[0], r.spec.Command[1:]...)
-	cmd.Env, cmd.Dir = r.spec.Env, r.spec.Dir
+	cmd.Env, cmd.Dir = slices.Concat(r.spec.Env, r.env), r.spec.Dir
 	return cmd, true
 }
 
