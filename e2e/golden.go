@@ -22,8 +22,8 @@ const (
 	longestDiff = 50
 )
 
-// Golden waits until the objects in the namespace, and the cluster-scoped ones that belong to it,
-// match the YAML file at path. Whatever differs between runs and clusters is normalised, and the
+// Golden settles, and then waits until the objects in the namespace, and the cluster-scoped ones that
+// belong to it, match the YAML file at path. Whatever differs between runs and clusters is normalised, and the
 // values of Secrets are never written. Under `devloop test --update` it writes the file instead,
 // once the objects have stopped changing.
 //
@@ -33,6 +33,8 @@ func (s *Scenario) Golden(path string, ignore ...string) {
 	s.t.Helper()
 	ignored, err := parseIgnores(ignore)
 	s.check(err)
+	// Where the operator cannot be watched, waiting for a match has to do.
+	_ = s.settle()
 	if os.Getenv(envUpdate) == "1" {
 		s.updateGolden(path, ignored)
 		return

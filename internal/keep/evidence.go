@@ -23,6 +23,7 @@ const (
 	fileSummary  = "summary.json"
 	fileOutput   = "output.log"
 	fileOperator = "operator.log"
+	fileWrites   = "writes.log"
 	fileEvents   = "events.log"
 	fileObjects  = "objects.yaml"
 	folderPods   = "pods"
@@ -59,6 +60,7 @@ type Section struct{ Title, Text string }
 const (
 	TitleOutput   = "Test output"
 	TitleOperator = "Operator log"
+	TitleWrites   = "Operator's writes"
 	TitleEvents   = "Events"
 	TitleObjects  = "Objects"
 	TitleYAML     = "Objects as YAML"
@@ -86,7 +88,7 @@ func writeEvidence(stateDir string, summary Summary, s *snapshot, operatorLog, o
 	for _, gap := range s.gaps {
 		summary.Gaps = append(summary.Gaps, s.secrets.text(gap))
 	}
-	texts := map[string]string{fileOutput: output, fileOperator: operatorLog, fileEvents: strings.Join(append(s.events, ""), "\n")}
+	texts := map[string]string{fileOutput: output, fileOperator: operatorLog, fileWrites: s.writes, fileEvents: strings.Join(append(s.events, ""), "\n")}
 	for name, text := range s.logs {
 		texts[filepath.Join(folderPods, name)] = text
 	}
@@ -190,6 +192,7 @@ func Sections(r Record) ([]Section, error) {
 	}
 	addFile(TitleOutput, fileOutput)
 	addFile(TitleOperator, fileOperator)
+	addFile(TitleWrites, fileWrites)
 	addFile(TitleEvents, fileEvents)
 	add(TitleObjects, strings.Join(summary.Objects, "\n"))
 	addFile(TitleYAML, fileObjects)

@@ -15,6 +15,7 @@ const maxRequestBytes = 256 << 20
 // Register adds the protocol's routes.
 func (s *Server) Register(mux *http.ServeMux) {
 	const one = "POST " + PathScenarios + "/{id}"
+	s.registerTap(mux)
 	mux.Handle("POST "+PathRuns, route(s.serveRun))
 	mux.Handle("POST "+PathScenarios, route(s.serveScenario))
 	mux.Handle(one+PathEvidence, route(about(s, func(_ *http.Request, sc *scenario, end End) (Record, error) { return s.evidence(sc, end) })))

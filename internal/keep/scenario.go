@@ -187,6 +187,7 @@ func (s *Server) saveEvidence(sc *scenario, output string) (err error) {
 	r := &sc.record
 	if r.Evidence == "" {
 		snapshot := s.Cluster.snapshot(ctx, r.Namespace, sc.secrets, true)
+		snapshot.writes = s.timeline(ctx, r.Namespace, r.Began)
 		summary := Summary{Record: *r, Provider: sc.state.Provider, Mode: sc.state.Mode, Profile: sc.begin.Profile, Revision: sc.run.revision()}
 		r.Evidence, err = writeEvidence(s.Cluster.StateDir, summary, snapshot, linesAbout(r.Namespace, s.Loop.Log(r.Began)), output)
 	} else if output != "" {

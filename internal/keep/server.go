@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
+	"github.com/devloop-k8s/devloop/internal/tap"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
 
@@ -48,6 +49,7 @@ type State struct {
 type Options struct {
 	Loop    Loop
 	Cluster *Cluster
+	Tap     *tap.Tap
 	// Revision tells which source is being tested.
 	Revision func(context.Context) timing.Revision
 	// Patience is how long a finalizer may take; zero means DefaultPatience.

@@ -29,6 +29,8 @@ type snapshot struct {
 	mu      sync.Mutex
 	objects []*unstructured.Unstructured
 	events  []string
+	// writes is the operator's timeline.
+	writes string
 	// logs are by file name.
 	logs map[string]string
 	// gaps say what could not be read.

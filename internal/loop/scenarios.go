@@ -67,7 +67,7 @@ func keptOf(records []keep.Record) []Kept {
 func newScenarios(l *Loop) *scenarios {
 	s := &scenarios{loop: l, git: timing.Git{Dir: l.Root.Path, Env: l.Env}}
 	s.configure(l.maker.project)
-	s.server = keep.NewServer(keep.Options{Loop: s, Cluster: Namespaces(l.Root), Revision: s.git.Revision})
+	s.server = keep.NewServer(keep.Options{Loop: s, Tap: l.tap, Cluster: Namespaces(l.Root), Revision: s.git.Revision})
 	s.following = try(l.life, s.follow)
 	return s
 }
