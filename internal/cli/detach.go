@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -19,7 +18,7 @@ const startTimeout = time.Minute
 
 func (a *app) upDetached(ctx context.Context, o loop.Options, f upFlags) error {
 	client := loop.NewClient(o.Root)
-	status, started, err := a.ensureLoop(ctx, client, o)
+	status, started, err := a.ensureLoop(ctx, client, o, nil)
 	if err != nil {
 		return err
 	}
@@ -42,8 +41,8 @@ func (a *app) upDetached(ctx context.Context, o loop.Options, f upFlags) error {
 	return err
 }
 
-// ensureLoop starts a loop in the background unless the project has one.
-func (a *app) ensureLoop(ctx context.Context, client *loop.Client, o loop.Options) (status loop.Status, started bool, err error) {
+// ensureLoop starts a loop in the background unless the project has one. tie may be nil.
+func (a *app) ensureLoop(ctx context.Context, client *loop.Client, o loop.Options, tie *tether) (status loop.Status, started bool, err error) {
 	if status, err = client.Status(ctx); !errors.Is(err, loop.ErrNotRunning) {
 		return status, false, err
 	}
@@ -51,7 +50,7 @@ func (a *app) ensureLoop(ctx context.Context, client *loop.Client, o loop.Option
 	if err := loop.Check(ctx, o); err != nil {
 		return status, false, err
 	}
-	logPath := filepath.Join(loop.StateDir(o.Root), "loop.log")
+	logPath := loopLogPath(o)
 	logFile, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o600)
 	if err != nil {
 		return status, false, err
@@ -60,13 +59,20 @@ func (a *app) ensureLoop(ctx context.Context, client *loop.Client, o loop.Option
 	cmd := exec.Command(o.Self, "up", "--background", "-C", o.Root.Path, "--mode="+string(o.Overrides.Mode), "--reload="+string(o.Overrides.Reload),
 		"--cluster="+string(o.Overrides.Provider), fmt.Sprint("--wait=", o.WaitForDebugger))
 	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = o.Env, logFile, logFile, &syscall.SysProcAttr{Setsid: true}
+	if tie != nil {
+		cmd.Args, cmd.Stdin = append(cmd.Args, "--tethered"), tie.stdin
+	}
 	if err := cmd.Start(); err != nil {
 		return status, false, err
 	}
 	failed := make(chan time.Time)
 	go func() {
+		err := cmd.Wait()
+		if tie != nil {
+			tie.ended <- err
+		}
 		// It ends well if another loop won the project, and that one is then awaited.
-		if cmd.Wait() == nil {
+		if err == nil {
 			<-time.After(startTimeout)
 		}
 		close(failed)

@@ -15,8 +15,8 @@ import (
 type upFlags struct {
 	mode, reload, cluster     string
 	plain, json, detach, wait bool
-	// background marks the process that --detach starts.
-	background bool
+	// background marks the process that --detach or the screen starts, and tethered the screen's.
+	background, tethered bool
 }
 
 func (a *app) upCommand() *cobra.Command {
@@ -25,6 +25,7 @@ func (a *app) upCommand() *cobra.Command {
 		Use:   "up",
 		Short: "Run the loop: keep a cluster up, and reload the operator on every save",
 		Long: "Run the loop: create or reuse the project's cluster, deploy the operator, and reload it on every save.\n" +
+			"On a terminal it shows a screen, where ? lists the keys.\n" +
 			"Leaving keeps the cluster. If the project has a loop already, attach to it.",
 		Args: cobra.NoArgs,
 		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error { return a.up(ctx, root, f) }),
@@ -39,6 +40,8 @@ func (a *app) upCommand() *cobra.Command {
 	flags.BoolVar(&f.detach, "detach", false, "run in the background, and return once the operator is reconciling or cannot")
 	flags.BoolVar(&f.background, "background", false, "")
 	_ = flags.MarkHidden("background")
+	flags.BoolVar(&f.tethered, "tethered", false, "")
+	_ = flags.MarkHidden("tethered")
 	return cmd
 }
 
@@ -72,6 +75,10 @@ func (a *app) up(ctx context.Context, root config.Root, f upFlags) error {
 	}
 	if f.detach {
 		return a.upDetached(ctx, o, f)
+	} else if f.tethered {
+		ctx = a.untilInputEnds(ctx)
+	} else if a.interactive() && !f.plain && !f.json && a.getenv("TERM") != "dumb" {
+		return a.screen(ctx, o)
 	}
 
 	l, err := loop.New(ctx, o)

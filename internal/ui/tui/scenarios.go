@@ -1,0 +1,220 @@
+package tui
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	tea "charm.land/bubbletea/v2"
+
+	"github.com/devloop-k8s/devloop/internal/scenario"
+	"github.com/devloop-k8s/devloop/internal/ui"
+)
+
+// The states of a scenario before it has a result.
+const (
+	queued  scenario.Status = "queued"
+	running scenario.Status = "running"
+)
+
+// scenarioRow is a scenario and what the screen knows of it.
+type scenarioRow struct {
+	scenario.Scenario
+	chosen, pinned bool
+	// state is empty until it is run, unless it failed before.
+	state scenario.Status
+	began time.Time
+	// detail is its namespace, or where its debugger waits.
+	detail string
+	result *scenario.Result
+	output *section
+}
+
+// scenarioPane lists the scenarios, and runs them.
+type scenarioPane struct {
+	m      *model
+	rows   []*scenarioRow
+	loaded bool
+	err    error
+	filter string
+	cursor
+
+	run *run
+	// summary tells of the latest run, and problems are its failures that belong to no scenario.
+	summary  string
+	problems []string
+
+	// The pinned scenarios are due after an edit, or a reload later than the round that they were run against.
+	edited             bool
+	lastReload, tested int
+	stopWatching       context.CancelFunc
+}
+
+func (p *scenarioPane) title() string { return "Scenarios" }
+
+func (p *scenarioPane) badge() string {
+	if p.run != nil {
+		return spinner()
+	} else if failed := p.where(hasFailed); len(failed) > 0 {
+		return bad.Render(fmt.Sprint("✗", len(failed)))
+	} else if len(p.problems) > 0 {
+		return bad.Render("✗")
+	}
+	return ""
+}
+
+func (p *scenarioPane) note() string { return pick(p.filter == "", "", "/"+clean(p.filter)) }
+
+// opened reads the list again, since tests come and go.
+func (p *scenarioPane) opened() tea.Cmd {
+	return background(func() update {
+		all, failed, err := p.m.Backend.Scenarios(p.m.ctx)
+		return act(func() {
+			if p.loaded, p.err = true, err; err == nil {
+				p.merge(all, failed)
+			}
+		})
+	})
+}
+
+func (p *scenarioPane) merge(all []scenario.Scenario, failed []string) {
+	var rows []*scenarioRow
+	for _, s := range all {
+		row := p.byID(s.ID)
+		if row == nil {
+			row = &scenarioRow{}
+		}
+		if row.Scenario = s; row.result == nil && row.output == nil {
+			row.state = pick(slices.Contains(failed, s.ID), scenario.Failed, "")
+		}
+		rows = append(rows, row)
+	}
+	p.rows = rows
+}
+
+func (p *scenarioPane) byID(id string) *scenarioRow {
+	if i := slices.IndexFunc(p.rows, func(r *scenarioRow) bool { return r.ID == id }); i >= 0 {
+		return p.rows[i]
+	}
+	return nil
+}
+
+func (p *scenarioPane) where(wanted func(*scenarioRow) bool) []*scenarioRow {
+	return slices.DeleteFunc(slices.Clone(p.rows), func(r *scenarioRow) bool { return !wanted(r) })
+}
+
+func hasFailed(r *scenarioRow) bool { return r.state == scenario.Failed }
+func isChosen(r *scenarioRow) bool  { return r.chosen }
+func isPinned(r *scenarioRow) bool  { return r.pinned }
+
+func (p *scenarioPane) listed(r *scenarioRow) bool {
+	return strings.Contains(strings.ToLower(r.Name+" "+r.Test+" "+strings.Join(r.Labels, " ")), p.filter)
+}
+
+func (p *scenarioPane) keys() []binding {
+	listed, chosen, failed := p.where(p.listed), p.where(isChosen), p.where(hasFailed)
+	here, none, busy := &scenarioRow{}, len(listed) == 0, p.run != nil
+	if !none {
+		here = listed[clamp(p.at, 0, len(listed)-1)]
+	}
+	targets := pick(len(chosen) > 0, chosen, []*scenarioRow{here})
+	start := func(rows []*scenarioRow, debug bool) func() tea.Cmd {
+		return func() tea.Cmd {
+			if busy {
+				return p.m.say("Scenarios are running; c cancels them.")
+			}
+			return p.start(rows, debug, true)
+		}
+	}
+	idle := func(hint string) string { return pick(busy, "", hint) }
+	readable := here.state != ""
+	return append([]binding{
+		{keys: "c", hint: "cancel", help: "cancel the run", off: !busy, do: p.cancel},
+		{keys: "enter", hint: "open", help: "open its output and evidence", off: !readable, do: func() tea.Cmd { return p.open(here) }},
+		{keys: "enter", off: none || readable, do: start(targets, false)},
+		{keys: "t", hint: idle("run"), help: "run the selected ones, or this one", off: none, do: start(targets, false)},
+		{keys: "a", hint: idle("all"), help: "run all that are listed", off: none, do: start(listed, false)},
+		{keys: "f", hint: idle("failed"), help: "run the failed ones again", off: len(failed) == 0, do: start(failed, false)},
+		{keys: "space", hint: "select", help: "select this one", off: none, do: act(func() { here.chosen = !here.chosen; p.at = min(p.at+1, len(listed)-1) })},
+		{keys: "w", hint: pick(targets[0].pinned, "unpin", "pin"), help: "pin: run again on every save", off: none, do: func() tea.Cmd { return p.pin(targets, !targets[0].pinned) }},
+		{keys: "D", hint: idle("debug test"), help: "run this one under Delve", off: none, do: start([]*scenarioRow{here}, true)},
+		{keys: "/", hint: "filter", help: "filter by name or label", do: act(func() {
+			p.m.read("filter", func(text string) { p.filter, p.at = strings.ToLower(text), 0 })
+		})},
+		{keys: "esc", hint: "clear", help: "clear the filter and the selection", off: p.filter == "" && len(chosen) == 0, do: act(func() {
+			p.filter = ""
+			for _, r := range chosen {
+				r.chosen = false
+			}
+		})},
+	}, p.motions(len(listed))...)
+}
+
+func (p *scenarioPane) draw(width, height int, focused bool) []string {
+	listed := p.where(p.listed)
+	switch {
+	case p.err != nil:
+		return paragraph("The scenarios cannot be listed: "+p.err.Error(), width)
+	case !p.loaded:
+		return paragraph("Looking for scenarios…", width)
+	case len(p.rows) == 0:
+		return paragraph("This project has no scenarios. Add Go tests under test/e2e, or list them under `scenarios` in .devloop.yaml.", width)
+	case len(listed) == 0:
+		return paragraph("No scenario passes the filter; esc clears it.", width)
+	}
+	nameWidth := 0
+	for _, r := range listed {
+		nameWidth = clamp(widthOf(r.Name), nameWidth, width*2/5)
+	}
+	foot := p.foot(width)
+	foot = foot[:min(len(foot), height/2)]
+	rows := p.window(len(listed), width, height-len(foot), focused, func(i int) string { return listed[i].draw(nameWidth) })
+	return append(rows, foot...)
+}
+
+// foot tells of the run under way, or of the latest.
+func (p *scenarioPane) foot(width int) []string {
+	summary := p.summary
+	if r := p.run; r != nil {
+		summary = fmt.Sprintf("%s %d of %d done, %s", spinner(), r.done, len(r.rows), elapsed(r.began))
+		summary = dotted(summary, r.step)
+	} else if summary == "" {
+		return nil
+	}
+	rows := []string{""}
+	for _, row := range wrap(summary, width-3) {
+		rows = append(rows, "  "+row)
+	}
+	for line := range strings.Lines(clip(strings.Join(p.problems, "\n"), maxLineBytes)) {
+		for _, row := range wrap(clean(p.m.relative(strings.TrimRight(line, "\n"))), width-4) {
+			rows = append(rows, bad.Render("┃ ")+row)
+		}
+	}
+	return rows
+}
+
+func (r *scenarioRow) draw(nameWidth int) string {
+	sign, word, took, detail := dim.Render("·"), plain, "", strings.Join(r.Labels, " ")
+	switch r.state {
+	case queued:
+		sign, word = dim.Render("○"), dim
+	case running:
+		sign, word, took, detail = spinner(), accent, elapsed(r.began), r.detail
+	case scenario.Passed:
+		sign, word = good.Render("✓"), good
+	case scenario.Failed:
+		sign, word, detail = bad.Render("✗"), bad.Bold(true), "in an earlier run"
+	case scenario.Skipped, scenario.NotRun:
+		sign, word = warn.Render("–"), dim
+	}
+	if res := r.result; res != nil {
+		if took, detail = pick(res.Status == scenario.NotRun, "", ui.Seconds(res.Seconds)), res.Reason; detail == "" && res.Kept {
+			detail = "kept " + res.Namespace
+		}
+	}
+	return " " + pick(r.chosen, accent.Render("●"), " ") + " " + sign + " " + fit(clean(r.Name), nameWidth) + " " +
+		word.Render(fit(strings.ReplaceAll(string(r.state), "-", " "), 7)) + fmt.Sprintf("%6s  ", took) +
+		pick(r.pinned, special.Render("pinned "), "") + dim.Render(clean(detail))
+}

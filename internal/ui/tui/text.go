@@ -1,0 +1,162 @@
+package tui
+
+import (
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"charm.land/lipgloss/v2"
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/devloop-k8s/devloop/internal/ui"
+)
+
+// The styles use the terminal's own colours, and neither black nor white, so that any theme
+// reads. A colour only ever repeats what a word or a sign says.
+var (
+	plain    = lipgloss.NewStyle()
+	strong   = plain.Bold(true)
+	dim      = plain.Faint(true)
+	inverse  = plain.Reverse(true)
+	good     = plain.Foreground(lipgloss.Green)
+	warn     = plain.Foreground(lipgloss.Yellow)
+	bad      = plain.Foreground(lipgloss.Red)
+	accent   = plain.Foreground(lipgloss.Cyan)
+	building = plain.Foreground(lipgloss.Blue)
+	special  = plain.Foreground(lipgloss.Magenta)
+)
+
+// maxLineBytes is how much is kept of one line from outside.
+const maxLineBytes = 16 << 10
+
+var flatten = strings.NewReplacer("\t", "    ", "\n", " ")
+
+// clean makes text from outside fit to be part of a row. All such text must pass through it.
+func clean(text string) string { return flatten.Replace(ui.Inert(clip(text, maxLineBytes))) }
+
+// clip shortens text to about limit bytes, and says so. The result does not keep text alive.
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	head := prefix(text, limit-64)
+	return fmt.Sprintf("%s… [%d bytes are left out]", head, len(text)-len(head))
+}
+
+// prefix returns up to n bytes, in whole runes.
+func prefix(text string, n int) string {
+	if len(text) <= n {
+		return text
+	}
+	for back := 1; back < utf8.UTFMax && n > 0 && !utf8.RuneStart(text[n]); back++ {
+		n--
+	}
+	return text[:n]
+}
+
+func widthOf(row string) int { return ansi.StringWidth(row) }
+
+func cut(row string, width int) string { return ansi.Truncate(row, max(0, width), "…") }
+
+// fit cuts or pads a row to just this width.
+func fit(row string, width int) string {
+	row = cut(row, width)
+	return row + strings.Repeat(" ", max(0, width-widthOf(row)))
+}
+
+// tail is fit for paths, whose end matters most.
+func tail(text string, width int) string {
+	if extra := widthOf(text) - width; extra > 0 {
+		text = ansi.TruncateLeft(text, extra+1, "…")
+	}
+	return fit(text, width)
+}
+
+// spread puts left and right at the ends of a row. The right one gives way.
+func spread(left, right string, width int) string {
+	right = cut(right, width-widthOf(left)-2)
+	return fit(left, width-widthOf(right)) + right
+}
+
+// beside joins two columns.
+func beside(left, right []string, leftWidth int, divider string) []string {
+	height := max(len(left), len(right))
+	left, right = padded(left, height), padded(right, height)
+	for i := range left {
+		left[i] = fit(left[i], leftWidth) + divider + right[i]
+	}
+	return left
+}
+
+// padded returns a copy with just this many rows.
+func padded(rows []string, height int) []string {
+	all := make([]string, max(0, height))
+	copy(all, rows)
+	return all
+}
+
+func wrap(text string, width int) []string {
+	return strings.Split(ansi.Wrap(text, max(1, width), ""), "\n")
+}
+
+// paragraph is a few quiet words in place of a view's content.
+func paragraph(text string, width int) []string {
+	rows := []string{""}
+	for line := range strings.Lines(text) {
+		for _, row := range wrap(clean(strings.TrimRight(line, "\n")), width-4) {
+			rows = append(rows, "  "+dim.Render(row))
+		}
+	}
+	return rows
+}
+
+// selected draws the row under the cursor.
+func selected(row string, width int) string {
+	return inverse.Render(fit("›"+strings.TrimPrefix(ansi.Strip(row), " "), width))
+}
+
+// highlight draws clean text, with each match of a lower-case query standing out.
+func highlight(text, query string, style lipgloss.Style) string {
+	if text == "" {
+		return ""
+	}
+	var row strings.Builder
+	// Where lower case changes the length, the offsets would not carry over.
+	if lower := strings.ToLower(text); query != "" && len(lower) == len(text) {
+		for i := strings.Index(lower, query); i >= 0; i = strings.Index(lower, query) {
+			end := i + len(query)
+			row.WriteString(style.Render(text[:i]) + inverse.Render(text[i:end]))
+			text, lower = text[end:], lower[end:]
+		}
+	}
+	return row.String() + style.Render(text)
+}
+
+func spinner() string {
+	frames := []string{"◐", "◓", "◑", "◒"}
+	return accent.Render(frames[time.Now().UnixNano()/int64(frameTime)%int64(len(frames))])
+}
+
+func elapsed(since time.Time) string { return ui.Seconds(time.Since(since).Seconds()) }
+
+func clock(t time.Time) string { return t.Local().Format(time.TimeOnly) }
+
+// dotted joins the parts that are not empty.
+func dotted(parts ...string) string {
+	var row string
+	for _, part := range parts {
+		if row != "" && part != "" {
+			row += dim.Render(" · ")
+		}
+		row += part
+	}
+	return row
+}
+
+func pick[T any](condition bool, yes, no T) T {
+	if condition {
+		return yes
+	}
+	return no
+}

@@ -1,0 +1,149 @@
+package tui
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/devloop-k8s/devloop/internal/keep"
+)
+
+const (
+	// pieceBytes splits long lines, so that scrolling by lines reaches every part of them.
+	pieceBytes = 600
+	// sectionBytes bounds a section, which loses its beginning.
+	sectionBytes = 6 << 20
+)
+
+// section is one text of a viewer. Its lines are clean.
+type section struct {
+	title string
+	lines []string
+	bytes int
+	// top is the first line shown. With atEnd, the last lines are shown instead.
+	top   int
+	atEnd bool
+}
+
+func newSection(title, text string) *section {
+	s := &section{title: clean(title)}
+	for line := range strings.SplitSeq(strings.TrimRight(text, "\n"), "\n") {
+		s.add(clean(strings.TrimSuffix(line, "\r")))
+	}
+	return s
+}
+
+func sectionsOf(texts []keep.Section) (sections []*section) {
+	for _, text := range texts {
+		sections = append(sections, newSection(text.Title, text.Text))
+	}
+	return sections
+}
+
+func (s *section) add(line string) {
+	const overhead = 32
+	for more := true; more; more = line != "" {
+		piece := prefix(line, pieceBytes)
+		s.lines, s.bytes, line = append(s.lines, piece), s.bytes+len(piece)+overhead, line[len(piece):]
+	}
+	for s.bytes > sectionBytes {
+		s.bytes, s.lines, s.top = s.bytes-len(s.lines[0])-overhead, s.lines[1:], max(0, s.top-1)
+	}
+}
+
+// viewer is an overlay for reading: evidence, an object, a log line or an error.
+type viewer struct {
+	m        *model
+	name     string
+	sections []*section
+	at       int
+	// problem marks the one that shows the loop's problem, and goes with it.
+	problem bool
+	// extra are keys that its opener adds.
+	extra []binding
+
+	query string
+	// found is the line of the latest match. height and lastTop are from the latest drawing.
+	found, height, lastTop int
+}
+
+func (v *viewer) title() string { return v.name }
+
+func (v *viewer) note() string {
+	s := v.sections[v.at]
+	var search, place string
+	if v.query != "" {
+		search = "/" + clean(v.query) + pick(v.found < 0, " (no match)", "")
+	}
+	if v.lastTop > 0 {
+		place = dim.Render(fmt.Sprintf("line %d of %d", s.top+1, len(s.lines)))
+	}
+	return dotted(search, place)
+}
+
+func (v *viewer) seek(from, step int) {
+	s := v.sections[v.at]
+	for i, n := 0, len(s.lines); i < n; i++ {
+		if at := ((from+i*step)%n + n) % n; strings.Contains(strings.ToLower(s.lines[at]), v.query) {
+			v.found, s.top, s.atEnd = at, at, false
+			return
+		}
+	}
+	v.found = -1
+}
+
+func (v *viewer) keys() []binding {
+	s, n := v.sections[v.at], len(v.sections)
+	turn := func(step int) { v.at, v.found = (v.at+step+n)%n, 0 }
+	return slices.Concat([]binding{
+		{keys: "right l tab ]", hint: "next section", off: n < 2, do: act(func() { turn(1) })},
+		{keys: "left h shift+tab [", off: n < 2, do: act(func() { turn(-1) })},
+		{keys: "/", hint: "search", do: act(func() {
+			from := s.top
+			v.m.read("search", func(text string) { v.query = strings.ToLower(text); v.seek(from, 1) })
+		})},
+		{keys: "n", hint: "next", off: v.query == "", do: act(func() { v.seek(v.found+1, 1) })},
+		{keys: "N", off: v.query == "", do: act(func() { v.seek(v.found-1, -1) })},
+	}, v.extra, motions(v.height, func(by int) {
+		s.top = clamp(s.top+by, 0, v.lastTop)
+		s.atEnd = by > 0 && s.top == v.lastTop
+	}))
+}
+
+// strip names the sections, from as early a one as leaves the open one in sight.
+func (v *viewer) strip(width int) string {
+	var tabs []string
+	for i, s := range v.sections {
+		tabs = append(tabs, pick(i == v.at, accent.Bold(true).Render("["+s.title+"]"), dim.Render(" "+s.title+" ")))
+	}
+	from := 0
+	for from < v.at && widthOf(strings.Join(tabs[from:v.at+1], " ")) > width-3 {
+		from++
+	}
+	return pick(from > 0, "…", " ") + strings.Join(tabs[from:], " ")
+}
+
+func (v *viewer) draw(width, height int, _ bool) (rows []string) {
+	s := v.sections[v.at]
+	if len(v.sections) > 1 {
+		rows = append(rows, v.strip(width))
+	}
+	v.height = height - len(rows)
+	fold := func(line string) []string { return strings.Split(ansi.Hardwrap(line, max(1, width-2), true), "\n") }
+	room := v.height
+	for v.lastTop = len(s.lines); v.lastTop > 0; v.lastTop-- {
+		if room -= len(fold(s.lines[v.lastTop-1])); room < 0 {
+			break
+		}
+	}
+	v.lastTop = clamp(v.lastTop, 0, len(s.lines)-1)
+	s.top = pick(s.atEnd, v.lastTop, min(s.top, v.lastTop))
+	for i := s.top; i < len(s.lines) && len(rows) < height; i++ {
+		for _, row := range fold(s.lines[i]) {
+			rows = append(rows, " "+highlight(row, v.query, plain))
+		}
+	}
+	return rows[:min(len(rows), height)]
+}
