@@ -88,7 +88,7 @@ func newCluster(config *rest.Config) (*cluster, error) {
 func (s *Scenario) makeClients() error {
 	s.Config = rest.CopyConfig(s.cluster.config)
 	s.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return gate{next: next, clock: s.clock, beforeWrite: func() {
+		return gate{next: next, clock: s.clock, hold: s.hold, beforeWrite: func() {
 			if outcomeOf(s.t) == failed {
 				s.saveEvidence()
 			}

@@ -57,6 +57,9 @@ func (s *Scenario) finish() {
 	if err != nil {
 		s.t.Errorf("report the scenario's end: %v", err)
 	}
+	for _, text := range answer.Unmet {
+		s.t.Error(text)
+	}
 	if answer.Kept {
 		s.t.Logf("kept namespace %s; look at it with `devloop inspect`", s.Namespace)
 	}

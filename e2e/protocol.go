@@ -61,6 +61,7 @@ type timing struct {
 }
 
 type record struct {
-	Kept     bool   `json:"kept,omitempty"`
-	Evidence string `json:"evidence,omitempty"`
+	Kept     bool     `json:"kept,omitempty"`
+	Evidence string   `json:"evidence,omitempty"`
+	Unmet    []string `json:"unmet,omitempty"`
 }

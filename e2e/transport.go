@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"time"
 )
 
 // A gate is the transport of a scenario's clients. Being below them, it covers every verb and
@@ -11,11 +12,13 @@ import (
 type gate struct {
 	next  http.RoundTripper
 	clock *clock
+	hold  *hold // Nil with no loop.
 	// beforeWrite runs on the goroutine that makes the request.
 	beforeWrite func()
 }
 
-// RoundTrip holds a write while the operator is paused, and repeats a request that a pause made fail.
+// RoundTrip holds a write while the operator is paused, and repeats a request that a pause or an
+// armed crash made fail.
 // Every write is held, since a webhook whose failure policy is Ignore would silently be left out.
 func (g gate) RoundTrip(req *http.Request) (*http.Response, error) {
 	wait := req.Method != http.MethodGet
@@ -29,13 +32,14 @@ func (g gate) RoundTrip(req *http.Request) (*http.Response, error) {
 			}
 		}
 		before, paused := g.clock.pauseState()
+		sent := time.Now()
 		resp, err := g.next.RoundTrip(req)
 		if err != nil {
 			return nil, err
 		}
 		after, _ := g.clock.pauseState()
 		repeatable := req.Body == nil || req.GetBody != nil
-		if (paused == nil && before == after) || !repeatable || !unanswered(resp) {
+		if !repeatable || !unanswered(resp) || (!g.hold.wasDown(req.Context(), sent) && paused == nil && before == after) {
 			return resp, nil
 		}
 		_ = resp.Body.Close()

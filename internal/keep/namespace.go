@@ -35,6 +35,8 @@ const (
 
 func describe(r Record, state string) metav1.ObjectMeta {
 	r.Timings = nil
+	// These have no bound, and annotations do.
+	r.Steps, r.Unmet = nil, nil
 	record, _ := json.Marshal(r)
 	return metav1.ObjectMeta{
 		Name: r.Namespace,

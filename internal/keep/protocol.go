@@ -1,6 +1,11 @@
 package keep
 
-import "time"
+import (
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+	"github.com/devloop-k8s/devloop/internal/tap"
+)
 
 // The paths of the scenario protocol on the loop's socket: JSON over HTTP, all by POST. A refusal
 // has a status of 400 or more and a body with a "message". The e2e module holds a copy of these
@@ -60,6 +65,38 @@ const (
 // Run begins a test run.
 type Run struct {
 	Keep Policy `json:"keep,omitempty"`
+	// Faults, if set, makes every scenario run alone. The run is refused where the tap is off.
+	Faults *RunFaults `json:"faults,omitempty"`
+}
+
+// RunFaults are armed for each scenario of a run, from its Begin to its End.
+type RunFaults struct {
+	Delays *wire.Delays `json:"delays,omitempty"`
+	// CrashAt kills the operator there, once, and starts it again.
+	CrashAt *Point `json:"crashAt,omitempty"`
+	// Trace asks for each Record's Steps.
+	Trace bool `json:"trace,omitempty"`
+}
+
+// Point is one side of a write of the operator's, named in a way that holds from run to run.
+type Point struct {
+	Moment      tap.Moment `json:"moment,omitempty"`
+	Verb        string     `json:"verb"`
+	Group       string     `json:"group,omitempty"`
+	Resource    string     `json:"resource"`
+	Subresource string     `json:"subresource,omitempty"`
+	// Name has "NAMESPACE" for the scenario's namespace. A generated name is its prefix and "*".
+	Name string `json:"name,omitempty"`
+	// Nth counts from 1, among the scenario's steps with the same other fields.
+	Nth int `json:"nth"`
+}
+
+// Step is a write that is a step of the operator's work, and concerns the scenario's namespace.
+type Step struct {
+	// Point has no Moment.
+	Point Point `json:"point"`
+	// Text is its line in the timeline.
+	Text string `json:"text"`
 }
 
 // RunUpdate is a line of a run's stream.
@@ -116,7 +153,8 @@ type Begin struct {
 // Update is a line of a scenario's stream.
 type Update struct {
 	Grant *Grant `json:"grant,omitempty"`
-	// Paused is whether the operator is stopped in the debugger. Every line has the present value.
+	// Paused is whether the operator is stopped in the debugger, or down from a crash that was
+	// armed for this scenario. Every line has the present value.
 	Paused bool `json:"paused,omitempty"`
 }
 
@@ -176,4 +214,10 @@ type Record struct {
 	Timings  []Timing `json:"timings,omitempty"`
 	Kept     bool     `json:"kept,omitempty"`
 	Evidence string   `json:"evidence,omitempty"`
+	// Reached is whether the crash of its run's Faults happened, and Steps is for their Trace.
+	Reached bool   `json:"reached,omitempty"`
+	Steps   []Step `json:"steps,omitempty"`
+	// Unmet fails it whatever its End said: a fault of its own that was never hit, or an operator
+	// that did not come back from a crash.
+	Unmet []string `json:"unmet,omitempty"`
 }

@@ -16,6 +16,7 @@ const maxRequestBytes = 256 << 20
 func (s *Server) Register(mux *http.ServeMux) {
 	const one = "POST " + PathScenarios + "/{id}"
 	s.registerTap(mux)
+	s.registerFaults(mux, one)
 	mux.Handle("POST "+PathRuns, route(s.serveRun))
 	mux.Handle("POST "+PathScenarios, route(s.serveScenario))
 	mux.Handle(one+PathEvidence, route(about(s, func(_ *http.Request, sc *scenario, end End) (Record, error) { return s.evidence(sc, end) })))
@@ -74,7 +75,7 @@ func route[Request any](serve func(http.ResponseWriter, *http.Request, Request) 
 }
 
 // about serves a request that concerns the scenario in its path.
-func about[Request any](s *Server, serve func(*http.Request, *scenario, Request) (Record, error)) func(http.ResponseWriter, *http.Request, Request) error {
+func about[Request, Answer any](s *Server, serve func(*http.Request, *scenario, Request) (Answer, error)) func(http.ResponseWriter, *http.Request, Request) error {
 	return func(w http.ResponseWriter, req *http.Request, request Request) error {
 		s.mu.Lock()
 		sc := s.scenarios[req.PathValue("id")]
@@ -82,9 +83,9 @@ func about[Request any](s *Server, serve func(*http.Request, *scenario, Request)
 		if sc == nil {
 			return fmt.Errorf("the loop knows no scenario %q; if it was restarted, run the test again", req.PathValue("id"))
 		}
-		record, err := serve(req, sc, request)
+		answer, err := serve(req, sc, request)
 		if err == nil {
-			send(w, record)
+			send(w, answer)
 		}
 		return err
 	}
@@ -106,9 +107,12 @@ func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request Run)
 		return err
 	}
 	defer release()
+	if err := s.checkFaults(req.Context(), request.Faults); err != nil {
+		return err
+	}
 	s.mu.Lock()
 	r := s.newRun(policy)
-	r.open, s.runs[r.id] = true, r
+	r.open, r.faults, s.runs[r.id] = true, request.Faults, r
 	s.tell(r, RunUpdate{ID: r.id})
 	s.mu.Unlock()
 
@@ -134,6 +138,7 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, begin B
 		return err
 	}
 	defer leave()
+	begin.Alone = begin.Alone || r.faults != nil
 	release, err := s.Loop.Hold(req.Context(), Hold{Alone: begin.Alone, Profile: begin.Profile})
 	if err != nil {
 		return err
@@ -144,11 +149,15 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, begin B
 		return err
 	}
 	defer s.disconnected(sc)
+	if err := s.armRun(req.Context(), sc, grant.Namespace); err != nil {
+		return err
+	}
 
 	update, over := Update{Grant: &grant}, false
 	for s.await(req.Context(), func() bool {
-		due := update.Grant != nil || update.Paused != s.paused
-		update.Paused, over = s.paused, !sc.ended.IsZero()
+		paused := s.paused || sc.faults.down > 0
+		due := update.Grant != nil || update.Paused != paused
+		update.Paused, over = paused, !sc.ended.IsZero()
 		return due || over
 	}) {
 		if update.Grant != nil || !over {

@@ -26,6 +26,7 @@ type scenario struct {
 	ended       time.Time
 	settling    bool
 	abandonedAt int
+	faults      faults
 
 	// work orders the requests about it, and guards the rest. It is taken before the server's locks.
 	work    sync.Mutex
@@ -119,6 +120,7 @@ func verdict(was, said Outcome, debugged, hasEvidence bool) Outcome {
 func (s *Server) end(sc *scenario, end End) Record {
 	sc.work.Lock()
 	defer sc.work.Unlock()
+	end = s.closeFaults(sc, end)
 	r, was := &sc.record, sc.record.Outcome
 	outcome := verdict(was, end.Outcome, sc.begin.Debugged, r.Evidence != "")
 	if outcome == was && (end.Outcome != Failed || end.Output == "") {
@@ -126,7 +128,7 @@ func (s *Server) end(sc *scenario, end End) Record {
 	}
 	s.mu.Lock()
 	sc.settling = true
-	disturbed := s.paused || s.resumed.After(r.Began)
+	disturbed := s.paused || s.resumed.After(r.Began) || sc.run.faults != nil
 	s.mu.Unlock()
 	if r.Outcome = outcome; was == "" {
 		r.Seconds = time.Since(r.Began).Seconds()

@@ -43,6 +43,8 @@ type State struct {
 	Pods bool
 	// Max is the cap on kept namespaces.
 	Max int
+	// Failpoints holds the type of each of the operator's failpoints.
+	Failpoints map[string]string
 }
 
 // Options are a Server's surroundings.
@@ -90,6 +92,7 @@ type Server struct {
 type run struct {
 	id       string
 	policy   Policy
+	faults   *RunFaults
 	revision func() timing.Revision
 	open     bool
 	// updates wait to be sent.
