@@ -48,8 +48,8 @@ func compare(b *testing.B, what string, measured samples, with string, base samp
 	}
 }
 
-// rest lets background work end, so that it is charged to neither side.
-func rest() { <-time.After(4 * time.Second) }
+// calmDown lets background work end, so that it is charged to neither side.
+func calmDown() { <-time.After(4 * time.Second) }
 
 // BenchmarkSave measures from writing a controller file to the new code's first write arriving
 // at the API server, on a project fresh from kubebuilder.
@@ -74,7 +74,7 @@ func BenchmarkSave(b *testing.B) {
 	saveBy := func(name string, target float64, rounds int) {
 		var saves, builds samples
 		for range rounds {
-			rest()
+			calmDown()
 			builds.time(build)
 			greeting := unique()
 			watch, err := widgets.Watch(b.Context(), metav1.ListOptions{TimeoutSeconds: new(int64(300))})
@@ -97,7 +97,7 @@ func BenchmarkSave(b *testing.B) {
 
 	var builds, first samples
 	for range 3 {
-		rest()
+		calmDown()
 		builds.time(build)
 	}
 	first.time(func() { p.devloop("mode", "debug") })
@@ -130,7 +130,7 @@ func BenchmarkClusterStart(b *testing.B) {
 		kinds.time(func() {
 			err = provider.Create(name, kind.CreateWithKubeconfigPath(kubeconfig), kind.CreateWithNodeImage(testenv.NodeImage()))
 		})
-		rest()
+		calmDown()
 		must(b, provider.Delete(name, kubeconfig))
 		must(b, err)
 	}

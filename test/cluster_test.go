@@ -1,8 +1,13 @@
 package test
 
 import (
+	"context"
 	"fmt"
+	"io"
+	"net"
+	"net/http"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -12,7 +17,10 @@ import (
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
 
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -175,4 +183,31 @@ func (p *project) awaitLog(text string) {
 		}
 		return nil
 	})
+}
+
+// grantOperator binds a ClusterRole to every ServiceAccount, and waits until the operator on the host has it.
+func (p *project) grantOperator(role string) {
+	p.t.Helper()
+	p.mustApply(`{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: granted}, subjects: [{kind: Group, name: "system:serviceaccounts"}],
+  roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: ` + role + `}}`)
+	testenv.Eventually(p.t, "the role to take effect", func() error {
+		_, err := p.asOperator().CoreV1().Pods("default").List(p.t.Context(), metav1.ListOptions{})
+		return err
+	})
+}
+
+// settle does for the default namespace what a scenario's Settle does for its own.
+func (p *project) settle() {
+	p.t.Helper()
+	root, err := config.FindRoot(p.dir)
+	must(p.t, err)
+	dial := func(context.Context, string, string) (net.Conn, error) {
+		return net.Dial("unix", loop.SocketPath(root))
+	}
+	client := http.Client{Timeout: 2 * time.Minute, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	resp, err := client.Post("http://loop"+keep.PathScenarios+"/default"+keep.PathSettle, "", nil)
+	must(p.t, err)
+	defer func() { _ = resp.Body.Close() }()
+	answer, _ := io.ReadAll(resp.Body)
+	contains(p.t, string(answer), `{"settled":true}`)
 }

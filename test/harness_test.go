@@ -142,6 +142,14 @@ func (p *project) write(name, content string) {
 	must(p.t, os.Rename(p.path(name)+"~", p.path(name)))
 }
 
+// install copies a file of testdata into the project.
+func (p *project) install(fixture, name string) {
+	p.t.Helper()
+	content, err := os.ReadFile(filepath.Join("testdata", fixture))
+	must(p.t, err)
+	p.write(name, string(content))
+}
+
 // edit replaces the first match of a pattern, and returns what undoes that.
 func (p *project) edit(name, pattern, replacement string) (undo func()) {
 	p.t.Helper()

@@ -1,9 +1,11 @@
 package test
 
 import (
+	"context"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io"
+	"net"
+	"net/http"
 	"testing"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -100,6 +102,14 @@ func TestScaffoldNeedsNoConfiguration(t *testing.T) {
 		p.wantChanges("")
 	})
 
+	p.step("settling reads the metrics that the scaffold protects", func(t *testing.T, p *project) {
+		// Without the metrics it would settle too, only more slowly, and never ask for this account.
+		p.settle()
+		if !p.exists("v1", "ServiceAccount", p.pod().Namespace, "devloop-metrics") {
+			t.Error("the metrics were not read")
+		}
+	})
+
 	p.step("init writes down what was detected", func(t *testing.T, p *project) {
 		before := p.status().Operator
 		p.roundOf(func() { p.devloop("init") })
@@ -111,9 +121,7 @@ func TestScaffoldNeedsNoConfiguration(t *testing.T) {
 
 	p.step("from the host it reaches what it manages", func(t *testing.T, p *project) {
 		for from, to := range map[string]string{"server.go.txt": "cmd/server/main.go", "dial.go.txt": "cmd/dial.go", "server.yaml": "server.yaml"} {
-			content, err := os.ReadFile(filepath.Join("testdata", "reach", from))
-			must(t, err)
-			p.write(to, string(content))
+			p.install("reach/"+from, to)
 		}
 		p.write(config.FileName, `
 operator: {main: ./cmd, mode: host, host: {env: {DIAL: "yes"}}}
@@ -135,5 +143,19 @@ images: [{main: ./cmd/server, env: SERVER_IMAGE}]
 		if s := p.status(); s.Mode != config.ModeHost {
 			t.Errorf("the operator ran in mode %s", s.Mode)
 		}
+	})
+
+	p.step("a port-forward passes through the tap", func(t *testing.T, p *project) {
+		p.grantOperator("edit")
+		tunnel, err := p.asOperator().Tunnel(t.Context(), "default", "server-0")
+		must(t, err)
+		defer tunnel.Close()
+		client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return tunnel.Dial(8080) }}}
+		resp, err := client.Get("http://server-0")
+		must(t, err)
+		defer func() { _ = resp.Body.Close() }()
+		body, err := io.ReadAll(resp.Body)
+		must(t, err)
+		contains(t, string(body), "server-0")
 	})
 }

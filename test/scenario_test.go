@@ -31,9 +31,7 @@ func newScenarioProject(t *testing.T) *project {
 		"devloop.yaml": config.FileName, "greeting.go.txt": "internal/controller/greeting.go",
 		"library_test.go.txt": librarySuite, "plain_test.go.txt": plainSuite, "smoke.sh": "test/smoke.sh", "hang.sh": "test/hang.sh",
 	} {
-		content, err := os.ReadFile(filepath.Join("testdata", "scenarios", fixture))
-		must(t, err)
-		p.write(name, string(content))
+		p.install("scenarios/"+fixture, name)
 	}
 	p.edit(controllerFile, `// greeting .*\nconst greeting = .*`, "")
 	return p

@@ -78,3 +78,9 @@ func (s *Server) timeline(ctx context.Context, namespace string, since time.Time
 	}
 	return strings.Join(lines, "")
 }
+
+// Timeline returns the operator's writes that concern a namespace, for as long as the loop has them.
+func (c *Client) Timeline(ctx context.Context, namespace string) (string, error) {
+	t, err := call[Timeline](ctx, c, PathTimeline, Timeline{Namespace: namespace})
+	return t.Text, err
+}

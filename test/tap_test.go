@@ -1,0 +1,156 @@
+package test
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/testenv"
+)
+
+// newMisbehaving is the example with the faults and the suite of testdata/tap.
+func newMisbehaving(t testing.TB) *project {
+	p := newAppliance(t)
+	p.install("tap/planted.go.txt", "internal/controller/planted.go")
+	p.install("tap/settle_test.go.txt", "test/settle/settle_test.go")
+	p.write(config.FileName, "scenarios: [{go: ./test/settle}]\n")
+	p.edit(controllerFile, `\tvar err error\n`, "if result, handled, err := r.planted(ctx, &appliance); handled {\nreturn result, err\n}\nvar err error\n")
+	return p
+}
+
+// asOperator has the credentials, and the way to the API server, of the operator on the host.
+func (p *project) asOperator() *kube.Client {
+	p.t.Helper()
+	client, err := kube.Connect(p.path(".devloop/host/kubeconfig"))
+	must(p.t, err)
+	return client
+}
+
+func (p *project) awaitNotice(parts ...string) {
+	p.t.Helper()
+	testenv.Eventually(p.t, fmt.Sprint("a notice with ", parts), func() error {
+		events, err := p.loop().Events(p.t.Context(), loop.Span{History: true})
+		must(p.t, err)
+		var notices []string
+		for e := range events {
+			if e.Type == loop.EventNotice {
+				notices = append(notices, e.Text)
+			}
+		}
+		for _, part := range parts {
+			if !strings.Contains(strings.Join(notices, "\n"), part) {
+				return fmt.Errorf("the notices are %q", notices)
+			}
+		}
+		return nil
+	})
+}
+
+func TestTap(t *testing.T) {
+	t.Parallel()
+	p := newMisbehaving(t)
+	p.devloop("up", "--detach", "--cluster", "embedded")
+
+	p.step("Settle waits out slow and repeated reconciles, side by side", func(_ *testing.T, p *project) {
+		p.devloop("test", "good-*", "--count", "2")
+	})
+
+	p.step("and watch events that are late", func(_ *testing.T, p *project) {
+		p.devloop("test", "good-deletion", "--stress", "--delay", "400ms", "--count", "1")
+	})
+
+	p.step("what does not settle says why", func(t *testing.T, p *project) {
+		r := p.try("test", "bad-failing", "bad-denied")
+		contains(t, r.String(), "exit 1", "has failed to reconcile failing", "too small to work", "has failed to reconcile denied")
+		p.awaitNotice(`// +kubebuilder:rbac:groups="",resources=serviceaccounts,verbs=create`)
+		contains(t, p.try("test", "bad-hot").String(), "exit 1", "waiting for the operator to settle: timed out")
+		p.awaitNotice("hot loop: the operator keeps rewriting appliances/status", "changing status.message each time")
+	})
+
+	p.step("the timeline is in the evidence", func(t *testing.T, p *project) {
+		p.fails(1, "test", "timeline")
+		kept := p.status().Kept[0]
+		timeline, err := os.ReadFile(filepath.Join(kept.Evidence, "writes.log"))
+		must(t, err)
+		order := `(?s)patch appliances plain: metadata.finalizers.*create clusterroles appliance:` + kept.Namespace +
+			`.*create secrets plain-backup.*update appliances/status plain.*update configmaps plain-backup: data.size "medium" -> "large"`
+		if !regexp.MustCompile(order).Match(timeline) || strings.Contains(string(timeline), "failing") {
+			t.Errorf("the timeline is:\n%s", timeline)
+		}
+	})
+
+	p.step("it lends no credentials", func(t *testing.T, p *project) {
+		tapped := p.asOperator()
+		if tapped.Config.Host == p.kube().Config.Host {
+			t.Fatal("the operator talks to the API server directly")
+		}
+		_, err := tapped.CoreV1().Secrets("").List(t.Context(), metav1.ListOptions{})
+		must(t, err)
+		stranger, err := kubernetes.NewForConfig(rest.AnonymousClientConfig(tapped.Config))
+		must(t, err)
+		if _, err := stranger.CoreV1().Secrets("").List(t.Context(), metav1.ListOptions{}); !apierrors.IsUnauthorized(err) && !apierrors.IsForbidden(err) {
+			t.Errorf("a client with no credentials got %v", err)
+		}
+	})
+
+	p.step("it can be turned off", func(t *testing.T, p *project) {
+		p.roundOf(func() { p.write(config.FileName, p.read(config.FileName)+"operator: {tap: false}\n") })
+		if p.asOperator().Config.Host != p.kube().Config.Host {
+			t.Error("the operator still talks to the tap")
+		}
+		p.reconciles("direct", "hello")
+		contains(t, p.try("test", "good-chain").String(), "exit 1", "the tap is off")
+	})
+}
+
+// BenchmarkTap compares the same requests, with the same credentials, through the tap and directly.
+func BenchmarkTap(b *testing.B) {
+	p := newMisbehaving(b)
+	p.devloop("up", "--detach", "--cluster", "embedded")
+	p.mustApply("{apiVersion: v1, kind: ConfigMap, metadata: {name: target}}")
+	p.grantOperator("edit")
+	tapped := p.asOperator()
+	straight := rest.CopyConfig(tapped.Config)
+	straight.Host = p.kube().Config.Host
+	direct, err := kubernetes.NewForConfig(straight)
+	must(b, err)
+	for _, request := range []string{"get", "update"} {
+		var took [2]samples
+		for i := range 4000 {
+			configMaps := []kubernetes.Interface{direct, tapped}[i%2].CoreV1().ConfigMaps("default")
+			var err error
+			took[i%2].time(func() {
+				if request == "get" {
+					_, err = configMaps.Get(b.Context(), "target", metav1.GetOptions{})
+				} else {
+					_, err = configMaps.Patch(b.Context(), "target", "application/merge-patch+json", fmt.Appendf(nil, `{"data":{"n":"%d"}}`, i), metav1.PatchOptions{})
+				}
+			})
+			must(b, err)
+		}
+		added := took[1].median() - took[0].median()
+		if fmt.Printf("the tap adds %v to the median %s of %v; target 1ms\n", added, request, took[0].median()); added > time.Millisecond {
+			b.Errorf("the tap missed its target for %s", request)
+		}
+	}
+
+	var settles samples
+	for _, match := range regexp.MustCompile(`timing settle: ([\d.]+s)`).FindAllStringSubmatch(p.try("test", "latency", "--verbose").String(), -1) {
+		took, err := time.ParseDuration(match[1])
+		must(b, err)
+		settles = append(settles, took)
+	}
+	fmt.Println("Settle after a write, the operator's work included:", settles)
+}
