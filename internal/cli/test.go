@@ -21,6 +21,7 @@ type testFlags struct {
 	keep, shard, junit, markdown, cluster, mode             string
 	parallel, count                                         int
 	labels, axes                                            []string
+	faults                                                  faultFlags
 	// downLater marks the process that --down starts.
 	downLater bool
 }
@@ -54,6 +55,7 @@ func (a *app) testCommand() *cobra.Command {
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the output of every scenario as it comes")
 	flags.StringVar(&f.cluster, "cluster", "", "for a loop that it starts, which cluster to use: auto, kind or embedded")
 	flags.StringVar(&f.mode, "mode", "", "for a loop that it starts, where the operator runs: pod, host or debug")
+	f.faults.register(cmd)
 	flags.BoolVar(&f.downLater, "down-later", false, "")
 	_ = flags.MarkHidden("down-later")
 	return cmd
@@ -113,6 +115,7 @@ func (a *app) test(ctx context.Context, root config.Root, f testFlags, names []s
 	}
 	if err := errors.Join(
 		f.check(),
+		f.faults.check(),
 		parseFlag("shard", f.shard, scenario.ParseShard, &t.selection.Shard),
 		parseFlag("mode", f.mode, config.ParseMode, &t.options.Overrides.Mode),
 		parseFlag("cluster", f.cluster, config.ParseProvider, &t.options.Overrides.Provider),
@@ -122,6 +125,8 @@ func (a *app) test(ctx context.Context, root config.Root, f testFlags, names []s
 	switch {
 	case f.list:
 		return t.list(ctx)
+	case f.faults.wanted():
+		return t.underFaults(ctx)
 	case f.watch:
 		return t.watch(ctx)
 	}

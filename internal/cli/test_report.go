@@ -55,7 +55,7 @@ func (t *tester) writeReports(report scenario.Report) (failures error) {
 	return failures
 }
 
-func writeIndented[T scenario.Report | []scenario.Scenario](out io.Writer, value T) error {
+func writeIndented[T any](out io.Writer, value T) error {
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	encoder.SetIndent("", "  ")

@@ -17,6 +17,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 	const one = "POST " + PathScenarios + "/{id}"
 	s.registerTap(mux)
 	s.registerFaults(mux, one)
+	s.registerTrials(mux)
 	mux.Handle("POST "+PathRuns, route(s.serveRun))
 	mux.Handle("POST "+PathScenarios, route(s.serveScenario))
 	mux.Handle(one+PathEvidence, route(about(s, func(_ *http.Request, sc *scenario, end End) (Record, error) { return s.evidence(sc, end) })))

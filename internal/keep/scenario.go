@@ -120,7 +120,7 @@ func verdict(was, said Outcome, debugged, hasEvidence bool) Outcome {
 func (s *Server) end(sc *scenario, end End) Record {
 	sc.work.Lock()
 	defer sc.work.Unlock()
-	end = s.closeFaults(sc, end)
+	end = s.closeFaults(sc, s.judgeEndState(sc, end))
 	r, was := &sc.record, sc.record.Outcome
 	outcome := verdict(was, end.Outcome, sc.begin.Debugged, r.Evidence != "")
 	if outcome == was && (end.Outcome != Failed || end.Output == "") {

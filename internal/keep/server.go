@@ -93,6 +93,7 @@ type run struct {
 	id       string
 	policy   Policy
 	faults   *RunFaults
+	trial    *trial
 	revision func() timing.Revision
 	open     bool
 	// updates wait to be sent.

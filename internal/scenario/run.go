@@ -44,6 +44,8 @@ type Options struct {
 	// Debug runs the only scenario under Delve at DebugAddress, with no timeout. It starts when an
 	// editor attaches.
 	Debug bool
+	// Drive, if set, runs the only scenario in place of Count. The report then has its last trial.
+	Drive Driver
 }
 
 // DebugAddress is where the debugger of a scenario listens: one port above the operator's.
@@ -126,7 +128,7 @@ func Run(ctx context.Context, o Options, tell func(Event)) (Report, error) {
 		order[s.ID] = i
 	}
 	slices.SortFunc(r.results, func(a, b Result) int { return cmp.Or(a.Iteration-b.Iteration, order[a.ID]-order[b.ID]) })
-	if r.id != "" {
+	if r.id != "" && o.Drive == nil {
 		partial := func(id string) bool { return len(o.Axes) > 0 || o.Scenarios[order[id]].Only != nil }
 		if err := rememberFailures(failuresPath(o.Project), r.results, partial); err != nil {
 			r.emit(Event{Type: EventNotice, Text: "--failed will not know of this run: " + err.Error()})
@@ -184,6 +186,9 @@ func (r *run) perform(ctx context.Context) error {
 	}
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
+	}
+	if r.Drive != nil {
+		return r.drive(ctx)
 	}
 	for _, u := range r.suites {
 		if u.broken != nil {
