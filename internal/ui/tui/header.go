@@ -120,18 +120,18 @@ func (m *model) problem(height int) []string {
 	lines, place := m.gist(p)
 	var rows []string
 	for _, row := range wrap(sign+clean(m.relative(p.Message))+pick(place != "", " at "+clean(place), ""), m.width-4) {
-		rows = append(rows, style.Bold(true).Render(row))
+		rows = append(rows, style.Bold(true).Reverse(true).Render(" "+row+" "))
 	}
 	if _, whole := m.overlay.(*viewer); whole || m.folded == p.Error() {
 		return []string{style.Render("┃") + rows[0]}
 	}
 	for _, line := range lines[:min(len(lines), height)] {
 		for _, row := range wrap(prefix(clean(m.relative(line)), 1000), m.width-4) {
-			rows = append(rows, "  "+position.ReplaceAllStringFunc(row, func(at string) string { return strong.Render(at) }))
+			rows = append(rows, "   "+position.ReplaceAllStringFunc(row, func(at string) string { return strong.Render(at) }))
 		}
 	}
 	if len(rows) > height {
-		rows = append(rows[:max(1, height-1)], dim.Render("  … e shows all of it"))
+		rows = append(rows[:max(1, height-1)], dim.Render("   … e shows all of it"))
 	}
 	for i, row := range rows {
 		rows[i] = style.Render("┃") + row

@@ -27,7 +27,7 @@ func (m *model) rows() []string {
 	}
 	rows := m.header()
 	// In a short window, an overlay or a problem gets the room of the earlier reloads.
-	earlier := pick(m.height < 32 && (m.overlay != nil || m.status.Problem != nil), 1, clamp(m.height/8, 1, 6))
+	earlier := pick(m.height < 32 && (m.overlay != nil || m.status.Problem != nil), 1, m.reloadRows())
 	rows = append(rows, m.reloads(earlier)...)
 	rows = append(rows, m.problem((m.height-len(rows))*3/5)...)
 	rows = append(rows, m.body(max(2, m.height-len(rows)-1))...)
@@ -50,9 +50,9 @@ func (m *model) body(height int) []string {
 		}
 		return frame(m.front, m.tabs(m.panes...), m.width)
 	}
-	list, listWidth := m.front, m.width*2/5
+	list, listWidth := m.front, m.width/2
 	if list == pane(m.logs) || list == pane(m.scenarios) {
-		list, listWidth = m.scenarios, min(listWidth, 60)
+		list, listWidth = m.scenarios, min(m.width/3, 64)
 	}
 	main, title := view(m.logs), m.tabs(m.logs)
 	if m.overlay != nil {

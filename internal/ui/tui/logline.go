@@ -21,6 +21,8 @@ const (
 	levelError
 )
 
+var levelNames = []string{"DBG", "INF", "WRN", "ERR"}
+
 var levels = map[string]level{
 	"trace": levelDebug, "debug": levelDebug, "info": levelInfo, "warn": levelWarn, "warning": levelWarn,
 	"error": levelError, "dpanic": levelError, "panic": levelError, "fatal": levelError,
@@ -64,6 +66,7 @@ func startsCrash(line string) bool {
 
 var (
 	klogHeader = regexp.MustCompile(`^([IWEF])\d{4} [\d:.]+ +\d+ \S+\] `)
+	timeOfDay  = regexp.MustCompile(`\d\d:\d\d:\d\d`)
 	traceLine  = regexp.MustCompile(`^(goroutine \d+ .*:|created by .*|\[signal .*|panic\(.*\)|[\w./%~-]+\.[\w.()*\[\]-]+(\(.*\))?)$`)
 )
 
@@ -124,7 +127,12 @@ func (e *entry) take(fields []field) {
 				e.level, leveled = parseLevel(f.value)
 			}
 		case "msg", "message":
-			e.message = clean(f.value)
+			// Beside "msg", "message" is a field like any other.
+			if f.key == "message" && value("msg") != "" {
+				rest = append(rest, f.key+"="+quoted(f.value))
+			} else {
+				e.message = clean(f.value)
+			}
 		case "logger":
 			e.logger = clean(f.value)
 		case "controller":
@@ -249,6 +257,20 @@ func word(text, ends string) (value, rest string, ok bool) {
 		end = len(text)
 	}
 	return text[:end], text[end:], true
+}
+
+// readable rewrites the lines of a log that are in a known format.
+func readable(log string) string {
+	var text strings.Builder
+	for line := range strings.Lines(log) {
+		if e := parseLine(time.Time{}, strings.TrimRight(line, "\n")); e.structured {
+			parts := []string{timeOfDay.FindString(prefix(line, 80)), levelNames[e.level], e.source(), e.object(), e.message, e.fields}
+			head := strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " ")
+			line = strings.Join(append([]string{head}, e.trace...), "\n") + "\n"
+		}
+		text.WriteString(line)
+	}
+	return text.String()
 }
 
 // source is who wrote the entry, in a word.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	tea "charm.land/bubbletea/v2"
+	"charm.land/lipgloss/v2"
 	"github.com/charmbracelet/x/ansi"
 
 	"github.com/devloop-k8s/devloop/internal/loop"
@@ -239,17 +240,17 @@ func (p *logPane) draw(width, height int, focused bool) []string {
 	return p.window(len(p.shown), width, height, focused && p.held, func(i int) string { return p.row(p.shown[i], width) })
 }
 
-var levelLabels = []string{dim.Render("DBG"), building.Render("INF"), warn.Bold(true).Render("WRN"), bad.Bold(true).Render("ERR")}
+var levelStyles = []lipgloss.Style{dim, building, warn.Bold(true), bad.Bold(true)}
 
 func (p *logPane) row(e *entry, width int) string {
 	row := " " + dim.Render(clock(e.time)) + " "
 	if r := e.round; r != nil {
 		outcome := pick(r.Outcome == "", "", fmt.Sprintf("%s %s in %s ", outcomeSign(r.Outcome), r.Outcome, ui.Seconds(r.Seconds)))
 		room := width - widthOf(row+outcome) - 12
-		row += accent.Render(fmt.Sprintf("━━━ #%d %s ", r.Number, strings.TrimRight(tail(clean(r.Cause), room), " "))) + outcome
+		row += accent.Render(fmt.Sprintf("━━━ #%d %s ", r.Number, cause(r, room))) + outcome
 		return row + accent.Render(strings.Repeat("━", max(0, width-widthOf(row)-1)))
 	}
-	row += pick(e.structured || e.level >= levelWarn, levelLabels[e.level], "   ") + " "
+	row += pick(e.structured || e.level >= levelWarn, levelStyles[e.level].Render(levelNames[e.level]), "   ") + " "
 	// Styling is paid for by the byte, so what cannot be on the screen goes first.
 	visible := 4 * (width + p.side)
 	var parts []string
@@ -257,7 +258,7 @@ func (p *logPane) row(e *entry, width int) string {
 		highlight(prefix(e.source(), visible), p.query, pick(e.own, special, accent)),
 		highlight(prefix(e.object(), visible), p.query, dim),
 		highlight(prefix(e.message, visible), p.query, pick(e.level == levelError, strong, pick(e.level == levelDebug, dim, plain))),
-		highlight(prefix(e.fields, visible), p.query, pick(e.level >= levelWarn, plain, dim)),
+		highlight(p.m.relative(prefix(e.fields, visible)), p.query, pick(e.level >= levelWarn, plain, dim)),
 	} {
 		if part != "" {
 			parts = append(parts, part)

@@ -55,10 +55,10 @@ func bar(r *loop.Round, scale float64, width int) string {
 		}
 		run++
 	}
-	if total > scale {
+	if total/scale*float64(width) > float64(width+1) {
 		return row + stroke(last, run-1) + dim.Render("»")
 	}
-	return row + stroke(last, run)
+	return row + stroke(last, run) + stroke("", width-cells)
 }
 
 // legend names the stages with their times. Where room is short, the quickest go first.
@@ -93,6 +93,15 @@ func outcomeSign(o loop.Outcome) string {
 	return warn.Render("○")
 }
 
+// cause says why a round ran, by a file's name alone where room is short.
+func cause(r *loop.Round, width int) string {
+	text := r.Cause
+	if len(r.Files) > 0 && widthOf(text) > width {
+		text = path.Base(r.Files[0]) + pick(len(r.Files) > 1, fmt.Sprintf(" +%d", len(r.Files)-1), "")
+	}
+	return cut(clean(text), width)
+}
+
 // roundRows draws rounds, newest first, on one time axis. The first start, which may take minutes,
 // does not set it.
 func roundRows(rounds []*loop.Round, width int) (rows []string) {
@@ -105,12 +114,9 @@ func roundRows(rounds []*loop.Round, width int) (rows []string) {
 	roomy := width >= 110
 	causeWidth, barWidth := pick(roomy, width/4, width*3/10), pick(roomy, width/5, width/6)
 	for i, r := range slices.Backward(rounds) {
-		cause, style := r.Cause, pick(i == len(rounds)-1, strong, plain)
-		if len(r.Files) > 0 && widthOf(cause) > causeWidth {
-			cause = path.Base(r.Files[0]) + pick(len(r.Files) > 1, fmt.Sprintf(" +%d", len(r.Files)-1), "")
-		}
+		style := pick(i == len(rounds)-1, strong, plain)
 		row := " " + outcomeSign(r.Outcome) + dim.Render(fmt.Sprintf(" #%-*d ", len(fmt.Sprint(rounds[len(rounds)-1].Number)), r.Number)+pick(roomy, clock(r.Began)+" ", "")) +
-			style.Render(tail(clean(cause), causeWidth)+fmt.Sprintf("%6s ", ui.Seconds(roundSeconds(r)))) + fit(bar(r, scale, barWidth), barWidth) + " "
+			style.Render(fit(cause(r, causeWidth), causeWidth)+fmt.Sprintf("%6s ", ui.Seconds(roundSeconds(r)))) + bar(r, scale, barWidth) + "  "
 		rows = append(rows, row+legend(r, width-widthOf(row)))
 	}
 	return rows
@@ -122,9 +128,10 @@ func (m *model) reloads(count int) []string {
 	if now != nil && (len(rounds) == 0 || rounds[len(rounds)-1].Number < now.Number) {
 		rounds = append(rounds, now)
 	}
-	rows := roundRows(rounds[max(0, len(rounds)-count):], m.width)
+	// The axis is the same however many of them there is room for.
+	rows := roundRows(rounds[max(0, len(rounds)-m.reloadRows()):], m.width)
 	if now == nil {
-		return rows
+		return rows[:min(len(rows), count)]
 	}
 	const gaugeWidth = 20
 	var steps []string
@@ -143,6 +150,8 @@ func (m *model) reloads(count int) []string {
 	rows = slices.Insert(rows, 1, steps...)
 	return rows[:min(len(rows), max(count, 1+len(steps)))]
 }
+
+func (m *model) reloadRows() int { return clamp(m.height/8, 1, 6) }
 
 // historyView lists all the rounds that are remembered.
 type historyView struct {

@@ -100,6 +100,19 @@ func wrap(text string, width int) []string {
 	return strings.Split(ansi.Wrap(text, max(1, width), ""), "\n")
 }
 
+// hang wraps a line below its own indentation, so that YAML and test output keep their shape.
+func hang(line string, width int) []string {
+	if widthOf(line) <= width {
+		return []string{line}
+	}
+	indent := min(len(line)-len(strings.TrimLeft(line, " |")), width/3)
+	rows := wrap(line[indent:], width-indent-2)
+	for i, row := range rows {
+		rows[i] = line[:indent] + pick(i > 0, "  ", "") + row
+	}
+	return rows
+}
+
 // paragraph is a few quiet words in place of a view's content.
 func paragraph(text string, width int) []string {
 	rows := []string{""}

@@ -5,8 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/charmbracelet/x/ansi"
-
 	"github.com/devloop-k8s/devloop/internal/keep"
 )
 
@@ -37,6 +35,9 @@ func newSection(title, text string) *section {
 
 func sectionsOf(texts []keep.Section) (sections []*section) {
 	for _, text := range texts {
+		if strings.HasSuffix(text.Title, keep.TitleOperator) {
+			text.Text = readable(text.Text)
+		}
 		sections = append(sections, newSection(text.Title, text.Text))
 	}
 	return sections
@@ -131,7 +132,7 @@ func (v *viewer) draw(width, height int, _ bool) (rows []string) {
 		rows = append(rows, v.strip(width))
 	}
 	v.height = height - len(rows)
-	fold := func(line string) []string { return strings.Split(ansi.Hardwrap(line, max(1, width-2), true), "\n") }
+	fold := func(line string) []string { return hang(v.m.relative(line), width-2) }
 	room := v.height
 	for v.lastTop = len(s.lines); v.lastTop > 0; v.lastTop-- {
 		if room -= len(fold(s.lines[v.lastTop-1])); room < 0 {

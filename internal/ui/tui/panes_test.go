@@ -1,0 +1,152 @@
+package tui
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/scenario"
+)
+
+func (s *screen) step(e scenario.Event) {
+	s.steps <- e
+	s.pass(3 * batchTime)
+}
+
+// end finishes the run with these results.
+func (s *screen) end(results ...scenario.Result) {
+	for _, result := range results {
+		result.Name = result.ID
+		s.step(scenario.Event{Type: scenario.EventResult, Scenario: result.ID, Result: &result})
+	}
+	close(s.steps)
+	s.pass(3 * batchTime)
+}
+
+func TestWhatRuns(t *testing.T) {
+	for keys, want := range map[string]string{
+		"t":                         "run create",
+		"down enter":                "run scale-up",
+		"space down space t":        "run create scale-down",
+		"space esc t":               "run scale-up",
+		"/ scale enter a":           "run scale-up scale-down",
+		"space D":                   "debug scale-up",
+		"/ nothing enter t a esc t": "run create",
+		"t down t":                  "run create",
+	} {
+		t.Run(keys, func(t *testing.T) {
+			onScreen(t, func(s *screen) {
+				s.press("2 " + keys)
+				s.asked(want)
+			})
+		})
+	}
+}
+
+func TestFailureOpensItsEvidence(t *testing.T) {
+	onScreen(t, func(s *screen) {
+		s.press("tab a")
+		s.step(scenario.Event{Type: scenario.EventRunning, Scenario: "create", Namespace: "create-x7k2"})
+		s.pass(2 * time.Second)
+		s.shows("running  2.1s  create-x7k2", "queued", "0 of 3 done")
+		s.press("enter")
+		s.step(scenario.Event{Type: scenario.EventOutput, Scenario: "create", Text: "live" + hostile})
+		s.shows(`live\x1b]0;owned`)
+		s.press("esc")
+		s.end(scenario.Result{ID: "create", Status: scenario.Passed},
+			scenario.Result{ID: "scale-up", Status: scenario.Failed, Output: "want 3, got 2", Evidence: "/evidence/1", Kept: true, Namespace: "scale-up-x7k2"})
+		s.shows("want 3, got 2")
+		s.press("right")
+		s.shows("events in /evidence/1")
+		s.press("right / needle enter")
+		s.shows("[A new kind]", "the needle")
+		s.press("s")
+		s.shows("no shell in scale-up-x7k2")
+		s.press("esc")
+		s.shows("✗1", "1 passed, 1 failed", "not run")
+		s.press("f")
+		s.asked("run create scale-up scale-down", "run scale-up")
+	})
+}
+
+func TestCancelAndQuitAskFirst(t *testing.T) {
+	onScreen(t, func(s *screen) {
+		s.press("2 D")
+		s.step(scenario.Event{Type: scenario.EventDebugger, Scenario: "create", Address: "127.0.0.1:2346"})
+		s.press("q n c n")
+		s.shows("attach a debugger to 127.0.0.1:2346")
+		s.press("c y")
+		if s.shows("cancelled"); s.quit {
+			s.t.Error("it quit")
+		}
+	})
+}
+
+func TestPinnedRunOncePerSave(t *testing.T) {
+	onScreen(t, func(s *screen) {
+		passed := scenario.Result{ID: "create", Status: scenario.Passed}
+		s.press("2 w 1")
+		s.reload(2, "a.go")
+		s.asked("run create")
+		// A save during the run is not lost.
+		s.step(scenario.Event{Type: scenario.EventStarted, Round: 2})
+		s.reload(3, "a.go")
+		s.end(passed)
+		s.asked("run create")
+		s.end(passed)
+		s.shows("Scenarios: ✓ OK: 1 passed")
+
+		// A file that tests and operator share causes both an edit and a reload.
+		s.edited()
+		s.reload(4, "api.go")
+		s.step(scenario.Event{Type: scenario.EventStarted, Round: 4})
+		s.end(passed)
+		s.asked("run create")
+
+		s.press("2 w")
+		s.reload(5, "a.go")
+		s.asked()
+	})
+}
+
+func TestResources(t *testing.T) {
+	onScreen(t, func(s *screen) {
+		s.set(func(s *loop.Status) {
+			s.Kept = []loop.Kept{{Scenario: "scale-up", Namespace: "scale-up-x7k2", Evidence: "/evidence/1"}}
+		})
+		s.press("3")
+		s.shows("1 kept", "kept from scale-up", "default/sample", `✗ Ready (Broken\x1b`)
+		s.press("down x y enter")
+		s.shows("name: sample")
+		s.asked("list")
+		s.press("esc up i")
+		s.shows("events in /evidence/1")
+		s.press("esc enter")
+		s.shows("ConfigMap", "inner")
+		s.press("v")
+		s.shows("it happened")
+		s.press("esc x")
+		s.shows("Delete namespace scale-up-x7k2")
+		s.calls = nil
+		s.press("enter")
+		s.asked()
+		s.press("x y")
+		s.shows("scale-up-x7k2 is deleted")
+	})
+}
+
+func TestClusterIsPolledOnlyInSight(t *testing.T) {
+	onScreen(t, func(s *screen) {
+		s.pass(time.Minute)
+		s.asked()
+		s.press("3")
+		s.refuse = errors.New("connection refused")
+		s.pass(pollTime)
+		s.shows("cannot be read: connection refused")
+		s.asked("list", "list")
+		s.press("1")
+		s.pass(time.Minute)
+		s.asked()
+	})
+}
