@@ -17,6 +17,8 @@ type Request struct {
 	Platform Platform
 	// Debug keeps debugging information, and leaves the user's own packages unoptimised.
 	Debug bool
+	// Sources are the build's inputs in which to look for failpoints, by absolute path.
+	Sources []string
 	// Progress, if set, is told during a long build how many packages have been compiled. The
 	// total is 0 while unknown. Calls never overlap, and end before Compile returns.
 	Progress func(done, total int)
@@ -29,6 +31,8 @@ type Binary struct {
 	Sum      string
 	Platform Platform
 	Debug    bool
+	// Failpoints holds the type of each one that is compiled in, by its name.
+	Failpoints map[string]string
 }
 
 // Compile runs one `go build` and stores the result. Where nothing changed since the last such
@@ -50,7 +54,11 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	key := nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug))
 	b.store.offerLast(key, out)
 
-	flags := buildFlags(r.Recipe, r.Debug, env)
+	failpoints, err := b.instrument(w, r, env)
+	if err != nil {
+		return Binary{}, err
+	}
+	flags := append(buildFlags(r.Recipe, r.Debug, env), failpoints.flags...)
 	goBuild := func(ctx context.Context, extra ...string) *exec.Cmd {
 		args := slices.Concat([]string{"build"}, flags, extra, []string{r.Recipe.Package})
 		return command(ctx, r.Recipe.Dir, mergeEnv(env, w.env()), goTool, args...)
@@ -61,7 +69,7 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	cmd := goBuild(ctx, "-v", "-o", out)
 	cmd.Stdout, cmd.Stderr = output, output
 	err = cmd.Run()
-	messages := output.finish()
+	messages := failpoints.originals.Replace(output.finish())
 
 	var exit *exec.ExitError
 	switch {
@@ -81,7 +89,7 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	if err != nil {
 		return Binary{}, fmt.Errorf("store the binary: %w", err)
 	}
-	return Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug}, nil
+	return Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug, Failpoints: failpoints.types}, nil
 }
 
 // isLibrary recognises the archive that `go build -o` writes, without complaint, for a package

@@ -24,7 +24,7 @@ func TestCompileStoresEachBuildAndSkipsAnUnchangedLink(t *testing.T) {
 	// Only a file that the go command left alone can still be the stored one.
 	again := compile(t, New(b.opts))
 	last := must(filepath.Glob(b.store.path(lastDir, "*")))(t)
-	if again != first || len(last) != 1 || !os.SameFile(must(os.Stat(last[0]))(t), must(os.Stat(first.Path))(t)) {
+	if again.Path != first.Path || len(last) != 1 || !os.SameFile(must(os.Stat(last[0]))(t), must(os.Stat(first.Path))(t)) {
 		t.Errorf("an unchanged program was linked again: %+v, then %+v", first, again)
 	}
 

@@ -82,7 +82,9 @@ func (s *Server) settled() bool {
 func (s *Server) report(jobs map[string]*removal, failure error) {
 	var notices []string
 	s.mu.Lock()
+	s.emptied = map[string]bool{}
 	for namespace, job := range jobs {
+		s.emptied[namespace] = job.terminating || job.stuck != ""
 		if job.gone {
 			delete(jobs, namespace)
 			delete(s.removing, namespace)

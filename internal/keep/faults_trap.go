@@ -77,6 +77,10 @@ func (s *Server) armTrap(ctx context.Context, sc *scenario, fault Fault) (FaultS
 			return action, false
 		}
 	}
+	// A marker knows no namespace, so the clean-up of earlier scenarios would use up its hits.
+	if err == nil && fault.Write == nil && !s.await(ctx, s.finalized) {
+		err = errStopping
+	}
 	if err == nil {
 		err = s.arm(ctx, sc, armed)
 	}
@@ -90,6 +94,16 @@ func (s *Server) armTrap(ctx context.Context, sc *scenario, fault Fault) (FaultS
 	}
 	f.traps = append(f.traps, t)
 	return FaultState{ID: len(f.traps) - 1}, nil
+}
+
+// finalized reports whether the clean-up gives the operator no more work. The caller holds s.mu.
+func (s *Server) finalized() bool {
+	for namespace := range s.removing {
+		if !s.emptied[namespace] && s.passFailure == nil {
+			return false
+		}
+	}
+	return true
 }
 
 // spring decides on a trap's one crash. The caller holds s.mu.

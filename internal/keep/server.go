@@ -82,6 +82,8 @@ type Server struct {
 	resumed time.Time
 	// removing holds the namespaces of the clean-up, each with the reason if it is stuck.
 	removing map[string]string
+	// emptied holds those of them in which the operator has nothing left that it will finalize.
+	emptied map[string]bool
 	// sweeps counts those asked for, and swept those done.
 	sweeps, swept int
 	passes        int

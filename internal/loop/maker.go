@@ -212,6 +212,9 @@ func (m *maker) compile(ctx context.Context, main string, t target, announce boo
 	p := m.programs[main]
 	if from := p.code.Digest(); p.built[t].from != from || !exists(p.built[t].binary.Path) {
 		request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
+		if main == m.project.Operator.Main {
+			request.Sources = p.code.Paths()
+		}
 		if announce {
 			defer m.board.Stage(stageBuild)()
 			request.Progress = m.board.compiled

@@ -210,6 +210,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart})
 	if _, started := errors.AsType[*deploy.OperatorError](err); err == nil || started {
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
+		l.scenarios.failpoints.Store(new(l.release.Operator.Binary.Failpoints))
 	}
 	return err
 }

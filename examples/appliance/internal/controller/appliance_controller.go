@@ -104,6 +104,8 @@ func (r *ApplianceReconciler) finalize(ctx context.Context, appliance *v1alpha1.
 	if err := r.deleteClusterRole(ctx, appliance); err != nil {
 		return err
 	}
+	// gofail: var AfterRoleDeleted struct{}
+
 	return client.IgnoreNotFound(r.changeFinalizer(ctx, appliance, controllerutil.RemoveFinalizer))
 }
 

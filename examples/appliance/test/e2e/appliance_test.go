@@ -67,6 +67,18 @@ func TestFinalizer(t *testing.T) {
 	s.WaitDeleted(role)
 }
 
+// An operator that dies halfway through a deletion must finish it when it comes back.
+func TestCrashWhileDeleting(t *testing.T) {
+	s := e2e.New(t, scheme, e2e.Alone())
+	appliance := ready(s, v1alpha1.ApplianceSpec{})
+	crash := s.CrashAt("AfterRoleDeleted")
+
+	s.Delete(appliance)
+
+	crash.Wait()
+	s.WaitDeleted(appliance)
+}
+
 func TestSizes(t *testing.T) {
 	e2e.NewMatrix(scheme).
 		Axis("size", "small", "large").
