@@ -15,7 +15,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
 	"github.com/devloop-k8s/devloop/internal/deploy"
 	"github.com/devloop-k8s/devloop/internal/loop"
-	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 // TestEmbedded runs the loop with no container engine. It also covers what does not depend on
@@ -129,6 +128,20 @@ func TestEmbedded(t *testing.T) {
 		}
 	})
 
+	p.step("a webhook on what the manifests hold does not keep its own operator from starting", func(t *testing.T, p *project) {
+		p.write("config/manager/guard.yaml", `{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: guard},
+  webhooks: [{name: guard.example.test, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://127.0.0.1:1"},
+  rules: [{operations: [UPDATE], apiGroups: [""], apiVersions: [v1], resources: [serviceaccounts]}]}]}`)
+		undo := p.edit("config/manager/kustomization.yaml", `- manager.yaml`, "- manager.yaml\n  - guard.yaml")
+		p.devloop("reload")
+		p.kill()
+		p.devloop("up", "--detach")
+		if !p.exists("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", "appliance-guard") {
+			t.Error("the webhook did not come back")
+		}
+		p.roundOf(undo)
+	})
+
 	p.step("the cluster outlives the loop", func(t *testing.T, p *project) {
 		operator := p.status().Operator.PID
 		p.devloop("down", "--keep-cluster")
@@ -239,6 +252,7 @@ func debugging(t *testing.T, p *project) {
 	if round := p.roundOf(func() { p.greet("debugged") }); round.Outcome != loop.Deferred || !round.Operator.Stale {
 		t.Fatalf("a save during the pause: the round %s, with the operator %+v", round.Outcome, round.Operator)
 	}
+	contains(t, p.fails(1, "test", "finalizer"), "the new build waits")
 	// Here time itself is the condition: the manifests ask for a lease of 15 seconds.
 	<-leaseOver
 	if editor.Local("appliance.ObjectMeta.Name") != name || p.status().Operator.PID != paused.Operator.PID {
@@ -256,7 +270,12 @@ func debugging(t *testing.T, p *project) {
 		p.awaitGreeting(name, "debugged")
 	}
 
+	// An instance in the manifests needs the webhook, so it has to wait for the debugger too.
+	must(t, p.loop().Pause(t.Context(), true))
+	p.write("config/manager/late.yaml", appliance("late", "{}"))
+	p.edit("config/manager/kustomization.yaml", `- manager.yaml`, "- manager.yaml\n  - late.yaml")
 	p.devloop("mode", "debug", "--wait")
+	must(t, p.loop().Pause(t.Context(), false))
 	if s := p.status(); s.Operator.State != deploy.Waiting {
 		t.Fatalf("with --wait the operator is %s", s.Operator.State)
 	}
@@ -267,9 +286,6 @@ func debugging(t *testing.T, p *project) {
 		t.Errorf("stopped at %+v; want main", stop)
 	}
 	editor.Detach()
-	testenv.Eventually(t, "the operator to carry on", func() error {
-		_, err := p.apply(appliance("after-wait", "{}"))
-		return err
-	})
+	p.awaitField(p.resource("demo.devloop.dev/v1alpha1", "Appliance", operatorNamespace), "appliance-late", "status.message", "debugged")
 	p.devloop("mode", "host")
 }

@@ -215,7 +215,7 @@ func (a *applier) send(ctx context.Context, object manifest.Object, dryRun []str
 		return err
 	}
 	if err = patch(); apierrors.IsInvalid(err) && immutable.MatchString(err.Error()) {
-		if !slices.Contains(stateless, object.GroupVersionKind().GroupKind().String()) {
+		if !a.disposable(ctx, resource, object) {
 			return refused(object, fmt.Errorf("%w; devloop does not recreate an object that may hold data: undo the change, or delete the object yourself", err))
 		}
 		// A dry run of its creation fails for the name alone if the new object is valid.
@@ -246,6 +246,19 @@ var stateless = []string{
 	"ConfigMap", "Secret", "Service", "Pod", "Deployment.apps", "DaemonSet.apps", "ReplicaSet.apps", "Job.batch", "CronJob.batch",
 	"RoleBinding.rbac.authorization.k8s.io", "ClusterRoleBinding.rbac.authorization.k8s.io", "PriorityClass.scheduling.k8s.io",
 	"StorageClass.storage.k8s.io", "IngressClass.networking.k8s.io", "RuntimeClass.node.k8s.io",
+}
+
+// disposable reports whether an object is known to be of a stateless kind, and to own no volume.
+func (a *applier) disposable(ctx context.Context, resource dynamic.ResourceInterface, object manifest.Object) bool {
+	if !slices.Contains(stateless, object.GroupVersionKind().GroupKind().String()) {
+		return false
+	}
+	live, err := resource.Get(ctx, object.GetName(), metav1.GetOptions{})
+	if err != nil {
+		return false
+	}
+	owners, err := a.volumeOwners(ctx)
+	return err == nil && !owners[live.GetUID()]
 }
 
 func deleteAndWait(ctx context.Context, resource dynamic.ResourceInterface, name string) error {

@@ -3,13 +3,18 @@ package deploy
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
+	"time"
 
 	"github.com/gofrs/flock"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/tap"
 )
@@ -60,6 +65,8 @@ type Deployer struct {
 	link    *link
 	monitor *monitor
 	token   string
+	// recorded is what pods were last told to run, and delivered what they last got.
+	recorded, delivered want
 	// holders are the names under which operators of ours may have taken a lease.
 	holders map[string]bool
 
@@ -101,18 +108,19 @@ type Effort struct {
 }
 
 // Converge does the least that makes the cluster run r, and returns once that very build is ready
-// for work. Cancelling it leaves a state from which the next call carries on.
-func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) error {
+// for work, or is held by the debugger. started says whether it runs, whatever else went wrong.
+// Cancelling it leaves a state from which the next call carries on.
+func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (started bool, err error) {
 	if effort.Reapply {
 		d.applier.forget()
 		d.certManager = nil
 	}
 	p, err := d.makePlan(ctx, r)
 	if err != nil {
-		return err
+		return false, err
 	}
-	if err := d.applier.applyAll(ctx, p.early, p.refs()); err != nil {
-		return err
+	if err := d.applyEarly(ctx, p); err != nil {
+		return false, err
 	}
 	d.plan = p
 	if r.Settings.Mode == config.ModePod {
@@ -121,41 +129,84 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) erro
 		err = d.runOnHost(ctx, p, effort)
 	}
 	if err != nil {
-		return err
+		return false, err
 	}
 	err = d.monitor.await(ctx)
-	if r.Settings.Mode == config.ModePod && r.Settings.Reload == config.ReloadSwap {
-		// Only now, so that packaging does not compete with the operator's start.
-		d.shipper.shipLater(r.Operator)
+	// Only now, so that packaging does not compete with the operator's start.
+	d.shipSwapped()
+	if err != nil || d.monitor.state() != Running {
+		return true, err
 	}
-	if err != nil {
+	if err := d.applier.prune(ctx, p.refs(), anything); err != nil {
+		return true, err
+	}
+	return true, d.applier.applyAll(ctx, p.late, p.refs())
+}
+
+// Unfinished reports whether Converge left objects to apply or prune until the operator is running.
+func (d *Deployer) Unfinished() bool {
+	return d.plan != nil && (len(without(d.applier.inventory, d.plan.refs())) > 0 ||
+		slices.ContainsFunc(d.plan.late, func(o manifest.Object) bool { return !d.applier.current(o) }))
+}
+
+// applyEarly applies what the operator needs before it runs. If the webhooks of an operator that
+// is not running stand in the way, they are taken out; they come back last.
+func (d *Deployer) applyEarly(ctx context.Context, p *plan) error {
+	unanswered := func(err error) bool { return err != nil && strings.Contains(err.Error(), "failed calling webhook") }
+	err := d.applier.applyAll(ctx, p.early, p.refs())
+	if !unanswered(err) {
 		return err
 	}
-	return d.applier.applyAll(ctx, p.late, p.refs())
+	if err := removeAdmission(ctx, d.kube, d.Project.ID); err != nil {
+		return err
+	}
+	d.applier.forget()
+	// The API server stops calling them a moment later.
+	_ = wait.PollUntilContextTimeout(ctx, 5*pollInterval, 3*time.Second, true, func(context.Context) (bool, error) {
+		err = d.applier.applyAll(ctx, p.early, p.refs())
+		return !unanswered(err), nil
+	})
+	return err
+}
+
+// shipSwapped gives the nodes the image of a build that was swapped in.
+func (d *Deployer) shipSwapped() {
+	if settings := d.plan.Settings; settings.Mode == config.ModePod && settings.Reload == config.ReloadSwap {
+		d.shipper.shipLater(d.plan.Operator)
+	}
+	d.delivered = d.recorded
 }
 
 // Adopt follows whatever operator an earlier loop left in the pod, for as long as there is no
-// release to converge on.
-func (d *Deployer) Adopt(ctx context.Context) {
-	if d.link == nil && d.shipper != nil {
-		d.attachToRunning(ctx)
+// release to converge on. It reports whether there is a pod that has yet to answer.
+func (d *Deployer) Adopt(ctx context.Context) (again bool) {
+	if d.shipper != nil {
+		d.relink(ctx)
+		pods, _ := d.operatorPods(ctx)
+		again = d.link == nil && len(pods) > 0
 	}
 	if d.link == nil || d.watch(ctx, d.link.Client, checks{}, "") != nil {
 		d.Report.Health(Health{State: Stopped})
 	}
+	return again
 }
 
 // Leave puts the cluster in a state that needs no loop: the pod runs the operator, and the nodes
-// have its image.
-func (d *Deployer) Leave(ctx context.Context) error {
-	if d.shipper == nil {
-		return nil
-	}
-	var err error
-	if d.host.relay != nil && d.link != nil {
+// have its image. With no pod, no webhook is left to refuse writes.
+func (d *Deployer) Leave(ctx context.Context) (err error) {
+	switch {
+	case d.shipper == nil:
+		return removeAdmission(ctx, d.kube, d.Project.ID)
+	case d.recorded.away && d.link != nil:
 		stocked := d.host.stocked
 		d.stopHost()
 		err = d.swap(ctx, stocked)
+	case d.recorded != d.delivered && d.plan.Settings.Mode == config.ModePod:
+		// The pod has been told of a build that it may not have.
+		err = d.runInPod(ctx, d.plan, Effort{})
+		d.shipSwapped()
+	case d.recorded.away:
+		err = errors.New("the loop ended before its pod had started")
 	}
 	return errors.Join(err, d.shipper.wait(ctx))
 }

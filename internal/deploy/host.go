@@ -35,7 +35,7 @@ func (d *Deployer) runOnHost(ctx context.Context, p *plan, effort Effort) error 
 			return err
 		}
 	}
-	if err := d.clearTheWay(ctx, p); err != nil {
+	if err := d.clearTheWay(ctx, p, effort); err != nil {
 		return err
 	}
 	if d.local != nil {
@@ -68,7 +68,7 @@ func (d *Deployer) runOnHost(ctx context.Context, p *plan, effort Effort) error 
 	key := digest([]string{p.Operator.Binary.Sum, digest(launch), debugFile, digest(p.Settings.Debug), digest(p.tap.spec), fmt.Sprint(p.WaitForDebugger)})
 	watching := d.monitor != nil && d.monitor.client == d.local.Client
 	if key != d.host.running || !watching || effort.Restart || d.monitor.troubled() {
-		if watching && !effort.Interrupt && d.monitor.debugging() {
+		if d.debugging(effort) {
 			return ErrDebugging
 		}
 		d.host.running = ""
@@ -80,10 +80,15 @@ func (d *Deployer) runOnHost(ctx context.Context, p *plan, effort Effort) error 
 	return d.watch(ctx, d.local.Client, d.checksFor(p, d.local.Client, p.ports), debugFile)
 }
 
+// debugging reports whether the operator must be left running for someone's sake.
+func (d *Deployer) debugging(effort Effort) bool {
+	return !effort.Interrupt && d.monitor != nil && d.monitor.debugging()
+}
+
 // clearTheWay makes sure that there is a pod to relay through, and that it will not run older code.
-func (d *Deployer) clearTheWay(ctx context.Context, p *plan) error {
+func (d *Deployer) clearTheWay(ctx context.Context, p *plan, effort Effort) error {
 	if !p.pods {
-		return d.applier.prune(ctx, p.refs())
+		return d.applier.prune(ctx, p.refs(), obstructs)
 	}
 	// A relay needs the supervisor and no operator, so the supervisor stands in for the node's
 	// binary, which on another platform may be minutes away.
@@ -99,7 +104,7 @@ func (d *Deployer) clearTheWay(ctx context.Context, p *plan) error {
 	if err != nil {
 		return err
 	}
-	if _, err := d.ensurePod(ctx, p, image, true, want{away: true}); err != nil {
+	if _, err := d.ensurePod(ctx, p, image, true, want{away: true}, effort); err != nil {
 		return err
 	}
 	if d.host.build != p.Operator.Binary.Sum {
@@ -111,7 +116,7 @@ func (d *Deployer) clearTheWay(ctx context.Context, p *plan) error {
 // Stock gives the relay pod the node's build of the code that the host runs, so that the pod can
 // take over when the loop has gone. Until then it would wait instead.
 func (d *Deployer) Stock(ctx context.Context, operator Program) error {
-	if d.host.relay == nil || d.host.stocked == operator.Binary.Sum {
+	if !d.recorded.away || d.link == nil || d.host.stocked == operator.Binary.Sum {
 		return nil
 	}
 	if err := d.link.Deliver(ctx, operator.Binary.Path, operator.Binary.Sum); err != nil {

@@ -85,14 +85,23 @@ func listOperatorPods(ctx context.Context, client *kube.Client, checkout string)
 	return pods.Items, nil
 }
 
-// attachToRunning links to the pod that is there, if there is one.
-func (d *Deployer) attachToRunning(ctx context.Context) {
+// relink keeps a link that works. Otherwise it links to the pod that is there, if there is one,
+// and reports that the link is not the one that it was.
+func (d *Deployer) relink(ctx context.Context) (fresh bool) {
+	if d.link != nil && d.link.alive(ctx) {
+		return false
+	} else if d.link != nil {
+		d.stopHost()
+		d.unwatch()
+		d.detach()
+	}
 	pods, _ := d.operatorPods(ctx)
 	for i := range pods {
 		if d.link = d.connect(ctx, &pods[i], d.readToken(ctx, pods[i].Namespace)); d.link != nil {
-			return
+			break
 		}
 	}
+	return true
 }
 
 // awaitPod links to a pod of the Deployment as soon as its supervisor answers, which is well

@@ -52,11 +52,14 @@ type monitor struct {
 
 // watch points the monitor at the run that client's supervisor has now.
 func (d *Deployer) watch(ctx context.Context, client *supervisor.Client, c checks, debugFile string) error {
+	// Not cancelled: an operator that has been started must not go unwatched.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
+	defer cancel()
 	status, err := client.Status(ctx)
 	if err != nil {
 		return err
 	}
-	if m := d.monitor; m != nil && m.client == client && m.debugFile == debugFile {
+	if m := d.monitor; m != nil && m.client == client && m.debugFile == debugFile && !m.broken() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
 		again := m.checks.key != c.key && m.status.Run == status.Run
@@ -217,6 +220,18 @@ func (m *monitor) troubled() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.health().Fault != nil
+}
+
+func (m *monitor) broken() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.lost
+}
+
+func (m *monitor) state() State {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.health().State
 }
 
 func (m *monitor) crashed() bool {

@@ -39,7 +39,7 @@ func (d *Deployer) runInPod(ctx context.Context, p *plan, effort Effort) error {
 	if err != nil {
 		return err
 	}
-	fresh, err := d.ensurePod(ctx, p, image, swapping, want{build: binary.Sum})
+	fresh, err := d.ensurePod(ctx, p, image, swapping, want{build: binary.Sum}, effort)
 	if err != nil {
 		return err
 	}
@@ -98,7 +98,7 @@ func (d *Deployer) swap(ctx context.Context, build string) error {
 
 // ensurePod applies the Deployment and links to a pod made from it. A new pod is given w. It
 // reports whether the link is new.
-func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swapping bool, w want) (fresh bool, err error) {
+func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swapping bool, w want, effort Effort) (fresh bool, err error) {
 	deployment := p.operator.Supervised(manifest.Supervision{
 		Image: image, Entrypoint: p.Operator.Recipe.Entrypoint(), Secret: supervisorSecret, Swap: swapping,
 		Tap: p.tap.on() && p.operator.CanTap(), Labels: operatorLabels(d.Project.ID),
@@ -108,22 +108,17 @@ func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swappin
 	deployment.Labels = labels.Merge(deployment.Labels, operatorLabels(d.Project.ID))
 	object := asObject(deployment, p.operator.Source)
 
-	if d.link != nil && !d.link.alive(ctx) {
-		d.stopHost()
-		d.unwatch()
-		d.detach()
-	}
-	if d.link == nil {
-		d.attachToRunning(ctx)
-		fresh = true
-	}
+	fresh = d.relink(ctx)
 	if d.link != nil && d.link.template == template {
-		if err := d.applier.prune(ctx, p.refs()); err != nil {
+		if err := d.applier.prune(ctx, p.refs(), obstructs); err != nil {
 			return false, err
 		}
 		return fresh, d.applier.apply(ctx, object)
 	}
 
+	if d.debugging(effort) {
+		return false, ErrDebugging
+	}
 	// The operator that runs is stopped only for a Deployment that will be accepted.
 	if err := d.applier.check(ctx, object); err != nil {
 		return false, err
@@ -144,7 +139,7 @@ func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swappin
 		}
 		d.detach()
 	}
-	if err := d.applier.prune(ctx, p.refs()); err != nil {
+	if err := d.applier.prune(ctx, p.refs(), obstructs); err != nil {
 		return false, err
 	}
 	if err := d.applier.apply(ctx, object); err != nil {
@@ -164,6 +159,7 @@ func operatorLabels(checkout string) labels.Set {
 // record tells every pod that starts from now on what to run.
 func (d *Deployer) record(ctx context.Context, w want) error {
 	namespace := d.plan.operator.Deployment.Namespace
+	d.recorded = w
 	if d.token == "" {
 		if d.token = d.readToken(ctx, namespace); d.token == "" {
 			d.token = rand.Text()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -63,9 +64,17 @@ func (a *applier) record(ctx context.Context, refs []ref) error {
 	return err
 }
 
-// prune deletes what devloop applied earlier and is not among wanted.
-func (a *applier) prune(ctx context.Context, wanted []ref) error {
-	left := without(a.inventory, wanted)
+// obstructs picks what has to go before an operator starts: an earlier one's Deployment and
+// webhooks. The rest goes afterwards, since deleting it may take the operator's webhooks.
+func obstructs(r ref) bool {
+	return r.kind() == schema.GroupKind{Group: "apps", Kind: "Deployment"} || r.Group == admissionv1.GroupName
+}
+
+func anything(ref) bool { return true }
+
+// prune deletes those of the chosen objects that devloop applied earlier and are not among wanted.
+func (a *applier) prune(ctx context.Context, wanted []ref, chosen func(ref) bool) error {
+	left := slices.DeleteFunc(without(a.inventory, wanted), func(r ref) bool { return !chosen(r) })
 	if len(left) == 0 {
 		return nil
 	}

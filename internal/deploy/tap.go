@@ -186,11 +186,7 @@ func (d *Deployer) metricsToken(ctx context.Context, namespace string) (string, 
 // attachTap has the Tap listen to the monitor's supervisor for as long as the monitor does.
 func (d *Deployer) attachTap(m *monitor) error {
 	return d.Tap.Attach(m.life, tap.Source{Client: m.client, Kube: d.kube,
-		Ready: func() bool {
-			m.mu.Lock()
-			defer m.mu.Unlock()
-			return m.health().State == Running
-		},
+		Ready: func() bool { return m.state() == Running },
 		Metrics: func(ctx context.Context) ([]byte, error) {
 			m.mu.Lock()
 			metrics := m.checks.metrics

@@ -22,12 +22,7 @@ func StopOperator(ctx context.Context, kubeconfig, checkout string) error {
 	if err != nil {
 		return err
 	}
-	ours := metav1.ListOptions{LabelSelector: labels.Set{labelCheckout: checkout}.String()}
-	admission := client.AdmissionregistrationV1()
-	if err := admission.MutatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours); err != nil {
-		return err
-	}
-	if err := admission.ValidatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours); err != nil {
+	if err := removeAdmission(ctx, client, checkout); err != nil {
 		return err
 	}
 	deployments, err := client.AppsV1().Deployments("").List(ctx, metav1.ListOptions{LabelSelector: operatorLabels(checkout).String()})
@@ -47,6 +42,16 @@ func StopOperator(ctx context.Context, kubeconfig, checkout string) error {
 		return fmt.Errorf("wait for the operator's pod to go: %w", err)
 	}
 	return nil
+}
+
+// removeAdmission deletes the admission webhooks that devloop applied.
+func removeAdmission(ctx context.Context, client *kube.Client, checkout string) error {
+	ours := metav1.ListOptions{LabelSelector: labels.Set{labelCheckout: checkout}.String()}
+	admission := client.AdmissionregistrationV1()
+	if err := admission.MutatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours); err != nil {
+		return err
+	}
+	return admission.ValidatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours)
 }
 
 // PodLogs passes each line of the log of the operator's pod to show. It is for when no loop runs.

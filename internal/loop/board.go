@@ -17,7 +17,7 @@ const progressInterval = 5 * time.Second
 // change into events. It is the deployer's Reporter.
 type board struct {
 	feed *feed
-	// lost and freed wake the loop: the pod is out of reach, or the debugger has let go.
+	// lost and freed wake the loop: the pod is out of reach, or the operator is free to go on.
 	lost, freed chan struct{}
 
 	mu     sync.Mutex
@@ -178,7 +178,7 @@ func (b *board) Health(h deploy.Health) {
 				b.Notice("debugger: " + s.Debug.String())
 			}
 		}
-		if was.busy() && !s.Debug.busy() {
+		if was.busy() && !s.Debug.busy() || h.State == deploy.Running {
 			signal(b.freed)
 		}
 	})

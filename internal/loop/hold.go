@@ -80,9 +80,6 @@ func (l *Loop) held() bool {
 // suite by profile. A suite is finite, so no one starves.
 func (l *Loop) admit(behind bool) (next cause, due bool) {
 	problem := l.board.current().Problem
-	if problem != nil && problem.Stage == StageDebugger {
-		problem = nil
-	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var inRun, busy, alone bool
@@ -100,7 +97,8 @@ func (l *Loop) admit(behind bool) (next cause, due bool) {
 		case !h.Run && l.release != nil && (h.Profile != l.profile || alone || h.Alone && busy):
 			waiting = append(waiting, h)
 			return false
-		case problem != nil:
+		// A test that is started by hand may be just what the person at the debugger is waiting for.
+		case problem != nil && (h.Run || problem.Stage != StageDebugger):
 			err = problem
 		default:
 			h.granted, busy, alone = true, busy || !h.Run, alone || h.Alone

@@ -19,18 +19,19 @@ func TestAdmit(t *testing.T) {
 		// want has a word for each hold, and then the next round's cause.
 		want string
 	}{
-		"scenarios share":                      {holds: []*hold{granted(Hold{}), asks(Hold{})}, want: "held held"},
-		"alone waits, and is overtaken":        {holds: []*hold{granted(Hold{}), asks(Hold{Alone: true}), asks(Hold{})}, want: "held waits held"},
-		"alone shuts others out":               {holds: []*hold{granted(Hold{Run: true}), asks(Hold{Alone: true}), asks(Hold{})}, want: "held held waits"},
-		"a profile waits for the others":       {holds: []*hold{asks(Hold{Profile: "fast"}), asks(Hold{})}, want: "waits held"},
-		"then it is switched to":               {holds: []*hold{asks(Hold{Profile: "fast"})}, want: "waits profile fast"},
-		"its group goes first":                 {profile: "fast", holds: []*hold{asks(Hold{}), asks(Hold{Profile: "fast"})}, want: "waits held"},
-		"it stays within a run":                {profile: "fast", holds: []*hold{granted(Hold{Run: true})}, want: "held"},
-		"the default comes back":               {profile: "fast", want: "the default profile"},
-		"an unknown profile":                   {holds: []*hold{asks(Hold{Profile: "fasd"})}, want: `did you mean "fast"?`},
-		"a run waits for the disk":             {behind: true, holds: []*hold{granted(Hold{}), asks(Hold{Run: true})}, want: "held waits"},
-		"a failed build refuses":               {failure: &Problem{Message: "broken"}, holds: []*hold{asks(Hold{Run: true})}, want: "broken"},
-		"a build kept back by debugging isn't": {failure: &Problem{Stage: StageDebugger}, holds: []*hold{asks(Hold{})}, want: "held"},
+		"scenarios share":                    {holds: []*hold{granted(Hold{}), asks(Hold{})}, want: "held held"},
+		"alone waits, and is overtaken":      {holds: []*hold{granted(Hold{}), asks(Hold{Alone: true}), asks(Hold{})}, want: "held waits held"},
+		"alone shuts others out":             {holds: []*hold{granted(Hold{Run: true}), asks(Hold{Alone: true}), asks(Hold{})}, want: "held held waits"},
+		"a profile waits for the others":     {holds: []*hold{asks(Hold{Profile: "fast"}), asks(Hold{})}, want: "waits held"},
+		"then it is switched to":             {holds: []*hold{asks(Hold{Profile: "fast"})}, want: "waits profile fast"},
+		"its group goes first":               {profile: "fast", holds: []*hold{asks(Hold{}), asks(Hold{Profile: "fast"})}, want: "waits held"},
+		"it stays within a run":              {profile: "fast", holds: []*hold{granted(Hold{Run: true})}, want: "held"},
+		"the default comes back":             {profile: "fast", want: "the default profile"},
+		"an unknown profile":                 {holds: []*hold{asks(Hold{Profile: "fasd"})}, want: `did you mean "fast"?`},
+		"a run waits for the disk":           {behind: true, holds: []*hold{granted(Hold{}), asks(Hold{Run: true})}, want: "held waits"},
+		"a failed build refuses":             {failure: &Problem{Message: "broken"}, holds: []*hold{asks(Hold{Run: true})}, want: "broken"},
+		"a run does not take an older build": {failure: &Problem{Stage: StageDebugger, Message: "detach"}, holds: []*hold{asks(Hold{Run: true})}, want: "detach"},
+		"a test started by hand does":        {failure: &Problem{Stage: StageDebugger}, holds: []*hold{asks(Hold{})}, want: "held"},
 	} {
 		l := &Loop{board: newBoard(Status{}), release: &deploy.Release{}, profiles: map[string]config.Profile{"fast": {}}, profile: c.profile}
 		l.board.fail(c.failure)

@@ -64,6 +64,9 @@ type Loop struct {
 	// release is the last good one, and converged whether the cluster is known to run it.
 	release   *deploy.Release
 	converged bool
+	// started is the latest release that ran, and deferred whether a newer one waits for the debugger.
+	started  *deploy.Release
+	deferred bool
 	// unmade is why the disk gives no newer release.
 	unmade error
 	spare  *attempt
@@ -247,9 +250,7 @@ func (l *Loop) idle(last Outcome, retry <-chan time.Time) cause {
 			case <-retry:
 				return cause{why: "another try", repair: true}
 			case <-l.board.freed:
-				if last == Deferred {
-					return cause{why: "the debugger let go"}
-				}
+				woken = true
 			case <-ping.C:
 				if l.deployer != nil && l.deployer.Ping(l.life) != nil {
 					return cause{why: "the cluster stopped answering", repair: true}
@@ -281,6 +282,12 @@ func (l *Loop) decide(requests []*request, testing bool, files []string, justFai
 	l.answer(settled)
 	if behind && !held && (testing || !l.board.current().Paused) {
 		return cause{files: files, make: true}, true
+	}
+	switch status := l.board.current(); {
+	case l.deferred && !held && !status.Debug.busy():
+		return cause{why: "the debugger let go"}, true
+	case l.converged && status.Operator.State == deploy.Running && l.deployer != nil && l.release == l.started && l.unmade == nil && l.deployer.Unfinished():
+		return cause{why: "the operator is ready for the rest of the manifests"}, true
 	}
 	return l.admit(behind)
 }
@@ -338,6 +345,8 @@ func (l *Loop) leave() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.life), leaveTimeout)
 	defer cancel()
 	if l.cluster.Images() == nil {
+		// A cluster that does not answer calls no webhook either.
+		_ = l.deployer.Leave(ctx)
 		return
 	}
 	l.board.step("stopping", "leaving the pod with the latest build")

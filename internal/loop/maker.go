@@ -210,6 +210,9 @@ var errSuperseded = errors.New("superseded by a newer change")
 
 func (m *maker) compile(ctx context.Context, main string, t target, announce bool) (deploy.Program, error) {
 	p := m.programs[main]
+	if p == nil {
+		return deploy.Program{}, errSuperseded
+	}
 	if from := p.code.Digest(); p.built[t].from != from || !exists(p.built[t].binary.Path) {
 		request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
 		if main == m.project.Operator.Main {

@@ -3,6 +3,7 @@ package loop
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -48,8 +49,14 @@ func (l *Loop) ask(ctx context.Context, r Request) (Status, error) {
 	signal(l.wake)
 	select {
 	case status := <-pending.reply:
+		if status.Problem == nil && cmp.Or(r.Mode, status.Mode) != status.Mode {
+			return status, fmt.Errorf("another command has switched to %s mode meanwhile", status.Mode)
+		}
 		return status, nil
 	case <-ctx.Done():
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		l.requests = slices.DeleteFunc(l.requests, func(other *request) bool { return other == pending })
 		return Status{}, ctx.Err()
 	case <-l.life.Done():
 		return Status{}, context.Cause(l.life)

@@ -81,7 +81,7 @@ func (l *Loop) round(c cause) (Outcome, error) {
 }
 
 func (l *Loop) work(ctx context.Context, supersede context.CancelCauseFunc, c cause) error {
-	if l.ensuring == nil || c.repair && !l.clusterAnswers() {
+	if l.ensuring == nil || (c.repair || c.insist || l.deployer == nil) && !l.clusterAnswers() {
 		l.ensureCluster()
 	}
 	if c.make {
@@ -107,26 +107,36 @@ func (l *Loop) work(ctx context.Context, supersede context.CancelCauseFunc, c ca
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
+	return l.conclude(err)
+}
+
+// conclude records what came of converging, and returns the round's error.
+func (l *Loop) conclude(err error) error {
 	_, operatorsFault := errors.AsType[*deploy.OperatorError](err)
-	l.converged = err == nil || operatorsFault
+	_, refused := errors.AsType[*deploy.ManifestError](err)
+	l.converged, l.deferred = err == nil || operatorsFault, errors.Is(err, deploy.ErrDebugging)
+	var problem *Problem
 	switch {
-	case l.converged && l.unmade != nil:
+	case l.deferred:
+		problem = &Problem{Stage: StageDebugger, Message: "the new build waits, so as not to end the debugging session; detach, or run `devloop reload`"}
+	case !l.converged:
+		problem = problemOf(stageDeploy, err)
+		problem.transient, err = !refused, problem
+	}
+	if l.unmade != nil {
+		// It has been reported, and is still the first thing to mend.
 		l.board.update(func(*Status) { l.board.failure = problemOf(stageBuild, l.unmade) })
-		return l.unmade
-	case l.converged:
-		l.board.fail(nil)
-		return err
-	case errors.Is(err, deploy.ErrDebugging):
-		l.board.fail(&Problem{Stage: StageDebugger, Message: "the new build waits, so as not to end the debugging session; detach, or run `devloop reload`"})
+		if l.converged || l.deferred {
+			return l.unmade
+		}
 		return err
 	}
-	problem := problemOf(stageDeploy, err)
-	_, permanent := errors.AsType[*deploy.ManifestError](err)
-	problem.transient = !permanent
-	if l.unmade == nil {
-		l.board.fail(problem)
+	if refused && l.started != nil && l.started != l.release {
+		// What the cluster refuses is no good release: a repair goes back to the one that runs.
+		l.release, l.unmade, l.converged = l.started, problem, true
 	}
-	return problem
+	l.board.fail(problem)
+	return err
 }
 
 // survey looks at the disk and runs the generators.
@@ -197,7 +207,9 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 		l.deployer = deployer
 	}
 	if l.release == nil {
-		l.deployer.Adopt(ctx)
+		if l.deployer.Adopt(ctx) {
+			return errors.New("the operator's pod does not answer yet")
+		}
 		return nil
 	}
 	// What was lost before now, this call finds again.
@@ -207,8 +219,9 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	}
 	settings := l.release.Settings
 	moving := settings.Mode != l.board.current().Mode
-	err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart})
-	if _, started := errors.AsType[*deploy.OperatorError](err); err == nil || started {
+	started, err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart})
+	if started {
+		l.started = l.release
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
 		l.scenarios.failpoints.Store(new(l.release.Operator.Binary.Failpoints))
 	}

@@ -74,7 +74,8 @@ func (t *Tap) settleOnce(ctx context.Context, namespace string, obstacle func(er
 	if err := pause(ctx, quietPeriod); err != nil {
 		return err
 	}
-	if err := t.awaitIdle(ctx, source, obstacle); errors.Is(err, ErrNoMetrics) {
+	idle, err := t.awaitIdle(ctx, source, obstacle)
+	if errors.Is(err, ErrNoMetrics) {
 		if err := pause(ctx, blindQuietPeriod-quietPeriod); err != nil {
 			return err
 		}
@@ -85,6 +86,10 @@ func (t *Tap) settleOnce(ctx context.Context, namespace string, obstacle func(er
 	_, last, err := t.calm(ctx, namespace)
 	if err != nil {
 		return err
+	}
+	// Other scenarios change cluster-scoped objects too, so those need to rest only from the idle moment on.
+	if last.Shared != idle.Shared {
+		return errors.New("it is still hearing of changes to cluster-scoped objects")
 	}
 	if err := undelivered(ctx, source, last.Watches, namespace); err != nil {
 		return err
@@ -198,25 +203,36 @@ func behind(ctx context.Context, source *Source, w wire.Watch, namespace string)
 
 // awaitIdle waits for a moment at which no controller has work, in any namespace. It takes two
 // readings in a row, since an item that is passing from the queue to a worker is in neither.
-func (t *Tap) awaitIdle(ctx context.Context, source *Source, obstacle func(error)) error {
+// It returns the tap's state from just before them.
+func (t *Tap) awaitIdle(ctx context.Context, source *Source, obstacle func(error)) (before wire.TapState, err error) {
 	var load load
 	for idle := 0; idle < 2; idle++ {
+		if idle == 0 {
+			if before, err = source.Client.TapState(ctx, ""); err != nil {
+				return before, err
+			}
+		}
 		text, err := source.Metrics(ctx)
 		if errors.Is(err, ErrNoMetrics) {
-			return err
+			return before, err
 		} else if err != nil {
-			return fmt.Errorf("its metrics cannot be read: %w", err)
+			return before, fmt.Errorf("its metrics cannot be read: %w", err)
 		}
 		if load = parseLoad(text); !load.known {
-			return ErrNoMetrics
+			return before, ErrNoMetrics
 		} else if load.busy != "" {
 			obstacle(errors.New(load.busy))
 			idle = -1
 			if err := pause(ctx, pollInterval); err != nil {
-				return err
+				return before, err
 			}
 		}
 	}
+	return before, t.awaitLog(ctx, load)
+}
+
+// awaitLog waits until the log has told of as many failures as the metrics count.
+func (t *Tap) awaitLog(ctx context.Context, load load) error {
 	// The log comes another way than the metrics, and may be a moment behind them.
 	for began := time.Now(); ; {
 		t.mu.Lock()

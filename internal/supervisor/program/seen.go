@@ -61,8 +61,9 @@ func keyOf(t wire.Target) wire.Target {
 func (s *seen) begin(namespace string) (end func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.busy[namespace]++
-	s.activity[namespace]++
+	if s.busy[namespace]++; namespace != "" {
+		s.activity[namespace]++
+	}
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -134,7 +135,7 @@ func (s *seen) deliver(w *wire.Watch, h wire.Header) {
 func (s *seen) state(namespace string) wire.TapState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	state := wire.TapState{Now: time.Now(), Busy: s.busy[namespace], Activity: s.activity[namespace]}
+	state := wire.TapState{Now: time.Now(), Busy: s.busy[namespace], Activity: s.activity[namespace], Shared: s.activity[""]}
 	for w, closed := range s.watches {
 		if closed.IsZero() || time.Since(closed) < rewatchGrace {
 			state.Watches = append(state.Watches, *w)

@@ -49,6 +49,8 @@ type TapState struct {
 	// and watch events there so far.
 	Busy     int    `json:"busy"`
 	Activity uint64 `json:"activity"`
+	// Shared counts the watch events about cluster-scoped objects.
+	Shared uint64 `json:"shared"`
 }
 
 // Target is what a request is about. Resource is empty if that is not a resource.
