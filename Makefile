@@ -7,7 +7,7 @@ GOTESTSUM := $(CURDIR)/bin/tools/gotestsum@$(GOTESTSUM_VERSION)/gotestsum
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT := $(CURDIR)/bin/tools/golangci-lint@$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 
-.PHONY: build demo test bench check lint
+.PHONY: build demo test bench flake screenshot check lint
 
 build:
 	go build -o bin/devloop ./cmd/devloop
@@ -26,6 +26,14 @@ test: $(GOTESTSUM)
 BENCH ?= .
 bench:
 	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test ./internal/ui/...
+
+# Draws docs/tui.svg from the real screen, on the example.
+screenshot:
+	go test -count=1 -timeout 20m -run '^TestScreenshot$$' ./test -screenshot "$(CURDIR)/docs/tui.svg"
+
+# Measures how much sooner --stress finds a planted race than plain runs do. It takes some minutes.
+flake:
+	DEVLOOP_FLAKE=1 go test -count=1 -v -run '^TestFlake$$' -timeout 60m ./test
 
 check:
 	for module in $(MODULES); do (cd $$module && go build ./... && go vet ./... && go mod tidy -diff) || exit; done

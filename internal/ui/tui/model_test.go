@@ -73,10 +73,11 @@ func TestReloadBars(t *testing.T) {
 		for i := range 6 {
 			s.reload(i+2, fmt.Sprintf("internal/controller/of/some/depth/file%d.go", i))
 		}
+		s.emit(loop.Event{Type: loop.EventRoundEnded, Round: &loop.Round{Number: 8, Cause: "restart", Outcome: loop.Succeeded}})
 		s.shows("✓ #7 file5.go", "✓ #5 file3.go", "4.0s ■■■■■■■■■■□□□  ■ build 3.0s □ swap 1.0s", "━━━ #7")
-		s.hides("✓ #2")
+		s.hides("✓ #2", "restart")
 		s.press("H")
-		s.shows("✓ #2 file0.go")
+		s.shows("✓ #2 file0.go", "✓ #8 restart")
 	})
 }
 

@@ -124,7 +124,9 @@ func roundRows(rounds []*loop.Round, width int) (rows []string) {
 
 // reloads draws the round under way with its long stages, and the latest ones before it.
 func (m *model) reloads(count int) []string {
-	rounds, now := slices.Clone(m.rounds), m.status.Round
+	// The restarts that scenarios ask for would crowd out the saves.
+	rounds := slices.DeleteFunc(slices.Clone(m.rounds), func(r *loop.Round) bool { return r.Cause == "restart" && r.Outcome == loop.Succeeded })
+	now := m.status.Round
 	if now != nil && (len(rounds) == 0 || rounds[len(rounds)-1].Number < now.Number) {
 		rounds = append(rounds, now)
 	}
