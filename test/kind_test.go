@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
 	"github.com/devloop-k8s/devloop/internal/deploy"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
@@ -87,11 +88,14 @@ func TestKind(t *testing.T) {
 		}
 	})
 
-	p.step("a pod that is deleted is found again", func(t *testing.T, p *project) {
+	p.step("a pod that is deleted is found again, even while a manifest is refused", func(t *testing.T, p *project) {
+		undo := p.edit(managerFile, `containerPort: 8081`, "containerPort: -1")
+		contains(t, p.fails(1, "reload"), "manager.yaml", "containerPort")
 		old := p.pod()
 		must(t, p.kube().CoreV1().Pods(old.Namespace).Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
 		p.awaitStatus("a new pod", func(s loop.Status) bool { return s.Operator.State == deploy.Running && s.Operator.Pod != old.Name })
 		p.reconciles("found", "newest")
+		p.roundOf(undo)
 	})
 
 	p.step("a lease is released where election is hard-coded", func(t *testing.T, p *project) {
@@ -145,6 +149,28 @@ func TestKind(t *testing.T) {
 				t.Fatalf("in mode %s: %d operators in pods, the last host process alive: %v, status %+v", mode, inPods, host != 0 && alive(host), s)
 			}
 		}
+	})
+
+	p.step("a failpoint crash replaces the process in the pod", crashInPod)
+
+	p.step("a save that would replace the pod waits for the debugger too", func(t *testing.T, p *project) {
+		p.devloop("mode", "debug")
+		editor := debugtest.RPC(t, p.status().Debug.Address)
+		before := p.awaitStatus("the editor", func(s loop.Status) bool { return len(s.Debug.Clients) > 0 }).Operator.PID
+		if round := p.roundOf(func() { p.edit("config/manager/settings.yaml", "blue", "green") }); round.Outcome != loop.Deferred || !alive(before) {
+			t.Fatalf("the round %s, and the operator is alive: %v", round.Outcome, alive(before))
+		}
+		wantStages(t, p.roundOf(editor.Detach), "pod", "start")
+		p.devloop("mode", "pod")
+	})
+
+	p.step("a node that is restarted is brought back", func(t *testing.T, p *project) {
+		info := p.status().Cluster
+		p.sh(info.Engine, "stop", info.Name+"-control-plane")
+		p.awaitStatus("the operator", func(s loop.Status) bool {
+			return s.Operator.State == deploy.Running && s.Round == nil && slices.ContainsFunc(s.Last.Stages, func(s loop.Stage) bool { return s.Name == "apply" })
+		})
+		p.reconciles("rebooted", "anywhere")
 	})
 
 	p.step("the example's scenarios pass", func(t *testing.T, p *project) {

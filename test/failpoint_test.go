@@ -1,0 +1,73 @@
+package test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+)
+
+func TestFailpoints(t *testing.T) {
+	t.Parallel()
+	p := newAppliance(t)
+	p.withoutEngine()
+	p.install("failpoint/process.go.txt", "internal/controller/process.go")
+	p.install("failpoint/faults_test.go.txt", "test/faults/faults_test.go")
+	p.write(config.FileName, "scenarios: [{go: ./test/faults}]\n")
+	p.edit(controllerFile, `\tif equality.Semantic`, "// gofail: var Message string\n// status.Message = Message\n\n"+
+		"if was := meta.FindStatusCondition(appliance.Status.Conditions, v1alpha1.ConditionReady); was != nil {\n"+
+		"status.Conditions[len(status.Conditions)-1].Message = was.Message\n} else {\n"+
+		"status.Conditions[len(status.Conditions)-1].Message = pid\n}\n\tif equality.Semantic")
+	p.edit(controllerFile, `\treturn ctrl.NewControllerManagedBy`, "r.Client = noting{r.Client}\nreturn ctrl.NewControllerManagedBy")
+	source, module := p.read(controllerFile), p.read("go.mod")
+	p.devloop("up", "--detach")
+
+	p.step("a crash replaces the process", func(t *testing.T, p *project) {
+		before := p.status().Operator
+		wantStatuses(t, p.scenarios(0, "good-crash"), "good-crash passed")
+		if after := p.status().Operator; after.PID == before.PID || alive(before.PID) || !alive(after.PID) || after.Build != before.Build {
+			t.Errorf("the operator was %+v, and is %+v", before, after)
+		}
+	})
+
+	p.step("terms, and crashes at writes", func(t *testing.T, p *project) {
+		wantStatuses(t, p.scenarios(0, "good-terms", "good-sides", "good-writes-*"), "good-sides passed", "good-terms passed", "good-writes-outlast-a-crash passed")
+	})
+
+	p.step("a fault that cannot do its work fails the scenario", func(t *testing.T, p *project) {
+		results := p.scenarios(1, "bad-*")
+		for name, parts := range map[string][]string{
+			"bad-never-hit":     {"failpoint AfterRoleDeleted was armed and never hit"},
+			"bad-no-such-write": {"the crash after update configmaps was armed and never hit", "create configmaps a-metrics"},
+			"bad-name":          {`no failpoint "Mesage"; did you mean "Message"?`},
+			"bad-terms":         {"failpoint Message: bad terms `1*`"},
+			"bad-company":       {"pass e2e.Alone()"},
+		} {
+			if r := results[name]; r.Status != "failed" || r.Evidence == "" {
+				t.Errorf("%s: %+v; want a failure with evidence", name, r)
+			}
+			contains(t, results[name].Output, parts...)
+		}
+	})
+
+	p.step("a bad marker is a build problem", func(t *testing.T, p *project) {
+		if p.read(controllerFile) != source || p.read("go.mod") != module {
+			t.Error("the project's files were changed")
+		}
+		p.edit(controllerFile, `var Message string`, "var Message")
+		contains(t, p.fails(1, "reload"), fmt.Sprintf("%s:%d: ", controllerFile, p.lineOf(controllerFile, "var Message")), "var Name Type")
+	})
+}
+
+func crashInPod(t *testing.T, p *project) {
+	process := func() string { return strings.TrimSpace(p.onNode("pgrep", "-f", "^/manager").stdout) }
+	pod, before := p.pod(), process()
+	wantStatuses(t, p.scenarios(0, "crash-while-deleting"), "crash-while-deleting passed")
+	if after := process(); after == before || len(strings.Fields(after)) != 1 {
+		t.Errorf("the operator's process was %q, and is %q", before, after)
+	}
+	if after := p.pod(); after.UID != pod.UID || after.Status.ContainerStatuses[0].RestartCount != pod.Status.ContainerStatuses[0].RestartCount {
+		t.Errorf("the pod %s did not last", pod.Name)
+	}
+}
