@@ -111,7 +111,7 @@ func (t *tester) underFaults(ctx context.Context) error {
 			report, err = sweep.Run(ctx, try, progress)
 			return err
 		}); err != nil {
-			report.OK, report.Problem = false, err.Error()
+			report.OK, report.Problem = false, problemOf(err)
 		}
 		ui.SweepSummary(results, report)
 		return concludeFaults(t, report, report.OK, err)
@@ -135,7 +135,7 @@ func (t *tester) underFaults(ctx context.Context) error {
 		report, err = stress.Run(ctx, try, progress)
 		return err
 	}); err != nil {
-		report.OK, report.Problem = false, err.Error()
+		report.OK, report.Problem = false, problemOf(err)
 	}
 	ui.StressSummary(results, report)
 	return concludeFaults(t, report, report.OK, err)
@@ -171,4 +171,11 @@ func concludeFaults[Report fault.SweepReport | fault.StressReport](t *tester, re
 		return shown(exitFailed)
 	}
 	return err
+}
+
+func problemOf(err error) string {
+	if errors.Is(err, context.Canceled) {
+		return "the run was interrupted"
+	}
+	return err.Error()
 }

@@ -68,6 +68,11 @@ func (c *Cluster) endState(ctx context.Context, namespace string, secrets *redac
 	if _ = work.Wait(); len(s.gaps) > 0 {
 		return nil, errors.New(secrets.text(slices.Min(s.gaps)))
 	}
+	for _, o := range s.objects {
+		if secret, ok := as[corev1.Secret](o, "Secret"); ok {
+			secrets.learn(secret)
+		}
+	}
 	return endStateOf(s.objects, namespace, secrets), nil
 }
 
