@@ -153,7 +153,7 @@ func BenchmarkFlood(b *testing.B) {
 		screen.awaitText(b, "Reconciled number")
 
 		keys := []struct{ key, shows string }{
-			{"l", "info+"}, {"k", "f follow"}, {"/", "search:"}, {"z", "(no match)"}, {"\r", "n next"}, {"G", "following"},
+			{"l", "info+"}, {"k", "f follow"}, {"/", "search:"}, {"%", "(no match)"}, {"\r", "n next"}, {"G", "following"},
 			{"l", "warn+"}, {"l", "errors"}, {"l", "Reconciled number"}, {"2", "[2 Scenarios]"}, {"1", "[1 Logs]"}, {"/", "search:"}, {"\r", "? keys"},
 		}
 		var latencies []time.Duration
