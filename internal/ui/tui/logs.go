@@ -35,6 +35,8 @@ type logPane struct {
 	floor                 level
 	controller, namespace string
 	query                 string
+	// found is whether the query has had a match, which spares each frame a search.
+	found bool
 
 	// held is set while the cursor is in use, and the pane does not follow.
 	held bool
@@ -70,7 +72,7 @@ func (p *logPane) push(e *entry) {
 	p.seq++
 	e.seq = p.seq
 	if p.all = append(p.all, e); p.passes(e) {
-		p.shown = append(p.shown, e)
+		p.shown, p.found = append(p.shown, e), p.found || p.matches(e)
 	}
 	for p.bytes += e.weight(); p.bytes > logBytes; p.all = p.all[1:] {
 		oldest := p.all[0]
@@ -119,6 +121,7 @@ func (p *logPane) refilter() {
 		seq = p.shown[p.at].seq
 	}
 	p.shown = slices.DeleteFunc(slices.Clone(p.all), func(e *entry) bool { return !p.passes(e) })
+	p.found = slices.ContainsFunc(p.shown, p.matches)
 	p.at = min(max(0, len(p.shown)-1), sort.Search(len(p.shown), func(i int) bool { return p.shown[i].seq >= seq }))
 	p.settle()
 }
@@ -159,7 +162,7 @@ func (p *logPane) search() {
 	p.m.read("search", func(text string) {
 		p.query, p.held, p.at = strings.ToLower(text), held, at
 		if p.settle(); text != "" {
-			p.seek(p.at, -1, p.matches)
+			p.found = p.seek(p.at, -1, p.matches)
 		}
 	})
 }
@@ -224,7 +227,7 @@ func (p *logPane) open() {
 func (p *logPane) note() string {
 	filters := dotted([]string{"", "info+", "warn+", "errors"}[p.floor], p.controller, p.namespace)
 	if p.query != "" {
-		filters = dotted(filters, "/"+clean(p.query)+pick(p.held && p.at < len(p.shown) && p.matches(p.shown[p.at]) || slices.ContainsFunc(p.shown, p.matches), "", " (no match)"))
+		filters = dotted(filters, "/"+clean(p.query)+pick(p.found, "", " (no match)"))
 	}
 	if p.held {
 		return dotted(filters, warn.Render(fmt.Sprintf("↓ %d", max(0, len(p.shown)-1-p.at))))
