@@ -38,7 +38,9 @@ func (f *faultFlags) register(cmd *cobra.Command) {
 	flags.DurationVar(&f.delay, "delay", 0, "with --stress, make every watch event late by this `TIME`, in place of delays from a seed")
 }
 
-func (f faultFlags) wanted() bool { return f.sweep || f.stress || f.given != nil && f.given("crash-at") }
+func (f faultFlags) wanted() bool {
+	return f.sweep || f.stress || f.given != nil && f.given("crash-at")
+}
 
 func (f faultFlags) check() error {
 	if f.given == nil {
