@@ -18,6 +18,7 @@ linters:
         - name: receiver-naming
         - name: unreachable-code
         - name: unused-parameter
+          arguments: [{allowRegex: "^(_|t$)"}]
         - name: var-naming
 formatters:
   enable: [gofmt]

@@ -166,7 +166,7 @@ func TestKind(t *testing.T) {
 
 	p.step("a node that is restarted is brought back", func(t *testing.T, p *project) {
 		info := p.status().Cluster
-		p.sh(info.Engine, "stop", info.Name+"-control-plane")
+		p.sh(info.Engine, "stop", "-t", "3", info.Name+"-control-plane")
 		p.awaitStatus("the operator", func(s loop.Status) bool {
 			return s.Operator.State == deploy.Running && s.Round == nil && slices.ContainsFunc(s.Last.Stages, func(s loop.Stage) bool { return s.Name == "apply" })
 		})

@@ -85,6 +85,9 @@ func (k *kindCluster) Ensure(ctx context.Context) error {
 	done := make(chan error, 1)
 	go func() {
 		err := k.ensure(ctx)
+		for tries := 1; errors.Is(err, errNodesChanged) && tries < 3; tries++ {
+			err = k.ensure(ctx)
+		}
 		unlock()
 		done <- err
 	}()
@@ -254,7 +257,7 @@ func (k *kindCluster) noticeChange(ctx context.Context, from origin) {
 }
 
 func (k *kindCluster) waitReady(ctx context.Context, nodes []node) error {
-	path := KubeconfigPath(k.o.StateDir)
+	path, started := KubeconfigPath(k.o.StateDir), nodes
 	if k.config.Networking.DisableDefaultCNI {
 		// The nodes become ready only once the project's manifests have brought a network plugin.
 		nodes = nil
@@ -264,7 +267,14 @@ func (k *kindCluster) waitReady(ctx context.Context, nodes []node) error {
 	}
 	k.o.progressf(ctx, "waiting for the cluster to be ready")
 	var kubeconfig []byte
+	inspected := time.Now()
 	err := poll(ctx, kindReadyTimeout, 4*pollInterval, func(ctx context.Context) error {
+		if time.Since(inspected) > 2*time.Second {
+			inspected = time.Now()
+			if now, err := k.engine.nodes(ctx, k.o.Config.Name); err == nil && !slices.EqualFunc(started, now, sameRun) {
+				return fatal{errNodesChanged}
+			}
+		}
 		if kubeconfig == nil {
 			text, err := k.engine.kind(kindlog.NoopLogger{}).KubeConfig(k.o.Config.Name, false)
 			if err != nil {
@@ -282,6 +292,11 @@ func (k *kindCluster) waitReady(ctx context.Context, nodes []node) error {
 	}
 	return err
 }
+
+// errNodesChanged is for a node that was still shutting down when it was taken to be running.
+var errNodesChanged = errors.New("a node was stopped, restarted or deleted meanwhile")
+
+func sameRun(a, b node) bool { return a.ID == b.ID && a.State == b.State }
 
 func controlPlaneID(nodes []node) string {
 	if i := slices.IndexFunc(nodes, node.isControlPlane); i >= 0 {

@@ -119,7 +119,7 @@ func TestRedaction(t *testing.T) {
 	for text, want := range map[string]string{
 		"is hunter22.": "is [redacted].",
 		base64.StdEncoding.EncodeToString([]byte("hunter22\n")): redacted,
-		fmt.Sprint([]byte("hunter22")):                          redacted,
+		fmt.Sprintf("%d", []byte("hunter22")):                   redacted,
 		`"q\"uo&te" "q\"uo\u0026te" q%22uo%26te`:                `"[redacted]" "[redacted]" [redacted]`,
 		"hunter22-and-on":                                       redacted,
 		"root chroot":                                           "[redacted] chroot",

@@ -61,7 +61,7 @@ func (r *redactor) add(value string) {
 		asJSON, _ := json.Marshal(v)
 		quoted, raw := strconv.Quote(v), []byte(v)
 		for _, form := range []string{
-			v, string(asJSON[1 : len(asJSON)-1]), quoted[1 : len(quoted)-1], url.QueryEscape(v), hex.EncodeToString(raw), fmt.Sprint(raw),
+			v, string(asJSON[1 : len(asJSON)-1]), quoted[1 : len(quoted)-1], url.QueryEscape(v), hex.EncodeToString(raw), fmt.Sprintf("%d", raw),
 			base64.StdEncoding.EncodeToString(raw), base64.RawStdEncoding.EncodeToString(raw), base64.RawURLEncoding.EncodeToString(raw),
 		} {
 			r.forms[form] = true

@@ -18,7 +18,7 @@ const (
 )
 
 const (
-	// EnvTap, in a pod, holds a TapSpec without its Upstream. Empty means no tap.
+	// EnvTap holds a pod's TapSpec, without its Upstream. Empty means no tap.
 	EnvTap = "DEVLOOP_SUPERVISOR_TAP"
 	// EnvFailpoints is given to the operator. It is a URL on loopback to which a failpoint's name
 	// is appended: a GET answers with an Action as JSON, or with 204 where there is nothing to do.

@@ -86,6 +86,8 @@ func (b *backend) Evidence(dir string) ([]keep.Section, error) {
 	return []keep.Section{{Title: "Events", Text: "events in " + dir + hostile}, {Title: "A new kind", Text: strings.Repeat("filler\n", 100) + "the needle"}}, nil
 }
 
+func (b *backend) Timeline(namespace string) string { return "create things in " + namespace }
+
 func (b *backend) LastFailure(scenario.Scenario) string { return "" }
 
 func (b *backend) Resources(context.Context) (browse.Listing, error) {

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/devloop-k8s/devloop/internal/browse"
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -95,6 +96,13 @@ func (p *project) WatchScenarios(ctx context.Context, edited func()) error {
 
 func (p *project) Evidence(dir string) ([]keep.Section, error) {
 	return keep.Sections(keep.Record{Evidence: dir})
+}
+
+func (p *project) Timeline(namespace string) string {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	text, _ := keep.NewClient(loop.SocketPath(p.options.Root)).Timeline(ctx, namespace)
+	return strings.TrimSpace(text)
 }
 
 func (p *project) LastFailure(s scenario.Scenario) string {

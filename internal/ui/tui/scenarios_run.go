@@ -210,6 +210,9 @@ func (p *scenarioPane) open(row *scenarioRow) tea.Cmd {
 		if result != nil && result.Status != scenario.Failed && result.Output != "" {
 			texts = append(texts, keep.Section{Title: keep.TitleOutput, Text: result.Output})
 		}
+		if result != nil {
+			texts = append(texts, p.timelines(*result)...)
+		}
 		v.sections = sectionsOf(texts)
 		return func() tea.Cmd {
 			if len(v.sections) == 0 {
@@ -228,4 +231,21 @@ func (m *model) present(from pane, v view) {
 	if m.focus() == view(from) && m.prompt == nil {
 		m.overlay = v
 	}
+}
+
+// timelines returns the operator's writes for each part of a result that has no evidence to show them.
+func (p *scenarioPane) timelines(result scenario.Result) (sections []keep.Section) {
+	for _, part := range result.All() {
+		if part.Namespace == "" || part.Evidence != "" {
+			continue
+		}
+		title := keep.TitleWrites
+		if subtest, is := strings.CutPrefix(part.Name, result.Name+"/"); is {
+			title = subtest + ": " + title
+		}
+		if text := p.m.Backend.Timeline(part.Namespace); text != "" {
+			sections = append(sections, keep.Section{Title: title, Text: text})
+		}
+	}
+	return sections
 }

@@ -34,6 +34,8 @@ type Backend interface {
 	// Evidence reads the evidence in a folder, and LastFailure finds a scenario's latest such folder.
 	Evidence(dir string) ([]keep.Section, error)
 	LastFailure(s scenario.Scenario) (dir string)
+	// Timeline is the operator's writes in a scenario's namespace, or empty once the loop has forgotten them.
+	Timeline(namespace string) string
 
 	// Resources lists the operator's custom resources, and Namespace all that a namespace holds.
 	Resources(ctx context.Context) (browse.Listing, error)
