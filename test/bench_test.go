@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -9,12 +10,14 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	kind "sigs.k8s.io/kind/pkg/cluster"
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -130,11 +133,26 @@ func BenchmarkClusterStart(b *testing.B) {
 		kinds.time(func() {
 			err = provider.Create(name, kind.CreateWithKubeconfigPath(kubeconfig), kind.CreateWithNodeImage(testenv.NodeImage()))
 		})
-		calmDown()
-		must(b, provider.Delete(name, kubeconfig))
 		must(b, err)
+		awaitSystemPods(b, kubeconfig)
+		must(b, provider.Delete(name, kubeconfig))
 	}
 	compare(b, "embedded cluster ready", embedded, "kind create cluster", kinds, 0.5)
+}
+
+// awaitSystemPods makes a new cluster safe for kind to delete: on cgroup v1, a node that is killed
+// while it starts a container cannot be removed.
+func awaitSystemPods(b *testing.B, kubeconfig string) {
+	client, err := kube.Connect(kubeconfig)
+	must(b, err)
+	testenv.Eventually(b, "the system's pods", func() error {
+		pods, err := client.CoreV1().Pods("").List(b.Context(), metav1.ListOptions{})
+		if err == nil && (!slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return strings.HasPrefix(p.Name, "coredns") }) ||
+			slices.ContainsFunc(pods.Items, func(p corev1.Pod) bool { return p.Status.Phase != corev1.PodRunning })) {
+			return errors.New("some have yet to start")
+		}
+		return err
+	})
 }
 
 // BenchmarkScenarios measures what `devloop test` adds to trivial scenarios on a running loop.
@@ -160,7 +178,7 @@ func BenchmarkScenarios(b *testing.B) {
 	}
 	compare(b, "one trivial scenario", ours, "go test -count=1", theirs, 1.3)
 	for range 3 {
-		twenty.time(func() { p.devloop("test", "TestN0[01]*") })
+		twenty.time(func() { p.devloop("test", "TestN00?", "TestN01?") })
 		all.time(func() { p.devloop("test") })
 		p.devloop("clean")
 	}
