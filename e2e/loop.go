@@ -111,7 +111,7 @@ func (h *hold) call(ctx context.Context, path string, request end) (record, erro
 
 func (h *hold) close() { _ = h.stream.Close() }
 
-func post[T begin | end | faultRequest](ctx context.Context, client *http.Client, path string, request T) (io.ReadCloser, error) {
+func post[T begin | end | faultRequest | switchRequest](ctx context.Context, client *http.Client, path string, request T) (io.ReadCloser, error) {
 	data, err := json.Marshal(request)
 	if err != nil {
 		return nil, err

@@ -20,6 +20,7 @@ type settings struct {
 	scheme      runtime.SchemeBuilder
 	alone       bool
 	profile     string
+	version     Version
 	needsPods   bool
 	needsEnv    []string
 	timeout     time.Duration

@@ -90,6 +90,9 @@ func New(t *testing.T, options ...Option) *Scenario {
 	s.cluster, err = sharedCluster(h.grant.Kubeconfig)
 	s.check(err)
 	s.check(s.makeClients())
+	if s.settings.version != Working {
+		s.SwitchTo(s.settings.version)
+	}
 	return s
 }
 
@@ -126,6 +129,8 @@ func prepare(t testing.TB, options []Option) *Scenario {
 	var err error
 	s.settings, err = resolve(options)
 	s.check(err)
+	// Skipped now, if it has to be, rather than after waiting for its turn.
+	s.name(s.settings.version)
 	for _, name := range s.settings.needsEnv {
 		if os.Getenv(name) == "" {
 			s.skip("needs the environment variable " + name)

@@ -173,6 +173,8 @@ func TestKind(t *testing.T) {
 		p.reconciles("rebooted", "anywhere")
 	})
 
+	p.step("upgrades from a commit and from an image", upgradeInPod)
+
 	p.step("the example's scenarios pass", func(t *testing.T, p *project) {
 		if image := os.Getenv("DEVLOOP_TEST_IMAGE"); image != "" {
 			p.env = append(p.env, "APPLIANCE_TEST_IMAGE="+image)

@@ -39,19 +39,25 @@ func (j koJob) base(ctx context.Context) (v1.Image, error) {
 		}
 		return builtinBase(platform, zones)
 	}
+	image, err := j.named(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("get the base image %s for %s: %w\nPull or build it with your container engine, "+
+			"or take it out of .ko.yaml and KO_DEFAULTBASEIMAGE to use devloop's built-in base", j.Recipe.Base, platform, err)
+	}
+	return image, nil
+}
+
+// named returns the image that the recipe names, from the engine or else from its registry.
+func (j koJob) named(ctx context.Context) (v1.Image, error) {
 	ref, err := name.ParseReference(j.Recipe.Base)
 	if err != nil {
 		return nil, err
 	}
 	image, err := j.baseFromEngine(ctx)
 	if err != nil && ref.Context().RegistryStr() != koLocal {
-		image, err = j.baseFromRegistry(ctx, ref)
+		return j.baseFromRegistry(ctx, ref)
 	}
-	if err != nil {
-		return nil, fmt.Errorf("get the base image %s for %s: %w\nPull or build it with your container engine, "+
-			"or take it out of .ko.yaml and KO_DEFAULTBASEIMAGE to use devloop's built-in base", j.Recipe.Base, platform, err)
-	}
-	return image, nil
+	return image, err
 }
 
 func (j koJob) baseFromEngine(ctx context.Context) (v1.Image, error) {

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -52,6 +53,7 @@ func (a *app) down(ctx context.Context, root config.Root, keepCluster bool) erro
 		a.resultf("This project has no cluster.")
 		return nil
 	}
+	_ = os.RemoveAll(loop.VersionsDir(o))
 	switch info, deleted, err := cluster.Delete(ctx, loop.ClusterOptions(o, func(step string) { a.progressf("%s", step) })); {
 	case err != nil:
 		return err

@@ -14,14 +14,15 @@ import (
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/ui"
+	"github.com/devloop-k8s/devloop/internal/version"
 )
 
 type testFlags struct {
-	list, failed, watch, debug, update, down, json, verbose bool
-	keep, shard, junit, markdown, cluster, mode             string
-	parallel, count                                         int
-	labels, axes                                            []string
-	faults                                                  faultFlags
+	list, failed, watch, debug, update, down, json, verbose  bool
+	keep, shard, junit, markdown, cluster, mode, upgradeFrom string
+	parallel, count                                          int
+	labels, axes                                             []string
+	faults                                                   faultFlags
 	// downLater marks the process that --down starts.
 	downLater bool
 }
@@ -55,6 +56,7 @@ func (a *app) testCommand() *cobra.Command {
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the output of every scenario as it comes")
 	flags.StringVar(&f.cluster, "cluster", "", "for a loop that it starts, which cluster to use: auto, kind or embedded")
 	flags.StringVar(&f.mode, "mode", "", "for a loop that it starts, where the operator runs: pod, host or debug")
+	flags.StringVar(&f.upgradeFrom, "upgrade-from", "", "the git `REF`, or entry of versions, that upgrade scenarios start on")
 	f.faults.register(cmd)
 	flags.BoolVar(&f.downLater, "down-later", false, "")
 	_ = flags.MarkHidden("down-later")
@@ -122,6 +124,9 @@ func (a *app) test(ctx context.Context, root config.Root, f testFlags, names []s
 	); err != nil {
 		return err
 	}
+	if err := t.chooseVersion(ctx); err != nil {
+		return err
+	}
 	switch {
 	case f.list:
 		return t.list(ctx)
@@ -131,6 +136,26 @@ func (a *app) test(ctx context.Context, root config.Root, f testFlags, names []s
 		return t.watch(ctx)
 	}
 	return t.once(ctx)
+}
+
+// chooseVersion passes --upgrade-from on to the scenarios. A ref is resolved here, so that a wrong
+// one is known at once, and one that moves is the same throughout.
+func (t *tester) chooseVersion(ctx context.Context) error {
+	name := t.flags.upgradeFrom
+	if name == "" {
+		return nil
+	}
+	project, err := config.Load(t.options.Root, t.options.Overrides)
+	if err != nil {
+		return err
+	}
+	if _, published := project.Versions[name]; !published {
+		if name, err = (version.Repository{Dir: project.Root, Env: t.env}).Resolve(ctx, name); err != nil {
+			return usagef("--upgrade-from: %w", err)
+		}
+	}
+	t.env = append(slices.Clone(t.env), keep.EnvUpgradeFrom+"="+name)
+	return nil
 }
 
 func (t *tester) choose(ctx context.Context) (*config.Project, []scenario.Scenario, error) {

@@ -23,9 +23,11 @@ type Project struct {
 	// Dir is the operator's module. Commands run there, and the paths in the files start there.
 	Dir string
 
-	Cluster   Cluster
-	Operator  Operator
-	Profiles  map[string]Profile
+	Cluster  Cluster
+	Operator Operator
+	Profiles map[string]Profile
+	// Versions are published releases that scenarios can switch to, by name.
+	Versions  map[string]Published
 	Prepare   [][]string
 	Images    []Image
 	Manifests []Manifest
@@ -116,6 +118,12 @@ func (d Debug) Address() string { return fmt.Sprint("127.0.0.1:", d.Port) }
 
 // Profile is a set of operator settings that a scenario can ask for.
 type Profile = Settings
+
+// Published is a release of the operator that exists as an image, with its manifests.
+type Published struct {
+	Image     string
+	Manifests []Manifest
+}
 
 // Image is one more Go program to build and load.
 type Image struct {

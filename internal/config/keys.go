@@ -32,6 +32,7 @@ func (d *decoder) decode(doc *yaml.Node) error {
 		"cluster":   clusterKeys(&p.Cluster).set,
 		"operator":  operatorKeys(&p.Operator).set,
 		"profiles":  profiles(&p.Profiles),
+		"versions":  versions(&p.Versions),
 		"prepare":   list(&p.Prepare, "[[make, certs]]", prepareStep),
 		"images":    images(&p.Images),
 		"manifests": manifests(&p.Manifests),
@@ -109,6 +110,21 @@ func profiles(to *map[string]Profile) setter {
 			}
 			(*to)[key.node.Value] = profile
 			return nil
+		})
+	}
+}
+
+func versions(to *map[string]Published) setter {
+	return func(v value) error {
+		*to = map[string]Published{}
+		return v.entries(func(key, item value) error {
+			var p Published
+			err := fields{"image": matching(&p.Image, imageName, "an image name, like example.com/operator:v1.2.0"), "manifests": manifests(&p.Manifests)}.set(item)
+			if err == nil && (p.Image == "" || p.Manifests == nil) {
+				return key.errorf("%s needs both image and manifests", item.key)
+			}
+			(*to)[key.node.Value] = p
+			return err
 		})
 	}
 }

@@ -204,6 +204,11 @@ func (a *applier) send(ctx context.Context, object manifest.Object, dryRun []str
 		return refused(object, err)
 	}
 	labelled := object.DeepCopy()
+	if is(object, kindCRD) {
+		if err := a.keepStoredVersions(ctx, resource, labelled); err != nil {
+			return err
+		}
+	}
 	labelled.SetLabels(labels.Merge(labelled.GetLabels(), labels.Set{labelCheckout: a.checkout}))
 	body, err := labelled.MarshalJSON()
 	if err != nil {

@@ -30,6 +30,9 @@ func (s *Server) Register(mux *http.ServeMux) {
 	mux.Handle(one+PathRestart, route(about(s, func(req *http.Request, sc *scenario, _ struct{}) (Record, error) {
 		return s.restart(req.Context(), sc)
 	})))
+	mux.Handle(one+PathSwitch, route(about(s, func(req *http.Request, sc *scenario, to Switch) (Record, error) {
+		return s.switchVersion(req.Context(), sc, to)
+	})))
 	mux.Handle("POST "+PathDrain, route(func(w http.ResponseWriter, req *http.Request, _ struct{}) error {
 		stuck, err := s.drain(req.Context())
 		if err == nil {

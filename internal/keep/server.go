@@ -18,10 +18,11 @@ const plainRunGap = 2 * time.Second
 
 var errStopping = errors.New("the loop is stopping; start it again with `devloop up`")
 
-// Loop is what a Server needs of the loop. The errors of Hold and Restart may be a *Refusal.
+// Loop is what a Server needs of the loop. The errors of Hold, Restart and Switch may be a *Refusal.
 type Loop interface {
 	Hold(ctx context.Context, h Hold) (release func(), err error)
 	Restart(ctx context.Context) error
+	Switch(ctx context.Context, version string) error
 	State() State
 	// Log returns the operator's lines since a time.
 	Log(since time.Time) []string

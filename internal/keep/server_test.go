@@ -57,6 +57,8 @@ func (b *bed) Hold(_ context.Context, h Hold) (func(), error) {
 
 func (b *bed) Restart(context.Context) error { return nil }
 
+func (b *bed) Switch(context.Context, string) error { return nil }
+
 func (b *bed) State() State { return State{Build: "3f9a1c", Pods: true, Max: 1} }
 
 func (b *bed) locked(use func()) {

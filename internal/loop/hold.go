@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -59,7 +60,11 @@ func (l *Loop) Hold(ctx context.Context, h Hold) (release func(), err error) {
 // Restart replaces the operator's process by another of the same release, and returns when that
 // is ready. It is for the holder of an Alone hold.
 func (l *Loop) Restart(ctx context.Context) error {
-	status, err := l.ask(ctx, Request{restart: true})
+	return l.askAsHolder(ctx, Request{restart: true})
+}
+
+func (l *Loop) askAsHolder(ctx context.Context, r Request) error {
+	status, err := l.ask(ctx, r)
 	if err == nil && status.Problem != nil {
 		return status.Problem
 	}
@@ -129,9 +134,16 @@ func unknownProfile(name string, profiles map[string]config.Profile) error {
 	return &Problem{Stage: StageConfig, Message: text}
 }
 
-// wanted is the last good release with the present profile.
+// heldAlone reports whether a scenario has the operator to itself.
+func (l *Loop) heldAlone() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.ContainsFunc(l.holds, func(h *hold) bool { return h.granted && h.Alone })
+}
+
+// wanted is the last good release, or the version that a scenario has asked for, with the present profile.
 func (l *Loop) wanted() *deploy.Release {
-	release := *l.release
+	release := *cmp.Or(l.pinned, l.release)
 	release.Profile = l.profiles[l.profile]
 	return &release
 }

@@ -67,6 +67,10 @@ type Loop struct {
 	// started is the latest release that ran, and deferred whether a newer one waits for the debugger.
 	started  *deploy.Release
 	deferred bool
+	// pinned is another version that a scenario has asked for, and abroad whether the cluster may
+	// still have any of it.
+	pinned *deploy.Release
+	abroad bool
 	// unmade is why the disk gives no newer release.
 	unmade error
 	spare  *attempt
@@ -161,13 +165,7 @@ func New(ctx context.Context, o Options) (_ *Loop, err error) {
 	l.life, l.stop = context.WithCancelCause(ctx)
 	info := c.Info()
 	l.Env = append(slices.Clone(o.Env), "KUBECONFIG="+info.Kubeconfig)
-	l.maker = &maker{
-		load:    func() (*config.Project, error) { return config.Load(o.Root, o.Overrides) },
-		builder: build.New(build.Options{Dir: project.Dir, StateDir: StateDir(o.Root), CacheDir: o.CacheDir, Env: l.Env, Self: o.Self, Engine: info.Engine}),
-		inputs:  newInputs(l.board.Notice), board: l.board, env: l.Env, stateDir: StateDir(o.Root), node: build.Platform{OS: "linux", Arch: info.Arch},
-		life: l.life, awaitCluster: l.awaitEnsured, project: project, warned: map[string]bool{},
-	}
-	l.maker.loadGenerated()
+	l.maker = l.newMaker(o.Root, project)
 	l.maker.inputs.track(inputConfig, watch.Files(filepath.Join(o.Root.Path, config.FileName), filepath.Join(o.Root.Path, config.LocalFileName)))
 	settings := l.settings()
 	l.board.update(func(s *Status) { s.Cluster, s.Mode, s.Reload = info, settings.Mode, settings.Reload })
@@ -180,6 +178,19 @@ func New(ctx context.Context, o Options) (_ *Loop, err error) {
 	}
 	l.scenarios.announce()
 	return l, nil
+}
+
+// newMaker returns a maker for the source at root. The caller must close its watcher.
+func (l *Loop) newMaker(root config.Root, project *config.Project) *maker {
+	info := l.cluster.Info()
+	m := &maker{
+		load:    func() (*config.Project, error) { return config.Load(root, l.Overrides) },
+		builder: build.New(build.Options{Dir: project.Dir, StateDir: StateDir(root), CacheDir: l.CacheDir, Env: l.Env, Self: l.Self, Engine: info.Engine}),
+		inputs:  newInputs(l.board.Notice), board: l.board, env: l.Env, stateDir: StateDir(root), node: build.Platform{OS: "linux", Arch: info.Arch},
+		life: l.life, awaitCluster: l.awaitEnsured, project: project, warned: map[string]bool{},
+	}
+	m.loadGenerated()
+	return m
 }
 
 // settings are the operator's, with the mode and the reload decided.
@@ -214,7 +225,7 @@ func (l *Loop) Run() error {
 		if problem, ok := errors.AsType[*Problem](err); ok && problem.transient {
 			retry = time.After(retryInterval)
 		}
-		if outcome == Succeeded {
+		if outcome == Succeeded && !l.abroad {
 			l.spare = try(l.life, l.spareWork)
 		}
 		next = l.idle(outcome, retry)
@@ -265,11 +276,17 @@ func (l *Loop) idle(last Outcome, retry <-chan time.Time) cause {
 // failure that it was waiting for.
 func (l *Loop) decide(requests []*request, testing bool, files []string, justFailed bool) (next cause, due bool) {
 	held, behind := l.held(), len(files) > 0
+	if l.pinned != nil && !l.heldAlone() {
+		l.pinned, l.converged = nil, false
+		return cause{why: "the working version", interrupt: true}, true
+	}
 	var settled []*request
 	for _, r := range requests {
 		switch {
 		case r.restart:
 			return cause{why: "restart"}, true
+		case r.version != nil:
+			return cause{why: "version " + cmp.Or(*r.version, "on disk")}, true
 		case !behind && !r.switches() && (!r.Insist || justFailed || held):
 			settled = append(settled, r)
 		case !held:
@@ -344,6 +361,12 @@ func (l *Loop) shutDown() {
 func (l *Loop) leave() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.life), leaveTimeout)
 	defer cancel()
+	if l.pinned = nil; l.abroad {
+		l.board.step("stopping", "bringing the working version back")
+		if _, err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Interrupt: true}); err != nil {
+			l.board.Notice("the next `devloop up` brings the working version back: " + err.Error())
+		}
+	}
 	if l.cluster.Images() == nil {
 		// A cluster that does not answer calls no webhook either.
 		_ = l.deployer.Leave(ctx)

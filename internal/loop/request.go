@@ -21,13 +21,20 @@ type Request struct {
 
 	// restart asks for a new process of the same release instead.
 	restart bool
+	// version asks for another version of the operator instead.
+	version *string
 }
+
+// byHolder reports whether it comes from the scenario that holds the operator, and so need not wait.
+func (r Request) byHolder() bool { return r.restart || r.version != nil }
 
 func (r Request) switches() bool { return r.Mode != "" || r.Reload != "" }
 
 type request struct {
 	Request
 	reply chan Status
+	// refusal, if set before the reply, is the answer in its place.
+	refusal error
 	// told is whether the user has heard that it waits for a hold.
 	told bool
 }
@@ -52,7 +59,7 @@ func (l *Loop) ask(ctx context.Context, r Request) (Status, error) {
 		if status.Problem == nil && cmp.Or(r.Mode, status.Mode) != status.Mode {
 			return status, fmt.Errorf("another command has switched to %s mode meanwhile", status.Mode)
 		}
-		return status, nil
+		return status, pending.refusal
 	case <-ctx.Done():
 		l.mu.Lock()
 		defer l.mu.Unlock()
@@ -78,13 +85,13 @@ func (l *Loop) begin(cancel context.CancelCauseFunc) []*request {
 	if l.cancelRound = cancel; held {
 		l.cancelRound = func(error) {}
 	}
-	return slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return held && !r.restart })
+	return slices.DeleteFunc(slices.Clone(l.requests), func(r *request) bool { return held && !r.byHolder() })
 }
 
 // adopt adds a request to the cause of a round.
 func (l *Loop) adopt(r Request, c cause) cause {
-	if r.restart {
-		c.restart, c.interrupt = true, true
+	if r.byHolder() {
+		c.restart, c.interrupt = r.restart, true
 		return c
 	} else if r.Mode != "" {
 		l.choice.Mode, l.choice.Wait, c.why = r.Mode, r.Wait, "mode "+string(r.Mode)

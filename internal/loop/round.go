@@ -61,7 +61,16 @@ func (l *Loop) round(c cause) (Outcome, error) {
 		c = l.adopt(r.Request, c)
 	}
 	l.board.beginRound(c.describe(l.Root.Path))
-	err := l.work(ctx, cancel, c)
+	var err error
+	for _, r := range requests {
+		if r.version != nil {
+			r.refusal = l.pin(ctx, *r.version)
+			err = r.refusal
+		}
+	}
+	if err == nil {
+		err = l.work(ctx, cancel, c)
+	}
 
 	outcome := Failed
 	switch {
@@ -217,11 +226,12 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	case <-l.board.lost:
 	default:
 	}
-	settings := l.release.Settings
+	release := l.wanted()
+	settings := release.Settings
 	moving := settings.Mode != l.board.current().Mode
-	started, err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart})
+	started, err := l.deployer.Converge(ctx, release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart})
 	if started {
-		l.started = l.release
+		l.started, l.abroad = l.release, l.pinned != nil
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
 		l.scenarios.failpoints.Store(new(l.release.Operator.Binary.Failpoints))
 	}
@@ -271,7 +281,7 @@ func (l *Loop) awaitEnsured(ctx context.Context) error {
 
 // pruneBinaries keeps the builds that may still be run or packaged.
 func (l *Loop) pruneBinaries() {
-	if l.converged && l.unmade == nil {
+	if l.converged && l.unmade == nil && !l.abroad {
 		l.maker.builder.Prune(l.maker.binaries())
 	}
 }

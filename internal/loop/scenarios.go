@@ -153,6 +153,11 @@ func (s *scenarios) Hold(ctx context.Context, h keep.Hold) (func(), error) {
 // Restart implements keep.Loop.
 func (s *scenarios) Restart(ctx context.Context) error { return refusal(s.loop.Restart(ctx)) }
 
+// Switch implements keep.Loop.
+func (s *scenarios) Switch(ctx context.Context, version string) error {
+	return refusal(s.loop.Switch(ctx, version))
+}
+
 func refusal(err error) error {
 	if err == nil {
 		return nil

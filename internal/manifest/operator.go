@@ -53,7 +53,7 @@ func SplitOperator(objects []Object, image string) (Operator, []Object, error) {
 
 	runs := func(name string) func(*corev1.Container) bool {
 		return func(c *corev1.Container) bool {
-			return c.Image == name || repository(c.Image) == name || path.Base(repository(c.Image)) == name
+			return c.Image == name || Repository(c.Image) == name || path.Base(Repository(c.Image)) == name
 		}
 	}
 	rules := []func(*corev1.Container) bool{runs(image)}
@@ -74,7 +74,7 @@ func SplitOperator(objects []Object, image string) (Operator, []Object, error) {
 	}
 	var choices strings.Builder
 	for _, c := range all {
-		fmt.Fprintf(&choices, "\n  %s (container %s of Deployment %s)", repository(c.Container().Image), c.Container().Name, c.Deployment.Name)
+		fmt.Fprintf(&choices, "\n  %s (container %s of Deployment %s)", Repository(c.Container().Image), c.Container().Name, c.Deployment.Name)
 	}
 	return Operator{}, nil, fmt.Errorf("cannot tell which container is the operator; set operator.image in .devloop.yaml to the image that it alone runs:%s", &choices)
 }
@@ -87,8 +87,8 @@ func (o Operator) check() error {
 	return nil
 }
 
-// repository is an image name without its tag and digest.
-func repository(image string) string {
+// Repository is an image name without its tag and digest.
+func Repository(image string) string {
 	image, _, _ = strings.Cut(image, "@")
 	if colon := strings.LastIndex(image, ":"); colon > strings.LastIndex(image, "/") {
 		return image[:colon]

@@ -1,0 +1,138 @@
+package e2e
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+)
+
+const (
+	pathSwitch     = "/switch"
+	envUpgradeFrom = "DEVLOOP_UPGRADE_FROM"
+)
+
+type switchRequest struct {
+	Version string `json:"version,omitempty"`
+}
+
+// A Version of the operator is a git ref, a name under `versions` in .devloop.yaml, or one of the
+// constants.
+type Version string
+
+const (
+	// Working is the code on disk.
+	Working Version = ""
+	// Previous is the one that `devloop test --upgrade-from` names. With none, a scenario that asks
+	// for it is skipped.
+	Previous Version = ":previous"
+)
+
+// StartOn runs the scenario [Alone], with that version of the operator and its own CRDs and RBAC.
+// The working version comes back when the scenario ends.
+func StartOn(version Version) Option {
+	return func(s *settings) { s.alone, s.version = true, version }
+}
+
+// name is what the loop calls a version.
+func (s *Scenario) name(version Version) string {
+	s.t.Helper()
+	if version != Previous {
+		return string(version)
+	}
+	name := os.Getenv(envUpgradeFrom)
+	if name == "" {
+		s.skip("needs a version to upgrade from: pass --upgrade-from to `devloop test`, or set " + envUpgradeFrom)
+	}
+	return name
+}
+
+// SwitchTo upgrades or downgrades the operator, with its CRDs and RBAC, and returns when it is
+// ready. The scenario must run [Alone]. A version's first build is bounded only by the scenario's
+// [Timeout].
+func (s *Scenario) SwitchTo(version Version) {
+	s.t.Helper()
+	if !s.settings.alone {
+		s.fatalf("SwitchTo would disturb other scenarios: pass e2e.Alone() or e2e.StartOn to e2e.New")
+	}
+	body, err := post(s.ctx, s.hold.client, pathScenarios+"/"+s.hold.grant.ID+pathSwitch, switchRequest{Version: s.name(version)})
+	s.check(err)
+	_ = body.Close()
+}
+
+// WithoutRestarts runs step, lets the operator settle, and fails the test if a pod in the namespace
+// was replaced or restarted meanwhile, or if a workload's pod template changed, so that one soon will be.
+func (s *Scenario) WithoutRestarts(step func()) {
+	s.t.Helper()
+	s.Settle()
+	before := s.workloads()
+	step()
+	s.Settle()
+	after := s.workloads()
+	var disturbed []string
+	for _, name := range slices.Sorted(maps.Keys(before)) {
+		switch was, now := before[name], after[name]; {
+		case now.uid != was.uid:
+			disturbed = append(disturbed, name+" was deleted or replaced")
+		case now.restarts != was.restarts:
+			disturbed = append(disturbed, name+" restarted")
+		case !equality.Semantic.DeepEqual(was.template, now.template):
+			disturbed = append(disturbed, name+" has another pod template")
+		}
+	}
+	if len(disturbed) > 0 {
+		s.fatalf("no pod should have restarted, but:\n  %s", strings.Join(disturbed, "\n  "))
+	}
+}
+
+// workload is a pod, or something that makes pods.
+type workload struct {
+	uid      string
+	restarts int32
+	template corev1.PodTemplateSpec
+}
+
+func (s *Scenario) workloads() map[string]workload {
+	s.t.Helper()
+	var (
+		pods         corev1.PodList
+		deployments  appsv1.DeploymentList
+		statefulSets appsv1.StatefulSetList
+		daemonSets   appsv1.DaemonSetList
+	)
+	for _, list := range []client.ObjectList{&pods, &deployments, &statefulSets, &daemonSets} {
+		s.check(s.Client.List(s.ctx, list))
+	}
+	found := map[string]workload{}
+	add := func(kind string, object client.Object, w workload) {
+		if w.uid = string(object.GetUID()); object.GetDeletionTimestamp() == nil {
+			found[fmt.Sprintf("%s/%s", kind, object.GetName())] = w
+		}
+	}
+	for _, pod := range pods.Items {
+		var w workload
+		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+			w.restarts += c.RestartCount
+		}
+		// One that has finished may be cleared away.
+		if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+			add("Pod", &pod, w)
+		}
+	}
+	for _, d := range deployments.Items {
+		add("Deployment", &d, workload{template: d.Spec.Template})
+	}
+	for _, set := range statefulSets.Items {
+		add("StatefulSet", &set, workload{template: set.Spec.Template})
+	}
+	for _, set := range daemonSets.Items {
+		add("DaemonSet", &set, workload{template: set.Spec.Template})
+	}
+	return found
+}

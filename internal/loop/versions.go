@@ -1,0 +1,127 @@
+package loop
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/manifest"
+	"github.com/devloop-k8s/devloop/internal/version"
+)
+
+const stageVersion = "version"
+
+// VersionsDir holds a project's checkouts of other commits. It is outside the project, so that the
+// go command does not take the working go.work for theirs.
+func VersionsDir(o Options) string { return filepath.Join(o.CacheDir, "versions", o.Root.ID) }
+
+// Switch runs another version of the operator, with its own manifests, and returns when that is
+// ready. name is a git ref, an entry of `versions`, or empty for the working version. It is for the
+// holder of an Alone hold, with which the version ends.
+func (l *Loop) Switch(ctx context.Context, name string) error {
+	return l.askAsHolder(ctx, Request{version: &name})
+}
+
+// pin chooses the release that a version stands for. If it fails, nothing has changed.
+func (l *Loop) pin(ctx context.Context, name string) error {
+	if name == "" {
+		l.pinned = nil
+		return nil
+	}
+	release, err := l.makeVersion(ctx, name)
+	if err == nil && l.deployer != nil {
+		err = l.deployer.CheckLosses(ctx, release, keep.Passing)
+	}
+	if err != nil {
+		problem := *problemOf(stageVersion, err)
+		problem.Message = fmt.Sprintf("cannot switch to %s: %s", name, problem.Message)
+		return &problem
+	}
+	l.pinned, l.abroad = release, true
+	return nil
+}
+
+// settingsFor are another version's own settings, with those that belong to this loop laid over them.
+func (l *Loop) settingsFor(own config.Operator) config.Operator {
+	working := l.release.Settings
+	own.Mode, own.Reload, own.NoTap = working.Mode, working.Reload, working.NoTap
+	if own.Mode == config.ModeDebug {
+		// Its source is not the one in the editor.
+		own.Mode = config.ModeHost
+	}
+	return own
+}
+
+func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, error) {
+	if published, ok := l.maker.project.Versions[name]; ok {
+		return l.fromImage(ctx, published)
+	}
+	repository := version.Repository{Dir: l.Root.Path, Env: l.Env}
+	commit, err := repository.Resolve(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	dir, err := repository.Checkout(ctx, commit, VersionsDir(l.Options))
+	if err != nil {
+		return nil, err
+	}
+	root := config.Root{Path: dir, ID: l.Root.ID}
+	project, err := l.loadVersion(root)
+	if err == nil {
+		err = makeStateDir(root)
+	}
+	if err != nil {
+		return nil, err
+	}
+	// Its own state keeps its generators' results and its binaries, so the next time is quick.
+	m := l.newMaker(root, project)
+	defer m.inputs.watcher.Close()
+	settings := l.settingsFor(project.Operator)
+	if err := m.survey(ctx, settings.Mode); err != nil {
+		return nil, err
+	}
+	return m.release(ctx, settings, l.cluster.Images() != nil)
+}
+
+// loadVersion reads a checkout's configuration. One from before the project had any borrows the
+// working one, where that fits.
+func (l *Loop) loadVersion(root config.Root) (*config.Project, error) {
+	path := filepath.Join(root.Path, config.FileName)
+	if working, err := os.ReadFile(filepath.Join(l.Root.Path, config.FileName)); err == nil && !exists(path) && os.WriteFile(path, working, 0o600) == nil {
+		project, err := config.Load(root, config.Overrides{})
+		if _ = os.Remove(path); err == nil {
+			return project, nil
+		}
+	}
+	return config.Load(root, config.Overrides{})
+}
+
+// fromImage takes the operator's binary out of a published image, which then serves as its base.
+func (l *Loop) fromImage(ctx context.Context, published config.Published) (*deploy.Release, error) {
+	defer l.board.Stage(stageVersion)()
+	rendered, err := manifest.Render(ctx, published.Manifests)
+	if err != nil {
+		return nil, err
+	}
+	r := &deploy.Release{Settings: l.settingsFor(config.Operator{}), Objects: rendered.Objects}
+	if r.Settings.Mode != config.ModePod && l.maker.node != hostPlatform {
+		return nil, errors.New("its image holds a Linux program, which this machine cannot run; use pod mode")
+	}
+	operator, _, err := manifest.SplitOperator(r.Objects, "")
+	if err != nil {
+		r.Settings.Image = manifest.Repository(published.Image)
+		if operator, _, err = manifest.SplitOperator(r.Objects, r.Settings.Image); err != nil {
+			return nil, err
+		}
+	}
+	r.Operator.Recipe = l.release.Operator.Recipe
+	r.Operator.Recipe.Base = published.Image
+	r.Operator.Binary, err = l.maker.builder.Extract(ctx, published.Image, operator.Container().Command, l.maker.node)
+	r.Operator.Assets = fmt.Sprint(published.Image, r.Operator.Binary.Sum)
+	return r, err
+}
