@@ -14,7 +14,7 @@ build:
 
 # Runs the example operator, with one Appliance, until you quit. `bin/devloop down` removes its cluster.
 demo: build
-	bin/devloop up $(DEMO_FLAGS)
+	bin/devloop up
 
 # The tests in e2e that need a cluster, and the example's scenarios, are run by those in test/.
 test: $(GOTESTSUM)

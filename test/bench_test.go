@@ -115,13 +115,13 @@ func BenchmarkSave(b *testing.B) {
 // BenchmarkClusterStart compares the embedded cluster with what `kind create cluster` does.
 func BenchmarkClusterStart(b *testing.B) {
 	testenv.RequireKind(b)
-	cache, err := os.UserCacheDir()
+	cache, err := testenv.ControlPlane()
 	must(b, err)
 	var embedded, kinds samples
 	for round := range 3 {
 		name, dir := fmt.Sprintf("devloop-bench-%d-%d", os.Getpid(), round), b.TempDir()
 		options := cluster.Options{Config: config.Cluster{Provider: config.ProviderEmbedded, Name: name}, Checkout: dir, CheckoutID: name,
-			StateDir: dir, CacheDir: filepath.Join(cache, "devloop"), Env: os.Environ(), Progress: func(string) {}}
+			StateDir: dir, CacheDir: cache, Env: os.Environ(), Progress: func(string) {}}
 		c, err := cluster.Open(b.Context(), options)
 		must(b, err)
 		embedded.time(func() { err = c.Ensure(b.Context()) })

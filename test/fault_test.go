@@ -24,9 +24,7 @@ func newPlantedProject(t *testing.T, otherSteps string) *project {
 	for fixture, name := range map[string]string{
 		"devloop.yaml": config.FileName, "planted.go.txt": plantedFile, "planted_test.go.txt": "test/planted/planted_test.go", "member.sh": "test/member.sh",
 	} {
-		content, err := os.ReadFile(filepath.Join("testdata", "sweep", fixture))
-		must(t, err)
-		p.write(name, string(content))
+		p.install("sweep/"+fixture, name)
 	}
 	p.write(config.FileName, p.read(config.FileName)+"keep: {max: 1}\n")
 	p.edit(controllerFile, `r\.converge\(`, "r.planted(")
@@ -75,6 +73,9 @@ func TestSweepAndStress(t *testing.T) {
 	})
 
 	p.step("the sweep of a command names the write, and its replay fails too", func(t *testing.T, p *project) {
+		if p.exec("sh", "-c", "PATH=$KUBEBUILDER_ASSETS:$PATH; command -v kubectl").code != 0 {
+			t.Skip("the command needs kubectl, which is neither on PATH nor in KUBEBUILDER_ASSETS")
+		}
 		report, shown := reportOf[fault.SweepReport](p, 1, "--crash-sweep", "script")
 		found := slices.DeleteFunc(report.Points, func(r fault.PointResult) bool { return r.Verdict == fault.Survived })
 		if len(found) != 2 || found[0].Point != lostKey || found[1].Point != "before:create:secrets:key:1" || report.Findings != 2 || report.Survived != 4 {

@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"sync"
 	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 // The tools that the tests install, at the versions that a kubebuilder project and the example share.
@@ -42,6 +44,9 @@ func run(m *testing.M) (code int, err error) {
 	}
 	if out, err := exec.Command("go", "build", "-ldflags=-s -w", "-o", binDir, "../cmd/devloop").CombinedOutput(); err != nil {
 		return 0, fmt.Errorf("build devloop: %w\n%s", err, out)
+	}
+	if _, err := testenv.ControlPlane(); err != nil {
+		return 0, err
 	}
 	return m.Run(), nil
 }

@@ -28,12 +28,10 @@ import (
 var programs = []string{"etcd", "kube-apiserver", "kube-controller-manager"}
 
 func TestEmbeddedLifecycle(t *testing.T) {
-	for _, name := range programs {
-		if _, err := os.Stat(filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), name)); err != nil {
-			t.Skipf("KUBEBUILDER_ASSETS holds no %s", name)
-		}
-	}
+	cache, err := testenv.ControlPlane()
+	must(t, err)
 	p := newProject(t, config.ProviderAuto)
+	p.CacheDir = cache
 	p.Env = append(p.Env, "PATH="+t.TempDir(), "ETCD_NAME=not-for-this-etcd")
 	testEmbedded(t, p)
 }

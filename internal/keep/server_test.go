@@ -77,15 +77,12 @@ func (b *bed) Notice(text string) { b.locked(func() { b.notices = append(b.notic
 func (b *bed) SetKept(kept []Record) { b.locked(func() { b.kept = kept }) }
 
 func newBed(t *testing.T) *bed {
-	for _, name := range []string{"etcd", "kube-apiserver", "kube-controller-manager"} {
-		if _, err := os.Stat(filepath.Join(os.Getenv("KUBEBUILDER_ASSETS"), name)); err != nil {
-			t.Skipf("KUBEBUILDER_ASSETS holds no %s", name)
-		}
-	}
+	cache, err := testenv.ControlPlane()
+	must(t, err)
 	dir := t.TempDir()
 	o := cluster.Options{
 		Config: config.Cluster{Provider: config.ProviderEmbedded}, Checkout: dir, CheckoutID: "0123abcd",
-		StateDir: filepath.Join(dir, config.StateDirName), CacheDir: t.TempDir(), Env: os.Environ(),
+		StateDir: filepath.Join(dir, config.StateDirName), CacheDir: cache, Env: os.Environ(),
 	}
 	must(t, os.Mkdir(o.StateDir, 0o700))
 	c, err := cluster.Open(t.Context(), o)
