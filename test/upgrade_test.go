@@ -90,7 +90,7 @@ func upgradeInPod(t *testing.T, p *project) {
 	p.commit()
 	p.sh("go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "bin/root/opt/operator", "./cmd")
 	must(t, os.Symlink("opt/operator", p.path("bin/root/manager")))
-	p.sh("sh", "-c", `tar -C bin/root -c . | "$0" import - "$1"`, engine, image)
+	p.sh("sh", "-c", `tar -C bin/root -c . | "$0" import --change 'USER 65532' - "$1"`, engine, image)
 	t.Cleanup(func() { p.sh(engine, "rmi", image) })
 	p.greet("anywhere")
 	p.write(config.FileName, upgradeSuite+fmt.Sprintf("versions: {v1: {image: %q, manifests: [{kustomize: config/default}]}}\n", image))
