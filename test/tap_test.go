@@ -73,8 +73,9 @@ func TestTap(t *testing.T) {
 
 	p.step("what does not settle says why", func(t *testing.T, p *project) {
 		r := p.try("test", "bad-failing", "bad-denied")
-		contains(t, r.String(), "exit 1", "has failed to reconcile failing", "too small to work", "has failed to reconcile denied")
-		p.awaitNotice(`// +kubebuilder:rbac:groups="",resources=serviceaccounts,verbs=create`)
+		contains(t, r.String(), "exit 1", "has failed to reconcile failing", "too small to work", "has failed to reconcile denied",
+			`missing RBAC: // +kubebuilder:rbac:groups="",resources=serviceaccounts,verbs=create`)
+		contains(t, p.devloop("inspect", "bad-denied"), "waiting for the operator to settle", "create serviceaccounts: forbidden; add: // +kubebuilder:rbac:")
 		contains(t, p.try("test", "bad-hot").String(), "exit 1", "waiting for the operator to settle: timed out")
 		p.awaitNotice("hot loop: the operator keeps rewriting appliances/status", "changing status.message each time")
 	})
@@ -89,6 +90,10 @@ func TestTap(t *testing.T) {
 		if !regexp.MustCompile(order).Match(timeline) || strings.Contains(string(timeline), "failing") {
 			t.Errorf("the timeline is:\n%s", timeline)
 		}
+	})
+
+	p.step("a crash during a run is told to it", func(t *testing.T, p *project) {
+		contains(t, p.try("test", "crashing").String(), "during this run, the operator crashed (exit status 7)")
 	})
 
 	p.step("it lends no credentials", func(t *testing.T, p *project) {

@@ -54,7 +54,8 @@ func (a *app) down(ctx context.Context, root config.Root, keepCluster bool) erro
 		return nil
 	}
 	_ = os.RemoveAll(loop.VersionsDir(o))
-	switch info, deleted, err := cluster.Delete(ctx, loop.ClusterOptions(o, func(step string) { a.progressf("%s", step) })); {
+	// Seen through, since the engine goes on deleting whether or not anyone waits for it.
+	switch info, deleted, err := cluster.Delete(context.WithoutCancel(ctx), loop.ClusterOptions(o, func(step string) { a.progressf("%s", step) })); {
 	case err != nil:
 		return err
 	case deleted:

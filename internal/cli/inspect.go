@@ -127,7 +127,12 @@ func (a *app) inspectEvidence(r keep.Record, absence string) error {
 			// Stack traces would crowd out the messages.
 			lines = keep.WithoutTraces(lines)
 		}
-		if over := len(lines) - glanceLines; over > 0 && section.Title != keep.TitleObjects {
+		if over := len(lines) - 2*glanceLines; section.Title == keep.TitleOutput {
+			// A wait that timed out gives its reason first, and then the whole object.
+			if over > 0 {
+				lines = slices.Replace(lines, glanceLines, glanceLines+over, fmt.Sprintf("[%d lines are left out]", over))
+			}
+		} else if over := len(lines) - glanceLines; over > 0 && section.Title != keep.TitleObjects {
 			section.Title, lines = fmt.Sprintf("%s (the last %d of %d lines)", section.Title, glanceLines, len(lines)), lines[over:]
 		} else if over := len(lines) - 3*glanceLines; over > 0 {
 			lines = append(lines[:3*glanceLines], fmt.Sprintf("and %d more", over))

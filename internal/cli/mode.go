@@ -12,10 +12,15 @@ import (
 func (a *app) modeCommand() *cobra.Command {
 	var wait bool
 	cmd := &cobra.Command{
-		Use:       "mode pod|host|debug",
-		Short:     "Move the operator into its pod, onto this machine, or under Delve",
-		Long:      "Move the operator into its pod, onto this machine, or under Delve, and return when it is reconciling there.",
-		Args:      cobra.ExactArgs(1),
+		Use:   "mode pod|host|debug",
+		Short: "Move the operator into its pod, onto this machine, or under Delve",
+		Long:  "Move the operator into its pod, onto this machine, or under Delve, and return when it is reconciling there.",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return usagef("name one mode: pod, host or debug")
+			}
+			return nil
+		},
 		ValidArgs: []string{string(config.ModePod), string(config.ModeHost), string(config.ModeDebug)},
 		RunE: a.inProject(func(ctx context.Context, root config.Root, args []string) error {
 			mode, err := config.ParseMode(args[0])

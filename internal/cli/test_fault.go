@@ -96,6 +96,11 @@ func (t *tester) underFaults(ctx context.Context) error {
 	} else if len(o.Scenarios) != 1 || len(o.Scenarios[0].Only) > 1 {
 		return usagef("a crash sweep or a stress takes one scenario; name one of those that `devloop test --list` shows")
 	}
+	defer func() {
+		if ctx.Err() != nil {
+			t.progressf("Interrupted before the end, so nothing is known of the rest.")
+		}
+	}()
 	chosen, progress := o.Scenarios[0], ui.FaultProgress(t.Err)
 	results := t.Out
 	if t.flags.json {

@@ -67,6 +67,8 @@ type Deployer struct {
 	token   string
 	// recorded is what pods were last told to run, and delivered what they last got.
 	recorded, delivered want
+	// toldOfSwap is whether the user has heard what a swapping pod does without.
+	toldOfSwap bool
 	// holders are the names under which operators of ours may have taken a lease.
 	holders map[string]bool
 

@@ -124,7 +124,8 @@ func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swappin
 		return false, err
 	}
 	defer d.Report.Stage("pod")()
-	if c := p.operator.Container(); swapping && (c.LivenessProbe != nil || c.ReadinessProbe != nil || c.Resources.Limits != nil) {
+	if c := p.operator.Container(); swapping && !d.toldOfSwap && (c.LivenessProbe != nil || c.ReadinessProbe != nil || c.Resources.Limits != nil) {
+		d.toldOfSwap = true
 		d.Report.Notice("the operator's container runs without its probes and resource limits; `--reload image` keeps them")
 	}
 	if err := d.record(ctx, w); err != nil {

@@ -174,6 +174,11 @@ func (s *Server) tell(r *run, update RunUpdate) {
 // notice tells the loop's user, and every open run.
 func (s *Server) notice(text string) {
 	s.Loop.Notice(text)
+	s.TellRuns(text)
+}
+
+// TellRuns passes a notice to every open run.
+func (s *Server) TellRuns(text string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, r := range s.runs {

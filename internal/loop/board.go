@@ -136,20 +136,30 @@ func (b *board) step(stage, detail string) {
 
 // compiled tells how far a long build has come.
 func (b *board) compiled(done, total int) {
-	b.onStage(stageBuild, func(s *Stage) {
-		s.Done, s.Total, s.Detail = done, total, fmt.Sprintf("%d packages compiled", done)
-		if total > 0 {
-			s.Detail = fmt.Sprintf("%d of %d packages compiled", done, total)
-		}
-		if time.Since(b.told) > progressInterval {
+	detail := fmt.Sprintf("%d packages compiled", done)
+	if total > 0 {
+		detail = fmt.Sprintf("%d of %d packages compiled", done, total)
+	}
+	b.advance(stageBuild, detail, done, total)
+}
+
+// advance is step for a stage with many: only now and then is one an event.
+func (b *board) advance(stage, detail string, done, total int) {
+	b.onStage(stage, func(s *Stage) {
+		if s.Done, s.Total, s.Detail = done, total, detail; time.Since(b.told) > progressInterval {
 			b.told = time.Now()
-			b.feed.publish(Event{Type: EventProgress, Text: stageBuild + ": " + s.Detail})
+			b.feed.publish(Event{Type: EventProgress, Text: stage + ": " + detail})
 		}
 	})
 }
 
 // Notice tells the user something that is no failure.
 func (b *board) Notice(text string) { b.feed.publish(Event{Type: EventNotice, Text: text}) }
+
+// warn is Notice for what the operator does wrong.
+func (b *board) warn(text string) {
+	b.feed.publish(Event{Type: EventNotice, Text: text, warning: true})
+}
 
 // Log passes on a line of the operator's.
 func (b *board) Log(line deploy.LogLine) {

@@ -1,6 +1,7 @@
 package loop
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -99,7 +100,22 @@ func (m *maker) prepare(ctx context.Context) error {
 	return nil
 }
 
-// run runs one of the user's commands. Its output is shown only if it fails.
+// commandOutput keeps the end of a command's output, and tells of its latest line.
+type commandOutput struct {
+	end  []byte
+	line func(string)
+}
+
+func (o *commandOutput) Write(p []byte) (int, error) {
+	o.end = append(o.end, p...)
+	o.end = o.end[max(0, len(o.end)-outputLimit):]
+	if text := bytes.TrimSpace(o.end); len(text) > 0 {
+		o.line(fmt.Sprintf("%.200s", text[bytes.LastIndexByte(text, '\n')+1:]))
+	}
+	return len(p), nil
+}
+
+// run runs one of the user's commands. Its output is shown as progress, and whole if it fails.
 func (m *maker) run(ctx context.Context, stage string, command []string) error {
 	defer m.board.Stage(stage)()
 	line := strings.Join(command, " ")
@@ -108,11 +124,13 @@ func (m *maker) run(ctx context.Context, stage string, command []string) error {
 	cmd.Dir, cmd.Env, cmd.WaitDelay = m.project.Dir, m.env, 2*time.Second
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
-	output, err := cmd.CombinedOutput()
+	output := &commandOutput{line: func(latest string) { m.board.advance(stage, latest, 0, 0) }}
+	cmd.Stdout, cmd.Stderr = output, output
+	err := cmd.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}
-	return &Problem{Stage: stage, Message: fmt.Sprintf("`%s` failed: %v", line, err), Output: strings.TrimSpace(string(output[max(0, len(output)-outputLimit):]))}
+	return &Problem{Stage: stage, Message: fmt.Sprintf("`%s` failed: %v", line, err), Output: strings.TrimSpace(string(output.end))}
 }
 
 func exists(path string) bool {

@@ -126,7 +126,7 @@ func New(ctx context.Context, o Options) (_ *Loop, err error) {
 		l.socket.release()
 		return nil, err
 	}
-	l.cluster, l.tap = c, tap.New(l.board.Notice)
+	l.cluster, l.tap = c, tap.New(l.board.warn)
 	l.life, l.stop = context.WithCancelCause(ctx)
 	info := c.Info()
 	l.Env = append(slices.Clone(o.Env), "KUBECONFIG="+info.Kubeconfig)

@@ -106,6 +106,10 @@ func (s *scenarios) follow(ctx context.Context) error {
 		for _, e := range batch {
 			if e.Type == EventStatus {
 				s.server.SetPaused(e.Status.Debug.Paused || e.Status.Debug.Waiting)
+			} else if e.warning {
+				s.server.TellRuns(e.Text)
+			} else if e.Type == EventProblem && e.Problem.Stage == StageOperator {
+				s.server.TellRuns("during this run, " + e.Problem.Error())
 			} else if e.Type == EventRoundEnded && e.Round.Outcome == Succeeded {
 				// An earlier loop's clean-up needs the operator, for its finalizers.
 				first := !resumed

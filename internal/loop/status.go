@@ -155,6 +155,8 @@ type Event struct {
 	Status  *Status  `json:"status,omitempty"`
 
 	seq uint64
+	// warning marks a notice about the operator's behaviour, which whoever runs scenarios must see too.
+	warning bool
 }
 
 // Idle is the status of a project with no loop.

@@ -126,7 +126,7 @@ func (t *Tap) record(e *wire.Exchange) Write {
 	defer t.mu.Unlock()
 	if e.Code == http.StatusForbidden {
 		for _, marker := range markersFor(write.Refusal) {
-			t.warn("the operator's role lacks a permission; add: " + marker)
+			t.warn("missing RBAC: " + marker)
 		}
 	}
 	if e.Method == http.MethodGet || write.isReview() {

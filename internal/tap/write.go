@@ -76,8 +76,10 @@ func (w Write) String() string {
 	line := w.Verb + " " + w.Object()
 	const most = 8
 	switch {
+	case w.Code == http.StatusForbidden && len(markersFor(w.Refusal)) > 0:
+		return fmt.Sprintf("%s: forbidden; add: %s", strings.TrimRight(line, " /"), strings.Join(markersFor(w.Refusal), " "))
 	case w.Refusal != "":
-		return fmt.Sprintf("%s: refused (%d): %s", line, w.Code, strings.Join(strings.Fields(w.Refusal), " "))
+		return fmt.Sprintf("%s: refused (%d): %s", strings.TrimRight(line, " /"), w.Code, strings.Join(strings.Fields(w.Refusal), " "))
 	case !w.Effective:
 		return line + ": no change"
 	case len(w.Changes) == 0:

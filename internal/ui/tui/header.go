@@ -23,6 +23,8 @@ func (m *model) verdict() string {
 		return spinner() + strong.Render(" reloading")
 	case o.State == deploy.Crashed, o.State == deploy.Unready, o.State == deploy.Stopped, o.Build == "" && s.Problem != nil:
 		return bad.Bold(true).Render("✗ " + pick(o.State == deploy.Crashed, "CRASHED", pick(o.State == deploy.Unready, "NOT READY", "NOT RUNNING")))
+	case s.Debug.Panic != "":
+		return bad.Bold(true).Render("✗ PANICKED")
 	case !o.Stale && o.State == deploy.Starting:
 		return warn.Render("○") + strong.Render(" starting")
 	case !o.Stale:
