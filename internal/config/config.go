@@ -25,15 +25,19 @@ type Project struct {
 
 	Cluster  Cluster
 	Operator Operator
+	Build    Build
 	Profiles map[string]Profile
 	// Versions are published releases that scenarios can switch to, by name.
-	Versions  map[string]Published
-	Prepare   [][]string
-	Images    []Image
-	Manifests []Manifest
-	Generate  []Generator
-	Scenarios []Scenarios
-	Keep      Keep
+	Versions map[string]Published
+	Prepare  [][]string
+	Images   []Image
+	// Dependencies are applied before the operator's own Manifests, and awaited.
+	Dependencies []Manifest
+	Manifests    []Manifest
+	Forward      []Forward
+	Generate     []Generator
+	Scenarios    []Scenarios
+	Keep         Keep
 }
 
 // Keep bounds what failed scenarios leave in the cluster.
@@ -50,6 +54,7 @@ const (
 	ProviderAuto     Provider = "auto"
 	ProviderKind     Provider = "kind"
 	ProviderEmbedded Provider = "embedded"
+	ProviderExisting Provider = "existing"
 )
 
 // Mode is where the operator runs.
@@ -78,6 +83,26 @@ type Cluster struct {
 	// Image is the node image; empty means kind's own.
 	Image      string
 	KindConfig string
+	// Preload names images of the local engine that the nodes should have.
+	Preload []string
+	// Kubeconfig and Context name an existing cluster, and Registry is where its images are pushed.
+	// Kubeconfig may start with "~/".
+	Kubeconfig, Context, Registry string
+}
+
+// Build is added to what .ko.yaml says, for every program.
+type Build struct {
+	Tags, Ldflags []string
+	Env           map[string]string
+	// Base, where set, replaces the base image.
+	Base string
+}
+
+// Forward is a port of this machine's loopback that leads into the cluster.
+type Forward struct {
+	// Service is in Namespace, or else in the operator's. Where it is empty, Port is the operator's own.
+	Service, Namespace string
+	Port, Local        int
 }
 
 // Operator says what to build and how to run it.
@@ -87,6 +112,8 @@ type Operator struct {
 	// Image is the image name by which the operator's container is found in the manifests;
 	// empty leaves that to detection.
 	Image string
+	// Deployment narrows that search to one Deployment.
+	Deployment string
 	// Mode is empty where the user chose none, since the default depends on the cluster.
 	Mode   Mode
 	Reload Reload
@@ -117,7 +144,11 @@ type Debug struct {
 func (d Debug) Address() string { return fmt.Sprint("127.0.0.1:", d.Port) }
 
 // Profile is a set of operator settings that a scenario can ask for.
-type Profile = Settings
+type Profile struct {
+	Settings
+	// Values are laid over those of every chart in the manifests.
+	Values []Values
+}
 
 // Published is a release of the operator that exists as an image, with its manifests.
 type Published struct {
@@ -128,15 +159,35 @@ type Published struct {
 // Image is one more Go program to build and load.
 type Image struct {
 	Main string
-	// Env is the variable in which the operator receives the image's name.
-	Env string
+	// Env is the variable in which the operator receives the image's name, and Replaces the name of an
+	// image in the manifests whose place it takes. At least one is set.
+	Env, Replaces string
 }
 
-// Manifest is one source of objects. Exactly one field is set.
+// Manifest is one source of objects. Exactly one of Kustomize, Files, Helm and Command is set.
 type Manifest struct {
 	Kustomize string
 	// Files is a file, or a folder of YAML and JSON files.
 	Files string
+	Helm  *Helm
+	// Command writes objects to its standard output. Watch holds the globs of its inputs, relative to
+	// Project.Dir; where there are none, its inputs are the files and folders that its words name.
+	Command, Watch []string
+}
+
+// Helm is a chart, and how to render it.
+type Helm struct {
+	// Chart is a chart's folder or archive.
+	Chart string
+	// Release is the chart's name where it is empty, and Namespace "default".
+	Release, Namespace string
+	// Values are laid over the chart's own, in order.
+	Values []Values
+}
+
+// Values are Helm values: either a File, or a YAML map that was written Inline.
+type Values struct {
+	File, Inline string
 }
 
 // Generator is a command that writes code or manifests.

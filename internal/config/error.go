@@ -43,10 +43,7 @@ func ParseReload(s string) (Reload, error) {
 
 // ParseProvider returns the cluster provider of that name.
 func ParseProvider(s string) (Provider, error) {
-	if s == "existing" {
-		return "", errorf(`cluster provider "existing" is not supported by this version; use auto, kind or embedded`)
-	}
-	return parseChoice("cluster provider", s, ProviderAuto, ProviderKind, ProviderEmbedded)
+	return parseChoice("cluster provider", s, ProviderAuto, ProviderKind, ProviderEmbedded, ProviderExisting)
 }
 
 func parseChoice[T ~string](what, s string, choices ...T) (T, error) {

@@ -1,8 +1,10 @@
 package config
 
 import (
+	"cmp"
 	"regexp"
 	"strconv"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -27,18 +29,21 @@ func (d *decoder) decode(doc *yaml.Node) error {
 		}
 	}
 	return fields{
-		"version":   checkVersion,
-		"dir":       func(value) error { return nil },
-		"cluster":   clusterKeys(&p.Cluster).set,
-		"operator":  operatorKeys(&p.Operator).set,
-		"profiles":  profiles(&p.Profiles),
-		"versions":  versions(&p.Versions),
-		"prepare":   list(&p.Prepare, "[[make, certs]]", prepareStep),
-		"images":    images(&p.Images),
-		"manifests": manifests(&p.Manifests),
-		"generate":  list(&p.Generate, `[{watch: ["api/**/*.go"], run: [make, generate]}], or [] for none`, generator),
-		"scenarios": scenarios(&p.Scenarios),
-		"keep":      fields{"max": count(&p.Keep.Max)}.set,
+		"version":      checkVersion,
+		"dir":          func(value) error { return nil },
+		"cluster":      clusterKeys(&p.Cluster).set,
+		"operator":     operatorKeys(&p.Operator).set,
+		"build":        buildKeys(&p.Build).set,
+		"dependencies": list(&p.Dependencies, "[{files: hack/cert-manager.yaml}]", manifest),
+		"forward":      forwards(&p.Forward),
+		"profiles":     profiles(&p.Profiles),
+		"versions":     versions(&p.Versions),
+		"prepare":      list(&p.Prepare, "[[make, certs]]", prepareStep),
+		"images":       images(&p.Images),
+		"manifests":    manifests(&p.Manifests),
+		"generate":     list(&p.Generate, `[{watch: ["api/**/*.go"], run: [make, generate]}], or [] for none`, generator),
+		"scenarios":    scenarios(&p.Scenarios),
+		"keep":         fields{"max": count(&p.Keep.Max)}.set,
 	}.set(top)
 }
 
@@ -65,7 +70,61 @@ func clusterKeys(c *Cluster) fields {
 		}),
 		"image":      matching(&c.Image, imageName, "an image name, like kindest/node:v1.34.0"),
 		"kindConfig": existingFile(&c.KindConfig),
+		"preload": list(&c.Preload, "[postgres:17]", func(to *string) setter {
+			return matching(to, imageName, "an image name, like postgres:17")
+		}),
+		"kubeconfig": textThen(func(v value, s string) error {
+			if c.Kubeconfig = s; !strings.HasPrefix(s, "~/") {
+				c.Kubeconfig = v.abs(s)
+			}
+			return nil
+		}),
+		"context":  word(&c.Context),
+		"registry": matching(&c.Registry, imageName, "a repository prefix, like registry.example.com/me"),
 	}
+}
+
+func buildKeys(b *Build) fields {
+	return fields{
+		"tags":    list(&b.Tags, "[netgo]", tag),
+		"ldflags": list(&b.Ldflags, "[-X main.version=dev]", word),
+		"env":     environment(&b.Env),
+		"base":    matching(&b.Base, imageName, "an image name, like debian:13-slim"),
+	}
+}
+
+func word(to *string) setter {
+	return textThen(func(_ value, s string) error { *to = s; return nil })
+}
+
+func tag(to *string) setter {
+	return matching(to, buildTag, "one build tag an item, like [e2e, slow]")
+}
+
+func objectName(to *string) setter {
+	return matching(to, clusterName, "lower-case letters, digits, hyphens and dots, with a letter or digit at each end")
+}
+
+func forwards(to *[]Forward) setter {
+	const example = "{service: postgres, port: 5432, local: 15432}"
+	taken := map[int]bool{}
+	return list(to, "["+example+"]", func(f *Forward) setter {
+		return func(v value) error {
+			err := fields{"service": objectName(&f.Service), "namespace": objectName(&f.Namespace), "port": port(&f.Port), "local": port(&f.Local)}.set(v)
+			switch f.Local = cmp.Or(f.Local, f.Port); {
+			case err != nil:
+				return err
+			case f.Port == 0:
+				return v.errorf("%s has no port; write it like %s", v.key, example)
+			case f.Service == "" && f.Namespace != "":
+				return v.errorf("%s has a namespace but no service; add the Service's name, or remove it to reach the operator", v.key)
+			case taken[f.Local]:
+				return v.errorf("%s: an earlier forward also takes the local port %d; set local to another", v.key, f.Local)
+			}
+			taken[f.Local] = true
+			return nil
+		}
+	})
 }
 
 func settingsKeys(s *Settings) fields {
@@ -76,6 +135,7 @@ func operatorKeys(o *Operator) fields {
 	keys := settingsKeys(&o.Settings)
 	keys["main"] = packageFolder(&o.Main)
 	keys["image"] = matching(&o.Image, imageName, "the image name in the manifests, like controller")
+	keys["deployment"] = objectName(&o.Deployment)
 	keys["mode"] = choice(&o.Mode, ParseMode)
 	keys["reload"] = choice(&o.Reload, ParseReload)
 	keys["host"] = settingsKeys(&o.Host).set
@@ -101,8 +161,8 @@ func profiles(to *map[string]Profile) setter {
 				return key.errorf("a profile has no name; give it one")
 			}
 			var profile Profile
-			keys := settingsKeys(&profile)
-			keys["values"] = unsupported("use args and env")
+			keys := settingsKeys(&profile.Settings)
+			keys["values"] = helmValues(&profile.Values)
 			if !yamlfile.IsNull(item.node) {
 				if err := keys.set(item); err != nil {
 					return err
@@ -143,47 +203,20 @@ func images(to *[]Image) setter {
 	taken := map[string]bool{}
 	return list(to, "["+example+"]", func(image *Image) setter {
 		return func(v value) error {
-			if err := (fields{"main": packageFolder(&image.Main), "env": variableName(&image.Env)}).set(v); err != nil {
+			if err := (fields{"main": packageFolder(&image.Main), "env": variableName(&image.Env),
+				"image": matching(&image.Replaces, imageName, "the image name in the manifests, like webhook")}).set(v); err != nil {
 				return err
 			}
-			if image.Main == "" || image.Env == "" {
-				return v.errorf("%s needs both main and env; write it like %s", v.key, example)
+			if image.Main == "" || image.Env == "" && image.Replaces == "" {
+				return v.errorf("%s needs main, and env or image; write it like %s", v.key, example)
 			}
-			if taken[image.Env] {
+			if image.Env != "" && taken[image.Env] {
 				return v.errorf("%s: an earlier image also has env %s; give each its own variable", v.key, image.Env)
 			}
 			taken[image.Env] = true
 			return nil
 		}
 	})
-}
-
-func manifests(to *[]Manifest) setter {
-	return func(v value) error {
-		if err := list(to, "[{kustomize: config/default}]", manifest)(v); err != nil {
-			return err
-		}
-		if len(*to) == 0 {
-			return v.errorf("manifests is empty, so nothing would deploy the operator; list a source, or remove the key to have it detected")
-		}
-		return nil
-	}
-}
-
-func manifest(m *Manifest) setter {
-	const instead = "write the manifests to a folder in a prepare step, and name that with files"
-	return func(v value) error {
-		err := fields{
-			"kustomize": futurePath(&m.Kustomize),
-			"files":     futurePath(&m.Files),
-			"helm":      unsupported(instead),
-			"command":   unsupported(instead),
-		}.set(v)
-		if err == nil && (m.Kustomize == "") == (m.Files == "") {
-			return v.errorf("%s needs exactly one of kustomize and files; give each source a list item of its own", v.key)
-		}
-		return err
-	}
 }
 
 func generator(g *Generator) setter {
@@ -234,12 +267,6 @@ func scenarios(to *[]Scenarios) setter {
 }
 
 func scenarioKeys(s *Scenarios) fields {
-	word := func(to *string) setter {
-		return textThen(func(_ value, s string) error { *to = s; return nil })
-	}
-	tag := func(to *string) setter {
-		return matching(to, buildTag, "one build tag an item, like [e2e, slow]")
-	}
 	return fields{
 		"go":      packagePattern(&s.Go),
 		"tags":    list(&s.Tags, "[e2e]", tag),

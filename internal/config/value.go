@@ -246,9 +246,3 @@ func environment(to *map[string]string) setter {
 		})
 	}
 }
-
-func unsupported(instead string) setter {
-	return func(v value) error {
-		return v.errorf("%s is not supported by this version; %s", v.key, instead)
-	}
-}

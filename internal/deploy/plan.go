@@ -45,7 +45,7 @@ func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	operator = operator.WithoutElection().With(config.Settings{Env: images}).With(r.Settings.Settings).With(r.Profile)
+	operator = operator.WithoutElection().With(config.Settings{Env: images}).With(r.Settings.Settings).With(r.Profile.Settings)
 	for i, object := range objects {
 		objects[i].Unstructured = object.DeepCopy()
 	}

@@ -264,7 +264,7 @@ func (m *maker) render(ctx context.Context) error {
 	}
 	defer m.board.Stage(stageRender)()
 	for {
-		result, err := manifest.Render(ctx, m.project.Manifests)
+		result, err := manifest.Render(ctx, m.project.Manifests, manifest.Options{})
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}

@@ -104,7 +104,7 @@ func (l *Loop) loadVersion(root config.Root) (*config.Project, error) {
 // fromImage takes the operator's binary out of a published image, which then serves as its base.
 func (l *Loop) fromImage(ctx context.Context, published config.Published) (*deploy.Release, error) {
 	defer l.board.Stage(stageVersion)()
-	rendered, err := manifest.Render(ctx, published.Manifests)
+	rendered, err := manifest.Render(ctx, published.Manifests, manifest.Options{})
 	if err != nil {
 		return nil, err
 	}

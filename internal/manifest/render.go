@@ -16,6 +16,32 @@ type Object struct {
 	*unstructured.Unstructured
 	// Source is "/abs/file:line" where that is known, else the file, else the kustomization.
 	Source string
+	// Hook is set for one of a chart's install or upgrade hooks.
+	Hook *Hook
+}
+
+// Hook says when a chart's hook runs.
+type Hook struct {
+	// After the operator is running, rather than before the other objects are applied.
+	After bool
+	// Weight orders the hooks of one moment.
+	Weight int
+	// InstallOnly runs it once in a cluster, and not again when it changes.
+	InstallOnly bool
+	// Fleeting deletes it once all hooks of its moment have succeeded.
+	Fleeting bool
+}
+
+// Options are the surroundings of a render.
+type Options struct {
+	// Dir and Env are those of a command.
+	Dir string
+	Env []string
+	// Cluster waits for the cluster, and returns its kubeconfig. Charts ask it for its version, its
+	// kinds and its objects. Where it is nil, they are rendered as `helm template` would.
+	Cluster func(context.Context) (kubeconfig string, err error)
+	// Values are laid over those of every chart.
+	Values []config.Values
 }
 
 // Rendered is the outcome of a render.
@@ -25,13 +51,15 @@ type Rendered struct {
 	// Files were read or looked for, so some may not exist. They are sorted.
 	Files []string
 	// Dirs are the folders whose listing matters, each subfolder named separately. They are sorted.
-	Dirs     []string
+	Dirs []string
+	// Globs are further inputs, relative to Options.Dir.
+	Globs    []string
 	Warnings []string
 }
 
 // Render reads the sources in order. On an error the result has no objects, but still has the
 // Files and Dirs in which the repair will be made.
-func Render(ctx context.Context, sources []config.Manifest) (Rendered, error) {
+func Render(ctx context.Context, sources []config.Manifest, o Options) (Rendered, error) {
 	var (
 		r    Rendered
 		errs []error

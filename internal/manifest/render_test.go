@@ -39,7 +39,7 @@ func configMapText(name string) string {
 
 func renderOK(t *testing.T, source config.Manifest) Rendered {
 	t.Helper()
-	r, err := Render(t.Context(), []config.Manifest{source})
+	r, err := Render(t.Context(), []config.Manifest{source}, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -212,7 +212,7 @@ func TestRenderErrors(t *testing.T) {
 			if tt.plain {
 				source = config.Manifest{Files: dir}
 			}
-			r, err := Render(t.Context(), []config.Manifest{source})
+			r, err := Render(t.Context(), []config.Manifest{source}, Options{})
 			if err == nil || !strings.HasPrefix(strings.ReplaceAll(err.Error(), dir+"/", ""), tt.want) {
 				t.Errorf("got %v, want %s", err, tt.want)
 			}
@@ -225,7 +225,7 @@ func TestRenderErrors(t *testing.T) {
 
 func TestRenderRecordsEverySourceOnError(t *testing.T) {
 	dir := t.TempDir()
-	r, err := Render(t.Context(), []config.Manifest{{Kustomize: dir + "/k"}, {Files: dir + "/f"}})
+	r, err := Render(t.Context(), []config.Manifest{{Kustomize: dir + "/k"}, {Files: dir + "/f"}}, Options{})
 	if err == nil || !slices.Contains(r.Files, dir+"/k/kustomization.yaml") || !slices.Contains(r.Dirs, dir+"/f") {
 		t.Errorf("got %+v, %v", r, err)
 	}
@@ -235,7 +235,7 @@ func TestRenderCancelled(t *testing.T) {
 	dir := sourceTree{"kustomization.yaml": "resources: [a.yaml]", "a.yaml": configMapText("a")}.write(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Render(ctx, []config.Manifest{{Kustomize: dir}}); !errors.Is(err, context.Canceled) {
+	if _, err := Render(ctx, []config.Manifest{{Kustomize: dir}}, Options{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 	wantSources(t, renderOK(t, config.Manifest{Kustomize: dir}), dir, "a.yaml:1")
