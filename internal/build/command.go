@@ -11,10 +11,12 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
-// command prepares a program in a process group of its own, all of which dies with ctx.
-func command(ctx context.Context, dir string, env []string, program string, args ...string) *exec.Cmd {
+// command prepares a program in a process group of its own, all of which dies with ctx, or with devloop.
+func command(ctx context.Context, dir string, env []string, program string, args ...string) *child.Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env = dir, env
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -26,7 +28,7 @@ func command(ctx context.Context, dir string, env []string, program string, args
 		return err
 	}
 	cmd.WaitDelay = 5 * time.Second
-	return cmd
+	return child.Guarded(cmd)
 }
 
 // findGo locates the go command as ko would, but in env rather than in this process's PATH.

@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // Request asks for one binary.
@@ -59,7 +61,7 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 		return Binary{}, err
 	}
 	flags := append(buildFlags(r.Recipe, r.Debug, env), failpoints.flags...)
-	goBuild := func(ctx context.Context, extra ...string) *exec.Cmd {
+	goBuild := func(ctx context.Context, extra ...string) *child.Cmd {
 		args := slices.Concat([]string{"build"}, flags, extra, []string{r.Recipe.Package})
 		return command(ctx, r.Recipe.Dir, mergeEnv(env, w.env()), goTool, args...)
 	}

@@ -15,7 +15,7 @@ import (
 
 // The folders of a store.
 const (
-	binDir     = "bin"      // <sum>/<name>, never overwritten
+	binDir     = "bin"      // <sum>/<name>, replaced only if damaged
 	lastDir    = "last"     // a hard link to the latest result of each kind of build
 	workDir    = "building" // a folder for each job, locked while the job lives
 	archiveDir = "archives" // images that wait for the caller to load them
@@ -83,7 +83,10 @@ func (w workspace) remove() {
 // offerLast puts the previous result of the same kind of build at out, where the go command finds
 // it up to date or else replaces it. The go command renames over its output or unlinks it first,
 // so it never writes to the shared file. Without a previous result, it only has to link.
-func (s store) offerLast(key, out string) { _ = os.Link(s.path(lastDir, key), out) }
+func (s store) offerLast(key, out string) {
+	DropDamaged(s.path(lastDir, key))
+	_ = os.Link(s.path(lastDir, key), out)
+}
 
 // add moves the file out into the store, and remembers it as the last result for key.
 func (s store) add(w workspace, out, key, name string) (path, sum string, err error) {
@@ -94,8 +97,9 @@ func (s store) add(w workspace, out, key, name string) (path, sum string, err er
 	err = s.locked(func() error {
 		if link := w.path("last"); os.Link(out, link) == nil {
 			_ = os.Rename(link, s.path(lastDir, key))
+			Vouch(s.path(lastDir, key))
 		}
-		if _, err := os.Stat(path); err == nil {
+		if stored, _ := fileSum(path); stored == sum {
 			return nil
 		}
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {

@@ -2,11 +2,12 @@ package build
 
 import (
 	"context"
-	"os/exec"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // Go prepares a go command that runs in dir, and that dies with ctx, compilers and all.
-func Go(ctx context.Context, dir string, env []string, args ...string) (*exec.Cmd, error) {
+func Go(ctx context.Context, dir string, env []string, args ...string) (*child.Cmd, error) {
 	goTool, err := findGo(env)
 	if err != nil {
 		return nil, err

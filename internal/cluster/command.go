@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // getenv returns the last value, which is the one a child process would see.
@@ -44,7 +46,7 @@ func output(ctx context.Context, env []string, stdin io.Reader, path string, arg
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, stdin, &stdout, &stderr
 	cmd.WaitDelay = time.Second
-	if err := cmd.Run(); err != nil {
+	if err := child.Guarded(cmd).Run(); err != nil {
 		if ctx.Err() != nil {
 			return "", ctx.Err()
 		}

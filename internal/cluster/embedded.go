@@ -84,7 +84,7 @@ func (e *embedded) Ensure(ctx context.Context) error {
 	defer unlock()
 	// In a moved checkout there is no record, and the processes look for their files in the old place.
 	_, err = readRecord(e.o.StateDir)
-	if err == nil && len(e.dead()) == 0 {
+	if err == nil && len(e.dead()) == 0 && credentialsWhole(e.path(pkiFolder)) {
 		if ports, ok := readPorts(e.path(portsFile)); ok && e.waitReady(ctx, ports, embeddedPatience) == nil {
 			return nil
 		}

@@ -36,10 +36,10 @@ const (
 
 var pkiFiles = []string{clusterCA, serverCert, serverKey, adminCert, adminKey, etcdCA, etcdCert, etcdKey, tokenKey}
 
-// ensureCredentials makes a whole new set unless the present one is complete. etcd's data does not
+// ensureCredentials makes a whole new set unless the present one is whole. etcd's data does not
 // depend on it.
 func ensureCredentials(dir string) error {
-	if !slices.ContainsFunc(pkiFiles, func(file string) bool { return !exists(filepath.Join(dir, file)) }) {
+	if credentialsWhole(dir) {
 		return nil
 	}
 	if err := errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)); err != nil {
@@ -57,6 +57,14 @@ func ensureCredentials(dir string) error {
 		return fmt.Errorf("make the cluster's certificates: %w", w.err)
 	}
 	return nil
+}
+
+func credentialsWhole(dir string) bool {
+	return !slices.ContainsFunc(pkiFiles, func(file string) bool {
+		content, _ := os.ReadFile(filepath.Join(dir, file))
+		block, _ := pem.Decode(content)
+		return block == nil
+	})
 }
 
 // pkiWriter does nothing more after its first error.

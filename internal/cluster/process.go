@@ -103,6 +103,9 @@ func (p process) kill(ctx context.Context) error {
 				return fmt.Errorf("stop %s (pid %d): %w", p.name, pid, err)
 			}
 		}
+	}
+	// Only now, since a file that has lost its pid stays locked until another has led to the process.
+	for _, file := range p.pidFiles {
 		err := poll(ctx, 30*time.Second, pollInterval/5, func(context.Context) error {
 			if _, locked := lockedPID(file); locked {
 				return fmt.Errorf("%s is still running; end the process that has %s open", p.name, file)

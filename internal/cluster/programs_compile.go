@@ -17,6 +17,8 @@ import (
 
 	"golang.org/x/mod/modfile"
 	"golang.org/x/mod/semver"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 const kubernetesModule = "k8s.io/kubernetes"
@@ -72,7 +74,7 @@ func (c *compiler) build(ctx context.Context, scratch, name string) error {
 	if name == etcd {
 		pkg = "."
 	}
-	cmd := exec.CommandContext(ctx, goTool, "build", "-v", "-buildvcs=false", "-ldflags="+linkerFlags(c.version), "-o", filepath.Join(scratch, name), pkg)
+	cmd := child.Guarded(exec.CommandContext(ctx, goTool, "build", "-v", "-buildvcs=false", "-ldflags="+linkerFlags(c.version), "-o", filepath.Join(scratch, name), pkg))
 	cmd.Dir, cmd.Env = module, env
 	// Killing go alone would leave its compilers running.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}

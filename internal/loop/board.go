@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/deploy"
@@ -94,6 +95,11 @@ func (b *board) idle(behind, held bool, profile string) {
 
 // fail records why the code on disk does not run. nil says that it does.
 func (b *board) fail(problem *Problem) {
+	// Tools give the cause as text, among much else.
+	const fullDisk = "; a disk is full: make room, and save or run `devloop reload`"
+	if problem != nil && strings.Contains(strings.ToLower(problem.Error()), syscall.ENOSPC.Error()) && !strings.HasSuffix(problem.Message, fullDisk) {
+		problem.Message += fullDisk
+	}
 	b.update(func(s *Status) {
 		b.failure, s.Operator.Stale = problem, problem != nil
 		if problem != nil {

@@ -25,7 +25,7 @@ type Client struct{ transport *http.Transport }
 // NewClient returns a client. It connects when it is used.
 func NewClient(root config.Root) *Client {
 	return &Client{transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-		if err = checkRunDir(); err == nil {
+		if err = checkRunDir(runDir()); err == nil {
 			conn, err = (&net.Dialer{}).DialContext(ctx, "unix", SocketPath(root))
 		}
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
@@ -126,7 +127,7 @@ func (m *maker) run(ctx context.Context, stage string, command []string) error {
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	output := &commandOutput{line: func(latest string) { m.board.advance(stage, latest, 0, 0) }}
 	cmd.Stdout, cmd.Stderr = output, output
-	err := cmd.Run()
+	err := child.Guarded(cmd).Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}

@@ -15,6 +15,7 @@ const (
 	pathPause  = "/v1/pause"
 	pathQuit   = "/v1/quit"
 	pathDown   = "/v1/down"
+	pathUsage  = "/v1/usage"
 )
 
 // batchInterval lets a flood of log lines gather, so that it costs few writes.
@@ -24,6 +25,7 @@ func (l *Loop) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET "+pathStatus, func(w http.ResponseWriter, _ *http.Request) { reply(w, l.board.current(), nil) })
 	mux.HandleFunc("GET "+pathEvents, l.serveEvents)
+	mux.HandleFunc("GET "+pathUsage, serveUsage)
 	mux.HandleFunc("POST "+pathSync, func(w http.ResponseWriter, req *http.Request) {
 		var r Request
 		var status Status

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
 	"net"
 	"net/http"
@@ -15,7 +16,9 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
 )
 
 // ErrRunning means that the project has a loop already.
@@ -28,7 +31,25 @@ func makeStateDir(root config.Root) error {
 	if err := os.MkdirAll(StateDir(root), 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(filepath.Join(StateDir(root), ".gitignore"), []byte("*\n"), 0o600)
+	// A copy of a checkout may have opened it. Some shared folders have no modes to change.
+	_ = os.Chmod(StateDir(root), 0o700)
+	const everything = "*\n"
+	ignore := filepath.Join(StateDir(root), ".gitignore")
+	// Written again on a full disk, it could end up empty, and show git the keys.
+	if content, _ := os.ReadFile(ignore); string(content) == everything {
+		return nil
+	}
+	return os.WriteFile(ignore, []byte(everything), 0o600)
+}
+
+// stateIntact reports whether the files that lead other commands to the cluster can be read.
+func stateIntact(root config.Root) bool {
+	info, recorded := cluster.Recorded(StateDir(root))
+	if !recorded {
+		return false
+	}
+	_, err := kube.Connect(info.Kubeconfig)
+	return err == nil
 }
 
 // runDir holds sockets and locks. It is short, since macOS allows a socket's path 104 bytes; it
@@ -40,15 +61,22 @@ func runDir() string { return fmt.Sprintf("/tmp/devloop-%d", os.Getuid()) }
 func SocketPath(root config.Root) string { return filepath.Join(runDir(), root.ID+".sock") }
 
 // checkRunDir refuses a folder that another user could have put there, or could enter.
-func checkRunDir() error {
-	info, err := os.Lstat(runDir())
+func checkRunDir(dir string) error {
+	info, err := os.Lstat(dir)
 	if err != nil {
 		return err
 	}
 	if owner := info.Sys().(*syscall.Stat_t).Uid; !info.IsDir() || int(owner) != os.Getuid() || info.Mode().Perm() != 0o700 {
-		return fmt.Errorf("%s must be a folder of your own with mode 0700; remove it and try again", runDir())
+		return fmt.Errorf("%s must be a folder of your own with mode 0700; remove it, as root if it is another user's, and try again", dir)
 	}
 	return nil
+}
+
+func makeRunDir(dir string) error {
+	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return checkRunDir(dir)
 }
 
 // socket is the claim on a project. The system drops the lock when its process ends, however it ends.
@@ -59,10 +87,7 @@ type socket struct {
 }
 
 func claim(root config.Root) (*socket, error) {
-	if err := os.MkdirAll(runDir(), 0o700); err != nil {
-		return nil, err
-	}
-	if err := checkRunDir(); err != nil {
+	if err := makeRunDir(runDir()); err != nil {
 		return nil, err
 	}
 	s := &socket{path: SocketPath(root), lock: flock.New(filepath.Join(runDir(), root.ID+".lock"))}

@@ -95,12 +95,14 @@ func (r *run) compileSuite(ctx context.Context, builder *build.Builder, recipe b
 	if err != nil {
 		return err
 	}
+	build.DropDamaged(last)
 	output, err := cmd.CombinedOutput()
 	if _, refused := errors.AsType[*exec.ExitError](err); refused {
 		return builder.Explain(strings.TrimSpace(string(output)), first.Dir, env)
 	} else if err != nil {
 		return err
 	}
+	build.Vouch(last)
 	// Another run may replace last while this one still starts processes from it.
 	_ = os.Remove(u.binary)
 	if os.Link(last, u.binary) != nil {

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 const (
@@ -38,7 +40,7 @@ func startProcess(argv []string, dir string, env []string) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := &exec.Cmd{Path: program, Args: argv, Dir: dir, Env: env, Stdout: writer, Stderr: writer, SysProcAttr: ownGroup()}
+	cmd := child.Guarded(&exec.Cmd{Path: program, Args: argv, Dir: dir, Env: env, Stdout: writer, Stderr: writer, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}})
 	err = cmd.Start()
 	if _ = writer.Close(); err != nil {
 		_ = reader.Close()

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // keptCheckouts is how many of a project's most recently used checkouts stay in the cache.
@@ -28,7 +30,7 @@ func (r Repository) git(ctx context.Context, env []string, args ...string) (stri
 	var complaint bytes.Buffer
 	cmd := exec.CommandContext(ctx, "git", args...)
 	cmd.Dir, cmd.Env, cmd.Stderr = r.Dir, slices.Concat(r.Env, env), &complaint
-	out, err := cmd.Output()
+	out, err := child.Guarded(cmd).Output()
 	if err != nil {
 		return "", fmt.Errorf("git: %w: %s", err, strings.TrimSpace(complaint.String()))
 	}

@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // GoQuery names a build whose inputs are wanted.
@@ -104,7 +106,7 @@ func goList(ctx context.Context, goCommand string, q GoQuery) ([]listedPackage, 
 		// PWD makes the go command report paths through the same links as Dir.
 		cmd.Env = append(slices.Clone(q.Env), "PWD="+q.Dir)
 	}
-	out, err := cmd.Output()
+	out, err := child.Guarded(cmd).Output()
 
 	var packages []listedPackage
 	for decoder := json.NewDecoder(bytes.NewReader(out)); decoder.More(); {
