@@ -11,16 +11,19 @@ import (
 )
 
 func (a *app) reloadCommand() *cobra.Command {
-	return &cobra.Command{
+	request := loop.Request{Insist: true}
+	cmd := &cobra.Command{
 		Use:   "reload",
 		Short: "Look at the disk now, and return when the operator matches it",
 		Long: "Look at the disk now, and return when the running operator matches it, or with the reason that it cannot.\n" +
 			"Every object is applied again, and an operator that is out of date is restarted even while it is being debugged.",
 		Args: cobra.NoArgs,
 		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error {
-			return a.request(ctx, root, loop.Request{Insist: true})
+			return a.request(ctx, root, request)
 		}),
 	}
+	cmd.Flags().BoolVar(&request.Confirm, "confirm", false, "apply a CRD change even though stored objects lose fields or a version by it")
+	return cmd
 }
 
 func (a *app) request(ctx context.Context, root config.Root, request loop.Request) error {

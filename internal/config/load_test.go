@@ -176,7 +176,7 @@ func TestLoadErrors(t *testing.T) {
 	root := project(t, scaffold(nil))
 	for _, tt := range []struct{ text, at, want string }{
 		{"version: 1\noperator:\n  relaod: swap", ":3", `unknown key "operator.relaod"; did you mean "reload"?`},
-		{"zzz: 1", ":1", "use one of cluster, dir,"},
+		{"zzz: 1", ":1", "use one of build, cluster,"},
 		{"- a", ":1", "the file must be a map"},
 		{"dir: .\n---\ndir: .", ":3", "second YAML document"},
 		{"dir: .\ndir: .", ":2", "duplicate key"},
@@ -204,13 +204,12 @@ func TestLoadErrors(t *testing.T) {
 		{"manifests: [{files: a, watch: [b]}]", ":1", "is for a command"},
 		{"forward: [{service: a}]", ":1", "has no port"},
 		{"forward: [{port: 80}, {service: a, port: 81, local: 80}]", ":1", "local port 80"},
-		{"images: [{main: .}]", ":1", "env or image"},
 		{"manifests: []", ":1", "manifests is empty"},
 		{"manifests: [{kustomize: a, files: b}]", ":1", "exactly one"},
 		{"manifests: [{files: 'https://example.com/a.yaml'}]", ":1", "is a URL"},
 		{"prepare: [make, certs]", ":1", "[[make, certs]]"},
 		{"prepare: [[]]", ":1", "names no program"},
-		{"images: [{main: cmd}]", ":1", "both main and env"},
+		{"images: [{main: cmd}]", ":1", "env or image"},
 		{"images:\n- {main: cmd, env: A}\n- {main: cmd, env: A}", ":3", "its own variable"},
 		{"generate: [{watch: ['a/[b'], run: [make]}]", ":1", "not a valid glob"},
 		{"generate: [{watch: [/a], run: [make]}]", ":1", "is absolute"},

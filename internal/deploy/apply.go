@@ -20,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
@@ -51,21 +50,7 @@ func (r ref) String() string {
 	return r.Kind + " " + strings.TrimPrefix(r.Namespace+"/"+r.Name, "/")
 }
 
-// asObject converts an object of a built-in kind.
-func asObject(typed runtime.Object, source string) manifest.Object {
-	kinds, _, err := scheme.Scheme.ObjectKinds(typed)
-	if err != nil {
-		panic(err)
-	}
-	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
-	if err != nil {
-		panic(err)
-	}
-	delete(content, "status")
-	object := manifest.Object{Unstructured: &unstructured.Unstructured{Object: content}, Source: source}
-	object.SetGroupVersionKind(kinds[0])
-	return object
-}
+var asObject = manifest.FromTyped
 
 func refused(object manifest.Object, err error) error {
 	return &ManifestError{fmt.Errorf("%s: %s: %w", object.Source, refOf(object.Unstructured), err)}
@@ -76,14 +61,17 @@ type applier struct {
 	kube     *kube.Client
 	checkout string
 	report   Reporter
+	// shared is set where the cluster holds other people's objects, and lent lists those that stand in for ours.
+	shared bool
+	lent   sync.Map
 	// applied maps a ref to its digest. The webhook probe uses it from another goroutine.
 	applied sync.Map
 	// inventory is what the cluster records as applied; nil until it is read.
 	inventory []ref
 }
 
-func newApplier(client *kube.Client, checkout string, report Reporter) *applier {
-	return &applier{kube: client, checkout: checkout, report: report}
+func newApplier(client *kube.Client, o Options) *applier {
+	return &applier{kube: client, checkout: o.Project.ID, report: o.Report, shared: o.Cluster.Info().Shared()}
 }
 
 func (a *applier) forget() {
@@ -202,6 +190,14 @@ func (a *applier) send(ctx context.Context, object manifest.Object, dryRun []str
 	})
 	if err != nil {
 		return refused(object, err)
+	}
+	if borrowed, err := a.borrowed(ctx, object); err != nil {
+		return err
+	} else if borrowed {
+		if _, told := a.lent.LoadOrStore(refOf(object.Unstructured), true); !told {
+			a.report.Notice(fmt.Sprintf("%s was there already; devloop uses it as it is, and never changes or deletes it", refOf(object.Unstructured)))
+		}
+		return nil
 	}
 	labelled := object.DeepCopy()
 	if is(object, kindCRD) {

@@ -34,14 +34,15 @@ func (d *Deployer) supplyCertificates(objects []manifest.Object) ([]manifest.Obj
 	if _, installs := customKinds(objects)[kindCertificate]; installs || !slices.ContainsFunc(objects, ofCertManager) {
 		return objects, nil
 	}
-	if d.certManager == nil {
+	// With no pods, cert-manager's CRDs are all that there is of it.
+	if d.certManager == nil && d.runsPods() {
 		_, err := d.kube.Mapping(kindCertificate.WithVersion(""))
 		if err != nil && !meta.IsNoMatchError(err) {
 			return nil, err
 		}
 		d.certManager = new(err == nil)
 	}
-	if *d.certManager {
+	if d.certManager != nil && *d.certManager {
 		return objects, nil
 	}
 	return replaceCertManager(objects, d.authority())

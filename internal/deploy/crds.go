@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -39,10 +40,12 @@ func (a *applier) keepStoredVersions(ctx context.Context, crds dynamic.ResourceI
 		return ignoreNotFound(err)
 	}
 	stored, _, _ := unstructured.NestedStringSlice(live.Object, "status", "storedVersions")
+	var kept []string
 	for _, name := range stored {
 		if version := crdVersion(live, called(name)); version != nil && crdVersion(crd, called(name)) == nil {
 			a.report.Notice(fmt.Sprintf("CRD %s keeps its version %s, in which objects may be stored", crd.GetName(), name))
-			version["storage"] = false
+			version["storage"], kept = false, append(kept, name)
+			annotate(crd, annotationKept, strings.Join(kept, ","))
 			if err := unstructured.SetNestedSlice(crd.Object, append(nested[[]any](crd.Object, "spec", "versions"), version), "spec", "versions"); err != nil {
 				return err
 			}
@@ -51,67 +54,154 @@ func (a *applier) keepStoredVersions(ctx context.Context, crds dynamic.ResourceI
 	return nil
 }
 
-// CheckLosses refuses a release whose CRDs would strip fields from objects in the cluster. The
-// objects of the manifests do not count, nor those of the namespaces that the label selector
-// passing picks.
-func (d *Deployer) CheckLosses(ctx context.Context, r *Release, passing string) error {
-	namespaces, err := d.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: passing})
-	if err != nil {
-		return err
+// LossError holds back CRDs by which stored objects would lose, until the user confirms them.
+type LossError struct{ losses []string }
+
+func (e *LossError) Error() string {
+	return "a CRD change is held, because stored objects would lose by it; undo it, or apply it with `devloop reload --confirm`\n" + listed(e.losses)
+}
+
+func listed(losses []string) string {
+	const most = 20
+	if len(losses) > most {
+		losses = append(losses[:most:most], fmt.Sprintf("and %d more", len(losses)-most))
 	}
-	counts := func(object unstructured.Unstructured) bool {
-		for _, namespace := range namespaces.Items {
-			if object.GetNamespace() == namespace.Name || object.GetNamespace() == "" && strings.Contains(object.GetName(), namespace.Name) {
-				return false
-			}
+	return strings.Join(losses, "\n")
+}
+
+// holdLosses looks at the CRDs that are about to change.
+func (d *Deployer) holdLosses(ctx context.Context, p *plan) error {
+	var losses []string
+	for _, crd := range p.early {
+		if !is(crd, kindCRD) || d.applier.current(crd) {
+			continue
 		}
-		return object.GetDeletionTimestamp() == nil && object.GetLabels()[labelCheckout] != d.Project.ID
+		live, err := d.liveCRD(ctx, crd)
+		if err != nil {
+			return err
+		} else if live == nil || live.GetAnnotations()[annotationVisiting] != "" {
+			// The working version comes back whatever happens.
+			continue
+		}
+		lost, err := d.losses(ctx, crd, live, droppedVersions(crd, live))
+		if err != nil && ctx.Err() == nil {
+			// As when they need a conversion webhook that is not running.
+			lost = []string{fmt.Sprintf("the objects of %s cannot be checked: %v", crd.GetName(), err)}
+		}
+		losses = append(losses, lost...)
 	}
+	if len(losses) > 0 {
+		return &ManifestError{&LossError{losses}}
+	}
+	return ctx.Err()
+}
+
+// droppedVersions returns the stored versions that crd lacks, less those that an earlier one lacked too.
+func droppedVersions(crd manifest.Object, live *unstructured.Unstructured) []string {
+	stored, _, _ := unstructured.NestedStringSlice(live.Object, "status", "storedVersions")
+	return slices.DeleteFunc(stored, func(name string) bool {
+		return crdVersion(crd.Unstructured, called(name)) != nil || slices.Contains(strings.Split(live.GetAnnotations()[annotationKept], ","), name)
+	})
+}
+
+// CheckLosses refuses another version whose CRDs would strip fields from objects in the cluster.
+func (d *Deployer) CheckLosses(ctx context.Context, r *Release) error {
 	var losses []string
 	for _, crd := range r.Objects {
 		if !is(crd, kindCRD) {
 			continue
 		}
-		objects, shape, err := d.storedUnder(ctx, crd)
+		live, err := d.liveCRD(ctx, crd)
 		if err != nil {
 			return err
+		} else if live == nil {
+			continue
 		}
-		for _, object := range objects {
-			if fields := unknownFields(object.Object, shape, "", true); len(fields) > 0 && counts(object) {
-				losses = append(losses, fmt.Sprintf("%s: %s", refOf(&object), strings.Join(fields, ", ")))
-			}
+		lost, err := d.losses(ctx, crd, live, nil)
+		if err != nil {
+			return fmt.Errorf("list %s: %w", crd.GetName(), err)
 		}
+		losses = append(losses, lost...)
 	}
 	if len(losses) == 0 {
 		return nil
 	}
-	return fmt.Errorf("its CRDs would strip fields from these objects; remove kept namespaces with `devloop clean`, and delete any others:\n%s",
-		strings.Join(losses[:min(len(losses), 20)], "\n"))
+	return fmt.Errorf("its CRDs would strip fields from these objects; remove kept namespaces with `devloop clean`, and delete any others:\n%s", listed(losses))
 }
 
-// storedUnder returns the cluster's objects of a CRD as they are stored, and the schema by which
-// crd would read them.
-func (d *Deployer) storedUnder(ctx context.Context, crd manifest.Object) ([]unstructured.Unstructured, map[string]any, error) {
+// liveCRD is nil where the cluster does not have it yet.
+func (d *Deployer) liveCRD(ctx context.Context, crd manifest.Object) (*unstructured.Unstructured, error) {
 	crds, err := d.kube.Resource(crd.GroupVersionKind(), "")
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	live, err := crds.Get(ctx, crd.GetName(), metav1.GetOptions{})
 	if err != nil {
-		return nil, nil, ignoreNotFound(err)
+		return nil, ignoreNotFound(err)
 	}
-	storage := text(crdVersion(live, isStorage), "name")
-	reader := crdVersion(crd.Unstructured, called(storage))
+	return live, nil
+}
+
+// losses lists what the cluster's objects would lose if crd replaced live. The objects of the
+// manifests do not count, nor those of passing namespaces.
+func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstructured.Unstructured, dropped []string) ([]string, error) {
+	storage := crdVersion(live, isStorage)
+	reader := crdVersion(crd.Unstructured, called(text(storage, "name")))
 	if reader == nil {
 		// It has no conversion for a version that it does not know, and takes the objects for its own.
 		reader = crdVersion(crd.Unstructured, isStorage)
 	}
-	resource := schema.GroupVersionResource{Group: text(live.Object, "spec", "group"), Version: storage, Resource: text(live.Object, "spec", "names", "plural")}
-	list, err := d.kube.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, nil, fmt.Errorf("list %s: %w", crd.GetName(), err)
+	shape := nested[map[string]any](reader, "schema", "openAPIV3Schema")
+	if len(dropped) == 0 && covers(shape, nested[map[string]any](storage, "schema", "openAPIV3Schema")) {
+		return nil, nil
 	}
-	return list.Items, nested[map[string]any](reader, "schema", "openAPIV3Schema"), nil
+	resource := schema.GroupVersionResource{Group: text(live.Object, "spec", "group"), Version: text(storage, "name"), Resource: text(live.Object, "spec", "names", "plural")}
+	objects, err := d.kube.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	passing, err := d.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: d.Passing})
+	if err != nil {
+		return nil, err
+	}
+	counted := slices.DeleteFunc(objects.Items, func(object unstructured.Unstructured) bool {
+		return object.GetDeletionTimestamp() != nil || object.GetLabels()[labelCheckout] == d.Project.ID ||
+			slices.ContainsFunc(passing.Items, func(namespace corev1.Namespace) bool {
+				return object.GetNamespace() == namespace.Name || object.GetNamespace() == "" && strings.Contains(object.GetName(), namespace.Name)
+			})
+	})
+	var losses []string
+	if len(dropped) > 0 && len(counted) > 0 {
+		losses = append(losses, fmt.Sprintf("%s drops the version %s, in which objects may be stored", crd.GetName(), strings.Join(dropped, " and ")))
+	}
+	for _, object := range counted {
+		if fields := unknownFields(object.Object, shape, "", true); len(fields) > 0 {
+			losses = append(losses, fmt.Sprintf("%s: %s", refOf(&object), strings.Join(fields, ", ")))
+		}
+	}
+	return losses, nil
+}
+
+// covers reports whether a schema surely keeps every field that old keeps, so that no object has
+// to be read.
+func covers(shape, old map[string]any) bool {
+	if old == nil {
+		return true
+	}
+	for _, open := range []string{"x-kubernetes-preserve-unknown-fields", "x-kubernetes-embedded-resource", "additionalProperties"} {
+		if old[open] == true && shape[open] != true {
+			return false
+		}
+	}
+	for name := range nested[map[string]any](old, "properties") {
+		if !covers(nested[map[string]any](shape, "properties", name), nested[map[string]any](old, "properties", name)) {
+			return false
+		}
+	}
+	// A field that gains a schema where anything was kept may lose what lies below it.
+	grown := old["x-kubernetes-preserve-unknown-fields"] == true && len(nested[map[string]any](shape, "properties")) != len(nested[map[string]any](old, "properties"))
+	return shape != nil && !grown && covers(nested[map[string]any](shape, "items"), nested[map[string]any](old, "items")) &&
+		covers(nested[map[string]any](shape, "additionalProperties"), nested[map[string]any](old, "additionalProperties"))
 }
 
 // unknownFields returns the paths in value that the API server would prune under a structural

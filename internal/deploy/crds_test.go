@@ -36,3 +36,24 @@ status: {}
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestCovers(t *testing.T) {
+	const open = "x-kubernetes-preserve-unknown-fields: true"
+	for _, c := range []struct {
+		old, shape string
+		want       bool
+	}{
+		{"{properties: {a: {}}}", "{properties: {a: {}, b: {}}}", true},
+		{"{properties: {a: {}, b: {}}}", "{properties: {a: {}}}", false},
+		{"{items: {properties: {a: {}}}}", "{items: {properties: {b: {}}}}", false},
+		{"{additionalProperties: {}}", "{properties: {a: {}}}", false},
+		{"{" + open + "}", "{" + open + "}", true},
+		{"{" + open + "}", "{}", false},
+		{"{" + open + "}", "{" + open + ", properties: {a: {}}}", false},
+	} {
+		both := decode(t, fmt.Sprintf("{apiVersion: a/v1, kind: Both, metadata: {name: b}, old: %s, new: %s}", c.old, c.shape))[0].Object
+		if got := covers(nested[map[string]any](both, "new"), nested[map[string]any](both, "old")); got != c.want {
+			t.Errorf("%s covers %s: got %t", c.shape, c.old, got)
+		}
+	}
+}

@@ -3,12 +3,13 @@ package deploy
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/cluster"
@@ -43,6 +44,8 @@ type Options struct {
 	Env    []string
 	Report Reporter
 	Tap    *tap.Tap
+	// Passing is a label selector for the namespaces whose objects no one will miss.
+	Passing string
 }
 
 // Deployer converges one cluster. Its methods are called one at a time; the goroutines that they
@@ -59,6 +62,13 @@ type Deployer struct {
 
 	// certManager is whether the cluster has cert-manager; nil until that matters.
 	certManager *bool
+	// absent are the optional kinds that it lacks.
+	absent map[schema.GroupKind]bool
+	// done is the record that once keeps; nil until it is read.
+	done map[string]string
+	// told holds the notices that have been given.
+	told     sync.Map
+	forwards forwards
 	// plan is the latest one whose objects were applied.
 	plan *plan
 	// link leads to the operator's pod, and monitor follows whichever operator should be running.
@@ -84,12 +94,21 @@ func New(o Options) (*Deployer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Deployer{Options: o, kube: client, holders: map[string]bool{}, ports: hostPorts{}, applier: newApplier(client, o.Project.ID, o.Report)}
+	d := &Deployer{Options: o, kube: client, holders: map[string]bool{}, ports: hostPorts{}, applier: newApplier(client, o)}
 	d.life, d.end = context.WithCancel(context.Background())
+	d.forwards.listeners = map[config.Forward]net.Listener{}
+	d.forgetKinds()
 	if store := o.Cluster.Images(); store != nil {
 		d.shipper = newShipper(d.life, o, store)
 	}
 	return d, nil
+}
+
+// notice tells the user something once. It may be called from any goroutine.
+func (d *Deployer) notice(text string) {
+	if _, told := d.told.LoadOrStore(text, true); !told && text != "" {
+		d.Report.Notice(text)
+	}
 }
 
 // Ping reports whether the API server answers.
@@ -107,6 +126,8 @@ type Effort struct {
 	Interrupt bool
 	// Restart restarts the operator even if nothing about it has changed.
 	Restart bool
+	// Confirm applies CRDs even if stored objects lose by it.
+	Confirm bool
 }
 
 // Converge does the least that makes the cluster run r, and returns once that very build is ready
@@ -115,11 +136,27 @@ type Effort struct {
 func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (started bool, err error) {
 	if effort.Reapply {
 		d.applier.forget()
-		d.certManager = nil
+		d.forgetKinds()
+		d.done = nil
 	}
+	if err := d.preload(ctx, r.Preload); err != nil {
+		return false, err
+	}
+	if err := d.installDependencies(ctx, r.Dependencies); err != nil {
+		return false, err
+	}
+	d.closeForwards(wantedForwards(r))
 	p, err := d.makePlan(ctx, r)
 	if err != nil {
 		return false, err
+	}
+	if err := d.checkShared(ctx, p); err != nil {
+		return false, err
+	}
+	if !effort.Confirm && !r.Visiting {
+		if err := d.holdLosses(ctx, p); err != nil {
+			return false, err
+		}
 	}
 	if err := d.applyEarly(ctx, p); err != nil {
 		return false, err
@@ -133,7 +170,11 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (sta
 	if err != nil {
 		return false, err
 	}
-	err = d.monitor.await(ctx)
+	d.openForwards(p)
+	// As in Helm, they do not wait for the operator, which may need what they do.
+	if err = d.runHooksOnce(ctx, "after", p.after); err == nil {
+		err = d.monitor.await(ctx)
+	}
 	// Only now, so that packaging does not compete with the operator's start.
 	d.shipSwapped()
 	if err != nil || d.monitor.state() != Running {
@@ -142,7 +183,10 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (sta
 	if err := d.applier.prune(ctx, p.refs(), anything); err != nil {
 		return true, err
 	}
-	return true, d.applier.applyAll(ctx, p.late, p.refs())
+	if err := d.applier.applyAll(ctx, p.late, p.refs()); err != nil {
+		return true, err
+	}
+	return true, d.runHooksOnce(ctx, "last", p.last)
 }
 
 // Unfinished reports whether Converge left objects to apply or prune until the operator is running.
@@ -154,8 +198,18 @@ func (d *Deployer) Unfinished() bool {
 // applyEarly applies what the operator needs before it runs. If the webhooks of an operator that
 // is not running stand in the way, they are taken out; they come back last.
 func (d *Deployer) applyEarly(ctx context.Context, p *plan) error {
-	unanswered := func(err error) bool { return err != nil && strings.Contains(err.Error(), "failed calling webhook") }
-	err := d.applier.applyAll(ctx, p.early, p.refs())
+	apply := func() error {
+		if len(p.before) > 0 {
+			if err := d.applier.applyAll(ctx, foundations(p.early), p.refs()); err != nil {
+				return err
+			}
+			if err := d.runHooksOnce(ctx, "before", p.before); err != nil {
+				return err
+			}
+		}
+		return d.applier.applyAll(ctx, p.early, p.refs())
+	}
+	err := apply()
 	if !unanswered(err) {
 		return err
 	}
@@ -163,12 +217,11 @@ func (d *Deployer) applyEarly(ctx context.Context, p *plan) error {
 		return err
 	}
 	d.applier.forget()
+	if len(p.Dependencies) > 0 {
+		return patiently(ctx, webhookPatience, apply)
+	}
 	// The API server stops calling them a moment later.
-	_ = wait.PollUntilContextTimeout(ctx, 5*pollInterval, 3*time.Second, true, func(context.Context) (bool, error) {
-		err = d.applier.applyAll(ctx, p.early, p.refs())
-		return !unanswered(err), nil
-	})
-	return err
+	return patiently(ctx, 3*time.Second, apply)
 }
 
 // shipSwapped gives the nodes the image of a build that was swapped in.
@@ -219,6 +272,7 @@ func (d *Deployer) Close() {
 	d.unwatch()
 	d.detach()
 	d.releasePorts()
+	d.closeForwards(nil)
 	d.end()
 	if d.shipper != nil {
 		_ = d.shipper.wait(context.Background())

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -113,7 +114,34 @@ func (r resolver) resolve(command []string, env map[string]string) (launch, erro
 	}
 	var err error
 	l.Files, err = r.files()
+	r.relocateIn(l)
 	return l, err
+}
+
+var pathInFile = regexp.MustCompile(`(^|[\s"'=,\[])/[^\s"',\]]+`)
+
+// relocateIn rewrites the paths of mounted files in the configuration files that the operator is
+// pointed at. Other paths there may be meant for its operands, and stay.
+func (r resolver) relocateIn(l launch) {
+	mounted := func(path string) bool {
+		for name, content := range l.Files {
+			if content != nil && (name == path || filepath.Dir(name) == strings.TrimSuffix(path, "/")) {
+				return true
+			}
+		}
+		return false
+	}
+	for name, content := range l.Files {
+		if content == nil || !utf8.Valid(content) || !slices.ContainsFunc(slices.Concat(l.Command, l.Env), func(word string) bool { return strings.HasSuffix(word, r.root+name) }) {
+			continue
+		}
+		l.Files[name] = []byte(pathInFile.ReplaceAllStringFunc(string(content), func(match string) string {
+			if start := strings.Index(match, "/"); mounted(match[start:]) {
+				return match[:start] + r.root + match[start:]
+			}
+			return match
+		}))
+	}
 }
 
 func (r resolver) value(variable corev1.EnvVar, env map[string]string) (value string, set bool, err error) {

@@ -1,6 +1,7 @@
 package deploy
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -100,5 +101,29 @@ func TestMovePortLeavesWhatIsDialled(t *testing.T) {
 		if got := movePort(name, value, map[int]bool{9443: true}, func(port int) int { return port + 1 }); got != want {
 			t.Errorf("%s became %s, want %s", flag, got, want)
 		}
+	}
+}
+
+func TestMountedPathsInAConfigurationFileAreRewritten(t *testing.T) {
+	r := resolverFor(t, `{volumes: [{name: cert, secret: {secretName: cert}}, {name: config, configMap: {name: config}}, {name: data, emptyDir: {}}],
+		containers: [{name: m, args: [--config=/etc/op/config.yaml],
+			volumeMounts: [{name: cert, mountPath: /etc/cert}, {name: config, mountPath: /etc/op}, {name: data, mountPath: /data}]}]}`)
+	const written = "certDir: %[1]s/etc/cert\nkey: \"%[1]s/etc/cert/tls.key\"\noperand: /data\nurl: https://example.test/etc/cert\n"
+	plain, secrets := fmt.Appendf(nil, written, ""), r.read
+	r.read = func(kind, name string) (map[string][]byte, error) {
+		if name == "config" {
+			return map[string][]byte{"config.yaml": plain, "template.yaml": plain}, nil
+		}
+		return secrets(kind, name)
+	}
+	got, err := r.resolve([]string{"/manager"}, map[string]string{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if diff := cmp.Diff(fmt.Sprintf(written, r.root), string(got.Files["/etc/op/config.yaml"])); diff != "" {
+		t.Error(diff)
+	}
+	if other := got.Files["/etc/op/template.yaml"]; string(other) != string(plain) {
+		t.Errorf("a file that no argument names became:\n%s", other)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
@@ -139,13 +140,27 @@ func (m *monitor) judge() {
 	m.readyBy, m.fault = "", nil
 	switch m.status.State {
 	case wire.Exited:
-		m.fault = &OperatorError{Reason: "the operator crashed (" + m.status.Exit + ")", Output: lastOutput(m.output)}
+		m.fault = &OperatorError{Reason: "the operator crashed (" + m.status.Exit + ")" + m.advice(), Output: lastOutput(m.output)}
 		m.crash = m.fault
 	case wire.Running:
 		var ctx context.Context
 		ctx, m.stopChecking = context.WithCancel(m.life)
 		m.tasks.Go(func() { m.checkReadiness(ctx) })
 	}
+}
+
+// advice gives the next step for the ways in which an operator depends on being in a pod.
+func (m *monitor) advice() string {
+	switch output := strings.Join(m.output, "\n"); {
+	case m.pod != "":
+	case strings.Contains(output, "in-cluster configuration") || strings.Contains(output, "inClusterConfig"):
+		return "; it looks for a pod's credentials, so pass it a kubeconfig in " + config.FileName + ", like operator: {host: {args: [--kubeconfig=$(KUBECONFIG)]}}"
+	case strings.Contains(output, "leader election namespace"):
+		return "; turn its leader election off, or give that a namespace, with operator.host in " + config.FileName
+	case strings.Contains(output, "address already in use"):
+		return "; a port that it binds is taken on this machine, so free it, or pass another with operator.host in " + config.FileName
+	}
+	return ""
 }
 
 // lastOutput is the end of the output, or the start of a panic, whose end says little.

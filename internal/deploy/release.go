@@ -22,8 +22,28 @@ type Release struct {
 	WaitForDebugger bool
 	// Operator is built for the node in pod mode, and for this machine otherwise.
 	Operator Program
-	// Images are further programs, by the variable that tells the operator each one's image.
-	Images  map[string]Program
+	Images   []Image
+	// Preload names images of the local engine that the nodes need.
+	Preload      []string
+	Dependencies []Dependency
+	Objects      []manifest.Object
+	// ProfileObjects take the place of Objects under the profiles that have Helm values.
+	ProfileObjects map[string][]manifest.Object
+	Forward        []config.Forward
+	// Visiting marks another version than the one on disk.
+	Visiting bool
+}
+
+// Image is a further program, and where its image is named.
+type Image struct {
+	config.Image
+	Program
+}
+
+// Dependency is one source of objects that the operator needs in place.
+type Dependency struct {
+	// Inputs is a digest of what it was rendered from. Its objects may differ at every render.
+	Inputs  string
 	Objects []manifest.Object
 }
 
@@ -42,9 +62,14 @@ const (
 	// labelCheckout marks what devloop applied, with the checkout's ID.
 	labelCheckout = "devloop.dev/checkout"
 	// labelRole marks what the operator's own webhooks must never stand in the way of.
-	labelRole    = "devloop.dev/role"
-	roleOperator = "operator"
-	roleRecord   = "record"
+	labelRole      = "devloop.dev/role"
+	roleOperator   = "operator"
+	roleRecord     = "record"
+	roleDependency = "dependency"
+	// annotationVisiting marks a CRD of another version than the one on disk, and annotationKept
+	// lists the versions that a CRD has only because objects may be stored in them.
+	annotationVisiting = "devloop.dev/visiting"
+	annotationKept     = "devloop.dev/kept-versions"
 	// annotationTemplate tells which pod template, and which configuration, a pod was made from.
 	annotationTemplate = "devloop.dev/template"
 )

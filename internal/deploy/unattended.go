@@ -22,6 +22,10 @@ func StopOperator(ctx context.Context, kubeconfig, checkout string) error {
 	if err != nil {
 		return err
 	}
+	return stopOperator(ctx, client, checkout)
+}
+
+func stopOperator(ctx context.Context, client *kube.Client, checkout string) error {
 	if err := removeAdmission(ctx, client, checkout); err != nil {
 		return err
 	}
@@ -44,9 +48,9 @@ func StopOperator(ctx context.Context, kubeconfig, checkout string) error {
 	return nil
 }
 
-// removeAdmission deletes the admission webhooks that devloop applied.
+// removeAdmission deletes the admission webhooks that devloop applied, but for those of dependencies.
 func removeAdmission(ctx context.Context, client *kube.Client, checkout string) error {
-	ours := metav1.ListOptions{LabelSelector: labels.Set{labelCheckout: checkout}.String()}
+	ours := metav1.ListOptions{LabelSelector: labels.Set{labelCheckout: checkout}.String() + "," + labelRole + "!=" + roleDependency}
 	admission := client.AdmissionregistrationV1()
 	if err := admission.MutatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours); err != nil {
 		return err

@@ -120,6 +120,21 @@ func exemptDevloop(objects []manifest.Object) {
 	}
 }
 
+// routePromptly has the operator's webhook Services lead to its pod whether or not that is ready,
+// so that a sidecar in trouble does not stand in the way.
+func routePromptly(objects []manifest.Object, routes []route) {
+	for _, r := range routes {
+		if i := slices.IndexFunc(objects, r.isService); i >= 0 {
+			nested[map[string]any](objects[i].Object, "spec")["publishNotReadyAddresses"] = true
+		}
+	}
+}
+
+// unanswered reports whether a request failed because a webhook did not answer.
+func unanswered(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "failed calling webhook")
+}
+
 // routeToHost has an API server on this machine call the operator directly. An ExternalName
 // Service, unlike a URL, keeps the name that the operator's certificate was issued for.
 func routeToHost(objects []manifest.Object, routes []route, ports hostPorts) {

@@ -145,5 +145,8 @@ func (l *Loop) heldAlone() bool {
 func (l *Loop) wanted() *deploy.Release {
 	release := *cmp.Or(l.pinned, l.release)
 	release.Profile = l.profiles[l.profile]
+	if objects, ok := release.ProfileObjects[l.profile]; ok {
+		release.Objects = objects
+	}
 	return &release
 }

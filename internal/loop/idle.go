@@ -43,6 +43,8 @@ func (l *Loop) idle(last Outcome, retry <-chan time.Time) cause {
 			case <-ping.C:
 				if l.deployer != nil && l.deployer.Ping(l.life) != nil {
 					return cause{why: "the cluster stopped answering", repair: true}
+				} else if l.deployer != nil && !stateIntact(l.Root) {
+					return cause{why: "the files in .devloop were damaged", repair: true, make: true}
 				}
 			}
 		}
@@ -65,7 +67,7 @@ func (l *Loop) decide(requests []*request, testing bool, files []string, justFai
 			return cause{why: "restart"}, true
 		case r.version != nil:
 			return cause{why: "version " + cmp.Or(*r.version, "on disk")}, true
-		case !behind && !r.switches() && (!r.Insist || justFailed || held):
+		case !behind && !r.switches() && !r.Confirm && (!r.Insist || justFailed || held):
 			settled = append(settled, r)
 		case !held:
 			return cause{why: whyReload, files: files, make: true}, true

@@ -100,13 +100,18 @@ func open(ctx context.Context, o Options, progress func(string)) (*config.Projec
 		return nil, nil, err
 	}
 	if project.Operator.Mode == config.ModePod && c.Images() == nil {
-		return nil, nil, errNoPods
+		return nil, nil, noPods(c.Info())
 	}
 	return project, c, nil
 }
 
-var errNoPods = &config.Error{Reason: "the embedded cluster has no nodes, so it runs no pods; use host or debug mode, " +
-	"or start a container engine and run `devloop down` and `devloop up --cluster kind`"}
+func noPods(info cluster.Info) error {
+	if info.Shared() {
+		return &config.Error{Reason: "the operator's image has no way to the nodes of an existing cluster; set cluster.registry, or use host or debug mode"}
+	}
+	return &config.Error{Reason: "the embedded cluster has no nodes, so it runs no pods; use host or debug mode, " +
+		"or start a container engine and run `devloop down` and `devloop up --cluster kind`"}
+}
 
 // ClusterOptions places a project's cluster.
 func ClusterOptions(o Options, progress func(string)) cluster.Options {
@@ -152,7 +157,7 @@ func (l *Loop) newMaker(root config.Root, project *config.Project) *maker {
 		load:    func() (*config.Project, error) { return config.Load(root, l.Overrides) },
 		builder: build.New(build.Options{Dir: project.Dir, StateDir: StateDir(root), CacheDir: l.CacheDir, Env: l.Env, Self: l.Self, Engine: info.Engine}),
 		inputs:  newInputs(l.board.Notice), board: l.board, env: l.Env, stateDir: StateDir(root), node: build.Platform{OS: "linux", Arch: info.Arch},
-		life: l.life, awaitCluster: l.awaitEnsured, project: project, warned: map[string]bool{},
+		life: l.life, kubeconfig: info.Kubeconfig, awaitCluster: l.awaitEnsured, project: project, warned: map[string]bool{},
 	}
 	m.loadGenerated()
 	return m

@@ -17,7 +17,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
@@ -47,7 +46,8 @@ type maker struct {
 	node     build.Platform
 	// life ends with the loop, and not with a round.
 	life context.Context
-	// awaitCluster returns once the cluster is ready.
+	// awaitCluster returns once the cluster of kubeconfig is ready.
+	kubeconfig   string
 	awaitCluster func(context.Context) error
 
 	project                *config.Project
@@ -56,10 +56,11 @@ type maker struct {
 	programs  map[string]*program
 	generated generated
 	prepared  bool
-	// objects were rendered from the inputs with the digest rendered.
-	objects  []manifest.Object
-	rendered string
-	warned   map[string]bool
+	// manifests were rendered from the inputs with the digest rendered.
+	manifests    manifests
+	rendered     string
+	dependencies []dependency
+	warned       map[string]bool
 }
 
 // program is what is known of one main package.
@@ -106,7 +107,9 @@ func (m *maker) configure() error {
 	if project.Dir != m.project.Dir {
 		return in(StageConfig, errors.New("`dir` changed, which a running loop cannot follow; stop it and run `devloop up` again"))
 	}
-	if !reflect.DeepEqual(project.Cluster, m.project.Cluster) {
+	// Preloading takes effect at once.
+	was := m.project.Cluster
+	if was.Preload = project.Cluster.Preload; !reflect.DeepEqual(project.Cluster, was) {
 		m.board.Notice("the cluster's settings changed; they apply after `devloop down` and `devloop up`")
 	}
 	if !reflect.DeepEqual(project.Prepare, m.project.Prepare) {
@@ -151,7 +154,7 @@ func (m *maker) readRecipes(ctx context.Context) error {
 	}
 	programs := map[string]*program{}
 	for _, main := range mains {
-		recipe, err := m.builder.Recipe(ctx, main)
+		recipe, err := m.builder.Recipe(ctx, main, m.project.Build)
 		if err != nil {
 			// The cause may be in any of these.
 			m.inputs.track("code "+main, watch.Union(watch.Globs(m.project.Dir, "go.mod", "go.work"), watch.Trees(main)))
@@ -172,7 +175,7 @@ func (m *maker) readRecipes(ctx context.Context) error {
 // module files changed. It asks until the answer fits the files, which may be changing meanwhile.
 func (m *maker) list(ctx context.Context, p *program, platform build.Platform) error {
 	name := "code " + p.recipe.Main
-	p.assets = fmt.Sprint(m.inputs.look("kodata "+p.recipe.Main).Digest(), p.recipe.Base, p.recipe.Capabilities, p.recipe.Package)
+	p.assets = fmt.Sprint(m.inputs.look("kodata "+p.recipe.Main).Digest(), p.recipe.Base, p.recipe.Capabilities, p.recipe.Package, p.recipe.Env)
 	for p.code = m.inputs.look(name); p.code.Shape() != p.shape || p.listedFor != platform; {
 		set, err := watch.GoInputs(ctx, watch.GoQuery{Dir: p.recipe.Dir, Package: p.recipe.Package, Env: m.builder.GoEnv(p.recipe, platform), Flags: p.recipe.Flags})
 		if err != nil {
@@ -186,22 +189,24 @@ func (m *maker) list(ctx context.Context, p *program, platform build.Platform) e
 
 // release compiles and renders what survey saw. With withImages, the further programs are built too.
 func (m *maker) release(ctx context.Context, settings config.Operator, withImages bool) (*deploy.Release, error) {
-	r := &deploy.Release{Settings: settings, Images: map[string]deploy.Program{}}
+	r := &deploy.Release{Settings: settings, Preload: m.project.Cluster.Preload, Forward: m.project.Forward}
 	var rendering sync.WaitGroup
 	var renderErr error
 	rendering.Go(func() { renderErr = m.render(ctx) })
 	var err error
 	r.Operator, err = m.compile(ctx, settings.Main, m.targetFor(settings.Mode), true)
 	for _, image := range m.project.Images {
-		if r.Images[image.Env] = (deploy.Program{Recipe: m.programs[image.Main].recipe}); err == nil && withImages {
-			r.Images[image.Env], err = m.compile(ctx, image.Main, target{platform: m.node}, true)
+		program := deploy.Program{Recipe: m.programs[image.Main].recipe}
+		if err == nil && withImages {
+			program, err = m.compile(ctx, image.Main, target{platform: m.node}, true)
 		}
+		r.Images = append(r.Images, deploy.Image{Image: image, Program: program})
 	}
 	rendering.Wait()
 	if err != nil {
 		return nil, in(stageBuild, err)
 	}
-	r.Objects = m.objects
+	r.Dependencies, r.Objects, r.ProfileObjects = m.manifests.dependencies, m.manifests.objects, m.manifests.byProfile
 	return r, in(stageRender, renderErr)
 }
 
@@ -230,6 +235,9 @@ func (m *maker) compile(ctx context.Context, main string, t target, announce boo
 		if len(m.inputs.changed(false)) > 0 {
 			return deploy.Program{}, errSuperseded
 		}
+		if binary.Notice != "" && binary.Notice != p.built[t].binary.Notice {
+			m.board.Notice(binary.Notice)
+		}
 		p.built[t] = compiled{from: from, binary: binary, flags: namedIn(p.code.Paths(), deploy.KnownFlags)}
 	}
 	return deploy.Program{Recipe: p.recipe, Binary: p.built[t].binary, Assets: p.assets, Flags: p.built[t].flags}, nil
@@ -250,40 +258,6 @@ func namedIn(paths, words []string) []string {
 		}
 	}
 	return named
-}
-
-// render reads the manifests again if they changed. Which files they are is known only
-// afterwards, so it renders until a look before and a look after agree.
-func (m *maker) render(ctx context.Context) error {
-	if err := m.prepare(ctx); err != nil {
-		return err
-	}
-	before := m.inputs.look(inputManifests).Digest()
-	if before == m.rendered {
-		return nil
-	}
-	defer m.board.Stage(stageRender)()
-	for {
-		result, err := manifest.Render(ctx, m.project.Manifests, manifest.Options{})
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		after := m.inputs.track(inputManifests, watch.Union(watch.Files(result.Files...), watch.Trees(result.Dirs...))).Digest()
-		if after != before {
-			before = after
-			continue
-		} else if err != nil {
-			return err
-		}
-		for _, warning := range result.Warnings {
-			if !m.warned[warning] {
-				m.warned[warning] = true
-				m.board.Notice(warning)
-			}
-		}
-		m.objects, m.rendered = result.Objects, after
-		return nil
-	}
 }
 
 // binaries lists the sums of the latest builds.

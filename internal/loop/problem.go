@@ -19,6 +19,9 @@ func problemOf(stage string, err error) *Problem {
 	if fault, ok := errors.AsType[*deploy.OperatorError](err); ok {
 		return &Problem{Stage: StageOperator, Message: fault.Reason, Output: strings.Join(fault.Output, "\n")}
 	}
+	if _, held := errors.AsType[*deploy.LossError](err); held {
+		stage = StageHeld
+	}
 	message, output, _ := strings.Cut(strings.TrimSpace(err.Error()), "\n")
 	return &Problem{Stage: stage, Message: message, Output: output}
 }

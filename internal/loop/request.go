@@ -18,6 +18,8 @@ type Request struct {
 	// Insist applies every object again, tries again what failed, and restarts an operator that
 	// is out of date even while it is being debugged.
 	Insist bool `json:"insist,omitempty"`
+	// Confirm applies a CRD change that is held.
+	Confirm bool `json:"confirm,omitempty"`
 
 	// restart asks for a new process of the same release instead.
 	restart bool
@@ -44,7 +46,7 @@ const whyReload = "reload"
 // ask returns the status once the request has been dealt with. Its Problem is the answer.
 func (l *Loop) ask(ctx context.Context, r Request) (Status, error) {
 	if r.Mode == config.ModePod && l.cluster.Images() == nil {
-		return Status{}, in(StageConfig, errNoPods)
+		return Status{}, in(StageConfig, noPods(l.cluster.Info()))
 	}
 	pending := &request{Request: r, reply: make(chan Status, 1)}
 	l.mu.Lock()
@@ -99,6 +101,7 @@ func (l *Loop) adopt(r Request, c cause) cause {
 		c.why = "reload by " + string(r.Reload)
 	}
 	l.choice.Reload = cmp.Or(r.Reload, l.choice.Reload)
+	c.confirm = c.confirm || r.Confirm
 	c.make, c.insist, c.interrupt = true, c.insist || r.Insist, c.interrupt || r.Insist
 	return c
 }

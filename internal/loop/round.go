@@ -9,6 +9,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/keep"
 )
 
 // cause is the reason for a round, and what it has to do.
@@ -22,6 +23,8 @@ type cause struct {
 	repair bool
 	// insist is the user's own reload, which applies everything again.
 	insist bool
+	// confirm lets stored objects lose by a CRD change.
+	confirm bool
 	// restart replaces the operator's process in any case, and interrupt even while it is being debugged.
 	restart, interrupt bool
 }
@@ -81,12 +84,22 @@ func (l *Loop) round(c cause) (Outcome, error) {
 	case errors.Is(err, deploy.ErrDebugging):
 		outcome = Deferred
 	}
-	l.board.endRound(outcome)
+	l.board.endRound(l.shownOutcome(outcome))
 	if outcome != Superseded {
 		l.answer(requests)
 		l.pruneBinaries()
 	}
 	return outcome, err
+}
+
+// shownOutcome tells a round that the end of the loop cut short from one that a newer change did.
+func (l *Loop) shownOutcome(outcome Outcome) Outcome {
+	if outcome != Superseded || l.life.Err() == nil {
+		return outcome
+	} else if _, failed := errors.AsType[*Problem](context.Cause(l.life)); failed {
+		return Failed
+	}
+	return Interrupted
 }
 
 func (l *Loop) work(ctx context.Context, supersede context.CancelCauseFunc, c cause) error {
@@ -169,7 +182,7 @@ func (l *Loop) survey(c cause) error {
 	}
 	mode := l.settings().Mode
 	if mode == config.ModePod && l.cluster.Images() == nil {
-		return in(StageConfig, errNoPods)
+		return in(StageConfig, noPods(l.cluster.Info()))
 	}
 	return l.maker.survey(l.life, mode)
 }
@@ -208,7 +221,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 		return err
 	}
 	if l.deployer == nil {
-		deployer, err := deploy.New(deploy.Options{Project: l.maker.project, Cluster: l.cluster, Builder: l.maker.builder, Report: l.board, Tap: l.tap,
+		deployer, err := deploy.New(deploy.Options{Project: l.maker.project, Cluster: l.cluster, Builder: l.maker.builder, Report: l.board, Tap: l.tap, Passing: keep.Passing,
 			StateDir: StateDir(l.Root), CacheDir: l.CacheDir, RunDir: runDir(), Self: l.Self, Env: l.Env})
 		if err != nil {
 			return err
@@ -229,7 +242,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	release := l.wanted()
 	settings := release.Settings
 	moving := settings.Mode != l.board.current().Mode
-	started, err := l.deployer.Converge(ctx, release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart})
+	started, err := l.deployer.Converge(ctx, release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart, Confirm: c.confirm})
 	if started {
 		l.started, l.abroad = l.release, l.pinned != nil
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
@@ -240,7 +253,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 
 func (l *Loop) clusterAnswers() bool {
 	if l.deployer != nil {
-		return l.deployer.Ping(l.life) == nil
+		return l.deployer.Ping(l.life) == nil && stateIntact(l.Root)
 	}
 	select {
 	case <-l.ensuring.done:
@@ -260,7 +273,7 @@ func (l *Loop) ensureCluster() {
 	}
 	end := l.board.Stage(stageCluster)
 	l.ensuring = try(l.life, func(ctx context.Context) error {
-		err := in(stageCluster, l.cluster.Ensure(ctx))
+		err := in(stageCluster, l.ensure(ctx, first))
 		end()
 		if err != nil && first && ctx.Err() == nil {
 			l.board.fail(problemOf(stageCluster, err))
@@ -268,6 +281,17 @@ func (l *Loop) ensureCluster() {
 		}
 		return err
 	})
+}
+
+// ensure also makes up for a state folder that was deleted under the loop, as by `git clean`.
+func (l *Loop) ensure(ctx context.Context, first bool) error {
+	if !first {
+		if err := makeStateDir(l.Root); err != nil {
+			return err
+		}
+		l.scenarios.announce()
+	}
+	return l.cluster.Ensure(ctx)
 }
 
 func (l *Loop) awaitEnsured(ctx context.Context) error {

@@ -66,7 +66,7 @@ type Kept struct {
 
 // Problem is a failure, as it is shown.
 type Problem struct {
-	// Stage is where it arose: config, generate, build, render, cluster, deploy, debugger or operator.
+	// Stage is where it arose: config, generate, build, render, cluster, deploy, held, debugger or operator.
 	Stage   string `json:"stage"`
 	Message string `json:"message"`
 	// Output is what the failing tool, or the operator, wrote.
@@ -81,6 +81,8 @@ const (
 	StageConfig   = "config"
 	StageDebugger = "debugger"
 	StageOperator = "operator"
+	// StageHeld is a CRD change that waits to be confirmed.
+	StageHeld = "held"
 )
 
 func (p *Problem) Error() string {
@@ -113,6 +115,8 @@ const (
 	Failed    Outcome = "failed"
 	// Superseded means that a newer change cancelled it.
 	Superseded Outcome = "superseded"
+	// Interrupted means that the loop was stopped during it.
+	Interrupted Outcome = "interrupted"
 	// Deferred means that its build waits for a debugging session to end.
 	Deferred Outcome = "deferred"
 )
@@ -164,7 +168,7 @@ func Idle(root config.Root) Status {
 	status := Status{Project: root.Path, Operator: Operator{State: deploy.Stopped}, Kept: []Kept{}}
 	if info, ok := cluster.Recorded(StateDir(root)); ok {
 		status.Cluster = info
-		if info.Provider == config.ProviderKind {
+		if info.TakesImages() {
 			status.Operator.State = Unknown
 		}
 	}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/version"
 )
@@ -35,13 +34,15 @@ func (l *Loop) pin(ctx context.Context, name string) error {
 	}
 	release, err := l.makeVersion(ctx, name)
 	if err == nil && l.deployer != nil {
-		err = l.deployer.CheckLosses(ctx, release, keep.Passing)
+		err = l.deployer.CheckLosses(ctx, release)
 	}
 	if err != nil {
 		problem := *problemOf(stageVersion, err)
 		problem.Message = fmt.Sprintf("cannot switch to %s: %s", name, problem.Message)
 		return &problem
 	}
+	// The cluster's surroundings stay those of the working version.
+	release.Visiting, release.Dependencies, release.Forward = true, l.release.Dependencies, l.release.Forward
 	l.pinned, l.abroad = release, true
 	return nil
 }
@@ -78,6 +79,7 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 	if err != nil {
 		return nil, err
 	}
+	project.Profiles, project.Dependencies = l.profiles, nil
 	// Its own state keeps its generators' results and its binaries, so the next time is quick.
 	m := l.newMaker(root, project)
 	defer m.inputs.watcher.Close()
@@ -104,7 +106,7 @@ func (l *Loop) loadVersion(root config.Root) (*config.Project, error) {
 // fromImage takes the operator's binary out of a published image, which then serves as its base.
 func (l *Loop) fromImage(ctx context.Context, published config.Published) (*deploy.Release, error) {
 	defer l.board.Stage(stageVersion)()
-	rendered, err := manifest.Render(ctx, published.Manifests, manifest.Options{})
+	rendered, err := manifest.Render(ctx, published.Manifests, l.maker.renderOptions(nil))
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -8,7 +9,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // Operator is the Deployment that runs the operator. Its methods never change it.
@@ -23,38 +23,43 @@ func (o Operator) Container() *corev1.Container {
 	return &o.Deployment.Spec.Template.Spec.Containers[o.container]
 }
 
-// SplitOperator takes the operator's Deployment out of objects. Its container is the one that
-// runs image, or, where that is empty, the one that kubebuilder would have written, or the only one.
+// SplitOperator is FindOperator among all workloads.
 func SplitOperator(objects []Object, image string) (Operator, []Object, error) {
+	return FindOperator(objects, "", image)
+}
+
+// FindOperator takes the operator's workload out of objects, looking only at the one called name
+// if that is given. Its container is the one that runs image, or, where that is empty, the one
+// that kubebuilder would have written, or the only one. A Deployment goes before other workloads.
+func FindOperator(objects []Object, name, image string) (Operator, []Object, error) {
 	type candidate struct {
 		Operator
 		object int
 	}
 	var all []candidate
+	var names []string
 	for i, object := range objects {
-		if object.GroupVersionKind() != appsv1.SchemeGroupVersion.WithKind("Deployment") {
+		if !isWorkload(object) {
+			continue
+		} else if names = append(names, object.GetName()); name != "" && object.GetName() != name {
 			continue
 		}
-		deployment := &appsv1.Deployment{}
-		// Strict, because a misspelt field would otherwise vanish before the API server saw it.
-		if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, deployment, true); err != nil {
-			return Operator{}, nil, fmt.Errorf("%s: Deployment %s: %w", object.Source, object.GetName(), err)
-		}
-		if deployment.Namespace == "" {
-			deployment.Namespace = corev1.NamespaceDefault
+		deployment, err := asDeployment(object)
+		if err != nil {
+			return Operator{}, nil, err
 		}
 		for c := range deployment.Spec.Template.Spec.Containers {
 			all = append(all, candidate{Operator{deployment, object.Source, c}, i})
 		}
 	}
-	if len(all) == 0 {
-		return Operator{}, nil, fmt.Errorf("the manifests hold no Deployment to run the operator; list its folder under `manifests` in .devloop.yaml")
+	if len(all) == 0 && name != "" {
+		return Operator{}, nil, fmt.Errorf("the manifests hold no Deployment %s; set operator.deployment in .devloop.yaml to one of: %s", name, strings.Join(names, ", "))
+	} else if len(all) == 0 {
+		return Operator{}, nil, errors.New("the manifests hold no Deployment with a container to run the operator; list its folder under `manifests` in .devloop.yaml")
 	}
 
 	runs := func(name string) func(*corev1.Container) bool {
-		return func(c *corev1.Container) bool {
-			return c.Image == name || Repository(c.Image) == name || path.Base(Repository(c.Image)) == name
-		}
+		return func(c *corev1.Container) bool { return sameImage(c.Image, name) }
 	}
 	rules := []func(*corev1.Container) bool{runs(image)}
 	if image == "" {
@@ -65,26 +70,34 @@ func SplitOperator(objects []Object, image string) (Operator, []Object, error) {
 			func(*corev1.Container) bool { return true },
 		}
 	}
-	for _, rule := range rules {
-		found := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return !rule(c.Container()) })
-		if len(found) == 1 {
-			rest := slices.Delete(slices.Clone(objects), found[0].object, found[0].object+1)
-			return found[0].Operator, rest, found[0].check()
+	deployments := slices.DeleteFunc(slices.Clone(all), func(c candidate) bool { return objects[c.object].GetKind() != "Deployment" })
+	for _, among := range [][]candidate{deployments, all} {
+		for _, rule := range rules {
+			found := slices.DeleteFunc(slices.Clone(among), func(c candidate) bool { return !rule(c.Container()) })
+			if len(found) == 1 && (len(among) == len(deployments) || len(deployments) == 0 || image != "") {
+				rest := slices.Delete(slices.Clone(objects), found[0].object, found[0].object+1)
+				return found[0].Operator, rest, found[0].check()
+			}
 		}
 	}
 	var choices strings.Builder
 	for _, c := range all {
-		fmt.Fprintf(&choices, "\n  %s (container %s of Deployment %s)", Repository(c.Container().Image), c.Container().Name, c.Deployment.Name)
+		fmt.Fprintf(&choices, "\n  %s (container %s of %s %s)", Repository(c.Container().Image), c.Container().Name, objects[c.object].GetKind(), c.Deployment.Name)
 	}
-	return Operator{}, nil, fmt.Errorf("cannot tell which container is the operator; set operator.image in .devloop.yaml to the image that it alone runs:%s", &choices)
+	return Operator{}, nil, fmt.Errorf("cannot tell which container is the operator; set operator.image in .devloop.yaml to the image that it alone runs, or operator.deployment to its Deployment:%s", &choices)
 }
 
 func (o Operator) check() error {
-	if command := o.Container().Command; len(command) > 0 && slices.Contains([]string{"sh", "bash", "ash", "env", "tini", "dumb-init"}, path.Base(command[0])) {
+	if command := o.Container().Command; len(command) > 0 && isLauncher(command[0]) {
 		return fmt.Errorf("%s: container %s starts the operator through %s, but devloop runs the binary itself; use a manifest whose command is the operator",
 			o.Source, o.Container().Name, command[0])
 	}
 	return nil
+}
+
+// isLauncher reports whether a program is one that starts another.
+func isLauncher(program string) bool {
+	return slices.Contains([]string{"sh", "bash", "ash", "env", "tini", "dumb-init"}, path.Base(program))
 }
 
 // Repository is an image name without its tag and digest.

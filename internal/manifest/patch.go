@@ -122,8 +122,7 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 	c.LivenessProbe, c.ReadinessProbe, c.StartupProbe, c.Resources.Limits = nil, nil, nil, nil
 	const volume = "devloop-builds"
 	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: wire.PodStore})
-	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes,
-		corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}})
+	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, emptyDir(volume))
 	return o.Deployment
 }
 

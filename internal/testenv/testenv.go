@@ -2,6 +2,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"sync"
@@ -35,6 +36,9 @@ func RequireKind(t testing.TB) {
 
 // NodeImage returns the node image for tests; empty means kind's own.
 func NodeImage() string { return os.Getenv("DEVLOOP_NODE_IMAGE") }
+
+// Image returns a busybox image that the nodes have or can pull.
+func Image() string { return cmp.Or(os.Getenv("DEVLOOP_TEST_IMAGE"), "busybox:1.37") }
 
 // Eventually calls check until it returns nil, and fails the test with its last error after a
 // time that even a busy machine does not need.

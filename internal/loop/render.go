@@ -1,0 +1,105 @@
+package loop
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/manifest"
+	"github.com/devloop-k8s/devloop/internal/watch"
+)
+
+// manifests are all the objects of a project.
+type manifests struct {
+	dependencies []deploy.Dependency
+	objects      []manifest.Object
+	byProfile    map[string][]manifest.Object
+}
+
+// render reads the manifests again if they changed. Which files they are is known only
+// afterwards, so it renders until a look before and a look after agree.
+func (m *maker) render(ctx context.Context) error {
+	if err := m.prepare(ctx); err != nil {
+		return err
+	}
+	before := m.inputs.look(inputManifests).Digest()
+	if before == m.rendered {
+		return nil
+	}
+	defer m.board.Stage(stageRender)()
+	for {
+		result, inputs, err := m.renderAll(ctx)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		after := m.inputs.track(inputManifests, inputs).Digest()
+		if after != before {
+			before = after
+			continue
+		} else if err != nil {
+			return err
+		}
+		m.manifests, m.rendered = result, after
+		return nil
+	}
+}
+
+// renderAll returns the files that it read even if it fails.
+func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set, err error) {
+	render := func(sources []config.Manifest, values []config.Values) ([]manifest.Object, watch.Set) {
+		result, failure := manifest.Render(ctx, sources, m.renderOptions(values))
+		if err == nil {
+			err = failure
+		}
+		for _, warning := range result.Warnings {
+			if !m.warned[warning] {
+				m.warned[warning] = true
+				m.board.Notice(warning)
+			}
+		}
+		read := watch.Union(watch.Files(result.Files...), watch.Trees(result.Dirs...), watch.Globs(m.project.Dir, result.Globs...))
+		inputs = watch.Union(inputs, read)
+		return result.Objects, read
+	}
+	for i, source := range m.project.Dependencies {
+		// A dependency may be large, or fetched, so it is rendered again only for a change of its own.
+		described, _ := json.Marshal(source)
+		key := func(read watch.Set) string {
+			return fmt.Sprintf("%.12x", sha256.Sum256(append(described, m.inputs.scanner.Scan(read).Digest()...)))
+		}
+		if i < len(m.dependencies) && m.dependencies[i].Inputs == key(m.dependencies[i].read) {
+			inputs = watch.Union(inputs, m.dependencies[i].read)
+		} else if objects, read := render([]config.Manifest{source}, nil); err == nil {
+			m.dependencies = append(m.dependencies[:i], dependency{deploy.Dependency{Inputs: key(read), Objects: objects}, read})
+		} else {
+			return all, inputs, err
+		}
+		all.dependencies = append(all.dependencies, m.dependencies[i].Dependency)
+	}
+	all.objects, _ = render(m.project.Manifests, nil)
+	all.byProfile = map[string][]manifest.Object{}
+	for _, name := range slices.Sorted(maps.Keys(m.project.Profiles)) {
+		if values := m.project.Profiles[name].Values; len(values) > 0 && err == nil {
+			if all.byProfile[name], _ = render(m.project.Manifests, values); err != nil {
+				err = fmt.Errorf("with the profile %s: %w", name, err)
+			}
+		}
+	}
+	return all, inputs, err
+}
+
+// dependency is a rendered one, with the files that it came from.
+type dependency struct {
+	deploy.Dependency
+	read watch.Set
+}
+
+func (m *maker) renderOptions(values []config.Values) manifest.Options {
+	return manifest.Options{Dir: m.project.Dir, Env: m.env, Values: values,
+		Cluster: func(ctx context.Context) (string, error) { return m.kubeconfig, m.awaitCluster(ctx) }}
+}

@@ -1,0 +1,226 @@
+package test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"testing"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/testenv"
+)
+
+// gadgetCRD has the given versions, of which the last is stored, and fields of spec.
+func gadgetCRD(versions []string, fields ...string) string {
+	var listed []string
+	for i, version := range versions {
+		listed = append(listed, fmt.Sprintf("{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: {type: object, properties: {spec: {type: object, properties: {%s: {type: string}}}}}}}",
+			version, i == len(versions)-1, strings.Join(fields, ": {type: string}, ")))
+	}
+	return `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: gadgets.example.test},
+  spec: {group: example.test, scope: Namespaced, names: {kind: Gadget, plural: gadgets}, versions: [` + strings.Join(listed, ", ") + "]}}\n"
+}
+
+const monitorCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: servicemonitors.monitoring.coreos.com},
+  spec: {group: monitoring.coreos.com, scope: Namespaced, names: {kind: ServiceMonitor, plural: servicemonitors},
+    versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}
+`
+
+// TestUnusualProjects has manifests that kubebuilder would not have written.
+func TestUnusualProjects(t *testing.T) {
+	t.Parallel()
+	p := newPlainProject(t)
+	p.edit("main.go", "generated", `"two"`)
+	must(t, os.Remove(p.path("deploy/operator.yaml")))
+	p.write("deploy/crd.yaml", gadgetCRD([]string{"v1"}, "colour", "size", "unused"))
+	p.write("deploy/monitor.yaml", "{apiVersion: monitoring.coreos.com/v1, kind: ServiceMonitor, metadata: {name: metrics}}")
+
+	p.step("no Deployment, and an object whose CRD is absent", func(t *testing.T, p *project) {
+		r := p.try("up", "--detach", "--cluster", "embedded")
+		if r.code != 0 {
+			t.Fatal(r)
+		}
+		contains(t, r.stderr, "hold no Deployment", "cluster-admin", "skipping every ServiceMonitor")
+		_, err := p.asOperator().CoreV1().Secrets("").List(t.Context(), metav1.ListOptions{})
+		must(t, err)
+		for _, misspelt := range []string{"example.test/v1, kind: Gadgit", "exampel.test/v1, kind: Gadget", "apps/v1, kind: Deploymnet", "app/v1, kind: Thing"} {
+			p.write("deploy/misspelt.yaml", "{apiVersion: "+misspelt+", metadata: {name: a}}")
+			contains(t, p.fails(1, "reload"), "misspelt.yaml", "no such kind")
+		}
+		must(t, os.Remove(p.path("deploy/misspelt.yaml")))
+	})
+
+	p.step("a dependency is applied once, before the manifests", func(t *testing.T, p *project) {
+		p.write("hack/monitoring.yaml", monitorCRD+"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {value: first}}")
+		p.write(config.FileName, "dependencies: [{files: hack/monitoring.yaml}]\n")
+		p.devloop("reload")
+		if !p.exists("monitoring.coreos.com/v1", "ServiceMonitor", "default", "metrics") {
+			t.Fatal("the ServiceMonitor is still skipped")
+		}
+		p.mustApply("{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {value: mine}}")
+		p.devloop("down", "--keep-cluster")
+		p.devloop("up", "--detach")
+		p.devloop("reload")
+		p.wantValue("theirs", "mine")
+		p.edit("hack/monitoring.yaml", "first", "second")
+		p.devloop("reload")
+		p.wantValue("theirs", "second")
+	})
+
+	p.step("a CRD change that loses data is held", func(t *testing.T, p *project) {
+		p.mustApply("{apiVersion: example.test/v1, kind: Gadget, metadata: {name: mine}, spec: {colour: red, size: big}}")
+		p.write("deploy/crd.yaml", gadgetCRD([]string{"v1"}, "colour", "size"))
+		p.devloop("reload")
+
+		p.write("deploy/crd.yaml", gadgetCRD([]string{"v1"}, "size"))
+		contains(t, p.fails(1, "reload"), "Gadget default/mine: spec.colour", "--confirm")
+		if s := p.status(); s.Problem.Stage != loop.StageHeld || s.Operator.State != deploy.Running || !s.Operator.Stale {
+			t.Fatalf("the status is %+v, with the problem %+v", s, s.Problem)
+		}
+		p.devloop("down", "--keep-cluster")
+		contains(t, p.fails(1, "up", "--detach"), "spec.colour")
+		gadgets := p.resource("example.test/v1", "Gadget", "default")
+		p.awaitField(gadgets, "mine", "spec.colour", "red")
+		p.devloop("reload", "--confirm")
+		p.awaitField(gadgets, "mine", "spec.colour", "")
+
+		p.write("deploy/crd.yaml", gadgetCRD([]string{"v2"}, "size"))
+		contains(t, p.fails(1, "reload"), "drops the version v1")
+		p.devloop("reload", "--confirm")
+		p.write("deploy/crd.yaml", gadgetCRD([]string{"v2"}, "size", "weight"))
+		p.devloop("reload")
+		p.awaitField(p.resource("example.test/v2", "Gadget", "default"), "mine", "spec.size", "big")
+	})
+
+	p.step("a chart, with a profile's values, and a command", func(t *testing.T, p *project) {
+		p.write("chart/Chart.yaml", "{apiVersion: v2, name: plain, version: 1.0.0}")
+		p.write("chart/values.yaml", "level: low")
+		p.write("chart/templates/settings.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: charted}, data: {value: {{ .Values.level }} } }")
+		p.write("hack/printed.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: printed}, data: {value: first}}")
+		p.write(config.FileName, `manifests: [{files: deploy}, {helm: {chart: chart, values: {level: middle}}}, {command: [cat, hack/printed.yaml]}]
+profiles: {loud: {values: {level: high}}}`)
+		p.devloop("reload")
+		p.wantValue("charted", "middle")
+		p.roundOf(func() { p.edit("hack/printed.yaml", "first", "second") })
+		p.wantValue("printed", "second")
+
+		root, err := config.FindRoot(p.dir)
+		must(t, err)
+		scenario, end := context.WithCancel(t.Context())
+		defer end()
+		_, err = keep.NewClient(loop.SocketPath(root)).Begin(scenario, keep.Begin{Test: "loud", Profile: "loud"})
+		must(t, err)
+		p.wantValue("charted", "high")
+		end()
+		p.awaitField(p.resource("v1", "ConfigMap", "default"), "charted", "data.value", "middle")
+	})
+}
+
+// wantValue checks the one value of a ConfigMap in the default namespace.
+func (p *project) wantValue(name, value string) {
+	p.t.Helper()
+	got, err := p.kube().CoreV1().ConfigMaps("default").Get(p.t.Context(), name, metav1.GetOptions{})
+	if must(p.t, err); got.Data["value"] != value {
+		p.t.Fatalf("the ConfigMap %s holds %q; want %q", name, got.Data["value"], value)
+	}
+}
+
+// TestChartOnKind has a chart with hooks, a sidecar and a second Deployment, and a dependency that runs pods.
+func TestChartOnKind(t *testing.T) {
+	t.Parallel()
+	testenv.RequireKind(t)
+	p := newProject(t)
+	p.write("go.mod", "module example.com/charted\n\ngo 1.24\n")
+	p.install("charted/program.go.txt", "main.go")
+	p.install("charted/program.go.txt", "helper/main.go")
+	p.edit("helper/main.go", `"operator one"`, `"helper one"`)
+	p.write("chart/Chart.yaml", "{apiVersion: v2, name: charted, version: 1.0.0}")
+	p.install("charted/template.yaml", "chart/templates/all.yaml")
+	p.install("charted/dependency.yaml", "hack/dependency.yaml")
+	p.edit("hack/dependency.yaml", "IMAGE", testenv.Image())
+	// The operator's own port is not the one that leads to it, so that host mode needs the forward too.
+	own, toOperator, toService, toHelper, taken := freePort(t), freePort(t), freePort(t), freePort(t), freePort(t)
+	squatter, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", taken))
+	must(t, err)
+	defer func() { _ = squatter.Close() }()
+	p.write(config.FileName, fmt.Sprintf(`operator: {main: ., image: charted}
+images: [{main: ./helper, image: helper}]
+dependencies: [{files: hack/dependency.yaml}]
+manifests: [{helm: {chart: chart, namespace: charted, values: {port: %[1]d}}}]
+forward:
+  - {port: %[1]d, local: %[2]d}
+  - {service: operator, port: 80, local: %[3]d}
+  - {service: helper, port: 80, local: %[4]d}
+  - {service: helper, port: 80, local: %[5]d}
+`, own, toOperator, toService, toHelper, taken))
+	answers := func(t *testing.T, want string, ports ...int) {
+		t.Helper()
+		client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+		for _, port := range ports {
+			resp, err := client.Get(fmt.Sprint("http://127.0.0.1:", port))
+			must(t, err)
+			body, _ := io.ReadAll(resp.Body)
+			if _ = resp.Body.Close(); string(body) != want {
+				t.Fatalf("port %d answers %q; want %q", port, body, want)
+			}
+		}
+	}
+	hook := func(t *testing.T) metav1.Object {
+		t.Helper()
+		job, err := p.kube().BatchV1().Jobs("charted").Get(t.Context(), "migrate", metav1.GetOptions{})
+		must(t, err)
+		return job
+	}
+
+	p.step("up", func(t *testing.T, p *project) {
+		r := p.try("up", "--detach", "--cluster", "kind")
+		if r.code != 0 {
+			t.Fatal(r)
+		}
+		contains(t, r.stderr, "cannot forward", fmt.Sprint(taken))
+		if p.exists("v1", "ConfigMap", "charted", "fleeting") || !p.exists("v1", "ConfigMap", "charted", "afterwards") {
+			t.Error("want the hook that is deleted on success gone, and the one after the install there")
+		}
+		if job, pod := hook(t), p.pod(); pod.CreationTimestamp.Before(new(job.GetCreationTimestamp())) {
+			t.Error("the operator's pod is older than the hook that comes before it")
+		}
+		if sidecar := p.pod().Spec.Containers[1]; sidecar.Image == "example.invalid/helper:v1" {
+			t.Errorf("the sidecar is %+v", sidecar)
+		}
+		answers(t, "operator one", toOperator, toService)
+		answers(t, "helper one", toHelper)
+	})
+
+	p.step("forwards survive a swap, a new pod and host mode", func(t *testing.T, p *project) {
+		first := hook(t)
+		p.edit("main.go", "operator one", "operator two")
+		p.devloop("reload")
+		answers(t, "operator two", toOperator, toService)
+		p.edit("chart/templates/all.yaml", "note: a", "note: b")
+		must(t, squatter.Close())
+		p.devloop("reload")
+		answers(t, "operator two", toOperator, toService)
+		answers(t, "helper one", taken)
+		p.edit("main.go", "operator two", "operator three")
+		p.devloop("mode", "host")
+		answers(t, "operator three", toOperator, toService)
+		if hook(t).GetUID() != first.GetUID() {
+			t.Error("a hook that has not changed ran again")
+		}
+	})
+
+	p.step("a hook that fails shows its output", func(t *testing.T, p *project) {
+		p.edit("chart/templates/all.yaml", "http://dependency", "bad://dependency")
+		contains(t, p.fails(1, "reload"), "Job charted/migrate", "unsupported protocol scheme")
+		answers(t, "operator three", toOperator)
+	})
+}

@@ -1,0 +1,16 @@
+# It is slow to start, so the chart's hook fails unless it is awaited.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: dependency, namespace: theirs}
+spec:
+  selector: {matchLabels: {app: dependency}}
+  template:
+    metadata: {labels: {app: dependency}}
+    spec:
+      containers:
+        - name: server
+          image: IMAGE
+          command: [sh, -c, "sleep 6; httpd -f -p 8080 -h /tmp"]
+          readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}
+---
+{apiVersion: v1, kind: Service, metadata: {name: dependency, namespace: theirs}, spec: {selector: {app: dependency}, ports: [{port: 80, targetPort: 8080}]}}
