@@ -11,13 +11,17 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/devloop-k8s/devloop/internal/yamlfile"
 )
 
 // detect fills in what the files left out. It runs no program, so it works while the project
 // does not compile.
 func detect(p *Project) (err error) {
 	if p.Operator.Main == "" {
-		if p.Operator.Main, err = detectMain(p.Dir); err != nil {
+		if p.Operator.Main, err = detectMain(p.Dir, p.Build.Tags...); err != nil {
 			return err
 		}
 	}
@@ -38,15 +42,15 @@ func detect(p *Project) (err error) {
 // notOperator names the folders whose programs are never the operator.
 var notOperator = []string{"hack", "test", "tests", "tools", "examples", "example"}
 
-func detectMain(dir string) (string, error) {
+func detectMain(dir string, tags ...string) (string, error) {
 	for _, usual := range []string{"cmd", ".", "cmd/manager", "cmd/operator"} {
-		if folder := filepath.Join(dir, usual); isMain(folder) {
+		if folder := filepath.Join(dir, usual); isMain(folder, tags) {
 			return folder, nil
 		}
 	}
 	var all, commands []string
 	for _, folder := range packageFolders(dir, notOperator) {
-		if isMain(folder) {
+		if isMain(folder, tags) {
 			rel := dotted(dir, folder)
 			if all = append(all, rel); path.Dir(rel) == "cmd" {
 				commands = append(commands, rel)
@@ -59,7 +63,8 @@ func detectMain(dir string) (string, error) {
 	case len(all) == 1:
 		return filepath.Join(dir, all[0]), nil
 	case len(all) == 0:
-		return "", errorf("found no main package in %s; set operator.main in %s to the operator's folder, or dir to its module", dir, FileName)
+		return "", errorf("found no main package in %s; set operator.main in %s to the operator's folder, dir to its module, "+
+			"or build.tags to the tags that it needs", dir, FileName)
 	}
 	return "", errorf("found several main packages in %s: %s; set operator.main in %s, like operator: {main: %s}",
 		dir, strings.Join(all, ", "), FileName, all[0])
@@ -103,8 +108,8 @@ func goFiles(folder string, tests bool) []string {
 
 // isMain heeds build constraints, since tools.go and "//go:build ignore" scripts say package
 // main without making one.
-func isMain(folder string) bool {
-	target := build.Context{GOOS: "linux", GOARCH: "amd64", Compiler: "gc", ReleaseTags: build.Default.ReleaseTags}
+func isMain(folder string, tags []string) bool {
+	target := build.Context{GOOS: "linux", GOARCH: "amd64", Compiler: "gc", ReleaseTags: build.Default.ReleaseTags, BuildTags: tags}
 	for _, name := range goFiles(folder, false) {
 		file, _ := parser.ParseFile(token.NewFileSet(), filepath.Join(folder, name), nil, parser.PackageClauseOnly)
 		if file == nil || file.Name.Name != "main" {
@@ -129,9 +134,33 @@ func detectManifests(dir string) ([]Manifest, error) {
 			return []Manifest{{Files: folder}}, nil
 		}
 	}
-	return nil, errorf("found no manifests in %s: no kustomization in config/default, deploy or manifests, and no folder of plain YAML at the last two; "+
-		"set manifests in %s, like manifests: [{kustomize: DIR}] or manifests: [{files: DIR}]", dir, FileName)
+	switch charts := findCharts(dir); {
+	case len(charts) == 1:
+		return []Manifest{{Helm: &Helm{Chart: filepath.Join(dir, charts[0])}}}, nil
+	case len(charts) > 1:
+		return nil, errorf("found several charts in %s: %s; set manifests in %s, like manifests: [{helm: %s}]",
+			dir, strings.Join(charts, ", "), FileName, quote(charts[0]))
+	}
+	return nil, errorf("found no manifests in %s: no kustomization in config/default, deploy or manifests, no folder of plain YAML at the last two, and no chart; "+
+		"set manifests in %s, like manifests: [{kustomize: DIR}], [{helm: DIR}] or [{files: PATH}]", dir, FileName)
 }
+
+// findCharts lists the charts in the usual places, less their subcharts and library charts.
+func findCharts(dir string) []string {
+	files, _ := doublestar.Glob(os.DirFS(dir), "{chart,charts,helm,helm-chart,helm-charts,deploy,deployment,deployments,dist,manifests}/{,*/,*/*/}Chart.yaml")
+	var charts []string
+	for _, file := range files {
+		folder := path.Dir(file)
+		inner := slices.ContainsFunc(files, func(other string) bool { return strings.HasPrefix(folder, path.Dir(other)+"/") })
+		if text, _ := yamlfile.Read(filepath.Join(dir, file), maxFileMiB); !inner && !libraryChart.Match(text) {
+			charts = append(charts, folder)
+		}
+	}
+	slices.Sort(charts)
+	return charts
+}
+
+var libraryChart = regexp.MustCompile(`(?m)^type:\s*["']?library\b`)
 
 var kustomizationNames = []string{"kustomization.yaml", "kustomization.yml", "Kustomization"}
 

@@ -35,16 +35,25 @@ func TestDetectMain(t *testing.T) {
 	}
 }
 
+func TestDetectMainBehindATag(t *testing.T) {
+	root := project(t, tree{"app/m.go": "//go:build operator\n\n" + mainFile, "deploy/a.yaml": "", FileName: "build: {tags: [operator]}"})
+	same(t, load(t, root).Operator.Main, filepath.Join(root.Path, "app"))
+}
+
 func TestDetectManifests(t *testing.T) {
 	for _, tt := range []struct {
-		files            tree
-		kustomize, plain string
+		files                        tree
+		kustomize, plain, chart, err string
 	}{
 		{files: tree{"config/default/Kustomization": "", "deploy/a.yaml": ""}, kustomize: "config/default"},
 		{files: tree{"deploy/kustomization.yml": ""}, kustomize: "deploy"},
 		{files: tree{"deploy/Dockerfile": "", "manifests/crds/a.json": ""}, plain: "manifests"},
-		{files: tree{"deploy/a.yaml": "", "deploy/chart/Chart.yaml": ""}},
-		{files: tree{"deploy/base/kustomization.yaml": ""}},
+		{files: tree{"deploy/a.yaml": "", "deploy/chart/Chart.yaml": ""}, chart: "deploy/chart"},
+		{files: tree{"charts/Chart.yaml": "", "charts/charts/sub/Chart.yaml": ""}, chart: "charts"},
+		{files: tree{"deploy/helm/op/Chart.yaml": "", "charts/common/Chart.yaml": "type: library\r\n"}, chart: "deploy/helm/op"},
+		{files: tree{"config/default/Kustomization": "", "dist/chart/Chart.yaml": ""}, kustomize: "config/default"},
+		{files: tree{"charts/a/Chart.yaml": "", "charts/b/Chart.yaml": ""}, err: "charts/a, charts/b; set manifests"},
+		{files: tree{"deploy/base/kustomization.yaml": ""}, err: "set manifests"},
 	} {
 		dir := project(t, tt.files).Path
 		switch got, err := detectManifests(dir); {
@@ -52,8 +61,10 @@ func TestDetectManifests(t *testing.T) {
 			same(t, got, []Manifest{{Kustomize: filepath.Join(dir, tt.kustomize)}})
 		case tt.plain != "":
 			same(t, got, []Manifest{{Files: filepath.Join(dir, tt.plain)}})
+		case tt.chart != "":
+			same(t, got, []Manifest{{Helm: &Helm{Chart: filepath.Join(dir, tt.chart)}}})
 		default:
-			wantError(t, err, "set manifests")
+			wantError(t, err, tt.err)
 		}
 	}
 }
@@ -103,6 +114,7 @@ func TestInit(t *testing.T) {
 	for name, files := range map[string]tree{
 		"kubebuilder": scaffold(tree{"test/e2e/a_test.go": "//go:build e2e\n\n" + scenarioFile}),
 		"plain":       {"cmd/my op: #1/m.go": mainFile, "deploy/a.yaml": ""},
+		"chart":       {"main.go": mainFile, "charts/my op/Chart.yaml": ""},
 		"local file":  {"op/main.go": mainFile, LocalFileName: "dir: op\nmanifests: [{files: mine}]\ncluster: {name: mine}"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -38,6 +38,7 @@ func describe(root, dir string) string {
 	var b strings.Builder
 	add := func(format string, args ...any) { fmt.Fprintf(&b, format+"\n", args...) }
 
+	add("# yaml-language-server: $schema=%s", SchemaURL)
 	add("# Every key is optional. %s overrides this file for one person.", LocalFileName)
 	add("version: %d", Version)
 	if dir != root {
@@ -56,6 +57,9 @@ func describe(root, dir string) string {
 		add("# manifests:\n#   - kustomize: config/default")
 	case sources[0].Kustomize != "":
 		add("manifests:\n  - kustomize: %s", quote(relative(dir, sources[0].Kustomize)))
+	case sources[0].Helm != nil:
+		add("manifests:\n  - helm:\n      chart: %s", quote(relative(dir, sources[0].Helm.Chart)))
+		add("      # namespace: default\n      # values: [dev-values.yaml, {replicas: 1}]")
 	default:
 		add("manifests:\n  - files: %s", quote(relative(dir, sources[0].Files)))
 	}

@@ -1,10 +1,12 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"math"
 	"strings"
+	"unicode"
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -28,16 +30,67 @@ func Decode(file string, data []byte) ([]Object, error) {
 func decodeDocuments(file string, docs []*yaml.Node) ([]Object, error) {
 	var objects []Object
 	for _, doc := range unwrapLists(docs) {
-		if err := checkHeader(doc); err != nil {
-			return nil, inFile(file, err)
-		}
-		content, err := decodeMap(doc)
+		content, err := decodeObject(doc)
 		if err != nil {
 			return nil, inFile(file, err)
 		}
-		objects = append(objects, Object{&unstructured.Unstructured{Object: content}, fmt.Sprintf("%s:%d", file, doc.Line)})
+		objects = append(objects, Object{Unstructured: content, Source: fmt.Sprintf("%s:%d", file, doc.Line)})
 	}
 	return objects, nil
+}
+
+func decodeObject(doc *yaml.Node) (*unstructured.Unstructured, error) {
+	if err := checkHeader(doc); err != nil {
+		return nil, err
+	}
+	content, err := decodeMap(doc)
+	return &unstructured.Unstructured{Object: content}, err
+}
+
+// decodeOutput is Decode for text that the template or command called source produced. Nobody can
+// open that text, so an error quotes the line. keep may change an object, or have it left out.
+func decodeOutput(source string, data []byte, keep func(doc *yaml.Node) bool) ([]Object, error) {
+	docs, err := yamlfile.ParseLastWins(data)
+	if err != nil {
+		return nil, inOutput(source, data, err)
+	}
+	var objects []Object
+	for _, doc := range unwrapLists(docs) {
+		if !keep(doc) {
+			continue
+		}
+		content, err := decodeObject(doc)
+		if err != nil {
+			return nil, inOutput(source, data, err)
+		}
+		objects = append(objects, Object{Unstructured: content, Source: source})
+	}
+	return objects, nil
+}
+
+func inOutput(source string, data []byte, err error) error {
+	const linesBefore = 3
+	line, reason := yamlfile.Locate(err)
+	if line == 0 {
+		return fmt.Errorf("%s: its output %s", source, reason)
+	}
+	var excerpt strings.Builder
+	number := 0
+	for text := range bytes.Lines(data) {
+		if number++; number > line {
+			break
+		} else if number >= line-linesBefore {
+			fmt.Fprintf(&excerpt, "\n%5d | %.160s", number, strings.Map(visible, string(bytes.TrimRight(text, "\r\n"))))
+		}
+	}
+	return fmt.Errorf("%s: line %d of its output: %s%s", source, line, reason, &excerpt)
+}
+
+func visible(r rune) rune {
+	if unicode.IsControl(r) && r != '\t' {
+		return unicode.ReplacementChar
+	}
+	return r
 }
 
 // inFile puts the file, and the line where there is one, before an error.

@@ -28,6 +28,8 @@ type Hook struct {
 	Weight int
 	// InstallOnly runs it once in a cluster, and not again when it changes.
 	InstallOnly bool
+	// UpgradeOnly leaves it out of the first deployment to a cluster.
+	UpgradeOnly bool
 	// Fleeting deletes it once all hooks of its moment have succeeded.
 	Fleeting bool
 }
@@ -66,9 +68,14 @@ func Render(ctx context.Context, sources []config.Manifest, o Options) (Rendered
 	)
 	// A failed source does not stop the others, whose files have to stay watched.
 	for _, source := range sources {
-		if source.Kustomize != "" {
+		switch {
+		case source.Kustomize != "":
 			errs = append(errs, r.addKustomization(ctx, source.Kustomize))
-		} else {
+		case source.Helm != nil:
+			errs = append(errs, r.addChart(ctx, *source.Helm, o))
+		case source.Command != nil:
+			errs = append(errs, r.addCommand(ctx, source, o))
+		default:
 			errs = append(errs, r.addFiles(ctx, source.Files))
 		}
 	}
@@ -90,11 +97,15 @@ func Render(ctx context.Context, sources []config.Manifest, o Options) (Rendered
 }
 
 // refuseDuplicates ignores the API version, since every version of a kind names the same object.
+// Hooks of different moments may share a name, with each other and with an ordinary object.
 func refuseDuplicates(objects []Object) error {
-	type identity struct{ group, kind, namespace, name string }
+	type identity struct{ group, kind, namespace, name, moment string }
 	first := map[identity]string{}
 	for _, o := range objects {
-		id := identity{o.GroupVersionKind().Group, o.GetKind(), o.GetNamespace(), o.GetName()}
+		id := identity{o.GroupVersionKind().Group, o.GetKind(), o.GetNamespace(), o.GetName(), ""}
+		if h := o.Hook; h != nil {
+			id.moment = fmt.Sprint(h.After, h.InstallOnly, h.UpgradeOnly)
+		}
 		if source, seen := first[id]; seen {
 			return fmt.Errorf("%s: %s %q is already defined at %s; remove or rename one of them", o.Source, id.kind, id.name, source)
 		}

@@ -25,7 +25,13 @@ const (
 
 // Parse returns the documents that are not empty. They hold only scalars, lists, and maps whose
 // keys are distinct scalars: aliases and merge keys are expanded. Its errors are of type *Error.
-func Parse(data []byte) ([]*yaml.Node, error) {
+func Parse(data []byte) ([]*yaml.Node, error) { return parse(data, expander{}) }
+
+// ParseLastWins is Parse for text that is written for Helm, where a repeated key replaces the
+// earlier one.
+func ParseLastWins(data []byte) ([]*yaml.Node, error) { return parse(data, expander{lastWins: true}) }
+
+func parse(data []byte, e expander) ([]*yaml.Node, error) {
 	data, err := Normalize(data)
 	if err != nil {
 		return nil, err
@@ -34,10 +40,7 @@ func Parse(data []byte) ([]*yaml.Node, error) {
 	if err != nil {
 		return nil, syntaxError(data, err)
 	}
-	var (
-		e    expander
-		docs []*yaml.Node
-	)
+	var docs []*yaml.Node
 	for _, node := range parsed {
 		doc, err := e.expand(node, 0, nil)
 		if err != nil {
@@ -122,7 +125,10 @@ func tooDeep(line int) *Error {
 }
 
 // expander copies nodes with their aliases expanded, and counts what the aliases add.
-type expander struct{ aliased int }
+type expander struct {
+	aliased  int
+	lastWins bool
+}
 
 // expand copies n. The alias is the outermost one that led to n, if any did.
 func (e *expander) expand(n *yaml.Node, depth int, alias *yaml.Node) (*yaml.Node, error) {
@@ -152,19 +158,19 @@ func (e *expander) expand(n *yaml.Node, depth int, alias *yaml.Node) (*yaml.Node
 		}
 	}
 	if out.Kind == yaml.MappingNode {
-		return out, flatten(out)
+		return out, e.flatten(out)
 	}
 	return out, nil
 }
 
 // flatten checks a map's keys and replaces its merge keys. Its own keys win over merged ones,
 // and earlier merged ones over later.
-func flatten(n *yaml.Node) error {
+func (e *expander) flatten(n *yaml.Node) error {
 	var own, merged []*yaml.Node
-	lines := map[string]int{}
+	places := map[string]int{}
 	for i := 0; i < len(n.Content); i += 2 {
 		key, value := n.Content[i], n.Content[i+1]
-		first, repeated := lines[key.Value]
+		first, repeated := places[key.Value]
 		switch {
 		case key.Kind != yaml.ScalarNode:
 			return &Error{Line: key.Line, Reason: "a key is a map or a list; put quotes around text with {{ }}, or expand the template first"}
@@ -172,10 +178,12 @@ func flatten(n *yaml.Node) error {
 			merged = append(merged, value.Content...)
 		case key.ShortTag() == "!!merge":
 			merged = append(merged, value)
+		case repeated && e.lastWins:
+			own[first+1] = value
 		case repeated:
-			return &Error{Line: key.Line, Reason: fmt.Sprintf("duplicate key %.80q, first set on line %d; keep one of them", key.Value, first)}
+			return &Error{Line: key.Line, Reason: fmt.Sprintf("duplicate key %.80q, first set on line %d; keep one of them", key.Value, own[first].Line)}
 		default:
-			lines[key.Value] = key.Line
+			places[key.Value] = len(own)
 			own = append(own, key, value)
 		}
 	}
@@ -185,8 +193,8 @@ func flatten(n *yaml.Node) error {
 		}
 		for i := 0; i < len(from.Content); i += 2 {
 			key := from.Content[i]
-			if _, set := lines[key.Value]; !set {
-				lines[key.Value] = key.Line
+			if _, set := places[key.Value]; !set {
+				places[key.Value] = len(own)
 				own = append(own, key, from.Content[i+1])
 			}
 		}
