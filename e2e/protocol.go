@@ -39,6 +39,8 @@ type grant struct {
 	Namespace  string `json:"namespace"`
 	Kubeconfig string `json:"kubeconfig"`
 	Pods       bool   `json:"pods"`
+
+	Images map[string]string `json:"images"`
 }
 
 type outcome string

@@ -65,6 +65,8 @@ const (
 // Run begins a test run.
 type Run struct {
 	Keep Policy `json:"keep,omitempty"`
+	// Parallel is how many of its scenarios may have a namespace at once; zero is any number.
+	Parallel int `json:"parallel,omitempty"`
 	// Faults, if set, makes every scenario run alone. The run is refused where the tap is off.
 	Faults *RunFaults `json:"faults,omitempty"`
 }
@@ -166,6 +168,8 @@ type Grant struct {
 	Kubeconfig string `json:"kubeconfig"`
 	// Pods is false on a cluster that runs none.
 	Pods bool `json:"pods"`
+	// Images holds the image of each entry of `images`, by its variable.
+	Images map[string]string `json:"images,omitempty"`
 }
 
 // Outcome is how a scenario ended.

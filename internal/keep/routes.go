@@ -117,6 +117,9 @@ func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request Run)
 	s.mu.Lock()
 	r := s.newRun(policy)
 	r.open, r.faults, s.runs[r.id] = true, request.Faults, r
+	if request.Parallel > 0 {
+		r.slots = make(chan struct{}, request.Parallel)
+	}
 	s.tell(r, RunUpdate{ID: r.id})
 	s.mu.Unlock()
 
@@ -148,6 +151,11 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, begin B
 		return err
 	}
 	defer release()
+	free, err := r.takeSlot(req.Context())
+	if err != nil {
+		return err
+	}
+	defer free()
 	sc, grant, err := s.begin(r, begin)
 	if err != nil {
 		return err

@@ -68,7 +68,7 @@ func (s *Server) begin(r *run, begin Begin) (*scenario, Grant, error) {
 		}
 		s.mu.Unlock()
 		if err == nil {
-			return sc, Grant{ID: namespace, Namespace: namespace, Kubeconfig: kubeconfig, Pods: state.Pods}, nil
+			return sc, Grant{ID: namespace, Namespace: namespace, Kubeconfig: kubeconfig, Pods: state.Pods, Images: state.Images}, nil
 		} else if !apierrors.IsAlreadyExists(err) {
 			return nil, Grant{}, &Refusal{Stage: "cluster", Message: fmt.Sprintf("cannot make a namespace for %s: %v; see `devloop status`", name, err)}
 		}

@@ -46,6 +46,8 @@ type State struct {
 	Max int
 	// Failpoints holds the type of each of the operator's failpoints.
 	Failpoints map[string]string
+	// Images are as in a Grant.
+	Images map[string]string
 }
 
 // Options are a Server's surroundings.
@@ -99,6 +101,8 @@ type run struct {
 	trial    *trial
 	revision func() timing.Revision
 	open     bool
+	// slots has room for as many scenarios as may run at once, or is nil for no limit.
+	slots chan struct{}
 	// updates wait to be sent.
 	updates []RunUpdate
 	// active counts its scenarios, waiting ones included, and idleSince is when the last one ended.
@@ -219,4 +223,18 @@ func (s *Server) join(id string) (r *run, leave func(), err error) {
 		defer s.mu.Unlock()
 		r.active, r.idleSince = r.active-1, time.Now()
 	}, nil
+}
+
+// takeSlot waits until the run has room for one more scenario. The caller has its hold already: a
+// scenario that waited for its profile in a slot would keep out one that could run.
+func (r *run) takeSlot(ctx context.Context) (free func(), err error) {
+	if r.slots == nil {
+		return func() {}, nil
+	}
+	select {
+	case r.slots <- struct{}{}:
+		return func() { <-r.slots }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }

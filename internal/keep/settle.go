@@ -15,6 +15,8 @@ const (
 	// PathSettle follows PathScenarios + "/" + Grant.ID. It answers with a stream of Settlings,
 	// for as long as the client cares to wait.
 	PathSettle = "/settle"
+	// PathMetrics follows PathScenarios + "/" + Grant.ID, and answers with Metrics.
+	PathMetrics = "/metrics"
 	// PathTimeline takes a Timeline with only its namespace, and answers with it filled in.
 	PathTimeline = "/v1/timeline"
 )
@@ -26,6 +28,11 @@ type Settling struct {
 	// Settled and Impossible, which is a reason, end the stream.
 	Settled    bool   `json:"settled,omitempty"`
 	Impossible string `json:"impossible,omitempty"`
+}
+
+// Metrics are the operator's, in Prometheus's text format.
+type Metrics struct {
+	Text string `json:"text"`
 }
 
 // Timeline is the operator's writes that concern a namespace, one to a line.
@@ -44,6 +51,10 @@ func (s *Server) registerTap(mux *http.ServeMux) {
 		}
 		return nil
 	}))
+	mux.Handle("POST "+PathScenarios+"/{id}"+PathMetrics, route(about(s, func(req *http.Request, _ *scenario, _ struct{}) (Metrics, error) {
+		text, err := s.Tap.Metrics(req.Context())
+		return Metrics{Text: string(text)}, err
+	})))
 	mux.Handle("POST "+PathTimeline, route(func(w http.ResponseWriter, req *http.Request, t Timeline) error {
 		t.Text = s.timeline(req.Context(), t.Namespace, time.Time{})
 		send(w, t)

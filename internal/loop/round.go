@@ -247,6 +247,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 		l.started, l.abroad = l.release, l.pinned != nil
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
 		l.scenarios.failpoints.Store(new(l.release.Operator.Binary.Failpoints))
+		l.scenarios.images.Store(new(l.deployer.Images()))
 	}
 	return err
 }

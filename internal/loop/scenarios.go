@@ -37,8 +37,8 @@ type scenarios struct {
 	recording sync.WaitGroup
 	// max is the cap of the latest configuration.
 	max atomic.Int64
-	// failpoints are those of the release that the operator runs.
-	failpoints atomic.Pointer[map[string]string]
+	// failpoints and images are those of the release that the operator runs.
+	failpoints, images atomic.Pointer[map[string]string]
 }
 
 // Namespaces gives access to a project's scenario namespaces, with or without a loop.
@@ -70,6 +70,7 @@ func newScenarios(l *Loop) *scenarios {
 	s := &scenarios{loop: l, git: timing.Git{Dir: l.Root.Path, Env: l.Env}}
 	s.configure(l.maker.project)
 	s.failpoints.Store(new(map[string]string))
+	s.images.Store(new(map[string]string))
 	s.server = keep.NewServer(keep.Options{Loop: s, Tap: l.tap, Cluster: Namespaces(l.Root), Revision: s.git.Revision})
 	s.following = try(l.life, s.follow)
 	return s
@@ -176,6 +177,7 @@ func (s *scenarios) State() keep.State {
 	return keep.State{
 		Build: status.Operator.Build, Provider: string(status.Cluster.Provider), Mode: string(status.Mode),
 		Pods: status.Cluster.Provider != config.ProviderEmbedded, Max: int(s.max.Load()), Failpoints: *s.failpoints.Load(),
+		Images: *s.images.Load(),
 	}
 }
 

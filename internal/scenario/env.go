@@ -28,6 +28,11 @@ func (r *run) environment(s Scenario, grant keep.Grant) []string {
 	if grant.Namespace != "" {
 		env = append(env, "KUBECONFIG="+grant.Kubeconfig, keep.EnvNamespace+"="+grant.Namespace)
 	}
+	for _, name := range slices.Sorted(maps.Keys(grant.Images)) {
+		if _, set := s.source.Env[name]; !set {
+			env = append(env, name+"="+grant.Images[name])
+		}
+	}
 	if r.Update {
 		env = append(env, keep.EnvUpdate+"=1")
 	}

@@ -159,6 +159,15 @@ func (t *Tap) current() *Source {
 
 var errNoOperator = errors.New("the operator is not running")
 
+// Metrics returns the operator's metrics, in Prometheus' text format.
+func (t *Tap) Metrics(ctx context.Context) ([]byte, error) {
+	source, _, err := t.state(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	return source.Metrics(ctx)
+}
+
 // state asks the supervisor, and returns once all that it had seen by then has been dealt with here.
 func (t *Tap) state(ctx context.Context, namespace string) (*Source, wire.TapState, error) {
 	source := t.current()
