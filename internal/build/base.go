@@ -42,7 +42,7 @@ func (j koJob) base(ctx context.Context) (v1.Image, error) {
 	image, err := j.named(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("get the base image %s for %s: %w\nPull or build it with your container engine, "+
-			"or take it out of .ko.yaml and KO_DEFAULTBASEIMAGE to use devloop's built-in base", j.Recipe.Base, platform, err)
+			"or take it out of .devloop.yaml, .ko.yaml and KO_DEFAULTBASEIMAGE to use devloop's built-in base", j.Recipe.Base, platform, err)
 	}
 	return image, nil
 }

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 )
@@ -35,6 +36,8 @@ type Binary struct {
 	Debug    bool
 	// Failpoints holds the type of each one that is compiled in, by its name.
 	Failpoints map[string]string
+	// Notice, if set, is why the program may fail although it compiled.
+	Notice string
 }
 
 // Compile runs one `go build` and stores the result. Where nothing changed since the last such
@@ -73,6 +76,7 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	err = cmd.Run()
 	messages := failpoints.originals.Replace(output.finish())
 
+	cgo := getenv(env, "CGO_ENABLED") == "1"
 	var exit *exec.ExitError
 	switch {
 	case ctx.Err() != nil:
@@ -81,7 +85,11 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 		if messages == "" {
 			messages = "go build: " + exit.Error()
 		}
-		return Binary{}, compileError(messages, r.Recipe.Dir, b.opts.Dir, getenv(env, "CGO_ENABLED") == "1")
+		refusal := compileError(messages, r.Recipe.Dir, b.opts.Dir, cgo)
+		if !cgo && !strings.Contains(refusal.Output, turnOnCgo) {
+			refusal.Output += b.importedCgoHint(ctx, messages, r)
+		}
+		return Binary{}, refusal
 	case err != nil:
 		return Binary{}, fmt.Errorf("run go build: %w", err)
 	case isLibrary(out):
@@ -91,7 +99,11 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	if err != nil {
 		return Binary{}, fmt.Errorf("store the binary: %w", err)
 	}
-	return Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug, Failpoints: failpoints.types}, nil
+	binary := Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug, Failpoints: failpoints.types}
+	if !cgo {
+		binary.Notice = stubNotice(path)
+	}
+	return binary, nil
 }
 
 // isLibrary recognises the archive that `go build -o` writes, without complaint, for a package

@@ -23,7 +23,7 @@ func TestCompileStoresEachBuildAndSkipsAnUnchangedLink(t *testing.T) {
 
 	// Only a file that the go command left alone can still be the stored one.
 	again := compile(t, New(b.opts))
-	last := must(filepath.Glob(b.store.path(lastDir, "*")))(t)
+	last := must(filepath.Glob(b.store.path(lastDir, nameFor(request(t, b).Recipe.Main, host.String(), "false"))))(t)
 	if again.Path != first.Path || len(last) != 1 || !os.SameFile(must(os.Stat(last[0]))(t), must(os.Stat(first.Path))(t)) {
 		t.Errorf("an unchanged program was linked again: %+v, then %+v", first, again)
 	}

@@ -25,10 +25,7 @@ type overlay struct {
 
 // instrument writes the overlay for the markers in r.Sources into w. With none, it adds no flag.
 func (b *Builder) instrument(w workspace, r Request, env []string) (overlay, error) {
-	args := r.Recipe.Flags
-	for _, field := range slices.Backward(quotedField.FindAllString(getenv(env, "GOFLAGS"), -1)) {
-		args = append([]string{strings.Trim(field, `'"`)}, args...)
-	}
+	args := append(goFlags(env), r.Recipe.Flags...)
 	target := gobuild.Default
 	target.GOOS, target.GOARCH, target.CgoEnabled, target.BuildTags = r.Platform.OS, r.Platform.Arch, getenv(env, "CGO_ENABLED") == "1", tagsIn(args)
 	found, err := failpoint.Instrument(ownSources(r.Sources, r.Recipe.Dir, env), func(file string) bool {

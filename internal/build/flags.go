@@ -28,6 +28,15 @@ func without(args []string, names ...string) []string {
 	return slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return slices.Contains(names, flagName(arg)) })
 }
 
+// goFlags returns the arguments that GOFLAGS gives every go command.
+func goFlags(env []string) []string {
+	fields := quotedField.FindAllString(getenv(env, "GOFLAGS"), -1)
+	for i, field := range fields {
+		fields[i] = strings.Trim(field, `'"`)
+	}
+	return fields
+}
+
 // splitLdflags takes -ldflags out of the arguments of `go build`. The last one wins, as it does there.
 func splitLdflags(args []string) (flags, ldflags []string) {
 	for i := 0; i < len(args); i++ {
@@ -51,11 +60,7 @@ func buildFlags(r Recipe, debug bool, env []string) []string {
 	ldflags := r.Ldflags
 	if len(ldflags) == 0 {
 		// The -ldflags below would hide those in GOFLAGS.
-		goflags := quotedField.FindAllString(getenv(env, "GOFLAGS"), -1)
-		for i, field := range goflags {
-			goflags[i] = strings.Trim(field, `'"`)
-		}
-		_, ldflags = splitLdflags(goflags)
+		_, ldflags = splitLdflags(goFlags(env))
 	}
 	// Without version control stamps, a commit alone changes no binary.
 	flags := append([]string{"-buildvcs=false"}, r.Flags...)

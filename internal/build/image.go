@@ -60,6 +60,9 @@ func (b *Builder) packageImage(ctx context.Context, r ImageRequest) (Image, erro
 		return Image{}, err
 	}
 	r.Binary.Path = binary
+	if err := b.checkLibc(ctx, r); err != nil {
+		return Image{}, err
+	}
 	if r.Supervisor != "" {
 		r.Supervisor = absolute(r.Supervisor)
 	}

@@ -7,6 +7,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/config"
 )
 
 var host = Platform{OS: runtime.GOOS, Arch: runtime.GOARCH}
@@ -60,7 +62,7 @@ func project(t *testing.T, files map[string]string, env ...string) *Builder {
 
 func request(t *testing.T, b *Builder) Request {
 	t.Helper()
-	return Request{Recipe: must(b.Recipe(t.Context(), "cmd"))(t), Platform: host}
+	return Request{Recipe: must(b.Recipe(t.Context(), "cmd", config.Build{}))(t), Platform: host}
 }
 
 func compile(t *testing.T, b *Builder) Binary {

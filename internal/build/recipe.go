@@ -1,8 +1,10 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -10,6 +12,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/modfile"
+
+	"github.com/devloop-k8s/devloop/internal/config"
 )
 
 // Recipe says how ko would compile and package one main package.
@@ -26,7 +30,7 @@ type Recipe struct {
 	Flags []string
 	// Ldflags are for the linker, quoted as the go command expects.
 	Ldflags []string
-	// Env holds only what ko's configuration sets; see Builder.GoEnv.
+	// Env holds only what ko's configuration and devloop's set; see Builder.GoEnv.
 	Env []string
 	// Base names the base image. Empty means the built-in one.
 	Base string
@@ -58,7 +62,32 @@ func (b *Builder) ConfigFiles() []string {
 // Recipe returns the recipe for the main package in mainDir, which is absolute or relative to
 // Options.Dir. It starts a process only where ko is configured. Templates in that configuration
 // are expanded now, so a recipe keeps its dates and commits for as long as it is used.
-func (b *Builder) Recipe(ctx context.Context, mainDir string) (Recipe, error) {
+// What added holds comes on top of it.
+func (b *Builder) Recipe(ctx context.Context, mainDir string, added config.Build) (Recipe, error) {
+	r, err := b.koRecipe(ctx, mainDir)
+	if err != nil {
+		return Recipe{}, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(added.Env)) {
+		r.Env = append(r.Env, name+"="+added.Env[name])
+	}
+	// A second -tags or -ldflags would hide the first, so each repeats what is there.
+	inherited := goFlags(mergeEnv(b.opts.Env, r.Env))
+	if len(added.Tags) > 0 {
+		tags := append(tagsIn(slices.Concat(inherited, r.Flags)), added.Tags...)
+		r.Flags = append(r.Flags, "-tags="+strings.Join(tags, ","))
+	}
+	if len(added.Ldflags) > 0 && len(r.Ldflags) == 0 {
+		_, r.Ldflags = splitLdflags(inherited)
+	}
+	for _, flags := range added.Ldflags {
+		r.Ldflags = append(r.Ldflags, quotedField.FindAllString(flags, -1)...)
+	}
+	r.Base = cmp.Or(added.Base, r.Base)
+	return r, nil
+}
+
+func (b *Builder) koRecipe(ctx context.Context, mainDir string) (Recipe, error) {
 	r, err := plainRecipe(resolve(b.opts.Dir, mainDir))
 	if err != nil || !b.koConfigured() {
 		return r, err

@@ -6,6 +6,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/devloop-k8s/devloop/internal/config"
 )
 
 func TestRecipe(t *testing.T) {
@@ -13,6 +15,7 @@ func TestRecipe(t *testing.T) {
 	for name, test := range map[string]struct {
 		files map[string]string
 		env   []string
+		added config.Build
 		want  Recipe
 	}{
 		"defaults": {
@@ -28,6 +31,16 @@ func TestRecipe(t *testing.T) {
 			env:   []string{"KO_CONFIG_PATH=hack"},
 			want:  Recipe{Base: "ko.local/base-b"},
 		},
+		"added to ko's": {
+			files: map[string]string{".ko.yaml": "defaultEnv: [A=1]\ndefaultFlags: [-tags=a]\ndefaultLdflags: [-s]\ndefaultBaseImage: ko.local/base-a"},
+			added: config.Build{Tags: []string{"b"}, Ldflags: []string{"-X 'a=b c'"}, Env: map[string]string{"A": "2"}, Base: "mine"},
+			want:  Recipe{Env: []string{"A=1", "A=2"}, Flags: []string{"-tags=a", "-tags=a,b"}, Ldflags: []string{"-s", "-X", "'a=b c'"}, Base: "mine"},
+		},
+		"added to GOFLAGS": {
+			env:   []string{"GOFLAGS=-tags=a -ldflags=-s"},
+			added: config.Build{Tags: []string{"b"}, Ldflags: []string{"-w"}},
+			want:  Recipe{Flags: []string{"-tags=a,b"}, Ldflags: []string{"-s", "-w"}},
+		},
 		"KO_DEFAULTBASEIMAGE":    {env: []string{"KO_DEFAULTBASEIMAGE=ko.local/base-c"}, want: Recipe{Base: "ko.local/base-c"}},
 		"ko's own base, by name": {files: map[string]string{".ko.yaml": "defaultBaseImage: " + koDefaultBase}, want: Recipe{Base: koDefaultBase}},
 	} {
@@ -36,7 +49,7 @@ func TestRecipe(t *testing.T) {
 			want := test.want
 			want.Dir, want.Package = filepath.Join(b.opts.Dir, want.Dir), "example.test/op/cmd"
 			want.Main, want.Kodata = filepath.Join(b.opts.Dir, "cmd"), filepath.Join(b.opts.Dir, "cmd", "kodata")
-			if diff := cmp.Diff(want, request(t, b).Recipe, cmpopts.EquateEmpty()); diff != "" {
+			if diff := cmp.Diff(want, must(b.Recipe(t.Context(), "cmd", test.added))(t), cmpopts.EquateEmpty()); diff != "" {
 				t.Error(diff)
 			}
 		})
@@ -53,22 +66,22 @@ func TestRecipeWithoutConfigurationStartsNoProcess(t *testing.T) {
 
 func TestRecipeErrors(t *testing.T) {
 	t.Parallel()
-	for config, want := range map[string]string{
+	for text, want := range map[string]string{
 		"a: [":                                 "line 1",
 		"defaultLdflags: ['{{.Env.NOT_SET}}']": "NOT_SET",
 		"builds: [{main: ./gone}]":             "gone",
 	} {
-		_, err := project(t, map[string]string{".ko.yaml": config}).Recipe(t.Context(), "cmd")
+		_, err := project(t, map[string]string{".ko.yaml": text}).Recipe(t.Context(), "cmd", config.Build{})
 		wantError(t, err, ".ko.yaml", want)
 	}
-	_, err := project(t, nil).Recipe(t.Context(), "gone")
+	_, err := project(t, nil).Recipe(t.Context(), "gone", config.Build{})
 	wantError(t, err, "gone", ".devloop.yaml")
 }
 
 func TestLdflagsReachTheBinary(t *testing.T) {
 	t.Parallel()
-	config := map[string]string{".ko.yaml": `defaultLdflags: ["-X 'main.version=from {{.Env.WHO}}'"]`}
-	wantOutput(t, compile(t, project(t, config, "WHO=ko")), "from ko")
+	files := map[string]string{".ko.yaml": `defaultLdflags: ["-X 'main.version=from {{.Env.WHO}}'"]`}
+	wantOutput(t, compile(t, project(t, files, "WHO=ko")), "from ko")
 	wantOutput(t, compile(t, project(t, nil, "GOFLAGS=-ldflags=-X=main.version=goflags")), "goflags")
 }
 

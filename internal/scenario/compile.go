@@ -50,7 +50,7 @@ func suitesOf(scenarios []Scenario) []*suite {
 // compile gives each Go suite its binary, or the reason that it has none.
 func (r *run) compile(ctx context.Context) error {
 	builder := build.New(build.Options{Dir: r.Project.Dir, StateDir: stateDir(r.Project), CacheDir: r.CacheDir, Env: r.env, Self: r.Self})
-	recipe, err := builder.Recipe(ctx, r.Project.Operator.Main)
+	recipe, err := builder.Recipe(ctx, r.Project.Operator.Main, r.Project.Build)
 	if err != nil {
 		return err
 	}

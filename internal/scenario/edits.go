@@ -32,7 +32,7 @@ func FindInputs(ctx context.Context, project *config.Project, env []string) (Inp
 			continue
 		}
 		dir, pattern := locate(project.Dir, source.Go)
-		set, err := watch.GoInputs(ctx, watch.GoQuery{Dir: dir, Package: pattern, Env: env, Flags: withTags(nil, source.Tags, env), Tests: true})
+		set, err := watch.GoInputs(ctx, watch.GoQuery{Dir: dir, Package: pattern, Env: env, Flags: withTags(nil, slices.Concat(project.Build.Tags, source.Tags), env), Tests: true})
 		if err != nil {
 			return Inputs{}, err
 		}
