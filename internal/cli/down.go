@@ -18,6 +18,7 @@ func (a *app) downCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "down",
 		Short: "Stop the loop and the operator, and delete the cluster",
+		Long:  "Stop the loop and the operator, and delete the cluster. Of an existing cluster, remove only what devloop made there.",
 		Args:  cobra.NoArgs,
 		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error {
 			if !keepCluster {
@@ -37,17 +38,28 @@ func (a *app) down(ctx context.Context, root config.Root, keepCluster bool) erro
 	if err != nil {
 		return err
 	}
+	visit, unreachable := a.revisit(ctx, o)
+	if visit != nil && unreachable == nil && !keepCluster {
+		defer func() { _ = os.RemoveAll(loop.VersionsDir(o)) }()
+		return a.withdraw(ctx, root, visit)
+	}
 	release, err := loop.Exclude(ctx, root)
 	if err != nil {
 		return err
 	}
 	defer release()
 
-	if info, recorded := cluster.Recorded(loop.StateDir(root)); keepCluster && recorded {
+	info, recorded := cluster.Recorded(loop.StateDir(root))
+	if unreachable != nil {
+		return fmt.Errorf("no loop runs now, but nothing was removed from the cluster: %w", unreachable)
+	} else if visit != nil {
+		info, recorded = visit.Info, true
+	}
+	if keepCluster && recorded {
 		if err := deploy.StopOperator(ctx, info.Kubeconfig, root.ID); err != nil {
 			return fmt.Errorf("the loop has stopped, but the operator could not be removed from the cluster %s: %w", info.Name, err)
 		}
-		a.resultf("Stopped the operator. The cluster %s is kept; `devloop down` removes it.", info.Name)
+		a.resultf("Stopped the operator. The cluster %s is kept; `devloop down` %s.", info.Name, downDoes(info))
 		return nil
 	} else if keepCluster {
 		a.resultf("This project has no cluster.")

@@ -20,11 +20,15 @@ func (a *app) confirmDown(ctx context.Context, root config.Root) error {
 	if len(kept) == 0 {
 		return nil
 	}
-	a.progressf("These kept namespaces would go with the cluster; their evidence stays:")
+	question := "Delete the cluster?"
+	if loop.Idle(root).Cluster.Shared() {
+		question = "Remove them, and all else that devloop made in the cluster?"
+	}
+	a.progressf("These kept namespaces would go; their evidence stays:")
 	for _, k := range kept {
 		a.progressf("  %s, of %s", k.Namespace, k.Scenario)
 	}
-	_, _ = fmt.Fprint(a.Err, "Delete the cluster? [y/N] ")
+	_, _ = fmt.Fprint(a.Err, question, " [y/N] ")
 	// A read of the terminal cannot be cancelled, so an interrupt leaves it to the process's end.
 	answered := make(chan string, 1)
 	go func() {

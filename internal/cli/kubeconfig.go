@@ -23,7 +23,7 @@ func (a *app) kubeconfigCommand() *cobra.Command {
 			path := cluster.KubeconfigPath(loop.StateDir(root))
 			a.resultf("%s", path)
 			if _, err := os.Stat(path); err != nil {
-				return errors.New("this project has no cluster yet; `devloop up` makes one")
+				return errors.New("this project has no cluster yet; run `devloop up`")
 			}
 			return nil
 		}),

@@ -21,7 +21,7 @@ func (a *app) logsCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error {
 			events, err := loop.NewClient(root).Events(ctx, loop.Span{History: true, Follow: follow})
-			if info := loop.Idle(root).Cluster; errors.Is(err, loop.ErrNotRunning) && info.Provider == config.ProviderKind {
+			if info := loop.Idle(root).Cluster; errors.Is(err, loop.ErrNotRunning) && info.TakesImages() {
 				if cause := deploy.PodLogs(ctx, info.Kubeconfig, root.ID, follow, func(line string) { a.resultf("%s", line) }); cause != nil {
 					return fmt.Errorf("%w, and %w", cause, err)
 				}

@@ -81,7 +81,7 @@ func (a *app) screen(ctx context.Context, o loop.Options) error {
 		}
 		a.sayKept(o.Root)
 	case left:
-		a.progressf("The loop keeps running, pid %d. `devloop up` shows it; `devloop down` ends it and removes the cluster.", status.PID)
+		a.progressf("The loop keeps running, pid %d. `devloop up` shows it; `devloop down` ends it.", status.PID)
 	case ending.Status.Running:
 		return fmt.Errorf("the loop ended unexpectedly; see %s, and start it again with `devloop up`", loopLogPath(o))
 	case ending.Status.Problem != nil:

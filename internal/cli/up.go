@@ -33,7 +33,7 @@ func (a *app) upCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&f.mode, "mode", "", "where the operator runs: pod, host or debug")
 	flags.StringVar(&f.reload, "reload", "", "how a save reaches the pod: swap or image")
-	flags.StringVar(&f.cluster, "cluster", "", "which cluster to use: auto, kind or embedded")
+	flags.StringVar(&f.cluster, "cluster", "", "which cluster to use: auto, kind, embedded or existing")
 	flags.BoolVar(&f.wait, "wait", false, "in debug mode, hold the operator until an editor attaches")
 	flags.BoolVar(&f.plain, "plain", false, "print lines, even on a terminal")
 	flags.BoolVar(&f.json, "json", false, "print one JSON event a line")
@@ -114,8 +114,8 @@ func (a *app) up(ctx context.Context, root config.Root, f upFlags) error {
 }
 
 func (a *app) sayKept(root config.Root) {
-	if name := loop.Idle(root).Cluster.Name; name != "" {
-		a.progressf("The cluster %s is kept. `devloop up` carries on; `devloop down` removes it.", name)
+	if info := loop.Idle(root).Cluster; info.Name != "" {
+		a.progressf("The cluster %s is kept. `devloop up` carries on; `devloop down` %s.", info.Name, downDoes(info))
 	}
 }
 
@@ -155,7 +155,7 @@ func (a *app) attach(ctx context.Context, o loop.Options, f upFlags) error {
 func switchTo(o loop.Options, status loop.Status) (loop.Request, error) {
 	want := o.Overrides
 	if want.Provider != "" && want.Provider != config.ProviderAuto && want.Provider != status.Cluster.Provider {
-		return loop.Request{}, usagef("the running loop uses a %s cluster; run `devloop down` first", status.Cluster.Provider)
+		return loop.Request{}, usagef("the running loop uses the %s cluster; run `devloop down` first", status.Cluster.Provider)
 	}
 	var request loop.Request
 	if want.Mode != status.Mode {

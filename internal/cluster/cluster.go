@@ -1,4 +1,5 @@
-// Package cluster keeps one local Kubernetes cluster per checkout, and loads images into it.
+// Package cluster keeps one Kubernetes cluster per checkout, its own or an existing one, and gets
+// images to its nodes.
 package cluster
 
 import (
@@ -7,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 )
@@ -30,6 +33,7 @@ type Options struct {
 
 // Info describes a cluster.
 type Info struct {
+	// Name is, for an existing cluster, that of its context.
 	Name     string          `json:"name"`
 	Provider config.Provider `json:"provider"`
 	// Engine is the container engine's CLI; empty for the embedded cluster.
@@ -38,7 +42,15 @@ type Info struct {
 	Arch string `json:"arch"`
 	// Kubeconfig is the path of the private kubeconfig.
 	Kubeconfig string `json:"kubeconfig"`
+	// Registry is where an existing cluster's images are pushed, if anywhere.
+	Registry string `json:"registry,omitempty"`
 }
+
+// Shared reports whether the cluster may hold other people's objects.
+func (i Info) Shared() bool { return i.Provider == config.ProviderExisting }
+
+// TakesImages reports whether devloop can run its own images there, and so the operator in a pod.
+func (i Info) TakesImages() bool { return i.Provider == config.ProviderKind || i.Registry != "" }
 
 // Cluster is a checkout's cluster, which need not exist yet.
 type Cluster interface {
@@ -47,12 +59,16 @@ type Cluster interface {
 	// kubeconfig written and the cluster ready for work. It may rewrite the kubeconfig, so connect
 	// again after it.
 	Ensure(ctx context.Context) error
-	// Images is nil where no pods run.
+	// Images is nil where none can reach a node.
 	Images() ImageStore
 }
 
 // ImageStore holds the images of all nodes. Names are in full: host, path and tag.
 type ImageStore interface {
+	// Repository names the images of the program with that ID. Programs may share one.
+	Repository(id string) string
+	// PullPolicy is for a container that runs such an image, by a tag that moves or one that does not.
+	PullPolicy(moving bool) corev1.PullPolicy
 	// Load imports a docker-style tarball. A tag that is already there moves.
 	Load(ctx context.Context, archive string) error
 	// Has reports whether every node has the image.
@@ -77,7 +93,7 @@ func Open(ctx context.Context, o Options) (Cluster, error) {
 	rec, err := readRecord(o.StateDir)
 	switch {
 	case err == nil:
-		return openRecorded(ctx, o, rec.Info)
+		return openRecorded(ctx, o, rec)
 	case errors.Is(err, errNoRecord), errors.Is(err, errDamagedRecord):
 		return openUnrecorded(ctx, o, errors.Is(err, errDamagedRecord))
 	default:
@@ -85,8 +101,14 @@ func Open(ctx context.Context, o Options) (Cluster, error) {
 	}
 }
 
-func openRecorded(ctx context.Context, o Options, have Info) (Cluster, error) {
-	if err := o.agreesWith(have); err != nil {
+func openRecorded(ctx context.Context, o Options, have record) (Cluster, error) {
+	if have.Shared() && o.Config.Provider == config.ProviderExisting {
+		return openExisting(ctx, o, have)
+	} else if have.Shared() {
+		return nil, fmt.Errorf("this checkout uses the existing cluster %s, which its settings no longer name; "+
+			"name it again, or run `devloop down` first, which removes what devloop made there", have.Name)
+	}
+	if err := o.agreesWith(have.Info); err != nil {
 		return nil, err
 	}
 	if have.Provider == config.ProviderEmbedded {
@@ -99,16 +121,18 @@ func openRecorded(ctx context.Context, o Options, have Info) (Cluster, error) {
 func openUnrecorded(ctx context.Context, o Options, damaged bool) (Cluster, error) {
 	e := newEmbedded(o)
 	if e.present() {
-		return openRecorded(ctx, o, e.Info())
+		return openRecorded(ctx, o, record{Info: e.Info()})
 	}
 	switch o.Config.Provider {
 	case config.ProviderEmbedded:
 		return e, nil
 	case config.ProviderKind:
 		return openKind(ctx, o, "")
+	case config.ProviderExisting:
+		return openExisting(ctx, o, record{})
 	case config.ProviderAuto, "":
 	default:
-		return nil, fmt.Errorf("unknown cluster provider %q; use auto, kind or embedded", o.Config.Provider)
+		return nil, fmt.Errorf("unknown cluster provider %q; use auto, kind, embedded or existing", o.Config.Provider)
 	}
 	c, err := openKind(ctx, o, "")
 	var none *noEngineError
@@ -124,7 +148,8 @@ func openUnrecorded(ctx context.Context, o Options, damaged bool) (Cluster, erro
 }
 
 // Delete removes the recorded cluster or, with the record lost, one that shows itself to be this
-// checkout's. It needs no o.Config, and reports false where it deleted nothing.
+// checkout's. It needs no o.Config, and reports false where it deleted nothing. For an existing
+// cluster, use Revisit.
 func Delete(ctx context.Context, o Options) (deleted Info, ok bool, err error) {
 	unlock, err := lockState(ctx, o)
 	if err != nil {
@@ -135,6 +160,8 @@ func Delete(ctx context.Context, o Options) (deleted Info, ok bool, err error) {
 	damaged := errors.Is(err, errDamagedRecord)
 	lost := damaged || errors.Is(err, errNoRecord)
 	switch e := newEmbedded(o); {
+	case rec.Shared():
+		err = fmt.Errorf("%s is an existing cluster, which devloop never deletes", rec.Name)
 	case rec.Provider == config.ProviderKind:
 		deleted, ok, err = deleteRecordedKind(ctx, o, rec)
 	case rec.Provider == config.ProviderEmbedded, lost && e.present():

@@ -13,7 +13,11 @@ import (
 
 	"github.com/pelletier/go-toml"
 	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
 )
+
+// LocalRegistry is a name that no one can pull from; its images reach the nodes by loading alone.
+const LocalRegistry = "devloop.local/"
 
 // nodeImages is the ImageStore of a kind cluster. It runs the nodes' own ctr and crictl.
 type nodeImages struct {
@@ -24,12 +28,19 @@ type nodeImages struct {
 	nodes []node
 	// snapshotters are by container ID.
 	snapshotters map[string]string
+	// preloaded maps a name to the engine's ID of the image that the nodes are known to have.
+	preloaded sync.Map
 }
+
+func (*nodeImages) Repository(id string) string { return LocalRegistry + id }
+
+func (*nodeImages) PullPolicy(bool) corev1.PullPolicy { return corev1.PullNever }
 
 func (s *nodeImages) use(nodes []node) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.nodes = kubernetesNodes(nodes)
+	s.preloaded.Clear()
 }
 
 func (s *nodeImages) each(ctx context.Context, do func(context.Context, node) error) error {
@@ -56,6 +67,12 @@ func (s *nodeImages) ctrImages(ctx context.Context, n node, stdin io.Reader, arg
 }
 
 func (s *nodeImages) Load(ctx context.Context, archive string) error {
+	// These are the flags of kind's loader, which cannot be cancelled and asks for the snapshotter
+	// every time.
+	return s.load(ctx, archive, "--all-platforms", "--digests")
+}
+
+func (s *nodeImages) load(ctx context.Context, archive string, flags ...string) error {
 	err := s.each(ctx, func(ctx context.Context, n node) error {
 		file, err := os.Open(archive)
 		if err != nil {
@@ -66,9 +83,7 @@ func (s *nodeImages) Load(ctx context.Context, archive string) error {
 		if err != nil {
 			return err
 		}
-		// These are the flags of kind's loader, which cannot be cancelled and asks for the
-		// snapshotter every time.
-		_, err = s.ctrImages(ctx, n, file, "import", "--all-platforms", "--digests", "--snapshotter="+snapshotter, "-")
+		_, err = s.ctrImages(ctx, n, file, slices.Concat([]string{"import", "--snapshotter=" + snapshotter}, flags, []string{"-"})...)
 		return err
 	})
 	if err != nil {

@@ -78,8 +78,58 @@ func testImages(t *testing.T, p *project, c cluster.Cluster, nodes []string, pro
 	}
 }
 
-// runLoad loads an image that differs from others by its version, and returns its ID.
+// testPreload is part of TestKindLifecycle.
+func testPreload(t *testing.T, p *project, c cluster.Cluster, node string, program []byte) {
+	t.Log("an image of the engine is preloaded by its short name, once for each ID")
+	image := "operand-" + p.CheckoutID + ":17"
+	preload := func(c cluster.Cluster, image string) (loaded bool, err error) {
+		err = c.(cluster.Preloader).Preload(t.Context(), image, func() { loaded = true })
+		return loaded, err
+	}
+	wantLoaded := func(c cluster.Cluster, want bool) {
+		t.Helper()
+		if loaded, err := preload(c, image); err != nil || loaded != want {
+			t.Fatalf("Preload loaded: %v, %v; want %v", loaded, err, want)
+		}
+	}
+	_, err := preload(c, image)
+	wantError(t, err, c.Info().Engine+" pull "+image)
+	_, err = preload(c, "postgres@sha256:"+strings.Repeat("0", 64))
+	wantError(t, err, "by its tag")
+
+	for _, version := range []string{"first", "second"} {
+		archive, id := writeImage(t, c, program, version, image)
+		_, err := cluster.RunEngine(c, "load", "-i", archive)
+		must(t, err)
+		wantLoaded(c, true)
+		wantLoaded(c, false)
+		_, err = cluster.RunEngine(c, "rmi", image)
+		must(t, err)
+		_, err = c.Images().Prune(t.Context(), prefix, []string{stableTag})
+		must(t, err)
+		onNode, err := cluster.RunEngine(c, "exec", node, "crictl", "inspecti", image)
+		must(t, err)
+		wantText(t, onNode, id)
+		// The nodes remember it for the next loop.
+		_, err = cluster.RunEngine(c, "load", "-i", archive)
+		must(t, err)
+		wantLoaded(p.ensure(), false)
+		_, err = cluster.RunEngine(c, "rmi", image)
+		must(t, err)
+	}
+	runPod(t, p, "operand", node, image)
+}
+
+// runLoad loads an image into the nodes, and returns its ID.
 func runLoad(t *testing.T, c cluster.Cluster, program []byte, version, ref string) string {
+	t.Helper()
+	archive, id := writeImage(t, c, program, version, ref)
+	must(t, c.Images().Load(t.Context(), archive))
+	return id
+}
+
+// writeImage writes an image that differs from others by its version.
+func writeImage(t *testing.T, c cluster.Cluster, program []byte, version, ref string) (archive, id string) {
 	t.Helper()
 	var layer bytes.Buffer
 	w := tar.NewWriter(&layer)
@@ -95,10 +145,9 @@ func runLoad(t *testing.T, c cluster.Cluster, program []byte, version, ref strin
 	must(t, err)
 	tag, err := name.NewTag(ref)
 	must(t, err)
-	archive := filepath.Join(t.TempDir(), "image.tar")
+	archive = filepath.Join(t.TempDir(), "image.tar")
 	must(t, tarball.WriteToFile(archive, tag, image))
-	must(t, c.Images().Load(t.Context(), archive))
-	id, err := image.ConfigName()
+	sum, err := image.ConfigName()
 	must(t, err)
-	return id.String()
+	return archive, sum.String()
 }

@@ -73,6 +73,7 @@ func TestKindLifecycle(t *testing.T) {
 	}
 
 	testImages(t, p, c, nodes, program)
+	testPreload(t, p, c, nodes[1], program)
 
 	t.Log("another checkout is refused, and deletes nothing")
 	other := newProject(t, config.ProviderKind)

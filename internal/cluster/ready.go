@@ -46,11 +46,15 @@ func poll(ctx context.Context, timeout, interval time.Duration, check func(conte
 }
 
 func connect(kubeconfig []byte) (*coreclient.CoreV1Client, error) {
+	return connectWithin(kubeconfig, requestTimeout)
+}
+
+func connectWithin(kubeconfig []byte, timeout time.Duration) (*coreclient.CoreV1Client, error) {
 	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	config.QPS, config.Timeout, config.WarningHandler = -1, requestTimeout, rest.NoWarnings{}
+	config.QPS, config.Timeout, config.WarningHandler = -1, timeout, rest.NoWarnings{}
 	return coreclient.NewForConfig(config)
 }
 

@@ -34,6 +34,8 @@ type record struct {
 	// ControlPlane is the ID of a kind cluster's first container, once its creation has finished.
 	ControlPlane string `json:"controlPlane,omitempty"`
 	Origin       origin `json:"origin,omitzero"`
+	// Stay is set for an existing cluster.
+	Stay stay `json:"existing,omitzero"`
 }
 
 // Recorded returns the checkout's cluster from the state alone, whether or not it is running.
@@ -57,7 +59,8 @@ func readRecord(stateDir string) (record, error) {
 	if rec.Version > recordVersion {
 		return record{}, fmt.Errorf("%s was written by a newer devloop (format %d); upgrade devloop", recordPath(stateDir), rec.Version)
 	}
-	known := rec.Provider == config.ProviderEmbedded || rec.Provider == config.ProviderKind && isEngine(rec.Engine)
+	known := rec.Provider == config.ProviderEmbedded || rec.Provider == config.ProviderKind && isEngine(rec.Engine) ||
+		rec.Shared() && rec.Stay.UID != "" && rec.Stay.Context != "" && filepath.IsAbs(rec.Stay.File)
 	if err != nil || rec.Version != recordVersion || rec.Name == "" || !known {
 		return record{}, errDamagedRecord
 	}

@@ -40,6 +40,9 @@ func Load(root Root, o Overrides) (*Project, error) {
 		return nil, err
 	}
 	p.Cluster.Provider = cmp.Or(o.Provider, p.Cluster.Provider)
+	if err := p.Cluster.checkOverride(); err != nil {
+		return nil, err
+	}
 	p.Cluster.Image = cmp.Or(o.NodeImage, p.Cluster.Image)
 	p.Operator.Mode = cmp.Or(o.Mode, p.Operator.Mode)
 	p.Operator.Reload = cmp.Or(o.Reload, p.Operator.Reload)
@@ -67,6 +70,9 @@ func readFiles(root Root) (*Project, error) {
 		merged = overlay(merged, doc)
 	}
 	if err := d.decode(merged); err != nil {
+		return nil, err
+	}
+	if err := checkCluster(value{decoder: d, node: merged}.child("cluster")); err != nil {
 		return nil, err
 	}
 	if _, ok := findUp(d.project.Dir, "go.mod"); !ok {

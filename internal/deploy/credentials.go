@@ -69,9 +69,14 @@ func (d *Deployer) issueToken(ctx context.Context, p *plan) error {
 
 // writeKubeconfig leads the operator to the API server, through the tap unless that is off.
 func (d *Deployer) writeKubeconfig(ctx context.Context, p *plan) error {
-	server, spec := &clientcmdapi.Cluster{Server: d.kube.Config.Host, CertificateAuthorityData: d.kube.Config.CAData}, p.tap.spec
+	private, err := clientcmd.LoadFromFile(d.Cluster.Info().Kubeconfig)
+	if err != nil {
+		return err
+	}
+	server, spec := private.Clusters[private.Contexts[private.CurrentContext].Cluster], p.tap.spec
 	if p.tap.on() {
-		spec.Upstream = server.Server
+		spec.Upstream, spec.CA = server.Server, server.CertificateAuthorityData
+		spec.ServerName, spec.Insecure, spec.Proxy = server.TLSServerName, server.InsecureSkipTLSVerify, server.ProxyURL
 	}
 	address, err := d.local.OpenTap(ctx, spec)
 	if err != nil {

@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"os"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,9 +22,19 @@ func (d *Deployer) releaseLeases(ctx context.Context, living string) {
 		}
 		// client-go's users name themselves by host, and controller-runtime adds "_" and a UUID.
 		host, _, _ := strings.Cut(*lease.Spec.HolderIdentity, "_")
-		if d.holders[host] && host != living {
+		if d.holders[host] && host != living && d.ownLease(ctx, lease.Namespace, host) {
 			lease.Spec.HolderIdentity = new("")
 			_, _ = d.kube.CoordinationV1().Leases(lease.Namespace).Update(ctx, &lease, metav1.UpdateOptions{})
 		}
 	}
+}
+
+// ownLease doubts a holder that is named after this machine, as other operators may be too. In a
+// shared cluster that counts only in a namespace that devloop made.
+func (d *Deployer) ownLease(ctx context.Context, namespace, holder string) bool {
+	if machine, _ := os.Hostname(); holder != machine {
+		return true
+	}
+	other, err := d.applier.foreign(ctx, ref{Kind: kindNamespace.Kind, Name: namespace})
+	return other == nil && err == nil
 }

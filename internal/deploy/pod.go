@@ -16,7 +16,7 @@ import (
 
 // supervisorSecret, beside the operator's Deployment, holds the supervisor's token and the build
 // that it should run.
-const supervisorSecret = "devloop-supervisor"
+func (d *Deployer) supervisorSecret() string { return d.applier.ownName("devloop-supervisor") }
 
 // want is what a pod does when it starts.
 type want struct {
@@ -71,7 +71,7 @@ func (d *Deployer) runInPod(ctx context.Context, p *plan, effort Effort) error {
 
 // stableImage returns the operator's stable tag, loading an image for it only if there is none.
 func (d *Deployer) stableImage(ctx context.Context, operator Program) (string, error) {
-	tag := stableTag(operator)
+	tag := d.shipper.stableTag(operator)
 	has, err := d.shipper.has(ctx, tag)
 	if err == nil && !has {
 		_, err = d.shipper.ship(ctx, parcel{Program: operator, supervised: true, stable: true})
@@ -100,9 +100,10 @@ func (d *Deployer) swap(ctx context.Context, build string) error {
 // reports whether the link is new.
 func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swapping bool, w want, effort Effort) (fresh bool, err error) {
 	deployment := p.operator.Supervised(manifest.Supervision{
-		Image: image, Entrypoint: p.Operator.Recipe.Entrypoint(), Secret: supervisorSecret, Swap: swapping,
+		Image: image, Entrypoint: p.Operator.Recipe.Entrypoint(), Secret: d.supervisorSecret(), Swap: swapping,
 		Tap: p.tap.on() && p.operator.CanTap(), Labels: operatorLabels(d.Project.ID),
 	})
+	d.suitNodes(&deployment.Spec.Template.Spec, image, swapping)
 	template := digest([]string{digest(deployment.Spec.Template), digest(deployment.Spec.Selector), deployment.Namespace, deployment.Name, p.configuration(), digest(p.tap.spec)})
 	metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, annotationTemplate, template)
 	deployment.Labels = labels.Merge(deployment.Labels, operatorLabels(d.Project.ID))
@@ -153,6 +154,21 @@ func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swappin
 	return true, nil
 }
 
+// suitNodes lets the pod get its image, on a node that can run it. A stable tag that is pulled late
+// or early does no harm, since the supervisor runs only the build that is recorded.
+func (d *Deployer) suitNodes(pod *corev1.PodSpec, image string, stable bool) {
+	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
+		for i := range containers {
+			if containers[i].Image == image {
+				containers[i].ImagePullPolicy = d.shipper.store.PullPolicy(stable)
+			}
+		}
+	}
+	if info := d.Cluster.Info(); info.Shared() {
+		pod.NodeSelector = labels.Merge(pod.NodeSelector, labels.Set{corev1.LabelOSStable: "linux", corev1.LabelArchStable: info.Arch})
+	}
+}
+
 func operatorLabels(checkout string) labels.Set {
 	return labels.Set{labelCheckout: checkout, labelRole: roleOperator}
 }
@@ -167,14 +183,14 @@ func (d *Deployer) record(ctx context.Context, w want) error {
 		}
 	}
 	return d.applier.apply(ctx, asObject(&corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: supervisorSecret, Labels: map[string]string{labelRole: roleRecord}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: d.supervisorSecret(), Labels: map[string]string{labelRole: roleRecord}},
 		Data: map[string][]byte{wire.EnvToken: []byte(d.token), wire.EnvWant: []byte(w.build), wire.EnvAway: fmt.Append(nil, w.away),
 			wire.EnvTap: d.plan.tap.encoded(), manifest.TrustKey: append([]byte{}, d.plan.tap.trust...)},
 	}, "devloop"))
 }
 
 func (d *Deployer) readToken(ctx context.Context, namespace string) string {
-	secret, err := d.kube.CoreV1().Secrets(namespace).Get(ctx, supervisorSecret, metav1.GetOptions{})
+	secret, err := d.kube.CoreV1().Secrets(namespace).Get(ctx, d.supervisorSecret(), metav1.GetOptions{})
 	if err != nil {
 		return ""
 	}

@@ -25,12 +25,12 @@ const (
 // neverPruned are the kinds whose deletion takes other objects, or data, with it.
 var neverPruned = []schema.GroupKind{kindCRD, kindNamespace, {Kind: "PersistentVolume"}, {Kind: "PersistentVolumeClaim"}}
 
-func (a *applier) inventoryName() string { return "devloop-inventory-" + a.checkout }
+func inventoryName(checkout string) string { return "devloop-inventory-" + checkout }
 
 // enlist adds refs to the inventory. That comes before applying them, so that none is ever unlisted.
 func (a *applier) enlist(ctx context.Context, refs []ref) error {
 	if a.inventory == nil {
-		stored, err := a.kube.CoreV1().ConfigMaps(inventoryNamespace).Get(ctx, a.inventoryName(), metav1.GetOptions{})
+		stored, err := a.kube.CoreV1().ConfigMaps(inventoryNamespace).Get(ctx, inventoryName(a.checkout), metav1.GetOptions{})
 		if ignoreNotFound(err) != nil {
 			return fmt.Errorf("read the list of applied objects: %w", err)
 		}
@@ -55,7 +55,7 @@ func (a *applier) record(ctx context.Context, refs []ref) error {
 		return err
 	}
 	err = a.apply(ctx, asObject(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: inventoryNamespace, Name: a.inventoryName(), Labels: map[string]string{labelRole: roleRecord}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: inventoryNamespace, Name: inventoryName(a.checkout), Labels: map[string]string{labelRole: roleRecord}},
 		Data:       map[string]string{inventoryKey: string(list)},
 	}, "devloop"))
 	if err == nil {

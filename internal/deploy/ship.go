@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/google/renameio/v2"
@@ -16,12 +17,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 )
 
-const (
-	// registry is a name that no one can pull from; images reach the nodes by loading alone.
-	registry = "devloop.local/"
-	// keptImages is how many images of each program stay in the nodes.
-	keptImages = 3
-)
+// keptImages is how many images of each program stay in the nodes.
+const keptImages = 3
 
 // parcel is a program on its way to the nodes.
 type parcel struct {
@@ -31,12 +28,15 @@ type parcel struct {
 	background         bool
 }
 
-func repositoryOf(p Program) string { return registry + digest(p.Recipe.Main) }
+// repositoryOf tells programs apart, and names one's image where there is no store.
+func repositoryOf(p Program) string { return cluster.LocalRegistry + digest(p.Recipe.Main) }
+
+func (s *shipper) repository(p Program) string { return s.store.Repository(digest(p.Recipe.Main)) }
 
 // stableTag is the name in a swapping pod's template. It changes, and so replaces the pod, with
 // any part of the image that a swap cannot deliver.
-func stableTag(p Program) string {
-	return repositoryOf(p) + ":swap-" + digest([]string{p.Assets, supervisor.Version()})
+func (s *shipper) stableTag(p Program) string {
+	return s.repository(p) + ":swap-" + digest([]string{p.Recipe.Main, s.Cluster.Info().Arch, p.Assets, supervisor.Version()})
 }
 
 // shipment is an image that was loaded.
@@ -55,7 +55,7 @@ type ledger struct {
 	Shipments []shipment `json:"shipments"`
 }
 
-// shipper packages programs with ko and loads them into the nodes.
+// shipper packages programs with ko and gives them to the cluster's store.
 type shipper struct {
 	Options
 	life  context.Context
@@ -104,9 +104,13 @@ func (s *shipper) ship(ctx context.Context, p parcel) (string, error) {
 	defer s.turn.Unlock()
 	next := shipment{Repository: repositoryOf(p.Program), Content: digest([]string{p.Binary.Sum, p.Assets, supervisor.Version(), fmt.Sprint(p.supervised)})}
 	if p.stable {
-		next.Stable = stableTag(p.Program)
+		next.Stable = s.stableTag(p.Program)
 	}
-	if i := slices.IndexFunc(s.ledger.Shipments, func(old shipment) bool { return old.Content == next.Content }); i >= 0 {
+	// The ledger outlasts a change of cluster or registry.
+	same := func(old shipment) bool {
+		return old.Content == next.Content && strings.HasPrefix(old.Ref, s.repository(p.Program)+":")
+	}
+	if i := slices.IndexFunc(s.ledger.Shipments, same); i >= 0 {
 		old := s.ledger.Shipments[i]
 		if has, err := s.has(ctx, old.Ref); err != nil {
 			return "", err
@@ -147,7 +151,7 @@ func (s *shipper) load(ctx context.Context, p parcel, stable string) (string, er
 }
 
 func (s *shipper) pack(ctx context.Context, p parcel, stable string) (image build.Image, err error) {
-	request := build.ImageRequest{Recipe: p.Recipe, Binary: p.Binary, Repository: repositoryOf(p.Program), Background: p.background}
+	request := build.ImageRequest{Recipe: p.Recipe, Binary: p.Binary, Repository: s.repository(p.Program), Background: p.background}
 	if p.supervised {
 		if request.Supervisor, err = supervisor.Compile(ctx, s.CacheDir, s.Env, "linux", s.Cluster.Info().Arch); err != nil {
 			return image, err
@@ -231,7 +235,7 @@ func (s *shipper) prune(ctx context.Context) error {
 			keep = append(keep, kept.Stable)
 		}
 	}
-	_, err := s.store.Prune(ctx, registry, keep)
+	_, err := s.store.Prune(ctx, cluster.LocalRegistry, keep)
 	return err
 }
 

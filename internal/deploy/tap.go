@@ -70,8 +70,11 @@ func (d *Deployer) planTap(r *Release) (tapping, error) {
 	if err != nil {
 		return tapping{}, err
 	}
+	cluster, err := d.rootCA()
+	if err != nil {
+		return tapping{}, err
+	}
 	own, err := d.authority().issue(root, certificateSpec{CommonName: "devloop-tap", IPAddresses: []string{"127.0.0.1"}})
-	cluster := d.kube.Config.CAData
 	return tapping{spec: wire.TapSpec{CA: cluster, Cert: own.Cert, Key: own.Key}, trust: slices.Concat(cluster, []byte("\n"), root.Cert)}, err
 }
 
@@ -162,7 +165,7 @@ func (s *scraper) get(ctx context.Context) (text []byte, code int, err error) {
 }
 
 func (d *Deployer) metricsToken(ctx context.Context, namespace string) (string, error) {
-	const name = "devloop-metrics"
+	name := d.applier.ownName("devloop-metrics")
 	meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{labelRole: roleRecord}}
 	account := &corev1.ServiceAccount{ObjectMeta: meta}
 	account.Namespace = namespace

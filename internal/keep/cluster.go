@@ -68,6 +68,9 @@ func (c *Cluster) kubeconfigPath(namespace string) string {
 	return filepath.Join(c.kubeconfigDir(), namespace)
 }
 
+// RemoveKubeconfigs removes those of the namespaces, which hold the user's credentials.
+func (c *Cluster) RemoveKubeconfigs() error { return os.RemoveAll(c.kubeconfigDir()) }
+
 // writeKubeconfig writes one that has namespace as its default, and returns its path.
 func (c *Cluster) writeKubeconfig(a *api, namespace string) (string, error) {
 	config, err := clientcmd.Load(a.kubeconfig)

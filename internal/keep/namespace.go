@@ -85,8 +85,11 @@ func (c *Cluster) mark(ctx context.Context, r Record, state string) error {
 	return err
 }
 
+// Selector is a label selector for all of a checkout's scenario namespaces.
+func Selector(checkout string) string { return labelOwner + "=" + checkout }
+
 func (c *Cluster) selector(state string) metav1.ListOptions {
-	selector := labelOwner + "=" + c.Checkout
+	selector := Selector(c.Checkout)
 	if state != "" {
 		selector += "," + labelState + "=" + state
 	}

@@ -50,15 +50,23 @@ func (t *tap) open(spec wire.TapSpec) error {
 	if err != nil {
 		return err
 	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(spec.CA) {
-		return errors.New("the tap has no CA for the API server")
+	trust := &tls.Config{ServerName: spec.ServerName, InsecureSkipVerify: spec.Insecure}
+	if len(spec.CA) > 0 {
+		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM(spec.CA) {
+			return errors.New("the tap has no CA for the API server")
+		}
+	}
+	var via *url.URL
+	if spec.Proxy != "" {
+		if via, err = url.Parse(spec.Proxy); err != nil {
+			return err
+		}
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
-	shared := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableCompression: true, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute}
+	shared := &http.Transport{TLSClientConfig: trust.Clone(), Proxy: http.ProxyURL(via), DisableCompression: true, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute}
 	quiet := log.New(io.Discard, "", 0)
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -66,7 +74,7 @@ func (t *tap) open(spec wire.TapSpec) error {
 			// What is compressed cannot be read in passing.
 			r.Out.Header.Del("Accept-Encoding")
 		},
-		Transport: &transport{tap: t, shared: shared, upgrades: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true}},
+		Transport: &transport{tap: t, shared: shared, upgrades: &http.Transport{TLSClientConfig: trust.Clone(), Proxy: http.ProxyURL(via), DisableKeepAlives: true}},
 		ErrorLog:  quiet,
 		// The operator gets the broken connection that it would have got, not an answer.
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },

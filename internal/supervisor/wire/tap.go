@@ -28,9 +28,13 @@ const (
 // TapSpec sets up the proxy between the operator and the API server. It holds no credentials:
 // each request goes on with its own.
 type TapSpec struct {
-	// Upstream is the API server's URL, and CA verifies it.
+	// Upstream is the API server's URL, and CA verifies it; with none, the system's roots do.
 	Upstream string `json:"upstream,omitempty"`
 	CA       []byte `json:"ca"`
+	// ServerName, Insecure and Proxy are a kubeconfig's tls-server-name, insecure-skip-tls-verify and proxy-url.
+	ServerName string `json:"serverName,omitempty"`
+	Insecure   bool   `json:"insecure,omitempty"`
+	Proxy      string `json:"proxy,omitempty"`
 	// Cert and Key are the tap's own, for 127.0.0.1.
 	Cert []byte `json:"cert"`
 	Key  []byte `json:"key"`

@@ -199,7 +199,10 @@ func (m *model) interrupt(verb string, r loop.Request) tea.Cmd {
 	return send()
 }
 
-func (m *model) hasPods() bool { return m.status.Cluster.Provider != config.ProviderEmbedded }
+func (m *model) hasPods() bool {
+	info := m.status.Cluster
+	return info.Provider != config.ProviderEmbedded && (!info.Shared() || info.TakesImages())
+}
 
 // otherMode is where m leads: from the host to the pod, and from anywhere else to the host.
 func (m *model) otherMode() config.Mode {
@@ -210,7 +213,9 @@ func (m *model) otherMode() config.Mode {
 }
 
 func (m *model) switchMode(mode config.Mode) tea.Cmd {
-	if mode == config.ModePod && !m.hasPods() {
+	if mode == config.ModePod && !m.hasPods() && m.status.Cluster.Shared() {
+		return m.say("A pod needs cluster.registry, so the modes are host and debug (d).")
+	} else if mode == config.ModePod && !m.hasPods() {
 		return m.say("The embedded cluster runs no pods, so the modes are host and debug (d).")
 	}
 	return m.interrupt("The switch", loop.Request{Mode: mode})

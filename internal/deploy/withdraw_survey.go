@@ -1,0 +1,142 @@
+package deploy
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
+)
+
+var resourceCRDs = schema.GroupVersionResource{Group: kindCRD.Group, Version: "v1", Resource: "customresourcedefinitions"}
+
+// listable is a kind whose objects can be listed and deleted.
+type listable struct {
+	schema.GroupVersionResource
+	kind       string
+	namespaced bool
+}
+
+// found is an object in the cluster.
+type found struct {
+	listable
+	metav1.ObjectMeta
+}
+
+func (f found) ref() ref {
+	return ref{Group: f.Group, Kind: f.kind, Namespace: f.Namespace, Name: f.Name}
+}
+
+// definition is one of the project's CRDs.
+type definition struct {
+	// listable has the version in which objects are stored, which needs no conversion webhook.
+	listable
+	crd *unstructured.Unstructured
+}
+
+// survey finds the cluster's kinds and the project's CRDs, and returns all that devloop applied.
+func (w *Withdrawal) survey(ctx context.Context) ([]found, error) {
+	if err := w.findDefinitions(ctx); err != nil {
+		return nil, err
+	}
+	// A group that does not answer is an aggregated API's, which keeps its objects elsewhere.
+	lists, err := discovery.ServerPreferredResourcesWithContext(ctx, discovery.NewDiscoveryClient(w.kube.Discovery().RESTClient()))
+	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
+		return nil, err
+	}
+	w.resources = nil
+	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, lists) {
+		version, _ := schema.ParseGroupVersion(list.GroupVersion)
+		for _, entry := range list.APIResources {
+			r := listable{version.WithResource(entry.Name), entry.Kind, entry.Namespaced}
+			if i := slices.IndexFunc(w.definitions, func(d definition) bool { return d.GroupResource() == r.GroupResource() }); i >= 0 {
+				r = w.definitions[i].listable
+			}
+			if r.kind != "Event" {
+				w.resources = append(w.resources, r)
+			}
+		}
+	}
+	objects, unlisted := w.list(ctx, w.resources, metav1.NamespaceAll, labelCheckout+"="+w.checkout)
+	objects = slices.DeleteFunc(objects, func(f found) bool { return !made(&f, w.checkout) })
+	for _, object := range objects {
+		w.made[object.ref()], w.owners[object.UID] = true, ours
+	}
+	for kind, err := range unlisted {
+		// Somebody else's broken kind must not keep devloop in the cluster.
+		if slices.ContainsFunc(w.inventory, func(r ref) bool { return r.kind() == kind }) {
+			return nil, fmt.Errorf("list every %s: %w", kind, err)
+		}
+	}
+	return objects, ctx.Err()
+}
+
+// findDefinitions takes the CRDs that devloop made, and those of the manifests that were there before.
+func (w *Withdrawal) findDefinitions(ctx context.Context) error {
+	stored, err := w.kube.CoreV1().ConfigMaps(inventoryNamespace).Get(ctx, inventoryName(w.checkout), metav1.GetOptions{})
+	if ignoreNotFound(err) != nil {
+		return err
+	}
+	// Without it, the labels still tell what to remove.
+	_ = json.Unmarshal([]byte(stored.Data[inventoryKey]), &w.inventory)
+	headers, err := w.kube.Metadata.Resource(resourceCRDs).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	w.definitions = nil
+	for _, header := range headers.Items {
+		if !made(&header, w.checkout) && !slices.Contains(w.inventory, ref{Group: kindCRD.Group, Kind: kindCRD.Kind, Name: header.Name}) {
+			continue
+		}
+		crd, err := w.kube.Dynamic.Resource(resourceCRDs).Get(ctx, header.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		version := crdVersion(crd, isStorage)
+		if served := crdVersion(crd, func(v map[string]any) bool { return v["served"] == true }); version["served"] != true {
+			version = served
+		}
+		spec := nested[map[string]any](crd.Object, "spec")
+		w.definitions = append(w.definitions, definition{crd: crd, listable: listable{
+			schema.GroupVersionResource{Group: text(spec, "group"), Version: text(version, "name"), Resource: text(spec, "names", "plural")},
+			text(spec, "names", "kind"), text(spec, "scope") == "Namespaced"}})
+	}
+	return nil
+}
+
+// list returns the objects of these resources, and why any kind could not be listed.
+func (w *Withdrawal) list(ctx context.Context, resources []listable, namespace, selector string) (objects []found, unlisted map[schema.GroupKind]error) {
+	lists, errs := make([]*metav1.PartialObjectMetadataList, len(resources)), make([]error, len(resources))
+	var requests errgroup.Group
+	requests.SetLimit(8)
+	for i, r := range resources {
+		if r.namespaced || namespace == metav1.NamespaceAll {
+			requests.Go(func() error {
+				ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+				defer cancel()
+				lists[i], errs[i] = w.kube.Metadata.Resource(r.GroupVersionResource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector})
+				return nil
+			})
+		}
+	}
+	_ = requests.Wait()
+	unlisted = map[schema.GroupKind]error{}
+	for i, r := range resources {
+		if ignoreNotFound(errs[i]) != nil {
+			unlisted[schema.GroupKind{Group: r.Group, Kind: r.kind}] = errs[i]
+		} else if errs[i] == nil && lists[i] != nil {
+			for _, item := range lists[i].Items {
+				objects = append(objects, found{r, item.ObjectMeta})
+			}
+		}
+	}
+	return objects, unlisted
+}
