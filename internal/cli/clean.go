@@ -13,6 +13,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/suggest"
+	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
 func (a *app) cleanCommand() *cobra.Command {
@@ -35,7 +36,9 @@ func (a *app) clean(ctx context.Context, root config.Root, names []string, force
 	var records []keep.Record
 	if info, ok := cluster.Recorded(loop.StateDir(root)); ok {
 		var err error
-		if records, err = namespaces.Namespaces(ctx); err != nil {
+		if records, err = namespaces.Namespaces(ctx); err != nil && info.Shared() {
+			return fmt.Errorf("the cluster %s does not answer; if you have logged in anew, `devloop up` takes the new credentials: %w", info.Name, err)
+		} else if err != nil {
 			return fmt.Errorf("the cluster %s does not answer; `devloop up` starts it, and `devloop down` deletes it: %w", info.Name, err)
 		}
 	}
@@ -56,7 +59,7 @@ func (a *app) clean(ctx context.Context, root config.Root, names []string, force
 		}
 		running := !r.Kept && slices.Contains(busy, r.Namespace)
 		if running {
-			a.progressf("leaving %s, as %s is running", r.Namespace, r.Scenario)
+			a.progressf("leaving %s, as %s is running", r.Namespace, ui.OneLine(r.Scenario))
 		} else {
 			a.progressf("removing %s", r.Namespace)
 		}
@@ -74,7 +77,7 @@ func (a *app) clean(ctx context.Context, root config.Root, names []string, force
 		if reason, ok := stuck[r.Namespace]; ok {
 			a.progressf("devloop: %s", reason)
 		} else {
-			a.resultf("Removed %s, of %s.", r.Namespace, r.Scenario)
+			a.resultf("Removed %s, of %s.", r.Namespace, ui.OneLine(r.Scenario))
 		}
 	}
 	if len(stuck) == 0 {

@@ -12,13 +12,14 @@ import (
 	"strings"
 	"time"
 
-	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/shell"
+	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
 const (
@@ -30,21 +31,21 @@ const (
 )
 
 func (a *app) inspectCommand() *cobra.Command {
-	var shell bool
+	var openShell bool
 	cmd := &cobra.Command{
 		Use:   "inspect [SCENARIO]",
 		Short: "Show a failed scenario, and what has changed in its namespace since",
 		Long:  "Shows the latest failure, or that of the named scenario or namespace. It needs no loop, and with no cluster\nit shows the saved evidence.",
 		Args:  cobra.MaximumNArgs(1),
 		RunE: a.inProject(func(ctx context.Context, root config.Root, args []string) error {
-			return a.inspect(ctx, root, args, shell)
+			return a.inspect(ctx, root, args, openShell)
 		}),
 	}
-	cmd.Flags().BoolVar(&shell, "shell", false, "open a shell in which kubectl uses the kept namespace")
+	cmd.Flags().BoolVar(&openShell, "shell", false, "open a shell in which kubectl uses the kept namespace")
 	return cmd
 }
 
-func (a *app) inspect(ctx context.Context, root config.Root, args []string, shell bool) error {
+func (a *app) inspect(ctx context.Context, root config.Root, args []string, openShell bool) error {
 	records, err := keep.List(loop.StateDir(root))
 	if err != nil {
 		return err
@@ -66,7 +67,7 @@ func (a *app) inspect(ctx context.Context, root config.Root, args []string, shel
 		}
 	}
 	if len(args) == 0 && len(records) == 0 {
-		if shell {
+		if openShell {
 			return errors.New("no namespace is kept; a scenario that fails in `devloop test` leaves one")
 		}
 		a.resultf("No failure is recorded.")
@@ -79,10 +80,11 @@ func (a *app) inspect(ctx context.Context, root config.Root, args []string, shel
 		}
 	}
 	r := candidates[0]
-	present := slices.ContainsFunc(live, func(l keep.Record) bool { return l.Namespace == r.Namespace })
-	if shell && !present {
+	// One whose scenario has ended, and that is not kept, is on its way out.
+	present := slices.ContainsFunc(live, func(l keep.Record) bool { return l.Namespace == r.Namespace && (l.Kept || l.Outcome == "") })
+	if openShell && !present {
 		return fmt.Errorf("the namespace %s %s; `devloop inspect %[1]s` shows its evidence", r.Namespace, absence)
-	} else if shell {
+	} else if openShell {
 		return a.inspectShell(namespaces, r)
 	}
 	if present {
@@ -97,7 +99,7 @@ func (a *app) inspect(ctx context.Context, root config.Root, args []string, shel
 	var others []string
 	for _, other := range live {
 		if other.Kept && other.Namespace != r.Namespace {
-			others = append(others, other.Namespace+", of "+other.Scenario)
+			others = append(others, other.Namespace+", of "+ui.OneLine(other.Scenario))
 		}
 	}
 	a.inspectSection("Also kept", others)
@@ -111,7 +113,7 @@ func (a *app) inspectSection(title string, lines []string) {
 }
 
 func (a *app) inspectEvidence(r keep.Record, absence string) error {
-	a.resultf("%s %s %s ago, after %.1fs, on build %s", r.Scenario, r.Outcome, time.Since(r.Ended()).Round(time.Second), r.Seconds, r.Build)
+	a.resultf("%s %s %s ago, after %.1fs, on build %s", ui.OneLine(r.Scenario), r.Outcome, time.Since(r.Ended()).Round(time.Second), r.Seconds, r.Build)
 	a.resultf("namespace  %s", strings.TrimSpace(r.Namespace+" "+absence))
 	a.resultf("evidence   %s", cmp.Or(r.Evidence, "none"))
 	if r.Evidence == "" {
@@ -163,11 +165,11 @@ func (a *app) inspectNamespace(ctx context.Context, root config.Root, r keep.Rec
 	}
 	var commands []string
 	for _, args := range namespaces.Suggestions(ctx, r.Namespace) {
-		commands = append(commands, shellescape.QuoteCommand(append([]string{"kubectl", "--kubeconfig", namespaces.Kubeconfig, "-n", r.Namespace}, args...)))
+		commands = append(commands, shell.Command(append([]string{"kubectl", "--kubeconfig", namespaces.Kubeconfig, "-n", r.Namespace}, args...)...))
 	}
 	devloop := "devloop "
 	if a.dir != "." {
-		devloop += "-C " + shellescape.Quote(root.Path) + " "
+		devloop += "-C " + shell.Command(root.Path) + " "
 	}
 	a.inspectSection("Look closer", append(commands, devloop+"inspect "+r.Namespace+" --shell"))
 }
@@ -178,7 +180,7 @@ func (a *app) inspectShell(namespaces *keep.Cluster, r keep.Record) error {
 		return err
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = a.In, a.Out, a.Err
-	a.progressf("kubectl now uses the namespace %s, of %s. Leave with `exit`.", r.Namespace, r.Scenario)
+	a.progressf("kubectl now uses the namespace %s, of %s. Leave with `exit`.", r.Namespace, ui.OneLine(r.Scenario))
 	// Ctrl-C is the shell's, however often it is pressed.
 	interrupts := make(chan os.Signal, 1)
 	signal.Notify(interrupts, os.Interrupt)

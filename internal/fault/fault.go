@@ -9,6 +9,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/scenario"
+	"github.com/devloop-k8s/devloop/internal/shell"
 )
 
 // reportFormat is the version of the reports' JSON. Within one, fields are only added.
@@ -53,17 +54,10 @@ func skipped(a scenario.Attempt) bool {
 	return !slices.ContainsFunc(a.Result.Cases(), func(r scenario.Result) bool { return r.Status != scenario.Skipped })
 }
 
-// command is a `devloop test` for a POSIX shell.
+// command is a `devloop test` for a shell. The last of args is the scenario.
 func command(args ...string) string {
-	line := "devloop test"
-	for _, arg := range args {
-		plain := func(r rune) bool {
-			return 'a' <= r && r <= 'z' || 'A' <= r && r <= 'Z' || '0' <= r && r <= '9' || strings.ContainsRune("%+,-./:=_", r)
-		}
-		if strings.TrimFunc(arg, plain) != "" {
-			arg = "'" + strings.ReplaceAll(arg, "'", `'\''`) + "'"
-		}
-		line += " " + arg
+	if last := len(args) - 1; strings.HasPrefix(args[last], "-") {
+		args = slices.Concat(args[:last], []string{"--"}, args[last:])
 	}
-	return line
+	return "devloop test " + shell.Command(args...)
 }

@@ -29,7 +29,7 @@ func FaultProgress(out io.Writer) func(fault.Progress) {
 		case p.Note != "":
 			printLine(out, "%s", p.Note)
 		case p.Point != nil:
-			printLine(out, "%-11s %s %s [%d/%d%s]", verdictWords[p.Point.Verdict], p.Point.Name, p.Point.Point, p.Done, p.Total, left)
+			printLine(out, "%-11s %s %s [%d/%d%s]", verdictWords[p.Point.Verdict], OneLine(p.Point.Name), p.Point.Point, p.Done, p.Total, left)
 		default:
 			printLine(out, "ok [%d/%d%s]", p.Done, p.Total, left)
 		}
@@ -39,7 +39,7 @@ func FaultProgress(out io.Writer) func(fault.Progress) {
 // SweepSummary writes each point that was not survived, and the counts.
 func SweepSummary(out io.Writer, r fault.SweepReport) {
 	if r.CleanFailure != nil {
-		printLine(out, "\nFAIL %s, with no crash", r.Scenario)
+		printLine(out, "\nFAIL %s, with no crash", OneLine(r.Scenario))
 		printFailure(out, r.CleanFailure)
 		return
 	}
@@ -47,7 +47,7 @@ func SweepSummary(out io.Writer, r fault.SweepReport) {
 		if p.Verdict == fault.Survived {
 			continue
 		}
-		printLine(out, "\n%s %s, with a crash just %s: %s", verdictWords[p.Verdict], p.Name, p.Moment, p.Write)
+		printLine(out, "\n%s %s, with a crash just %s: %s", verdictWords[p.Verdict], OneLine(p.Name), p.Moment, p.Write)
 		switch {
 		case p.Verdict == fault.NotReached && p.Failure != nil:
 			printLine(out, "    The run went wrong without that write, and so with no crash; `--stress` looks for such races.")
@@ -100,7 +100,7 @@ func printFailure(out io.Writer, f *fault.Failure) {
 		printLine(out, "    %s", f.Reason)
 	}
 	if f.Output != "" {
-		printLine(out, "%s", indent(abridge(f.Output), "    | "))
+		printLine(out, "%s", indent(abridge(withoutPointers(f.Output, f.Namespace, f.Evidence)), "    | "))
 	}
 	if f.Kept {
 		printLine(out, "    kept namespace: %s; see `devloop inspect %[1]s`", f.Namespace)
@@ -120,7 +120,7 @@ func StressSummary(out io.Writer, r fault.StressReport) {
 		if r.Delay != "" {
 			delays = "a delay of " + r.Delay
 		}
-		printLine(out, "\nFAIL %s, in run %d, with %s", r.Scenario, r.Runs, delays)
+		printLine(out, "\nFAIL %s, in run %d, with %s", OneLine(r.Scenario), r.Runs, delays)
 		printFailure(out, r.Failure)
 		printLine(out, "    replay: %s", r.Replay)
 	}

@@ -28,10 +28,10 @@ func ScenarioLines(results, progress io.Writer, total int, verbose bool) func(sc
 		case scenario.EventCompiling:
 			printLine(progress, "compiling %s", e.Text)
 		case scenario.EventRunning:
-			printLine(progress, "running %s in namespace %s", e.Name, e.Namespace)
+			printLine(progress, "running %s in namespace %s", OneLine(e.Name), e.Namespace)
 		case scenario.EventOutput:
 			if verbose {
-				printLine(progress, "%s | %s", e.Name, e.Text)
+				printLine(progress, "%s | %s", OneLine(e.Name), e.Text)
 			}
 		case scenario.EventNotice:
 			printLine(progress, "note: %s", e.Text)
@@ -44,7 +44,7 @@ func ScenarioLines(results, progress io.Writer, total int, verbose bool) func(sc
 		case scenario.EventDebugger:
 			printLine(progress, "%s waits for a debugger at %s, with its timeouts off.\n"+
 				"    In an editor, start the scenario configuration that `devloop ide` writes.\n"+
-				"    In a terminal: dlv connect %s", e.Name, e.Address, e.Address)
+				"    In a terminal: dlv connect %s", OneLine(e.Name), e.Address, e.Address)
 		case scenario.EventResult:
 			done++
 			printLine(results, "%s", describeResult(*e.Result, fmt.Sprintf(" [%d/%d]", done, total), verbose))
@@ -60,7 +60,7 @@ func headline(r scenario.Result) string {
 	if r.Reason != "" {
 		line += ": " + r.Reason
 	}
-	return line
+	return OneLine(line)
 }
 
 func describeResult(result scenario.Result, position string, verbose bool) string {
@@ -72,7 +72,7 @@ func describeResult(result scenario.Result, position string, verbose bool) strin
 		} else if verbose || r.Status != scenario.Passed || r.Kept || len(r.Timings) > 0 {
 			lines, margin = append(lines, margin+headline(r)), margin+margin
 		}
-		if r.Output != "" && (r.Status == scenario.Failed || r.Status == scenario.NotRun && i == 0) {
+		if r.Output = withoutPointers(r.Output, r.Namespace, r.Evidence); r.Output != "" && (r.Status == scenario.Failed || r.Status == scenario.NotRun && i == 0) {
 			lines = append(lines, indent(abridge(r.Output), margin+"| "))
 		}
 		for _, timing := range r.Timings {
@@ -110,9 +110,9 @@ func ScenarioSummary(out io.Writer, report scenario.Report) {
 	for _, result := range report.Results {
 		for _, r := range result.All() {
 			if r.Status == scenario.Failed && r.Evidence != "" {
-				printLine(out, "failed: %s; see `devloop inspect %s`", r.Name, r.Namespace)
+				printLine(out, "failed: %s; see `devloop inspect %s`", OneLine(r.Name), r.Namespace)
 			} else if r.Status == scenario.Failed && r.Test == result.Test && !hasEvidence(result.Subtests) {
-				printLine(out, "failed: %s", r.Name)
+				printLine(out, "failed: %s", OneLine(r.Name))
 			}
 		}
 	}
@@ -149,14 +149,14 @@ func tally(r scenario.Report) string {
 func ScenarioList(out io.Writer, scenarios []scenario.Scenario) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, s := range scenarios {
-		where := s.ID
+		where := OneLine(s.ID)
 		if s.Kind == scenario.Command {
 			where = "command"
 		}
 		if len(s.Labels) > 0 {
-			where += "\t" + strings.Join(s.Labels, ",")
+			where += "\t" + OneLine(strings.Join(s.Labels, ","))
 		}
-		printLine(table, "%s\t%s", s.Name, where)
+		printLine(table, "%s\t%s", OneLine(s.Name), where)
 	}
 	_ = table.Flush()
 }

@@ -54,7 +54,7 @@ func JUnit(out io.Writer, report scenario.Report) error {
 	suite := junitSuite{Name: "devloop", Timestamp: report.Began.UTC().Format(time.RFC3339)}
 	for _, result := range report.Results {
 		for _, r := range result.Cases() {
-			c := junitCase{Name: Inert(r.Name), Class: Inert(cmp.Or(r.Package, "command")), Time: fmt.Sprintf("%.3f", r.Seconds)}
+			c := junitCase{Name: OneLine(r.Name), Class: Inert(cmp.Or(r.Package, "command")), Time: fmt.Sprintf("%.3f", r.Seconds)}
 			if r.Iteration > 1 {
 				c.Name += fmt.Sprint(" #", r.Iteration)
 			}
@@ -97,7 +97,7 @@ func caseText(result, c scenario.Result) (text string) {
 		if r.Test != c.Test && !strings.HasPrefix(c.Test, r.Test+"/") {
 			continue
 		}
-		if text += r.Output; r.Kept {
+		if text += withoutPointers(r.Output, r.Namespace, r.Evidence); r.Kept {
 			where += "kept namespace: " + r.Namespace + "\n"
 		}
 		if r.Evidence != "" {

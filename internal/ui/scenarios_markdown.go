@@ -92,9 +92,12 @@ func row(cells []string) string {
 // markup matches what Markdown would obey. An underscore within a word is plain already.
 var markup = regexp.MustCompile("[\\\\`*\\[\\]<>|~&$#]|\\b_+|_+\\b")
 
+// autolinks breaks up what GitHub would turn into a link with no markup at all.
+var autolinks = strings.NewReplacer("://", `\://`, "www.", `www\.`)
+
 // cell keeps text on one line, and keeps it text.
 func cell(text string) string {
-	return markup.ReplaceAllStringFunc(Inert(strings.Join(strings.Fields(text), " ")), func(found string) string {
+	return autolinks.Replace(markup.ReplaceAllStringFunc(Inert(strings.Join(strings.Fields(text), " ")), func(found string) string {
 		return strings.Repeat(`\`+found[:1], len(found))
-	})
+	}))
 }
