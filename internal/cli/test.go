@@ -49,12 +49,12 @@ func (a *app) testCommand() *cobra.Command {
 	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once")
 	flags.IntVar(&f.count, "count", 1, "run each scenario `N` times")
 	flags.BoolVar(&f.update, "update", false, "rewrite golden files")
-	flags.BoolVar(&f.down, "down", false, "delete the cluster afterwards, whatever happens")
+	flags.BoolVar(&f.down, "down", false, "do as devloop down does afterwards, whatever happens")
 	flags.StringVar(&f.junit, "junit", "", "write a JUnit report to `FILE`")
 	flags.StringVar(&f.markdown, "markdown", "", "write the results as Markdown tables to `FILE`")
 	flags.BoolVar(&f.json, "json", false, "print the report, or the list, as JSON")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the output of every scenario as it comes")
-	flags.StringVar(&f.cluster, "cluster", "", "for a loop that it starts, which cluster to use: auto, kind or embedded")
+	flags.StringVar(&f.cluster, "cluster", "", "for a loop that it starts, which cluster to use: auto, kind, embedded or existing")
 	flags.StringVar(&f.mode, "mode", "", "for a loop that it starts, where the operator runs: pod, host or debug")
 	flags.StringVar(&f.upgradeFrom, "upgrade-from", "", "the git `REF`, or entry of versions, that upgrade scenarios start on")
 	f.faults.register(cmd)
@@ -246,6 +246,9 @@ func (t *tester) run(ctx context.Context, o scenario.Options) error {
 	stopProgress()
 	if cause := t.own.failure(err); cause != nil {
 		err, report.Problems = cause, []string{cause.Error()}
+	}
+	if t.selection.Shard.Count > 1 {
+		report = report.AsShard(o.Axes)
 	}
 	if started {
 		ui.ScenarioSummary(results, report)

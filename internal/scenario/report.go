@@ -126,6 +126,8 @@ type Report struct {
 	Problems []string `json:"problems,omitempty"`
 }
 
+const allSkipped = "every scenario was skipped, so nothing was tested"
+
 // NewReport sums up a run that began then, and ends now.
 func NewReport(began time.Time, results []Result, problems ...string) Report {
 	r := Report{Version: reportFormat, Began: began, Seconds: time.Since(began).Seconds(), Results: append([]Result{}, results...), Problems: problems}
@@ -135,7 +137,7 @@ func NewReport(began time.Time, results []Result, problems ...string) Report {
 	}
 	r.Passed, r.Failed, r.Skipped, r.NotRun = counts[Passed], counts[Failed], counts[Skipped], counts[NotRun]
 	if r.Skipped > 0 && r.Skipped == len(results) {
-		r.Problems = append(r.Problems, "every scenario was skipped, so nothing was tested")
+		r.Problems = append(r.Problems, allSkipped)
 	}
 	r.OK = r.Failed+r.NotRun+len(r.Problems) == 0
 	return r
