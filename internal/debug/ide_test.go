@@ -36,6 +36,10 @@ func TestWriteIDEKeepsWhatTheUserWrote(t *testing.T) {
 	for name, test := range map[string]struct{ before, after string }{
 		"comments":     {commented, commentedAfter},
 		"BOM and CRLF": {windows(commented), windows(commentedAfter)},
+		"only comments": {
+			"/* off: {} */\n// for now",
+			"/* off: {} */\n// for now\n{\n    \"version\": \"0.2.0\",\n    \"configurations\": [\n" + strings.ReplaceAll(operatorEntry, "\t", "    ") + "\n    ]\n}\n",
+		},
 		"trailing commas": {
 			"{\n\t\"configurations\": [\n\t\t{},\n\t],\n}\n",
 			"{\n\t\"configurations\": [\n\t\t{},\n" + operatorEntry + ",\n\t],\n}\n",
@@ -82,7 +86,7 @@ func TestWriteIDEInANewProject(t *testing.T) {
 }
 
 func TestWriteIDELeavesABrokenFileAlone(t *testing.T) {
-	for text, want := range map[string]string{"{\n\n  oops\n}": "line 3", "{\n\"configurations\": {}}": "line 2", "[]": "line 1"} {
+	for text, want := range map[string]string{"{\n\n  oops\n}": "line 3", "{\n\"configurations\": {}}": "line 2", "[]": "line 1", "\n/* open": "line 2", "// a\n{": "line 3"} {
 		root, file := withLaunchJSON(t, text)
 		written, err := WriteIDE(root, "127.0.0.1:2345", "")
 		if err == nil || !strings.Contains(err.Error(), want) || read(t, file) != text || len(written) != 1 {

@@ -30,14 +30,15 @@ type launchJSON struct {
 // the address, so that what the user added to them stays.
 func editLaunchJSON(old []byte, configs []attachConfig) ([]byte, error) {
 	text, marked := strings.CutPrefix(string(old), byteOrderMark)
-	if strings.TrimSpace(text) == "" {
-		text = emptyLaunchJSON
-	}
 	f := launchJSON{newline: "\n", indent: "    "}
 	if strings.Contains(text, "\r\n") {
 		f.newline = "\r\n"
 	}
-	if match := firstIndent.FindStringSubmatch(text); match != nil {
+	if strings.TrimSpace(text) == "" {
+		text = emptyLaunchJSON
+	} else if onlyComments(text) {
+		text = strings.TrimRight(text, "\r\n") + strings.ReplaceAll("\n"+emptyLaunchJSON, "\n", f.newline)
+	} else if match := firstIndent.FindStringSubmatch(text); match != nil {
 		f.indent = match[1]
 	}
 	if err := f.load(text); err != nil {
@@ -63,6 +64,12 @@ func editLaunchJSON(old []byte, configs []attachConfig) ([]byte, error) {
 		return []byte(byteOrderMark + f.text), nil
 	}
 	return []byte(f.text), nil
+}
+
+// onlyComments reports whether a value that is put after the text is its first.
+func onlyComments(text string) bool {
+	value, err := hujson.Parse([]byte(text + "\nnull"))
+	return err == nil && value.StartOffset > len(text)
 }
 
 func (f *launchJSON) load(text string) (err error) {
