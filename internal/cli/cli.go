@@ -117,7 +117,8 @@ func (a *app) rootCommand() *cobra.Command {
 	root.PersistentFlags().StringVarP(&a.dir, "dir", "C", ".", "look for the project upward from `DIR`")
 	root.AddCommand(a.upCommand(), a.reloadCommand(), a.modeCommand(), a.statusCommand(), a.logsCommand(), a.kubeconfigCommand(),
 		a.testCommand(), a.downCommand(), a.initCommand(), a.ideCommand(), a.versionCommand())
-	root.AddCommand(a.inspectCommand(), a.cleanCommand(), a.timingsCommand())
+	root.AddCommand(a.inspectCommand(), a.cleanCommand(), a.timingsCommand(), a.doctorCommand(), a.schemaCommand())
+	a.addCompletions(root)
 	return root
 }
 

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/timing"
+	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
 // timingRevisions is how far back the history of each series is shown.
@@ -27,9 +29,10 @@ func (a *app) timingsCommand() *cobra.Command {
 	var prometheus bool
 	var save, baseline, threshold string
 	cmd := &cobra.Command{
-		Use:   "timings [SCENARIO...]",
+		Use:   "timings [SCENARIO|STAGE...]",
 		Short: "Show how long scenarios and reloads have taken, or compare revisions",
-		Example: "  devloop timings --compare main\n" +
+		Example: "  devloop timings reload\n" +
+			"  devloop timings --compare main\n" +
 			"  devloop timings --save baseline.jsonl\n" +
 			"  devloop timings --compare baseline.jsonl --threshold 50%",
 	}
@@ -59,9 +62,9 @@ func (a *app) timingsCommand() *cobra.Command {
 		case len(samples) == 0:
 			a.progressf("No timings are recorded yet; `devloop test` and `devloop up` record them.")
 		case prometheus:
-			_, err = io.WriteString(a.Out, timing.Prometheus(samples))
+			_, err = io.WriteString(a.Out, timing.Prometheus(printable(samples)))
 		default:
-			a.timingHistory(samples)
+			a.timingHistory(printable(samples))
 		}
 		return err
 	})
@@ -72,6 +75,18 @@ func (a *app) timingsCommand() *cobra.Command {
 	return cmd
 }
 
+// timingName is what the command line calls a sample: its scenario, or else its stage of the loop.
+func timingName(s timing.Sample) string { return cmp.Or(s.Scenario, s.Name) }
+
+// printable is for showing. A saved file keeps the names as they are.
+func printable(samples []timing.Sample) []timing.Sample {
+	samples = slices.Clone(samples)
+	for i, s := range samples {
+		samples[i].Scenario, samples[i].Name = ui.OneLine(s.Scenario), ui.OneLine(s.Name)
+	}
+	return samples
+}
+
 func timingsOf(root config.Root, names []string) ([]timing.Sample, error) {
 	samples, err := timing.Read(timing.Path(loop.StateDir(root)))
 	if err != nil || len(names) == 0 {
@@ -80,8 +95,8 @@ func timingsOf(root config.Root, names []string) ([]timing.Sample, error) {
 	var known []keep.Record
 	wanted := map[string]bool{}
 	for _, s := range samples {
-		if _, seen := wanted[s.Scenario]; !seen && s.Scenario != "" {
-			wanted[s.Scenario], known = false, append(known, keep.Record{Scenario: s.Scenario})
+		if _, seen := wanted[timingName(s)]; !seen {
+			wanted[timingName(s)], known = false, append(known, keep.Record{Scenario: timingName(s)})
 		}
 	}
 	for _, name := range names {
@@ -93,7 +108,7 @@ func timingsOf(root config.Root, names []string) ([]timing.Sample, error) {
 			wanted[r.Scenario] = true
 		}
 	}
-	return slices.DeleteFunc(samples, func(s timing.Sample) bool { return !wanted[s.Scenario] }), nil
+	return slices.DeleteFunc(samples, func(s timing.Sample) bool { return !wanted[timingName(s)] }), nil
 }
 
 // timingTable prints lines whose columns are divided by tabs.
@@ -167,7 +182,7 @@ func (a *app) compareTimings(ctx context.Context, git timing.Git, samples []timi
 		if c.Before.Median > 0 {
 			was, change = fmt.Sprintf("%.2fs (%d)", c.Before.Median, c.Before.Count), fmt.Sprintf("%+.0f%%", 100*(c.After.Median/c.Before.Median-1))
 		}
-		lines = append(lines, fmt.Sprintf("%s\t%s, %s\t%s\t%.2fs (%d)\t%s\t%s", c.Title(), c.Provider, c.Mode, was, c.After.Median, c.After.Count, change, c.Verdict))
+		lines = append(lines, fmt.Sprintf("%s\t%s, %s\t%s\t%.2fs (%d)\t%s\t%s", ui.OneLine(c.Title()), c.Provider, c.Mode, was, c.After.Median, c.After.Count, change, c.Verdict))
 		if c.Judged() {
 			judged++
 		}

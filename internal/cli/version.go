@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"cmp"
 	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
 )
+
+// stamp is the version that `make dist` has the linker set.
+var stamp string
 
 func (a *app) versionCommand() *cobra.Command {
 	return &cobra.Command{
@@ -17,7 +21,7 @@ func (a *app) versionCommand() *cobra.Command {
 			if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
 				version = info.Main.Version
 			}
-			a.resultf("devloop %s, %s, %s/%s", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+			a.resultf("devloop %s, %s, %s/%s", cmp.Or(stamp, version), runtime.Version(), runtime.GOOS, runtime.GOARCH)
 		},
 	}
 }

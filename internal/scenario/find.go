@@ -28,6 +28,17 @@ const (
 // Find lists a project's scenarios in the order of its configuration and its files. It compiles
 // and runs none of their code. A test that two entries cover belongs to the first.
 func Find(ctx context.Context, project *config.Project, env []string) ([]Scenario, error) {
+	return find(ctx, project, env, "-test")
+}
+
+// Glance is Find for a shell's completion. It follows no imports, so it is quick and downloads
+// nothing, but it takes every Go test for a Plain one.
+func Glance(ctx context.Context, project *config.Project, env []string) ([]Scenario, error) {
+	return find(ctx, project, append(slices.Clone(env), "GOPROXY=off"), "-find")
+}
+
+// find passes depth to `go list`.
+func find(ctx context.Context, project *config.Project, env []string, depth string) ([]Scenario, error) {
 	var all []Scenario
 	ids, names := map[string]bool{}, map[string]int{}
 	for i := range project.Scenarios {
@@ -35,7 +46,7 @@ func Find(ctx context.Context, project *config.Project, env []string) ([]Scenari
 		found := []Scenario{{ID: source.Name, Name: source.Name, Kind: Command, Test: source.Name, Dir: project.Dir, Labels: distinct(source.Labels), source: source}}
 		if source.Go != "" {
 			var err error
-			if found, err = findTests(ctx, project.Dir, source, env); err != nil {
+			if found, err = findTests(ctx, project.Dir, source, env, depth); err != nil {
 				return nil, err
 			}
 		}
@@ -62,8 +73,8 @@ type listed struct {
 	Error                           *struct{ Err string }
 }
 
-func findTests(ctx context.Context, base string, source *config.Scenarios, env []string) ([]Scenario, error) {
-	packages, err := listPackages(ctx, base, source, env)
+func findTests(ctx context.Context, base string, source *config.Scenarios, env []string, depth string) ([]Scenario, error) {
+	packages, err := listPackages(ctx, base, source, env, depth)
 	if err != nil {
 		return nil, err
 	}
@@ -96,10 +107,10 @@ func usesLibrary(deps []string) bool {
 	return slices.ContainsFunc(deps, func(dep string) bool { return dep == libraryPath || strings.HasPrefix(dep, libraryPath+" ") })
 }
 
-func listPackages(ctx context.Context, base string, source *config.Scenarios, env []string) ([]listed, error) {
+func listPackages(ctx context.Context, base string, source *config.Scenarios, env []string, depth string) ([]listed, error) {
 	dir, pattern := locate(base, source.Go)
 	env = append(slices.Clone(env), "CGO_ENABLED=0")
-	args := slices.Concat([]string{"list", "-e", "-test", "-buildvcs=false", "-json=ImportPath,Dir,ForTest,Match,TestGoFiles,XTestGoFiles,Deps,Error"},
+	args := slices.Concat([]string{"list", "-e", depth, "-buildvcs=false", "-json=ImportPath,Dir,ForTest,Match,TestGoFiles,XTestGoFiles,Deps,Error"},
 		withTags(nil, source.Tags, env), []string{pattern})
 	cmd, err := build.Go(ctx, dir, env, args...)
 	if err != nil {

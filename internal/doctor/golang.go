@@ -1,0 +1,163 @@
+package doctor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"go/version"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"golang.org/x/mod/modfile"
+
+	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/debug"
+)
+
+// goFacts spells versions as "go1.26.3".
+type goFacts struct {
+	err error
+	// installed is the go command's own version, and setting is GOTOOLCHAIN.
+	installed, setting, arch, cache string
+	// needed and preferred are the go and toolchain lines of the project's go.mod.
+	needed, preferred string
+	modErr            error
+}
+
+// release finds the version in the likes of "go1.26.3 X:jsonv2" and "devel go1.27-a1b2c3".
+var release = regexp.MustCompile(`go\d+(\.\d+)*((rc|beta)\d+)?`)
+
+// findGo asks only what the go command answers without downloading another toolchain.
+func (m machine) findGo(ctx context.Context, dir string) (g goFacts) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	var values []string
+	for _, question := range []struct{ env, names []string }{
+		{nil, []string{"GOTOOLCHAIN"}},
+		{[]string{"GOTOOLCHAIN=local"}, []string{"GOVERSION", "GOHOSTARCH", "GOCACHE"}},
+	} {
+		cmd, err := build.Go(ctx, "/", slices.Concat(m.env, question.env, []string{"GOWORK=off"}), append([]string{"env"}, question.names...)...)
+		if err != nil {
+			return goFacts{err: err}
+		}
+		out, err := cmd.Output()
+		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
+			err = fmt.Errorf("%w: %s", err, strings.TrimSpace(string(exit.Stderr)))
+		}
+		if err != nil {
+			return goFacts{err: fmt.Errorf("`go env` fails: %w", err)}
+		}
+		values = append(values, strings.Split(strings.TrimSuffix(string(out), "\n"), "\n")...)
+	}
+	if len(values) != 4 || !release.MatchString(values[1]) {
+		return goFacts{err: fmt.Errorf("`go env` names no version in %.200q", values)}
+	}
+	g = goFacts{setting: values[0], installed: release.FindString(values[1]), arch: values[2], cache: values[3]}
+	if dir != "" {
+		g.needed, g.preferred, g.modErr = readModule(dir)
+	}
+	return g
+}
+
+// readModule reads the nearest go.mod. That there is none is the configuration's to say.
+func readModule(dir string) (needed, preferred string, err error) {
+	path := filepath.Join(dir, "go.mod")
+	content, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if parent := filepath.Dir(dir); parent != dir {
+			return readModule(parent)
+		}
+		return "", "", nil
+	} else if err != nil {
+		return "", "", err
+	}
+	file, err := modfile.Parse(path, content, nil)
+	if err != nil {
+		// It may have directives from a Go that is newer than devloop.
+		if file, err = modfile.ParseLax(path, content, nil); err != nil {
+			return "", "", err
+		}
+	}
+	if file.Go != nil {
+		needed = "go" + file.Go.Version
+	}
+	if file.Toolchain != nil {
+		preferred = release.FindString(file.Toolchain.Name)
+	}
+	return needed, preferred, nil
+}
+
+// used returns the version that builds the project, by the rules of https://go.dev/doc/toolchain.
+func (g goFacts) used() string {
+	candidates := []string{g.installed}
+	if pinned := release.FindString(g.setting); pinned != "" {
+		candidates[0] = pinned
+	}
+	if strings.HasSuffix(g.setting, "auto") || strings.HasSuffix(g.setting, "path") {
+		candidates = append(candidates, g.needed, g.preferred)
+	}
+	return slices.MaxFunc(candidates, version.Compare)
+}
+
+func (f facts) checkGo() Check {
+	const t topic = "go"
+	g := f.golang
+	switch used := g.used(); {
+	case g.err != nil:
+		return t.found(Failed, g.err.Error(), "put a working Go on PATH; devloop builds your operator with it")
+	case g.modErr != nil:
+		return t.found(Failed, g.modErr.Error(), "correct go.mod")
+	case version.Compare(used, g.needed) < 0:
+		return t.found(Failed, fmt.Sprintf("go.mod needs %s, but GOTOOLCHAIN=%s holds the go command to %s", g.needed, g.setting, used),
+			"install a newer Go from https://go.dev/dl, or let it download one with GOTOOLCHAIN=auto")
+	case used != g.installed:
+		return t.okf("%s, which switches to %s", g.installed, used)
+	case g.needed != "":
+		return t.okf("%s; go.mod needs %s", used, g.needed)
+	}
+	return t.okf("%s", g.installed)
+}
+
+type delveFacts struct {
+	// oldest and newest bound the Go releases that the built-in Delve knows.
+	oldest, newest string
+	// own is the path of the configured dlv, if that exists.
+	own string
+}
+
+func (m machine) findDelve(settings config.Debug) (d delveFacts) {
+	if d.oldest, d.newest = debug.GoRange(); settings.Dlv != "" {
+		d.own = m.find(settings.Dlv)
+	}
+	return d
+}
+
+// debugFault is the status of something that only debugging needs.
+func (f facts) debugFault() Status { return failedIf(f.project.Operator.Mode == config.ModeDebug) }
+
+func (f facts) checkDelve() Check {
+	const t topic = "delve"
+	d, settings, used := f.delve, f.project.Operator.Debug, version.Lang(f.golang.used())
+	knows := fmt.Sprintf("the built-in Delve debugs %s to %s", d.oldest, d.newest)
+	switch {
+	case settings.Dlv != "" && d.own == "":
+		return t.found(f.debugFault(), "operator.debug.dlv is "+settings.Dlv+", which is no program here", "install it, or remove the key to use the built-in Delve")
+	case settings.Dlv != "":
+		return t.okf("your own, %s, which checks the Go version when it starts", d.own)
+	case used == "" || version.Compare(used, d.oldest) >= 0 && version.Compare(used, d.newest) <= 0:
+		return t.okf("%s", knows)
+	case settings.SkipGoVersionCheck:
+		return t.okf("%s, and operator.debug.skipGoVersionCheck lets it try %s", knows, used)
+	}
+	first := "upgrade devloop"
+	if version.Compare(used, d.oldest) < 0 {
+		first = "upgrade Go"
+	}
+	return t.found(f.debugFault(), knows+", not "+used, first+", or name a dlv for that Go in operator.debug.dlv, or set operator.debug.skipGoVersionCheck")
+}
