@@ -55,11 +55,16 @@ func newProject(t testing.TB) *project {
 	return p
 }
 
-// newAppliance copies the example, and gives it a debugger port of its own.
 func newAppliance(t testing.TB) *project {
 	t.Helper()
+	return newExample(t, "appliance")
+}
+
+// newExample copies an example, and gives it a debugger port of its own.
+func newExample(t testing.TB, name string) *project {
+	t.Helper()
 	p := newProject(t)
-	source := filepath.Join(repository, "examples", "appliance")
+	source := filepath.Join(repository, "examples", name)
 	must(t, filepath.WalkDir(source, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return err
