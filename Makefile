@@ -6,11 +6,35 @@ GOTESTSUM_VERSION := v1.13.0
 GOTESTSUM := $(CURDIR)/bin/tools/gotestsum@$(GOTESTSUM_VERSION)/gotestsum
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT := $(CURDIR)/bin/tools/golangci-lint@$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+ACTIONLINT_VERSION := 1.7.12
+ACTIONLINT := $(CURDIR)/bin/tools/actionlint@$(ACTIONLINT_VERSION)/bin/actionlint
 
-.PHONY: build demo test bench flake screenshot check lint
+.PHONY: dist docs test-install lint-workflow
+.PHONY: build demo test bench flake soak screenshot check lint
 
 build:
 	go build -o bin/devloop ./cmd/devloop
+
+# Each platform is a cold build. DIST_FLAGS= shares the usual build cache, but leaves this machine's paths in the binary.
+VERSION ?= $(shell git describe --tags --always --dirty)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+DIST_FLAGS ?= -trimpath
+DIST_DIR ?= dist
+dist:
+	@test -n "$(VERSION)" || { echo "git names no version here; run make dist VERSION=v1.2.3" >&2; exit 1; }
+	mkdir -p "$(DIST_DIR)" && rm -rf "$(DIST_DIR)"/devloop-*-*-* "$(DIST_DIR)/checksums.txt"
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*}; arch=$${platform#*/}; name="devloop-$(VERSION)-$$os-$$arch"; \
+		GOOS=$$os GOARCH=$$arch go build $(DIST_FLAGS) -ldflags '-s -w -X github.com/devloop-k8s/devloop/internal/cli.stamp=$(VERSION)' \
+			-o "$(DIST_DIR)/$$name/devloop" ./cmd/devloop; \
+		cp LICENSE README.md "$(DIST_DIR)/$$name"; \
+		(cd "$(DIST_DIR)" && COPYFILE_DISABLE=1 tar -czf "$$name.tar.gz" "$$name" && rm -r "$$name"); \
+	done
+	cd "$(DIST_DIR)" && $$(command -v sha256sum || echo shasum -a 256) devloop-*.tar.gz > checksums.txt
+
+# Rewrites docs/commands.md from the commands' help.
+docs:
+	go test -count=1 -run '^TestReferenceIsCurrent$$' ./internal/cli -update
 
 # Runs the example operator, with one Appliance, until you quit. `bin/devloop down` removes its cluster.
 demo: build
@@ -35,14 +59,30 @@ screenshot:
 flake:
 	DEVLOOP_FLAKE=1 go test -count=1 -v -run '^TestFlake$$' -timeout 60m ./test
 
+# Checks that 200 saves leave memory, descriptors, goroutines, images and disk flat. It takes some minutes.
+soak:
+	go test -count=1 -v -run '^TestSoak$$' -timeout 60m ./test -soak 200
+
+# Installs devloop from an archive, and the last commit with `go install`, and runs the loop with each.
+test-install:
+	DEVLOOP_TEST_INSTALL=1 go test -count=1 -v -run '^TestInstall$$' -timeout 60m ./test
+
 check:
 	for module in $(MODULES); do (cd $$module && go build ./... && go vet ./... && go mod tidy -diff) || exit; done
 
-lint: $(GOLANGCI_LINT)
+# The workflow is the YAML in docs/ci.md. actionlint also checks its scripts, where it finds shellcheck.
+lint-workflow: $(ACTIONLINT)
+	sed -n '/^```yaml$$/,/^```$$/{/^```/!p;}' docs/ci.md | PATH="$(dir $(ACTIONLINT)):$$PATH" "$(ACTIONLINT)" -stdin-filename docs/ci.md -
+
+lint: $(GOLANGCI_LINT) lint-workflow
 	for module in $(MODULES); do (cd $$module && "$(GOLANGCI_LINT)" run --config "$(CURDIR)/.golangci.yaml" ./...) || exit; done
 
 $(GOTESTSUM):
 	GOBIN="$(@D)" go install gotest.tools/gotestsum@$(GOTESTSUM_VERSION)
+
+$(ACTIONLINT):
+	{ command -v micromamba >/dev/null && micromamba create -y -q -p "$(dir $(@D))" -c conda-forge actionlint=$(ACTIONLINT_VERSION) shellcheck; } || \
+		GOBIN="$(@D)" go install github.com/rhysd/actionlint/cmd/actionlint@v$(ACTIONLINT_VERSION)
 
 # conda-forge's build spares minutes of compiling.
 $(GOLANGCI_LINT):
