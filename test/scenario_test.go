@@ -92,6 +92,10 @@ func TestScenarios(t *testing.T) {
 
 	p.step("plain tests and commands", plainScenarios)
 
+	p.step("shards run each scenario once", shardedScenarios)
+
+	p.step("names and logs stay text", awkwardScenarios)
+
 	p.step("a panic takes its package with it", func(t *testing.T, p *project) {
 		results := p.meeting().scenarios(1, "crash-*")
 		wantStatuses(t, results, "crash-bystander not-run", "crash-culprit failed")
