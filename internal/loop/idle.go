@@ -43,7 +43,7 @@ func (l *Loop) idle(last Outcome, retry <-chan time.Time) cause {
 			case <-ping.C:
 				if l.deployer != nil && l.deployer.Ping(l.life) != nil {
 					return cause{why: "the cluster stopped answering", repair: true}
-				} else if l.deployer != nil && !stateIntact(l.Root) {
+				} else if l.deployer != nil && access(l.Root) != l.access {
 					return cause{why: "the files in .devloop were damaged", repair: true, make: true}
 				}
 			}

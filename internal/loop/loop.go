@@ -52,6 +52,8 @@ type Loop struct {
 	// ensuring is the latest attempt to bring the cluster up, and deployer is nil until it has succeeded.
 	ensuring *attempt
 	deployer *deploy.Deployer
+	// access is what that attempt left in the state folder.
+	access string
 	// release is the last good one, and converged whether the cluster is known to run it.
 	release   *deploy.Release
 	converged bool

@@ -254,7 +254,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 
 func (l *Loop) clusterAnswers() bool {
 	if l.deployer != nil {
-		return l.deployer.Ping(l.life) == nil && stateIntact(l.Root)
+		return l.deployer.Ping(l.life) == nil && access(l.Root) == l.access
 	}
 	select {
 	case <-l.ensuring.done:
@@ -292,7 +292,9 @@ func (l *Loop) ensure(ctx context.Context, first bool) error {
 		}
 		l.scenarios.announce()
 	}
-	return l.cluster.Ensure(ctx)
+	err := l.cluster.Ensure(ctx)
+	l.access = access(l.Root)
+	return err
 }
 
 func (l *Loop) awaitEnsured(ctx context.Context) error {

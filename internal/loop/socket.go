@@ -42,14 +42,19 @@ func makeStateDir(root config.Root) error {
 	return os.WriteFile(ignore, []byte(everything), 0o600)
 }
 
-// stateIntact reports whether the files that lead other commands to the cluster can be read.
-func stateIntact(root config.Root) bool {
+// access is where the state folder leads other commands, and as whom; nothing if it is damaged. It
+// leaves out what a user may well change in the kubeconfig, such as the namespace.
+func access(root config.Root) string {
 	info, recorded := cluster.Recorded(StateDir(root))
 	if !recorded {
-		return false
+		return ""
 	}
-	_, err := kube.Connect(info.Kubeconfig)
-	return err == nil
+	client, err := kube.Connect(info.Kubeconfig)
+	if err != nil {
+		return ""
+	}
+	c := client.Config
+	return fmt.Sprintf("%s %s %s %s %s %t", c.Host, c.CAData, c.CertData, c.KeyData, c.BearerToken, c.ExecProvider != nil)
 }
 
 // runDir holds sockets and locks. It is short, since macOS allows a socket's path 104 bytes; it

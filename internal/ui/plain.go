@@ -50,7 +50,7 @@ func plainLine(e loop.Event) string {
 		if times := stageTimes(e.Round); times != "" {
 			line += " (" + times + ")"
 		}
-		if e.Round.Outcome != loop.Superseded {
+		if e.Round.Outcome != loop.Superseded && e.Round.Outcome != loop.Interrupted {
 			line += ": operator " + describeOperator(*e.Round.Operator)
 		}
 		return line
