@@ -46,7 +46,7 @@ func find(ctx context.Context, project *config.Project, env []string, depth stri
 		found := []Scenario{{ID: source.Name, Name: source.Name, Kind: Command, Test: source.Name, Dir: project.Dir, Labels: distinct(source.Labels), source: source}}
 		if source.Go != "" {
 			var err error
-			if found, err = findTests(ctx, project.Dir, source, env, depth); err != nil {
+			if found, err = findTests(ctx, project, source, env, depth); err != nil {
 				return nil, err
 			}
 		}
@@ -73,8 +73,8 @@ type listed struct {
 	Error                           *struct{ Err string }
 }
 
-func findTests(ctx context.Context, base string, source *config.Scenarios, env []string, depth string) ([]Scenario, error) {
-	packages, err := listPackages(ctx, base, source, env, depth)
+func findTests(ctx context.Context, project *config.Project, source *config.Scenarios, env []string, depth string) ([]Scenario, error) {
+	packages, err := listPackages(ctx, project, source, env, depth)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func findTests(ctx context.Context, base string, source *config.Scenarios, env [
 		} else if len(files) == 0 && p.Error != nil {
 			return nil, fmt.Errorf("scenarios in %s: %s; check `go` and `tags` under `scenarios` in %s", source.Go, p.Error.Err, config.FileName)
 		}
-		template := Scenario{Kind: Plain, Dir: p.Dir, Package: relative(base, p.Dir), source: source}
+		template := Scenario{Kind: Plain, Dir: p.Dir, Package: relative(project.Dir, p.Dir), source: source}
 		if slices.ContainsFunc(packages, func(main listed) bool { return main.ImportPath == p.ImportPath+".test" && usesLibrary(main.Deps) }) {
 			template.Kind = Library
 		}
@@ -107,11 +107,11 @@ func usesLibrary(deps []string) bool {
 	return slices.ContainsFunc(deps, func(dep string) bool { return dep == libraryPath || strings.HasPrefix(dep, libraryPath+" ") })
 }
 
-func listPackages(ctx context.Context, base string, source *config.Scenarios, env []string, depth string) ([]listed, error) {
-	dir, pattern := locate(base, source.Go)
+func listPackages(ctx context.Context, project *config.Project, source *config.Scenarios, env []string, depth string) ([]listed, error) {
+	dir, pattern := locate(project.Dir, source.Go)
 	env = append(slices.Clone(env), "CGO_ENABLED=0")
 	args := slices.Concat([]string{"list", "-e", depth, "-buildvcs=false", "-json=ImportPath,Dir,ForTest,Match,TestGoFiles,XTestGoFiles,Deps,Error"},
-		withTags(nil, source.Tags, env), []string{pattern})
+		withTags(nil, slices.Concat(project.Build.Tags, source.Tags), env), []string{pattern})
 	cmd, err := build.Go(ctx, dir, env, args...)
 	if err != nil {
 		return nil, err
