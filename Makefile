@@ -10,7 +10,7 @@ ACTIONLINT_VERSION := 1.7.12
 ACTIONLINT := $(CURDIR)/bin/tools/actionlint@$(ACTIONLINT_VERSION)/bin/actionlint
 
 .PHONY: dist docs test-install lint-workflow
-.PHONY: build demo test bench flake soak screenshot check lint
+.PHONY: build demo test bench fuzz flake soak screenshot check lint
 
 build:
 	go build -o bin/devloop ./cmd/devloop
@@ -66,6 +66,18 @@ soak:
 # Installs devloop from an archive, and the last commit with `go install`, and runs the loop with each.
 test-install:
 	DEVLOOP_TEST_INSTALL=1 go test -count=1 -v -run '^TestInstall$$' -timeout 60m ./test
+
+# Runs each fuzz target for FUZZTIME, a count or a duration. Only the package under test is instrumented,
+# where `go test -fuzz` would compile all its dependencies again. A failing input lands in its testdata/fuzz.
+FUZZTIME ?= 20000x
+FUZZ_DIRS ?= $(sort $(dir $(shell grep -rl --include='*_test.go' '^func Fuzz' e2e internal)))
+fuzz:
+	set -e; for dir in $(FUZZ_DIRS); do ( \
+		cd $$dir; go test -c -gcflags=-d=libfuzzer -o "$(CURDIR)/bin/fuzz/test"; \
+		for target in $$("$(CURDIR)/bin/fuzz/test" -test.list '^Fuzz'); do \
+			echo "$$dir $$target"; \
+			"$(CURDIR)/bin/fuzz/test" -test.run '^$$' -test.fuzz "^$$target$$" -test.fuzztime $(FUZZTIME) -test.fuzzcachedir "$(CURDIR)/bin/fuzz/$$dir"; \
+		done ); done
 
 check:
 	for module in $(MODULES); do (cd $$module && go build ./... && go vet ./... && go mod tidy -diff) || exit; done

@@ -122,6 +122,9 @@ func rewrite(positions *token.File, file *ast.File, lines []string) (markers []m
 					"and the last can end in no comment; put a blank line before prose")
 			}
 			copy(lines[at:end], strings.SplitAfter(block.String(), "\n"))
+			if _, err := parser.ParseFile(token.NewFileSet(), "", strings.Join(lines, ""), parser.SkipObjectResolution); err != nil {
+				return bad(at, "a failpoint's marker belongs between two statements, not inside one")
+			}
 			if !isLabel {
 				markers = append(markers, marker{name: words[1], varType: words[2], line: at + 1})
 			}
