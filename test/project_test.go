@@ -187,8 +187,8 @@ forward:
 			t.Fatal(r)
 		}
 		contains(t, r.stderr, "cannot forward", fmt.Sprint(taken))
-		if p.exists("v1", "ConfigMap", "charted", "fleeting") || !p.exists("v1", "ConfigMap", "charted", "afterwards") {
-			t.Error("want the hook that is deleted on success gone, and the one after the install there")
+		if p.exists("v1", "ConfigMap", "charted", "fleeting") || p.exists("v1", "ConfigMap", "charted", "upgraded") || !p.exists("v1", "ConfigMap", "charted", "afterwards") {
+			t.Error("of the hooks' ConfigMaps, want only that of post-install")
 		}
 		if job, pod := hook(t), p.pod(); pod.CreationTimestamp.Before(new(job.GetCreationTimestamp())) {
 			t.Error("the operator's pod is older than the hook that comes before it")

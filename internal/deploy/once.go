@@ -77,7 +77,7 @@ func (d *Deployer) install(ctx context.Context, objects []manifest.Object) error
 	for _, object := range objects {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{labelRole: roleDependency}))
 	}
-	objects, before, after := splitHooks(objects)
+	objects, before, after := splitHooks(forInstall(objects))
 	apply := func(objects []manifest.Object) error {
 		return patiently(ctx, webhookPatience, func() error { return d.applier.applyAll(ctx, objects, nil) })
 	}
@@ -115,6 +115,11 @@ func foundations(objects []manifest.Object) []manifest.Object {
 	return slices.DeleteFunc(slices.Clone(objects), func(o manifest.Object) bool { return !is(o, kindNamespace) && !is(o, kindCRD) })
 }
 
+// forInstall leaves out the hooks that are for upgrades alone.
+func forInstall(objects []manifest.Object) []manifest.Object {
+	return slices.DeleteFunc(slices.Clone(objects), func(o manifest.Object) bool { return o.Hook != nil && o.Hook.UpgradeOnly })
+}
+
 func splitHooks(objects []manifest.Object) (plain, before, after []manifest.Object) {
 	for _, object := range objects {
 		switch {
@@ -139,6 +144,8 @@ func (d *Deployer) runHooksOnce(ctx context.Context, moment string, hooks []mani
 	return d.once(ctx, "hooks-"+moment, digest(upgrade), func() error {
 		if _, installed := d.done["hooks-"+moment]; installed {
 			hooks = upgrade
+		} else {
+			hooks = forInstall(hooks)
 		}
 		defer d.Report.Stage("hooks")()
 		return d.runHooks(ctx, hooks)

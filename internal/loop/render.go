@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -32,15 +33,17 @@ func (m *maker) render(ctx context.Context) error {
 		return nil
 	}
 	defer m.board.Stage(stageRender)()
-	for {
+	for pass := 0; ; pass++ {
 		result, inputs, err := m.renderAll(ctx)
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
 		after := m.inputs.track(inputManifests, inputs).Digest()
-		if after != before {
+		if after != before && pass < maxPasses {
 			before = after
 			continue
+		} else if after != before {
+			return errors.New("the manifests' files change at every render; if a command writes them, give it a `watch` in " + config.FileName + " that leaves them out")
 		} else if err != nil {
 			return err
 		}

@@ -22,6 +22,8 @@ metadata:
 ---
 {apiVersion: v1, kind: ConfigMap, metadata: {name: afterwards, annotations: {helm.sh/hook: post-install} } }
 ---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: upgraded, annotations: {helm.sh/hook: post-upgrade} } }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: operator}
