@@ -58,9 +58,9 @@ func awkwardScenarios(t *testing.T, p *project) {
 		if filepath.Dir(r.Evidence) != p.path(".devloop/evidence") || !regexp.MustCompile(`^\w+-[a-z0-9-]{1,63}$`).MatchString(filepath.Base(r.Evidence)) {
 			t.Fatalf("the evidence of %q is %q", name, r.Evidence)
 		}
-		// The namespace may still be on its way out.
+		// The namespace has gone or is going, so there is nothing to point kubectl at.
 		shown := p.devloop("inspect", name)
-		if contains(t, shown, r.Namespace+" has been removed"); strings.Contains(shown, "kubectl") || strings.Contains(shown, "\x1b") || strings.Contains(shown, "\nPASS") {
+		if contains(t, shown, r.Namespace); strings.Contains(shown, "kubectl") || strings.Contains(shown, "\x1b") || strings.Contains(shown, "\nPASS") {
 			t.Errorf("inspect shows %q", shown)
 		}
 	}

@@ -80,8 +80,13 @@ func (a *app) inspect(ctx context.Context, root config.Root, args []string, open
 		}
 	}
 	r := candidates[0]
-	// One whose scenario has ended, and that is not kept, is on its way out.
-	present := slices.ContainsFunc(live, func(l keep.Record) bool { return l.Namespace == r.Namespace && (l.Kept || l.Outcome == "") })
+	at := slices.IndexFunc(live, func(l keep.Record) bool { return l.Namespace == r.Namespace })
+	present := at >= 0
+	if present && !live[at].Kept {
+		// Evidence is saved at the failure, so the scenario may still be running.
+		busy, _ := keep.NewClient(loop.SocketPath(root)).Busy(asking)
+		present, absence = slices.Contains(busy, r.Namespace), "is not kept, and is on its way out"
+	}
 	if openShell && !present {
 		return fmt.Errorf("the namespace %s %s; `devloop inspect %[1]s` shows its evidence", r.Namespace, absence)
 	} else if openShell {
