@@ -1,0 +1,153 @@
+package test
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/testenv"
+)
+
+var soakSaves = flag.Int("soak", 0, "the number of saves in TestSoak")
+
+// A soak's lap takes the operator through every way of reloading, and ends where it began.
+var lap = []struct {
+	flags []string
+	saves int
+}{
+	{[]string{"--reload", "image"}, 2},
+	{[]string{"--mode", "host"}, 3},
+	{[]string{"--mode", "debug"}, 1},
+	{[]string{"--mode", "pod", "--reload", "swap"}, 14},
+}
+
+// gauge is something that must not grow with the saves.
+type gauge struct {
+	name string
+	// slack is less than a leak of one thing in each lap would add, or what is bounded elsewhere.
+	slack  int
+	read   func() int
+	values []int
+}
+
+// TestSoak compares the last laps with the second and third. The first fills what is filled once.
+func TestSoak(t *testing.T) {
+	if *soakSaves == 0 || runtime.GOOS != "linux" {
+		t.Skip("`make soak` runs it, on Linux")
+	}
+	testenv.RequireKind(t)
+	p := newSteadyProject(t)
+	temporary := t.TempDir()
+	p.env = append(p.env, "TMPDIR="+temporary)
+	p.devloop("up", "--detach", "--cluster", "kind")
+	pid, gauges := p.status().PID, p.gauges(temporary)
+
+	for saves := 0; saves < *soakSaves; {
+		for _, leg := range lap {
+			p.devloop(append([]string{"up", "--detach"}, leg.flags...)...)
+			for range leg.saves {
+				saves++
+				if round := p.roundOf(func() { p.say(fmt.Sprint("save ", saves)) }); round.Outcome != loop.Succeeded {
+					t.Fatalf("save %d %s", saves, round.Outcome)
+				}
+				// Some images are overtaken by the next save, and the others get into the node.
+				if p.status().Mode == config.ModePod && saves%2 == 0 {
+					p.awaitRest(pid)
+				}
+			}
+		}
+		p.wantOneOperator(fmt.Sprint("save ", saves))
+		line := fmt.Sprint("after ", saves, " saves:")
+		for _, g := range gauges {
+			// The least of several readings leaves out what is only passing.
+			g.values = append(g.values, min(g.read(), g.read(), g.read()))
+			line += fmt.Sprintf(" %s %d,", g.name, g.values[len(g.values)-1])
+		}
+		t.Log(line)
+	}
+
+	if now := p.status().PID; now != pid {
+		t.Fatalf("the loop %d became %d", pid, now)
+	} else if len(gauges[0].values) < 5 {
+		t.Fatal("a soak needs 100 saves or more")
+	}
+	for _, g := range gauges {
+		early, late := slices.Max(g.values[1:3]), slices.Min(g.values[len(g.values)-2:])
+		if t.Logf("%-28s %v", g.name, g.values); late > early+g.slack {
+			t.Errorf("%s grew from %d to %d", g.name, early, late)
+		}
+	}
+}
+
+// awaitRest returns once the loop has had no child for several looks in a row, so its work in the background is done.
+func (p *project) awaitRest(pid int) {
+	p.t.Helper()
+	quiet := 0
+	testenv.Eventually(p.t, "the loop to rest", func() error {
+		family := p.family(pid)
+		if quiet++; len(family) > 1 {
+			quiet = 0
+		}
+		if quiet < 3 {
+			return errors.New(family.String())
+		}
+		return nil
+	})
+}
+
+func (p *project) gauges(temporary string) []*gauge {
+	pid := p.status().PID
+	usage := func() loop.Usage {
+		usage, err := p.loop().Usage(p.t.Context())
+		must(p.t, err)
+		return usage
+	}
+	number := func(r result) int {
+		n, err := strconv.Atoi(strings.Fields(r.stdout + " none")[0])
+		if err != nil || r.code != 0 {
+			p.t.Fatalf("no number: %s", r)
+		}
+		return n
+	}
+	onHost := func(script string) func() int { return func() int { return number(p.exec("sh", "-c", script)) } }
+	onNode := func(script string) func() int { return func() int { return number(p.onNode("sh", "-c", script)) } }
+	const supervisor, resident = "/proc/$(pgrep -f ^/devloop/supervisor)", "sed -n 's/^RssAnon://p' %s/status"
+	self := fmt.Sprint("/proc/", pid)
+	return []*gauge{
+		{name: "goroutines", slack: 3, read: func() int { return usage().Goroutines }},
+		// The history of rounds may grow to 1 MiB.
+		{name: "heap KiB", slack: 1 << 10, read: func() int { return int(usage().HeapBytes >> 10) }},
+		{name: "resident KiB", slack: 8 << 10, read: onHost(fmt.Sprintf(resident, self))},
+		{name: "descriptors", slack: 2, read: onHost("ls " + self + "/fd | wc -l")},
+		{name: "processes", read: func() int { return len(p.family(pid)) }},
+		{name: "supervisor's descriptors", slack: 2, read: onNode("ls " + supervisor + "/fd | wc -l")},
+		{name: "supervisor's resident KiB", slack: 4 << 10, read: onNode(fmt.Sprintf(resident, supervisor))},
+		{name: "emptyDir KiB", slack: 64, read: onNode("du -sk " + supervisor + "/root/devloop-builds")},
+		{name: "image names", slack: 4, read: onNode("ctr -n k8s.io images list --quiet | wc -l")},
+		{name: "containerd's blobs", slack: 4, read: onNode("ctr -n k8s.io content list --quiet | wc -l")},
+		{name: "containerd's KiB", slack: 8 << 10, read: onNode("du -skx /var/lib/containerd")},
+		{name: ".devloop KiB", slack: 64, read: func() int { return p.sizeOf(p.path(config.StateDirName)) >> 10 }},
+		{name: "temporary files", read: onHost("find " + temporary + " -mindepth 1 | wc -l")},
+	}
+}
+
+// sizeOf leaves out the history of timings, which is meant to grow, up to a limit of its own.
+func (p *project) sizeOf(dir string) (bytes int) {
+	must(p.t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if info, statErr := os.Lstat(path); statErr == nil && entry.Name() != "timings.jsonl" {
+			bytes += int(info.Size())
+		}
+		return err
+	}))
+	return bytes
+}
