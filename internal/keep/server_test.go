@@ -281,6 +281,28 @@ func TestNamespaces(t *testing.T) {
 	must(t, err)
 	_, err = bystanders.Get(ctx, "bystander", metav1.GetOptions{})
 	must(t, err)
+	testParallel(t, b)
+}
+
+func testParallel(t *testing.T, b *bed) {
+	ctx := t.Context()
+	run, _, err := b.client.Run(ctx, Run{Parallel: 1})
+	must(t, err)
+	first, next := b.begin(ctx, Begin{Run: run.ID, Test: "TestFirst"}), make(chan Grant)
+	go func() {
+		grant, _ := b.client.Begin(ctx, Begin{Run: run.ID, Test: "TestSecond"})
+		next <- grant
+	}()
+	// The loop is asked for a profile while the run is full, and other runs are not held up.
+	_, err = b.client.Begin(ctx, Begin{Run: run.ID, Test: "TestX", Profile: "broken"})
+	wantText(t, fmt.Sprint(err), brokenProfile.Message)
+	b.end(b.begin(ctx, Begin{Test: "TestByHand"}), End{Outcome: Passed})
+
+	full := time.Now()
+	b.end(first, End{Outcome: Passed})
+	if second := b.end(<-next, End{Outcome: Passed}); second.Began.Before(full) {
+		t.Error("the second scenario began beside the first")
+	}
 }
 
 func testEvidence(t *testing.T, b *bed, g Grant) {

@@ -23,6 +23,10 @@ import (
 // DefaultParallel does not depend on the processors, since scenarios mostly wait.
 const DefaultParallel = 8
 
+// queueing is the -test.parallel of a library package. All of its scenarios wait in the loop, which
+// alone knows their profiles, and which lets no more than Options.Parallel of them run.
+const queueing = 1024
+
 // Options describe a run. The project's loop must be running, or starting.
 type Options struct {
 	Project *config.Project
@@ -123,6 +127,9 @@ func Run(ctx context.Context, o Options, tell func(Event)) (Report, error) {
 			r.finish(resultOf(s, 1, NotRun, "the run could not start"))
 		}
 	}
+	if err != nil && r.id != "" && o.Drive == nil {
+		r.results = append(r.results, unbegun(o, r.results, "the run ended before this iteration")...)
+	}
 	order := map[string]int{}
 	for i, s := range o.Scenarios {
 		order[s.ID] = i
@@ -163,7 +170,7 @@ func (r *run) perform(ctx context.Context) error {
 	compiled := make(chan error, 1)
 	background.Go(func() { compiled <- r.compile(ctx) })
 	outlast := context.AfterFunc(ctx, release)
-	first, updates, err := r.keeper.Run(holding, keep.Run{Keep: r.Keep})
+	first, updates, err := r.keeper.Run(holding, keep.Run{Keep: r.Keep, Parallel: r.Parallel})
 	outlast()
 	now, _ := r.loop.Status(ctx)
 	if err != nil && now.Problem != nil {
@@ -228,7 +235,7 @@ func (r *run) iterate(ctx context.Context, iteration int) {
 			size, weight = len(u.scenarios), share
 		}
 		for scenarios := range slices.Chunk(u.scenarios, size) {
-			e := &execution{run: r, scenarios: scenarios, binary: u.binary, iteration: iteration, parallel: weight}
+			e := &execution{run: r, scenarios: scenarios, binary: u.binary, iteration: iteration, parallel: queueing}
 			switch {
 			case u.broken != nil:
 				e.giveUp(NotRun, "its package does not compile", true)
@@ -244,7 +251,8 @@ func (r *run) iterate(ctx context.Context, iteration int) {
 	}
 }
 
-// share is the -test.parallel of each library package. All other scenarios count as one more package.
+// share is how many slots a library package's process takes, which bounds the number of processes.
+// All other scenarios count as one more package.
 func (r *run) share() int {
 	packages, others := 0, 0
 	for _, u := range r.suites {
