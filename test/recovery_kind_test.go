@@ -70,11 +70,10 @@ func TestRecoveryOnKind(t *testing.T) {
 	})
 
 	p.step("damaged state", func(_ *testing.T, p *project) {
-		for _, damage := range damages {
-			p.crashLoop()
-			p.damageState(damage)
-			recovers(p, "swapped")
-		}
+		// Each kind of damage costs a new pod, so the others are left to TestRecovery.
+		p.crashLoop()
+		p.damageState(damages[0])
+		recovers(p, "swapped")
 	})
 
 	p.step("a full disk", func(t *testing.T, p *project) {
