@@ -20,16 +20,17 @@ import (
 
 var soakSaves = flag.Int("soak", 0, "the number of saves in TestSoak")
 
-// A soak's lap takes the operator through every way of reloading, and ends where it began.
-var lap = []struct {
-	flags []string
+// leg is a number of saves after `up` with some flags.
+type leg struct {
+	flags string
 	saves int
-}{
-	{[]string{"--reload", "image"}, 2},
-	{[]string{"--mode", "host"}, 3},
-	{[]string{"--mode", "debug"}, 1},
-	{[]string{"--mode", "pod", "--reload", "swap"}, 14},
 }
+
+// A soak's lap takes the operator through every way of reloading, and ends where it began.
+var (
+	kindLap     = []leg{{"--reload image", 2}, {"--mode host", 3}, {"--mode debug", 1}, {"--mode pod --reload swap", 14}}
+	embeddedLap = []leg{{"--mode debug", 2}, {"--mode host", 18}}
+)
 
 // gauge is something that must not grow with the saves.
 type gauge struct {
@@ -45,16 +46,20 @@ func TestSoak(t *testing.T) {
 	if *soakSaves == 0 || runtime.GOOS != "linux" {
 		t.Skip("`make soak` runs it, on Linux")
 	}
-	testenv.RequireKind(t)
 	p := newSteadyProject(t)
 	temporary := t.TempDir()
 	p.env = append(p.env, "TMPDIR="+temporary)
-	p.devloop("up", "--detach", "--cluster", "kind")
-	pid, gauges := p.status().PID, p.gauges(temporary)
+	p.devloop("up", "--detach")
+	lap, pods := kindLap, p.status().Cluster.Provider == config.ProviderKind
+	if !pods {
+		t.Log("no container engine answers, so pods and images are left out")
+		lap = embeddedLap
+	}
+	pid, gauges := p.status().PID, p.gauges(temporary, pods)
 
 	for saves := 0; saves < *soakSaves; {
 		for _, leg := range lap {
-			p.devloop(append([]string{"up", "--detach"}, leg.flags...)...)
+			p.devloop(strings.Fields("up --detach " + leg.flags)...)
 			for range leg.saves {
 				saves++
 				if round := p.roundOf(func() { p.say(fmt.Sprint("save ", saves)) }); round.Outcome != loop.Succeeded {
@@ -105,7 +110,7 @@ func (p *project) awaitRest(pid int) {
 	})
 }
 
-func (p *project) gauges(temporary string) []*gauge {
+func (p *project) gauges(temporary string, pods bool) []*gauge {
 	pid := p.status().PID
 	usage := func() loop.Usage {
 		usage, err := p.loop().Usage(p.t.Context())
@@ -123,22 +128,27 @@ func (p *project) gauges(temporary string) []*gauge {
 	onNode := func(script string) func() int { return func() int { return number(p.onNode("sh", "-c", script)) } }
 	const supervisor, resident = "/proc/$(pgrep -f ^/devloop/supervisor)", "sed -n 's/^RssAnon://p' %s/status"
 	self := fmt.Sprint("/proc/", pid)
-	return []*gauge{
+	gauges := []*gauge{
 		{name: "goroutines", slack: 3, read: func() int { return usage().Goroutines }},
 		// The history of rounds may grow to 1 MiB.
 		{name: "heap KiB", slack: 1 << 10, read: func() int { return int(usage().HeapBytes >> 10) }},
 		{name: "resident KiB", slack: 8 << 10, read: onHost(fmt.Sprintf(resident, self))},
 		{name: "descriptors", slack: 2, read: onHost("ls " + self + "/fd | wc -l")},
 		{name: "processes", read: func() int { return len(p.family(pid)) }},
+		{name: ".devloop KiB", slack: 64, read: func() int { return p.sizeOf(p.path(config.StateDirName)) >> 10 }},
+		{name: "temporary files", read: onHost("find " + temporary + " -mindepth 1 | wc -l")},
+	}
+	if !pods {
+		return gauges
+	}
+	return append(gauges, []*gauge{
 		{name: "supervisor's descriptors", slack: 2, read: onNode("ls " + supervisor + "/fd | wc -l")},
 		{name: "supervisor's resident KiB", slack: 4 << 10, read: onNode(fmt.Sprintf(resident, supervisor))},
 		{name: "emptyDir KiB", slack: 64, read: onNode("du -sk " + supervisor + "/root/devloop-builds")},
 		{name: "image names", slack: 4, read: onNode("ctr -n k8s.io images list --quiet | wc -l")},
 		{name: "containerd's blobs", slack: 4, read: onNode("ctr -n k8s.io content list --quiet | wc -l")},
 		{name: "containerd's KiB", slack: 8 << 10, read: onNode("du -skx /var/lib/containerd")},
-		{name: ".devloop KiB", slack: 64, read: func() int { return p.sizeOf(p.path(config.StateDirName)) >> 10 }},
-		{name: "temporary files", read: onHost("find " + temporary + " -mindepth 1 | wc -l")},
-	}
+	}...)
 }
 
 // sizeOf leaves out the history of timings, which is meant to grow, up to a limit of its own.
