@@ -7,6 +7,7 @@ package build
 
 import (
 	"path/filepath"
+	"sync"
 )
 
 // Platform is the target of a build, in Go's terms.
@@ -40,6 +41,10 @@ type Builder struct {
 	gcEnv []string
 	// longBuild says when a build deserves progress reports.
 	longBuild threshold
+
+	mu sync.Mutex
+	// recordings hold the latest `go build` of each kind that can be replayed.
+	recordings map[string]*recording
 }
 
 // New returns a Builder. It creates nothing until it is used.
@@ -49,7 +54,7 @@ func New(o Options) *Builder {
 		o.CacheDir = o.StateDir
 	}
 	o.CacheDir = absolute(o.CacheDir)
-	return &Builder{opts: o, store: store{o.StateDir}, gcEnv: gcEnv(totalMemory(), processors()), longBuild: longBuild}
+	return &Builder{opts: o, store: store{o.StateDir}, gcEnv: gcEnv(totalMemory(), processors()), longBuild: longBuild, recordings: map[string]*recording{}}
 }
 
 // absolute keeps a path valid in child processes, which run in other folders.

@@ -22,6 +22,8 @@ type Request struct {
 	Debug bool
 	// Sources are the build's inputs in which to look for failpoints, by absolute path.
 	Sources []string
+	// Inputs, if set, allow shortcuts.
+	Inputs *Inputs
 	// Progress, if set, is told during a long build how many packages have been compiled. The
 	// total is 0 while unknown. Calls never overlap, and end before Compile returns.
 	Progress func(done, total int)
@@ -40,47 +42,96 @@ type Binary struct {
 	Notice string
 }
 
-// Compile runs one `go build` and stores the result. Where nothing changed since the last such
+// Compile stores what `go build` makes of the request. Where nothing changed since the last such
 // build, it does not link. A build that the go command refuses gives an *Error. Cancelling ctx
 // kills the build at once, and gives ctx's error.
 func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	env := b.GoEnv(r.Recipe, r.Platform)
-	goTool, err := findGo(env)
+	failpoints, err := b.instrument(r, env)
 	if err != nil {
 		return Binary{}, err
 	}
+	key, flags := nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug)), buildFlags(r.Recipe, r.Debug, env)
+	short := b.newShortcut(ctx, r, key, flags, env, failpoints)
+	path, sum, stored := short.stored(r.Recipe.name())
+	if !stored {
+		if path, sum, err = b.produce(ctx, order{r, key, flags, env, failpoints, short}); err != nil {
+			return Binary{}, err
+		}
+		short.note(sum)
+	}
+	binary := Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug, Failpoints: failpoints.types}
+	if getenv(env, "CGO_ENABLED") != "1" {
+		binary.Notice = stubNotice(path)
+	}
+	return binary, nil
+}
+
+// order is a request, with all that has been worked out from it.
+type order struct {
+	Request
+	// key tells this kind of build from others.
+	key        string
+	flags, env []string
+	failpoints overlay
+	short      *shortcut
+}
+
+// produce adds the program to the store, by a replay or else by the go command.
+func (b *Builder) produce(ctx context.Context, o order) (path, sum string, err error) {
 	w, err := b.store.newWorkspace()
 	if err != nil {
-		return Binary{}, err
+		return "", "", err
 	}
-	defer w.remove()
+	out, last := w.path("out"), ""
+	defer func() {
+		if err != nil || last == "" || !o.short.learn(w) {
+			w.remove()
+		}
+	}()
+	if !o.short.replay(ctx, out) {
+		last = o.key
+		b.store.offerLast(last, out)
+		if err := b.goBuild(ctx, o, w, out); err != nil {
+			return "", "", err
+		}
+	}
+	if path, sum, err = b.store.add(w, out, last, o.Recipe.name()); err != nil {
+		return "", "", fmt.Errorf("store the binary: %w", err)
+	}
+	return path, sum, nil
+}
 
-	out := w.path("out")
-	key := nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug))
-	b.store.offerLast(key, out)
-
-	failpoints, err := b.instrument(w, r, env)
+func (b *Builder) goBuild(ctx context.Context, o order, w workspace, out string) error {
+	r, env := o.Request, o.env
+	goTool, err := findGo(env)
+	if err == nil {
+		err = o.failpoints.write(w)
+	}
+	var recorded []string
+	if err == nil && o.short != nil {
+		recorded, err = record(w)
+	}
 	if err != nil {
-		return Binary{}, err
+		return err
 	}
-	flags := append(buildFlags(r.Recipe, r.Debug, env), failpoints.flags...)
 	goBuild := func(ctx context.Context, extra ...string) *child.Cmd {
-		args := slices.Concat([]string{"build"}, flags, extra, []string{r.Recipe.Package})
+		args := slices.Concat([]string{"build"}, o.flags, o.failpoints.flags(w), extra, []string{r.Recipe.Package})
 		return command(ctx, r.Recipe.Dir, mergeEnv(env, w.env()), goTool, args...)
 	}
 	output := newProgress(ctx, b.longBuild, r.Progress, func(ctx context.Context) ([]byte, error) {
 		return goBuild(ctx, "-n", "-o", w.path("plan")).CombinedOutput()
 	})
-	cmd := goBuild(ctx, "-v", "-o", out)
+	cmd := goBuild(ctx, append(recorded, "-v", "-o", out)...)
 	cmd.Stdout, cmd.Stderr = output, output
 	err = cmd.Run()
-	messages := failpoints.originals.Replace(output.finish())
+	messages := o.failpoints.originals(w, r.Recipe.Dir).Replace(output.finish())
 
 	cgo := getenv(env, "CGO_ENABLED") == "1"
 	var exit *exec.ExitError
 	switch {
 	case ctx.Err() != nil:
-		return Binary{}, ctx.Err()
+		return ctx.Err()
 	case errors.As(err, &exit):
 		if messages == "" {
 			messages = "go build: " + exit.Error()
@@ -89,21 +140,13 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 		if !cgo && !strings.Contains(refusal.Output, turnOnCgo) {
 			refusal.Output += b.importedCgoHint(ctx, messages, r)
 		}
-		return Binary{}, refusal
+		return refusal
 	case err != nil:
-		return Binary{}, fmt.Errorf("run go build: %w", err)
+		return fmt.Errorf("run go build: %w", err)
 	case isLibrary(out):
-		return Binary{}, &Error{Output: r.Recipe.Package + " is not a main package: set `main` in .devloop.yaml to the folder that holds func main"}
+		return &Error{Output: r.Recipe.Package + " is not a main package: set `main` in .devloop.yaml to the folder that holds func main"}
 	}
-	path, sum, err := b.store.add(w, out, key, r.Recipe.name())
-	if err != nil {
-		return Binary{}, fmt.Errorf("store the binary: %w", err)
-	}
-	binary := Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug, Failpoints: failpoints.types}
-	if !cgo {
-		binary.Notice = stubNotice(path)
-	}
-	return binary, nil
+	return nil
 }
 
 // isLibrary recognises the archive that `go build -o` writes, without complaint, for a package

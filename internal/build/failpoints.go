@@ -2,29 +2,27 @@ package build
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	gobuild "go/build"
 	"os"
 	"path"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
 	"github.com/devloop-k8s/devloop/internal/failpoint"
 )
 
-// overlay is a build's failpoints, written out for the go command.
+// overlay is a build's failpoints: what it reads in place of the files at these paths.
 type overlay struct {
-	flags []string
+	files map[string][]byte
 	types map[string]string
-	// originals takes the stand-ins' paths out of the compiler's messages.
-	originals *strings.Replacer
 }
 
-// instrument writes the overlay for the markers in r.Sources into w. With none, it adds no flag.
-func (b *Builder) instrument(w workspace, r Request, env []string) (overlay, error) {
+// instrument finds the markers in r.Sources.
+func (b *Builder) instrument(r Request, env []string) (overlay, error) {
 	args := append(goFlags(env), r.Recipe.Flags...)
 	target := gobuild.Default
 	target.GOOS, target.GOARCH, target.CgoEnabled, target.BuildTags = r.Platform.OS, r.Platform.Arch, getenv(env, "CGO_ENABLED") == "1", tagsIn(args)
@@ -34,34 +32,47 @@ func (b *Builder) instrument(w workspace, r Request, env []string) (overlay, err
 	})
 	if err != nil {
 		return overlay{}, &Error{Output: strings.ReplaceAll(err.Error(), b.opts.Dir+string(filepath.Separator), "")}
-	} else if len(found.Files) == 0 {
-		return overlay{originals: strings.NewReplacer()}, nil
-	} else if slices.ContainsFunc(args, func(arg string) bool { return flagName(arg) == "overlay" }) {
+	} else if len(found.Files) > 0 && slices.ContainsFunc(args, func(arg string) bool { return flagName(arg) == "overlay" }) {
 		return overlay{}, &Error{Output: "failpoints need the go command's one -overlay, which GOFLAGS or .ko.yaml has taken; remove that flag, or the `// gofail:` markers"}
 	}
+	return overlay{files: found.Files, types: found.Types}, nil
+}
 
+// standIn is where the overlay's version of a file lies in w.
+func standIn(w workspace, file string) string { return w.path("overlay-" + nameFor(file) + ".go") }
+
+// write puts the stand-ins into w, with the list that flags names.
+func (o overlay) write(w workspace) (err error) {
 	replace := map[string]string{}
+	for file, content := range o.files {
+		replace[file] = standIn(w, file)
+		err = errors.Join(err, os.WriteFile(replace[file], content, 0o600))
+	}
+	list, _ := json.Marshal(struct{ Replace map[string]string }{replace})
+	if err = errors.Join(err, os.WriteFile(w.path("overlay.json"), list, 0o600)); err != nil {
+		return fmt.Errorf("write the failpoints' overlay: %w", err)
+	}
+	return nil
+}
+
+func (o overlay) flags(w workspace) []string {
+	if len(o.files) == 0 {
+		return nil
+	}
+	return []string{"-overlay=" + w.path("overlay.json")}
+}
+
+// originals takes the stand-ins' paths out of the messages of a go command that ran in dir.
+func (o overlay) originals(w workspace, dir string) *strings.Replacer {
 	var pairs []string
-	for file, content := range found.Files {
-		standIn := w.path("overlay-" + strconv.Itoa(len(replace)) + ".go")
-		if err := os.WriteFile(standIn, content, 0o600); err != nil {
-			return overlay{}, fmt.Errorf("write the failpoints' overlay: %w", err)
-		}
-		replace[file] = standIn
+	for file := range o.files {
 		// The go command shortens paths where it can.
-		if relative, err := filepath.Rel(r.Recipe.Dir, standIn); err == nil {
-			original, _ := filepath.Rel(r.Recipe.Dir, file)
-			pairs = append(pairs, standIn, original, "./"+relative, original, relative, original)
+		if relative, err := filepath.Rel(dir, standIn(w, file)); err == nil {
+			original, _ := filepath.Rel(dir, file)
+			pairs = append(pairs, standIn(w, file), original, "./"+relative, original, relative, original)
 		}
 	}
-	list, err := json.Marshal(struct{ Replace map[string]string }{replace})
-	if err == nil {
-		err = os.WriteFile(w.path("overlay.json"), list, 0o600)
-	}
-	if err != nil {
-		return overlay{}, fmt.Errorf("write the failpoints' overlay: %w", err)
-	}
-	return overlay{flags: []string{"-overlay=" + w.path("overlay.json")}, types: found.Types, originals: strings.NewReplacer(pairs...)}, nil
+	return strings.NewReplacer(pairs...)
 }
 
 // tagsIn returns the build tags among the arguments of `go build`. The last -tags wins, as it does there.

@@ -81,7 +81,7 @@ func (p *progress) Write(data []byte) (int, error) {
 }
 
 func (p *progress) addLine(line string) {
-	if strings.HasPrefix(line, "go: downloading ") {
+	if strings.HasPrefix(line, "go: downloading ") || strings.HasPrefix(line, "WORK=") {
 		return
 	}
 	if module.CheckImportPath(line) != nil {

@@ -88,19 +88,20 @@ func (s store) offerLast(key, out string) {
 	_ = os.Link(s.path(lastDir, key), out)
 }
 
-// add moves the file out into the store, and remembers it as the last result for key.
+// add moves the file out into the store, and remembers it as the go command's last result for key,
+// unless that is empty.
 func (s store) add(w workspace, out, key, name string) (path, sum string, err error) {
 	if sum, err = fileSum(out); err != nil {
 		return "", "", err
 	}
 	path = s.path(binDir, sum, name)
 	err = s.locked(func() error {
-		if link := w.path("last"); os.Link(out, link) == nil {
+		if link := w.path("last"); key != "" && os.Link(out, link) == nil {
 			_ = os.Rename(link, s.path(lastDir, key))
 			Vouch(s.path(lastDir, key))
 		}
 		if stored, _ := fileSum(path); stored == sum {
-			return nil
+			return os.Remove(out)
 		}
 		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 			return err

@@ -37,7 +37,7 @@ func checkCluster(v value) error {
 		return nil
 	}
 	// A forgotten host would publish the operator on Docker Hub.
-	if _, err := name.NewRepository(c.Registry+"/"+c.Name); err != nil || !registryPrefix.MatchString(c.Registry) {
+	if _, err := name.NewRepository(c.Registry + "/" + c.Name); err != nil || !registryPrefix.MatchString(c.Registry) {
 		return v.child("registry").errorf("cluster.registry: %.80q is not a repository prefix; give a host and a path with no scheme or tag, like registry.example.com/me", c.Registry)
 	}
 	return nil

@@ -96,6 +96,8 @@ type Build struct {
 	Env           map[string]string
 	// Base, where set, replaces the base image.
 	Base string
+	// NoShortcuts has every build go through the go command.
+	NoShortcuts bool
 }
 
 // Forward is a port of this machine's loopback that leads into the cluster.

@@ -86,10 +86,11 @@ func clusterKeys(c *Cluster) fields {
 
 func buildKeys(b *Build) fields {
 	return fields{
-		"tags":    list(&b.Tags, "[netgo]", tag),
-		"ldflags": list(&b.Ldflags, "[-X main.version=dev]", word),
-		"env":     environment(&b.Env),
-		"base":    matching(&b.Base, imageName, "an image name, like debian:13-slim"),
+		"tags":      list(&b.Tags, "[netgo]", tag),
+		"ldflags":   list(&b.Ldflags, "[-X main.version=dev]", word),
+		"env":       environment(&b.Env),
+		"base":      matching(&b.Base, imageName, "an image name, like debian:13-slim"),
+		"shortcuts": negated(&b.NoShortcuts),
 	}
 }
 
@@ -139,12 +140,7 @@ func operatorKeys(o *Operator) fields {
 	keys["mode"] = choice(&o.Mode, ParseMode)
 	keys["reload"] = choice(&o.Reload, ParseReload)
 	keys["host"] = settingsKeys(&o.Host).set
-	keys["tap"] = func(v value) error {
-		var on bool
-		err := boolean(&on)(v)
-		o.NoTap = !on
-		return err
-	}
+	keys["tap"] = negated(&o.NoTap)
 	keys["debug"] = fields{
 		"port":               port(&o.Debug.Port),
 		"dlv":                program(&o.Debug.Dlv),

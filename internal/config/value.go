@@ -172,6 +172,15 @@ func boolean(to *bool) setter {
 	}
 }
 
+// negated is for a switch that is on unless it is set.
+func negated(off *bool) setter {
+	return func(v value) error {
+		err := boolean(off)(v)
+		*off = !*off
+		return err
+	}
+}
+
 func port(to *int) setter {
 	return func(v value) error {
 		n, err := strconv.ParseUint(v.node.Value, 10, 16)

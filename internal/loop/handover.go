@@ -52,7 +52,7 @@ func (l *Loop) shutDown() {
 		}
 		l.deployer.Close()
 	}
-	l.maker.inputs.watcher.Close()
+	l.maker.close()
 	l.board.update(func(s *Status) {
 		s.Running, s.Round, s.Debug, s.Operator.State = false, nil, Debug{}, Idle(l.Root).Operator.State
 	})

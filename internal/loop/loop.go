@@ -144,7 +144,7 @@ func New(ctx context.Context, o Options) (_ *Loop, err error) {
 	l.scenarios = newScenarios(l)
 	if err := l.socket.serve(l.handler()); err != nil {
 		l.scenarios.close()
-		l.maker.inputs.watcher.Close()
+		l.maker.close()
 		l.socket.release()
 		return nil, err
 	}
@@ -152,7 +152,7 @@ func New(ctx context.Context, o Options) (_ *Loop, err error) {
 	return l, nil
 }
 
-// newMaker returns a maker for the source at root. The caller must close its watcher.
+// newMaker returns a maker for the source at root. The caller must close it.
 func (l *Loop) newMaker(root config.Root, project *config.Project) *maker {
 	info := l.cluster.Info()
 	m := &maker{

@@ -69,6 +69,7 @@ type program struct {
 	// shape is the digest under which its inputs were listed, and listedFor the platform.
 	shape     string
 	listedFor build.Platform
+	files     watch.Set
 	code      watch.Snapshot
 	assets    string
 	built     map[target]compiled
@@ -181,7 +182,7 @@ func (m *maker) list(ctx context.Context, p *program, platform build.Platform) e
 		if err != nil {
 			return err
 		}
-		p.shape, p.listedFor = p.code.Shape(), platform
+		p.files, p.shape, p.listedFor = set, p.code.Shape(), platform
 		p.code = m.inputs.track(name, set)
 	}
 	return nil
@@ -223,6 +224,10 @@ func (m *maker) compile(ctx context.Context, main string, t target, announce boo
 		if main == m.project.Operator.Main {
 			request.Sources = p.code.Paths()
 		}
+		if !m.project.Build.NoShortcuts && t.platform == p.listedFor {
+			seen := p.code
+			request.Inputs = &build.Inputs{Set: p.files, Seen: seen, Unchanged: func() bool { return len(m.inputs.scanner.Scan(p.files).Changed(seen)) == 0 }}
+		}
 		if announce {
 			defer m.board.Stage(stageBuild)()
 			request.Progress = m.board.compiled
@@ -258,6 +263,11 @@ func namedIn(paths, words []string) []string {
 		}
 	}
 	return named
+}
+
+func (m *maker) close() {
+	m.inputs.watcher.Close()
+	m.builder.Close()
 }
 
 // binaries lists the sums of the latest builds.

@@ -82,7 +82,7 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 	project.Profiles, project.Dependencies = l.profiles, nil
 	// Its own state keeps its generators' results and its binaries, so the next time is quick.
 	m := l.newMaker(root, project)
-	defer m.inputs.watcher.Close()
+	defer m.close()
 	settings := l.settingsFor(project.Operator)
 	if err := m.survey(ctx, settings.Mode); err != nil {
 		return nil, err

@@ -44,7 +44,7 @@ func goFacts(src []byte) facts {
 	for line := range bytes.Lines(src) {
 		if line = bytes.TrimSpace(line); bytes.HasPrefix(line, []byte("//")) {
 			text := string(line)
-			if strings.HasPrefix(text, "//go:embed") || constraint.IsGoBuild(text) || constraint.IsPlusBuild(text) {
+			if strings.HasPrefix(text, "//go:embed") || strings.HasPrefix(text, "//go:debug") || constraint.IsGoBuild(text) || constraint.IsPlusBuild(text) {
 				shape = append(shape, text)
 			}
 		}

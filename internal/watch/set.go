@@ -56,6 +56,14 @@ func (s Set) Equal(other Set) bool {
 	return slices.Equal(s.rules, other.rules)
 }
 
+// Embeds reports whether a go:embed pattern of the set matches the file at path.
+func (s Set) Embeds(path string) bool {
+	return slices.ContainsFunc(s.rules, func(r rule) bool {
+		rel, err := filepath.Rel(r.root, path)
+		return r.kind == kindEmbed && err == nil && filepath.IsLocal(rel) && r.holds(filepath.ToSlash(rel))
+	})
+}
+
 func rooted(k kind, paths []string) Set {
 	var rules []rule
 	for _, path := range paths {

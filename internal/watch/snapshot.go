@@ -44,7 +44,7 @@ func (s Snapshot) Changed(since Snapshot) []string {
 
 // Shape identifies what can change the result of [GoInputs]: the module files,
 // the list of Go files, and their package clauses, imports, build constraints
-// and go:embed lines.
+// and go:embed and go:debug lines.
 func (s Snapshot) Shape() string {
 	return s.digest(func(path string, f *file) string {
 		switch filepath.Base(path) {
