@@ -60,9 +60,15 @@ func TestUnusualProjects(t *testing.T) {
 	})
 
 	p.step("a dependency is applied once, before the manifests", func(t *testing.T, p *project) {
-		p.write("hack/monitoring.yaml", monitorCRD+"---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {value: first}}")
-		p.write(config.FileName, "dependencies: [{files: hack/monitoring.yaml}]\n")
+		// It starts among the manifests, from which it must not be pruned when it moves.
+		const theirs = "{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {value: first}}"
+		p.write("deploy/theirs.yaml", theirs)
 		p.devloop("reload")
+		p.write("hack/monitoring.yaml", monitorCRD+"---\n"+theirs)
+		p.write(config.FileName, "dependencies: [{files: hack/monitoring.yaml}]\n")
+		must(t, os.Remove(p.path("deploy/theirs.yaml")))
+		p.devloop("reload")
+		p.wantValue("theirs", "first")
 		if !p.exists("monitoring.coreos.com/v1", "ServiceMonitor", "default", "metrics") {
 			t.Fatal("the ServiceMonitor is still skipped")
 		}
@@ -74,6 +80,16 @@ func TestUnusualProjects(t *testing.T) {
 		p.edit("hack/monitoring.yaml", "first", "second")
 		p.devloop("reload")
 		p.wantValue("theirs", "second")
+
+		p.edit("hack/monitoring.yaml", "type: object", "type: object, properties: {note: {type: string}}")
+		p.devloop("reload")
+		testenv.Eventually(t, "the new field to be accepted", func() error {
+			_, err := p.apply("{apiVersion: monitoring.coreos.com/v1, kind: ServiceMonitor, metadata: {name: mine}, note: a}")
+			return err
+		})
+		undo := p.edit("hack/monitoring.yaml", "note:", "other:")
+		contains(t, p.fails(1, "reload"), "ServiceMonitor default/mine: note")
+		undo()
 	})
 
 	p.step("a CRD change that loses data is held", func(t *testing.T, p *project) {

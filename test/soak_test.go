@@ -47,6 +47,7 @@ func TestSoak(t *testing.T) {
 		t.Skip("`make soak` runs it, on Linux")
 	}
 	p := newSteadyProject(t)
+	p.edit(config.FileName, "shortcuts: false", "shortcuts: true")
 	temporary := t.TempDir()
 	p.env = append(p.env, "TMPDIR="+temporary)
 	p.devloop("up", "--detach")

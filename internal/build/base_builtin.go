@@ -18,6 +18,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -76,7 +78,7 @@ func caRoots() []byte {
 func zoneFiles(ctx context.Context, goTool string) ([]layerFile, error) {
 	root, _ := exec.CommandContext(ctx, goTool, "env", "GOROOT").Output()
 	file := filepath.Join(strings.TrimSpace(string(root)), "lib", "time", "zoneinfo.zip")
-	if !exists(file) {
+	if !disk.Exists(file) {
 		return nil, nil
 	}
 	archive, err := zip.OpenReader(file)

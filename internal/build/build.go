@@ -8,6 +8,8 @@ package build
 import (
 	"path/filepath"
 	"sync"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // Platform is the target of a build, in Go's terms.
@@ -49,20 +51,12 @@ type Builder struct {
 
 // New returns a Builder. It creates nothing until it is used.
 func New(o Options) *Builder {
-	o.Dir, o.StateDir = absolute(o.Dir), absolute(o.StateDir)
+	o.Dir, o.StateDir = disk.Absolute(o.Dir), disk.Absolute(o.StateDir)
 	if o.CacheDir == "" {
 		o.CacheDir = o.StateDir
 	}
-	o.CacheDir = absolute(o.CacheDir)
+	o.CacheDir = disk.Absolute(o.CacheDir)
 	return &Builder{opts: o, store: store{o.StateDir}, gcEnv: gcEnv(totalMemory(), processors()), longBuild: longBuild, recordings: map[string]*recording{}}
-}
-
-// absolute keeps a path valid in child processes, which run in other folders.
-func absolute(path string) string {
-	if abs, err := filepath.Abs(path); err == nil {
-		return abs
-	}
-	return path
 }
 
 // resolve returns path, taken from base where it is relative.

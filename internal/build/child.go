@@ -14,6 +14,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // ko runs in a child process because it takes its settings from the environment, logs globally
@@ -55,7 +57,7 @@ type koResult struct {
 
 func (b *Builder) runKo(ctx context.Context, w workspace, job koJob) (result koResult, err error) {
 	job.Workspace, job.Dir, job.CacheDir, job.Engine = w.dir, b.opts.Dir, b.opts.CacheDir, b.opts.Engine
-	if job.Go, err = findGo(b.opts.Env); err != nil {
+	if job.Go, err = child.FindGo(b.opts.Env); err != nil {
 		return result, err
 	}
 	if err := writeJSON(job.path(jobFile), job); err != nil {
@@ -66,7 +68,7 @@ func (b *Builder) runKo(ctx context.Context, w workspace, job koJob) (result koR
 		// Packaging needs neither `go list` nor the git commands behind ko's templates.
 		env = append(env, "GOPACKAGESDRIVER="+b.opts.Self, "GIT_DIR="+w.dir)
 	}
-	cmd := command(ctx, job.Dir, mergeEnv(b.opts.Env, w.env(), env), b.opts.Self, koArg)
+	cmd := child.Group(ctx, job.Dir, mergeEnv(b.opts.Env, w.env(), env), b.opts.Self, koArg)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	if err = cmd.Start(); err == nil {
@@ -92,7 +94,7 @@ func (b *Builder) runKo(ctx context.Context, w workspace, job koJob) (result koR
 // this process is a Builder's ko or its stand-in for the go command, RunChild does that job and
 // returns the exit code and true. args may start with the program's name or leave it out.
 func RunChild(args, env []string, stdin io.Reader, stdout, stderr io.Writer) (code int, handled bool) {
-	file := getenv(env, jobEnv)
+	file := child.Getenv(env, jobEnv)
 	if file == "" || len(args) == 0 {
 		return 0, false
 	}

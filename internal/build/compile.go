@@ -61,7 +61,7 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 		short.note(sum)
 	}
 	binary := Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug, Failpoints: failpoints.types}
-	if getenv(env, "CGO_ENABLED") != "1" {
+	if child.Getenv(env, "CGO_ENABLED") != "1" {
 		binary.Notice = stubNotice(path)
 	}
 	return binary, nil
@@ -104,7 +104,7 @@ func (b *Builder) produce(ctx context.Context, o order) (path, sum string, err e
 
 func (b *Builder) goBuild(ctx context.Context, o order, w workspace, out string) error {
 	r, env := o.Request, o.env
-	goTool, err := findGo(env)
+	goTool, err := child.FindGo(env)
 	if err == nil {
 		err = o.failpoints.write(w)
 	}
@@ -117,7 +117,7 @@ func (b *Builder) goBuild(ctx context.Context, o order, w workspace, out string)
 	}
 	goBuild := func(ctx context.Context, extra ...string) *child.Cmd {
 		args := slices.Concat([]string{"build"}, o.flags, o.failpoints.flags(w), extra, []string{r.Recipe.Package})
-		return command(ctx, r.Recipe.Dir, mergeEnv(env, w.env()), goTool, args...)
+		return child.Group(ctx, r.Recipe.Dir, mergeEnv(env, w.env()), goTool, args...)
 	}
 	output := newProgress(ctx, b.longBuild, r.Progress, func(ctx context.Context) ([]byte, error) {
 		return goBuild(ctx, "-n", "-o", w.path("plan")).CombinedOutput()
@@ -127,7 +127,7 @@ func (b *Builder) goBuild(ctx context.Context, o order, w workspace, out string)
 	err = cmd.Run()
 	messages := o.failpoints.originals(w, r.Recipe.Dir).Replace(output.finish())
 
-	cgo := getenv(env, "CGO_ENABLED") == "1"
+	cgo := child.Getenv(env, "CGO_ENABLED") == "1"
 	var exit *exec.ExitError
 	switch {
 	case ctx.Err() != nil:

@@ -14,6 +14,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 func TestCompileStoresEachBuildAndSkipsAnUnchangedLink(t *testing.T) {
@@ -42,7 +44,7 @@ func TestCompileStoresEachBuildAndSkipsAnUnchangedLink(t *testing.T) {
 	write(t, b.store.path(workDir), map[string]string{"killed/out": ""})
 	b.Prune([]string{second.Sum})
 	for path, want := range map[string]bool{first.Path: false, second.Path: true, live.dir: true, b.store.path(workDir, "killed"): false} {
-		if exists(path) != want {
+		if disk.Exists(path) != want {
 			t.Errorf("after Prune, %s exists = %t", path, !want)
 		}
 	}

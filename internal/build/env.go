@@ -54,12 +54,3 @@ func mergeEnv(envs ...[]string) []string {
 	}
 	return merged
 }
-
-func getenv(env []string, key string) string {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, key+"="); ok {
-			return value
-		}
-	}
-	return ""
-}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/failpoint"
 )
 
@@ -25,7 +26,7 @@ type overlay struct {
 func (b *Builder) instrument(r Request, env []string) (overlay, error) {
 	args := append(goFlags(env), r.Recipe.Flags...)
 	target := gobuild.Default
-	target.GOOS, target.GOARCH, target.CgoEnabled, target.BuildTags = r.Platform.OS, r.Platform.Arch, getenv(env, "CGO_ENABLED") == "1", tagsIn(args)
+	target.GOOS, target.GOARCH, target.CgoEnabled, target.BuildTags = r.Platform.OS, r.Platform.Arch, child.Getenv(env, "CGO_ENABLED") == "1", tagsIn(args)
 	found, err := failpoint.Instrument(ownSources(r.Sources, r.Recipe.Dir, env), func(file string) bool {
 		match, _ := target.MatchFile(filepath.Split(file))
 		return match

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/modfile"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // quotedField matches a field as the go command splits -ldflags and GOFLAGS: quotes count only
@@ -30,7 +32,7 @@ func without(args []string, names ...string) []string {
 
 // goFlags returns the arguments that GOFLAGS gives every go command.
 func goFlags(env []string) []string {
-	fields := quotedField.FindAllString(getenv(env, "GOFLAGS"), -1)
+	fields := quotedField.FindAllString(child.Getenv(env, "GOFLAGS"), -1)
 	for i, field := range fields {
 		fields[i] = strings.Trim(field, `'"`)
 	}
@@ -98,7 +100,7 @@ func moduleOwnership(dir string, env []string) map[string]bool {
 	goMods := []string{findUp(dir, "go.mod")}
 	var replaces []*modfile.Replace
 
-	goWork := getenv(env, "GOWORK")
+	goWork := child.Getenv(env, "GOWORK")
 	if goWork == "" || goWork == "auto" {
 		goWork = findUp(dir, "go.work")
 	}

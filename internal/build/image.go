@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 
 	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // SupervisorPath is where ImageRequest.Supervisor lands in the image.
@@ -64,7 +66,7 @@ func (b *Builder) packageImage(ctx context.Context, r ImageRequest) (Image, erro
 		return Image{}, err
 	}
 	if r.Supervisor != "" {
-		r.Supervisor = absolute(r.Supervisor)
+		r.Supervisor = disk.Absolute(r.Supervisor)
 	}
 	result, err := b.runKo(ctx, w, koJob{Recipe: r.Recipe, Image: &r})
 	if err != nil {

@@ -17,6 +17,8 @@ import (
 	ko "github.com/google/ko/pkg/build"
 	"github.com/google/ko/pkg/commands/options"
 	"sigs.k8s.io/yaml"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // koDefaultBase is what ko's configuration reports when it names no base.
@@ -62,7 +64,7 @@ func (j koJob) completeRecipe(ctx context.Context, env []string) (Recipe, error)
 
 // namesBase tells a user who asks for ko's default base from one who asks for none.
 func (j koJob) namesBase(env []string) bool {
-	return getenv(env, "KO_DEFAULTBASEIMAGE") != "" || slices.ContainsFunc(j.ConfigFiles, func(file string) bool {
+	return child.Getenv(env, "KO_DEFAULTBASEIMAGE") != "" || slices.ContainsFunc(j.ConfigFiles, func(file string) bool {
 		var config struct{ DefaultBaseImage string }
 		text, err := os.ReadFile(file)
 		return err == nil && yaml.Unmarshal(text, &config) == nil && config.DefaultBaseImage != ""
@@ -123,7 +125,7 @@ func koBuild(ctx context.Context, r Recipe, env []string, p Platform, base v1.Im
 		"SOURCE_DATE_EPOCH":  ko.WithCreationTime,
 		"KO_DATA_DATE_EPOCH": ko.WithKoDataCreationTime,
 	} {
-		if value := getenv(env, key); value != "" {
+		if value := child.Getenv(env, key); value != "" {
 			seconds, err := strconv.ParseInt(value, 10, 64)
 			if err != nil {
 				return nil, fmt.Errorf("%s is %q: set it to a number of seconds since 1970", key, value)

@@ -13,7 +13,9 @@ import (
 
 	"golang.org/x/mod/modfile"
 
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // Recipe says how ko would compile and package one main package.
@@ -45,7 +47,7 @@ func (r Recipe) name() string { return path.Base(r.Package) }
 
 // ConfigFiles returns the files that Recipe depends on, whether they exist or not.
 func (b *Builder) ConfigFiles() []string {
-	if override := getenv(b.opts.Env, "KO_CONFIG_PATH"); override != "" {
+	if override := child.Getenv(b.opts.Env, "KO_CONFIG_PATH"); override != "" {
 		override = resolve(b.opts.Dir, override)
 		if info, err := os.Stat(override); err == nil && info.IsDir() {
 			override = filepath.Join(override, ".ko.yaml")
@@ -105,7 +107,7 @@ func (b *Builder) koRecipe(ctx context.Context, mainDir string) (Recipe, error) 
 }
 
 func (b *Builder) koConfigured() bool {
-	return slices.ContainsFunc(b.ConfigFiles(), exists) || slices.ContainsFunc(b.opts.Env, func(entry string) bool {
+	return slices.ContainsFunc(b.ConfigFiles(), disk.Exists) || slices.ContainsFunc(b.opts.Env, func(entry string) bool {
 		key, value, _ := strings.Cut(entry, "=")
 		return value != "" && (key == "KO_CONFIG_PATH" || key == "KO_BASEIMAGEOVERRIDES" || strings.HasPrefix(key, "KO_DEFAULT"))
 	})
@@ -141,16 +143,11 @@ func plainRecipe(main string) (Recipe, error) {
 // findUp returns the nearest file of that name in dir or above it, or "".
 func findUp(dir, name string) string {
 	for ; ; dir = filepath.Dir(dir) {
-		if file := filepath.Join(dir, name); exists(file) {
+		if file := filepath.Join(dir, name); disk.Exists(file) {
 			return file
 		}
 		if dir == filepath.Dir(dir) {
 			return ""
 		}
 	}
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -23,10 +23,10 @@ exec "$@"
 type recording struct {
 	// workspace holds the go command's own, with the archives and the lists of imports.
 	workspace workspace
-	// setting is all that the build depended on, apart from its inputs.
-	setting string
-	inputs  watch.Snapshot
-	overlay overlay
+	// setting and fixed are all that the build depended on, apart from its inputs.
+	setting, fixed string
+	inputs         watch.Snapshot
+	overlay        overlay
 	// compiles are by the archive that they write.
 	compiles map[string]*compilation
 	link     call

@@ -13,10 +13,12 @@ import (
 	"strings"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
-// replay makes the recorded calls that are due, and links to out. After an error, or a change on
-// disk meanwhile, it is still fit for another replay only once forget has been called.
+// replay makes the recorded calls that are due, and links to out. After a change on disk
+// meanwhile, it is fit for another replay only once forget has been called.
 //
 // A package is compiled if its sources changed, or what it reads of an import. Should one that the
 // recording lacks be due too, the linker notices, by the fingerprints that it checks on every import.
@@ -104,7 +106,7 @@ func (c *compilation) digest() (string, error) {
 }
 
 func (c call) run(ctx context.Context, env []string) error {
-	output, err := command(ctx, c.dir, mergeEnv(env, []string{"PWD=" + c.dir, "GOROOT=" + c.goroot}), c.args[0], c.args[1:]...).CombinedOutput()
+	output, err := child.Group(ctx, c.dir, mergeEnv(env, []string{"PWD=" + c.dir, "GOROOT=" + c.goroot}), c.args[0], c.args[1:]...).CombinedOutput()
 	if err != nil {
 		return fmt.Errorf("%w: %s", err, output)
 	}

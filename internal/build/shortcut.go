@@ -8,9 +8,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/google/renameio/v2"
-
+	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
@@ -19,7 +20,7 @@ import (
 type Inputs struct {
 	Set  watch.Set
 	Seen watch.Snapshot
-	// Unchanged reports whether the files are still as they were seen.
+	// Unchanged reports whether the files have been left alone since they were seen.
 	Unchanged func() bool
 }
 
@@ -32,6 +33,8 @@ type shortcut struct {
 	// env is the tools' environment, and setting a digest of the go command's and of its flags.
 	env     []string
 	setting string
+	// fixed is worked out beside the build, since it takes a look at thousands of files.
+	fixed func() string
 }
 
 // newShortcut returns nil for a build that may read more than its inputs.
@@ -39,8 +42,8 @@ func (b *Builder) newShortcut(ctx context.Context, r Request, key string, flags,
 	reaching := func(arg string) bool {
 		return !strings.HasSuffix(arg, "=false") && slices.Contains([]string{"a", "buildvcs", "modfile", "overlay", "pgo", "toolexec"}, flagName(arg))
 	}
-	if r.Inputs == nil || getenv(env, "CGO_ENABLED") == "1" || slices.ContainsFunc(append(goFlags(env), r.Recipe.Flags...), reaching) ||
-		exists(filepath.Join(r.Recipe.Main, "default.pgo")) {
+	if r.Inputs == nil || child.Getenv(env, "CGO_ENABLED") == "1" || slices.ContainsFunc(append(goFlags(env), r.Recipe.Flags...), reaching) ||
+		disk.Exists(filepath.Join(r.Recipe.Main, "default.pgo")) {
 		return nil
 	}
 	// It has what `go env -w` and a toolchain line have chosen, which the tools must be told too.
@@ -60,14 +63,17 @@ func (b *Builder) newShortcut(ctx context.Context, r Request, key string, flags,
 	if slices.ContainsFunc(goFlags(variables), reaching) {
 		return nil
 	}
-	return &shortcut{Builder: b, key: key, inputs: r.Inputs, overlay: o, env: mergeEnv(env, variables),
+	fixed := sync.OnceValue(r.Inputs.Set.Fixed)
+	go fixed()
+	return &shortcut{fixed: fixed, Builder: b, key: key, inputs: r.Inputs, overlay: o, env: mergeEnv(env, variables),
 		setting: nameFor(slices.Concat(variables, flags, []string{r.Recipe.Package})...)}
 }
 
 // result is the latest binary of one kind of build, and a digest of all that it came from. It is a cache.
 type result struct {
-	From string `json:"from"`
-	Sum  string `json:"sum"`
+	From  string `json:"from"`
+	Fixed string `json:"fixed"`
+	Sum   string `json:"sum"`
 }
 
 func (s *shortcut) resultPath() string { return s.store.path(lastDir, s.key+".json") }
@@ -85,7 +91,7 @@ func (s *shortcut) stored(name string) (path, sum string, ok bool) {
 	var last result
 	if s == nil {
 		return "", "", false
-	} else if text, err := os.ReadFile(s.resultPath()); err != nil || json.Unmarshal(text, &last) != nil || last.From != s.from() {
+	} else if text, err := os.ReadFile(s.resultPath()); err != nil || json.Unmarshal(text, &last) != nil || last.From != s.from() || last.Fixed != s.fixed() {
 		return "", "", false
 	}
 	path = s.store.path(binDir, last.Sum, name)
@@ -96,8 +102,8 @@ func (s *shortcut) stored(name string) (path, sum string, ok bool) {
 // note records the outcome for stored. A failure only costs a later build its shortcut.
 func (s *shortcut) note(sum string) {
 	if s != nil && s.inputs.Unchanged() {
-		text, _ := json.Marshal(result{From: s.from(), Sum: sum})
-		_ = renameio.WriteFile(s.resultPath(), text, 0o600)
+		text, _ := json.Marshal(result{From: s.from(), Fixed: s.fixed(), Sum: sum})
+		_ = disk.WritePrivate(s.resultPath(), text)
 	}
 }
 
@@ -119,10 +125,10 @@ func (s *shortcut) replay(ctx context.Context, out string) (ok bool) {
 	if !s.inputs.Unchanged() {
 		r.forget()
 	}
-	if err != nil {
+	if ok = err == nil && r.fixed == s.fixed(); !ok {
 		_ = os.Remove(out)
 	}
-	return err == nil
+	return ok
 }
 
 // learn takes over w if the `go build` that ran there can be replayed.
@@ -134,6 +140,7 @@ func (s *shortcut) learn(w workspace) (taken bool) {
 	if r == nil || !s.inputs.Unchanged() {
 		return false
 	}
+	r.fixed = s.fixed()
 	s.keep(r)
 	return true
 }

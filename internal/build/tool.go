@@ -8,11 +8,11 @@ import (
 
 // Go prepares a go command that runs in dir, and that dies with ctx, compilers and all.
 func Go(ctx context.Context, dir string, env []string, args ...string) (*child.Cmd, error) {
-	goTool, err := findGo(env)
+	goTool, err := child.FindGo(env)
 	if err != nil {
 		return nil, err
 	}
-	return command(ctx, dir, mergeEnv(env, []string{"PWD=" + dir}), goTool, args...), nil
+	return child.Group(ctx, dir, mergeEnv(env, []string{"PWD=" + dir}), goTool, args...), nil
 }
 
 // Flags returns the flags with which Compile builds r. Another build that has them, and GoEnv,
@@ -23,5 +23,5 @@ func (b *Builder) Flags(r Recipe, debug bool) []string {
 
 // Explain words the output of a failed go command that ran in dir with env.
 func (b *Builder) Explain(output, dir string, env []string) *Error {
-	return compileError(output, dir, b.opts.Dir, getenv(env, "CGO_ENABLED") == "1")
+	return compileError(output, dir, b.opts.Dir, child.Getenv(env, "CGO_ENABLED") == "1")
 }

@@ -3,11 +3,14 @@ package child
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"syscall"
+	"time"
 )
 
 // guardScript reads whom to end, and then waits for a line that dismisses it. Its input ends
@@ -29,6 +32,21 @@ type Cmd struct {
 
 // Guarded wraps a command that has not been started.
 func Guarded(cmd *exec.Cmd) *Cmd { return &Cmd{Cmd: cmd} }
+
+// Group prepares a program in a process group of its own, all of which dies with ctx, or with devloop.
+func Group(ctx context.Context, dir string, env []string, program string, args ...string) *Cmd {
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Dir, cmd.Env, cmd.WaitDelay = dir, env, 5*time.Second
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd.Cancel = func() error {
+		err := syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		if errors.Is(err, syscall.ESRCH) {
+			return os.ErrProcessDone
+		}
+		return err
+	}
+	return Guarded(cmd)
+}
 
 // Start starts the guard, and then the command.
 func (c *Cmd) Start() (err error) {

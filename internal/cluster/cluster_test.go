@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -91,7 +92,7 @@ func TestDeleteWithAStoppedEngine(t *testing.T) {
 		t.Helper()
 		_, ok, err := Delete(t.Context(), o)
 		checkError(t, err, wantErr)
-		if ok || exists(recordPath(o.StateDir)) != wantRecord {
+		if ok || disk.Exists(recordPath(o.StateDir)) != wantRecord {
 			t.Errorf("deleted: %v; want the record kept: %v", ok, wantRecord)
 		}
 	}

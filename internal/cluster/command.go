@@ -7,38 +7,11 @@ import (
 	"io"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 )
-
-// getenv returns the last value, which is the one a child process would see.
-func getenv(env []string, key string) string {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, key+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
-
-// lookPath searches the PATH of env. A nil env stands for this process's, as in os/exec.
-func lookPath(env []string, name string) (string, error) {
-	if env == nil {
-		return exec.LookPath(name)
-	}
-	for _, dir := range filepath.SplitList(getenv(env, "PATH")) {
-		if !filepath.IsAbs(dir) {
-			continue
-		}
-		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
-			return path, nil
-		}
-	}
-	return "", &exec.Error{Name: name, Err: exec.ErrNotFound}
-}
 
 // output runs a program and returns its standard output, even if it fails. An error holds what the program said.
 func output(ctx context.Context, env []string, stdin io.Reader, path string, args ...string) (string, error) {

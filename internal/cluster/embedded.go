@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -70,7 +71,7 @@ func (e *embedded) dead() []string {
 
 // present reports whether there is an embedded cluster, without the record's help.
 func (e *embedded) present() bool {
-	return exists(e.path(etcdData)) || len(e.dead()) < len(programNames)
+	return disk.Exists(e.path(etcdData)) || len(e.dead()) < len(programNames)
 }
 
 func (e *embedded) Ensure(ctx context.Context) error {
@@ -97,7 +98,7 @@ func (e *embedded) Ensure(ctx context.Context) error {
 		return err
 	}
 	verb := "creating"
-	if exists(e.path(etcdData)) {
+	if disk.Exists(e.path(etcdData)) {
 		verb = "restarting"
 	}
 	e.o.progressf(ctx, "%s the embedded cluster %s", verb, e.o.Config.Name)
@@ -141,7 +142,7 @@ func (e *embedded) restart(ctx context.Context, programs map[string]string) erro
 	if err != nil {
 		return err
 	}
-	if err := writePrivate(e.path(managerKubeconfig), kubeconfig); err != nil {
+	if err := disk.WritePrivate(e.path(managerKubeconfig), kubeconfig); err != nil {
 		return err
 	}
 	client, err := connect(kubeconfig)
@@ -229,7 +230,7 @@ func (e *embedded) waitReady(ctx context.Context, ports ports, timeout time.Dura
 	if current, _ := os.ReadFile(path); bytes.Equal(current, kubeconfig) {
 		return os.Chmod(path, 0o600)
 	}
-	return writePrivate(path, kubeconfig)
+	return disk.WritePrivate(path, kubeconfig)
 }
 
 func (e *embedded) stop(ctx context.Context) error {

@@ -18,6 +18,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // The files of the pki folder. etcd has an authority of its own, so that no client of the API
@@ -88,7 +90,7 @@ func (w *pkiWriter) newKey(file string) (key *ecdsa.PrivateKey) {
 	}
 	var encoded []byte
 	if encoded, w.err = keyutil.MarshalPrivateKeyToPEM(key); w.err == nil {
-		w.err = writePrivate(filepath.Join(w.dir, file), encoded)
+		w.err = disk.WritePrivate(filepath.Join(w.dir, file), encoded)
 	}
 	return key
 }
@@ -121,7 +123,7 @@ func (w *pkiWriter) issue(ca *signer, certFile, keyFile string, subject pkix.Nam
 	}
 	// Parsing fills in the key's identifier, which strict clients want in what the authority signs.
 	if issued.cert, w.err = x509.ParseCertificate(der); w.err == nil {
-		w.err = writePrivate(filepath.Join(w.dir, certFile), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
+		w.err = disk.WritePrivate(filepath.Join(w.dir, certFile), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))
 	}
 	return issued
 }

@@ -13,6 +13,8 @@ import (
 	kindcluster "sigs.k8s.io/kind/pkg/cluster"
 	"sigs.k8s.io/kind/pkg/cluster/constants"
 	kindlog "sigs.k8s.io/kind/pkg/log"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 const (
@@ -56,7 +58,7 @@ func findEngine(ctx context.Context, env []string, remembered string) (engine, e
 	missing := "none of docker, podman and nerdctl is in PATH"
 	only := remembered
 	if only == "" {
-		only = getenv(env, engineVariable)
+		only = child.Getenv(env, engineVariable)
 	}
 	if only != "" {
 		if !isEngine(only) {
@@ -66,7 +68,7 @@ func findEngine(ctx context.Context, env []string, remembered string) (engine, e
 	}
 	var reasons []string
 	for _, name := range names {
-		path, err := lookPath(env, name)
+		path, err := child.LookPath(env, name)
 		if err != nil {
 			continue
 		}

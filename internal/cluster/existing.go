@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"time"
@@ -18,6 +17,7 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // loginTimeout leaves a credential plugin the time to ask someone.
@@ -166,7 +166,7 @@ func (e *existing) Ensure(ctx context.Context) error {
 		e.o.progressf(ctx, "%s", e.notice)
 		e.notice = ""
 	}
-	return writePrivate(e.info.Kubeconfig, v.kubeconfig)
+	return disk.WritePrivate(e.info.Kubeconfig, v.kubeconfig)
 }
 
 // Visit is a checkout's connection to an existing cluster, for taking its objects out again.
@@ -202,12 +202,12 @@ func Revisit(ctx context.Context, o Options) (*Visit, error) {
 			return nil, err
 		}
 		// The folder may have been deleted, and git must not see the credentials.
-		if err := errors.Join(os.MkdirAll(o.StateDir, 0o700), writePrivate(filepath.Join(o.StateDir, ".gitignore"), []byte("*\n"))); err != nil {
+		if err := disk.MakeIgnored(o.StateDir); err != nil {
 			return nil, err
 		}
 		info := existingInfo(o, s)
 		info.Registry = cmp.Or(rec.Registry, o.Config.Registry)
-		return &Visit{Info: info, o: o, v: v}, writePrivate(info.Kubeconfig, v.kubeconfig)
+		return &Visit{Info: info, o: o, v: v}, disk.WritePrivate(info.Kubeconfig, v.kubeconfig)
 	}
 	return nil, first
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 )
 
@@ -25,7 +26,7 @@ func (s source) String() string { return fmt.Sprintf("the context %s of %s", s.C
 func (o Options) source() (source, error) {
 	s := source{File: o.Config.Kubeconfig, Context: o.Config.Context}
 	if below, ok := strings.CutPrefix(s.File, "~/"); ok {
-		s.File = filepath.Join(getenv(o.Env, "HOME"), below)
+		s.File = filepath.Join(child.Getenv(o.Env, "HOME"), below)
 	}
 	// client-go would take the current context for a missing one.
 	if !filepath.IsAbs(s.File) || s.Context == "" {

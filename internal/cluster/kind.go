@@ -14,6 +14,7 @@ import (
 	kindlog "sigs.k8s.io/kind/pkg/log"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -280,7 +281,7 @@ func (k *kindCluster) waitReady(ctx context.Context, nodes []node) error {
 			if err != nil {
 				return withOutput(err)
 			}
-			if err := writePrivate(path, []byte(text)); err != nil {
+			if err := disk.WritePrivate(path, []byte(text)); err != nil {
 				return fatal{err}
 			}
 			kubeconfig = []byte(text)

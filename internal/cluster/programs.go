@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+
+	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -31,8 +34,8 @@ var releaseVersion = regexp.MustCompile(`\bv1\.\d+\.\d+`)
 func findPrograms(ctx context.Context, o Options) (map[string]string, error) {
 	paths := map[string]string{}
 	var missing []string
-	assets := getenv(o.Env, assetsVariable)
-	if assets != "" && !exists(assets) {
+	assets := child.Getenv(o.Env, assetsVariable)
+	if assets != "" && !disk.Exists(assets) {
 		return nil, fmt.Errorf("%s is %s, which does not exist; correct it, or unset it to have the programs compiled", assetsVariable, assets)
 	}
 	for _, name := range programNames {
@@ -40,7 +43,7 @@ func findPrograms(ctx context.Context, o Options) (map[string]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		if assets == "" || !exists(path) {
+		if assets == "" || !disk.Exists(path) {
 			missing = append(missing, name)
 			continue
 		}
@@ -97,7 +100,7 @@ func matchingVersion(ctx context.Context, env []string, have map[string]string) 
 func fillCache(ctx context.Context, o Options, dir string, names []string, build func(ctx context.Context, scratch, name string) error) error {
 	lacking := func() (lack []string) {
 		for _, name := range names {
-			if !exists(filepath.Join(dir, name)) {
+			if !disk.Exists(filepath.Join(dir, name)) {
 				lack = append(lack, name)
 			}
 		}

@@ -12,13 +12,13 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/mod/modfile"
 	"golang.org/x/mod/semver"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const kubernetesModule = "k8s.io/kubernetes"
@@ -54,7 +54,7 @@ func (c *compiler) compile(ctx context.Context, scratch, name string) error {
 }
 
 func (c *compiler) build(ctx context.Context, scratch, name string) error {
-	goTool, err := lookPath(c.o.Env, "go")
+	goTool, err := child.LookPath(c.o.Env, "go")
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (c *compiler) build(ctx context.Context, scratch, name string) error {
 	// Apart from these, the flags are those of an operator's build, whose cached packages then serve.
 	env = slices.Concat(env, []string{"CGO_ENABLED=0", "GOOS=" + runtime.GOOS, "GOARCH=" + runtime.GOARCH, "GOWORK=off", "GOFLAGS=-mod=mod"})
 	module := filepath.Join(scratch, "module")
-	if !exists(module) {
+	if !disk.Exists(module) {
 		if err := c.writeModule(ctx, goTool, env, module); err != nil {
 			return err
 		}
@@ -74,11 +74,7 @@ func (c *compiler) build(ctx context.Context, scratch, name string) error {
 	if name == etcd {
 		pkg = "."
 	}
-	cmd := child.Guarded(exec.CommandContext(ctx, goTool, "build", "-v", "-buildvcs=false", "-ldflags="+linkerFlags(c.version), "-o", filepath.Join(scratch, name), pkg))
-	cmd.Dir, cmd.Env = module, env
-	// Killing go alone would leave its compilers running.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd := child.Group(ctx, module, env, goTool, "build", "-v", "-buildvcs=false", "-ldflags="+linkerFlags(c.version), "-o", filepath.Join(scratch, name), pkg)
 	stderr, err := cmd.StderrPipe()
 	if err != nil {
 		return err

@@ -12,6 +12,8 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 func TestScratchModule(t *testing.T) {
@@ -42,7 +44,7 @@ func TestFillCache(t *testing.T) {
 		return errors.Join(os.WriteFile(filepath.Join(scratch, name), []byte("half"), 0o755), errors.New("interrupted"))
 	})
 	checkError(t, err, "interrupted")
-	if exists(filepath.Join(dir, "b")) {
+	if disk.Exists(filepath.Join(dir, "b")) {
 		t.Fatal("half a program is in the cache")
 	}
 
@@ -54,7 +56,7 @@ func TestFillCache(t *testing.T) {
 		group.Go(func() error {
 			return fillCache(t.Context(), Options{}, dir, names, func(_ context.Context, scratch, name string) error {
 				builds.Add(1)
-				if exists(filepath.Join(scratch, name)) {
+				if disk.Exists(filepath.Join(scratch, name)) {
 					return errors.New("the scratch folder was not emptied")
 				}
 				return os.WriteFile(filepath.Join(scratch, name), []byte("whole"), 0o755)

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,10 +8,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
-
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const recordVersion = 1
@@ -84,20 +81,7 @@ func writeJSON[T any](path string, value T) error {
 	if err != nil {
 		return err
 	}
-	return writePrivate(path, append(content, '\n'))
-}
-
-// writePrivate replaces a file atomically with one that only the user can read.
-func writePrivate(path string, content []byte) error {
-	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
-	if err != nil {
-		return err
-	}
-	defer func() { _ = file.Cleanup() }()
-	if _, err := file.Write(content); err != nil {
-		return err
-	}
-	return file.CloseAtomicallyReplace()
+	return disk.WritePrivate(path, append(content, '\n'))
 }
 
 func forget(stateDir string) error {
@@ -108,34 +92,4 @@ func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-// lockState keeps one Ensure or Delete from taking another's creation for an interrupted one. It
-// leaves a missing state folder missing.
-func lockState(ctx context.Context, o Options) (unlock func(), err error) {
-	if !exists(o.StateDir) {
-		return func() {}, nil
-	}
-	return lockFile(ctx, filepath.Join(o.StateDir, "cluster.lock"), func() {
-		o.progressf(ctx, "waiting for other work on the cluster to finish")
-	})
-}
-
-// lockFile calls waiting first if somebody else holds the lock.
-func lockFile(ctx context.Context, path string, waiting func()) (unlock func(), err error) {
-	lock := flock.New(path)
-	locked, err := lock.TryLock()
-	if err == nil && !locked {
-		waiting()
-		_, err = lock.TryLockContext(ctx, pollInterval)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("lock %s: %w", path, err)
-	}
-	return func() { _ = lock.Unlock() }, nil
 }

@@ -50,8 +50,6 @@ func (r ref) String() string {
 	return r.Kind + " " + strings.TrimPrefix(r.Namespace+"/"+r.Name, "/")
 }
 
-var asObject = manifest.FromTyped
-
 func refused(object manifest.Object, err error) error {
 	return &ManifestError{fmt.Errorf("%s: %s: %w", object.Source, refOf(object.Unstructured), err)}
 }
@@ -61,9 +59,8 @@ type applier struct {
 	kube     *kube.Client
 	checkout string
 	report   Reporter
-	// shared is set where the cluster holds other people's objects, and lent lists those that stand in for ours.
+	// shared is set where the cluster holds other people's objects.
 	shared bool
-	lent   sync.Map
 	// applied maps a ref to its digest. The webhook probe uses it from another goroutine.
 	applied sync.Map
 	// inventory is what the cluster records as applied; nil until it is read.
@@ -194,9 +191,7 @@ func (a *applier) send(ctx context.Context, object manifest.Object, dryRun []str
 	if borrowed, err := a.borrowed(ctx, object); err != nil {
 		return err
 	} else if borrowed {
-		if _, told := a.lent.LoadOrStore(refOf(object.Unstructured), true); !told {
-			a.report.Notice(fmt.Sprintf("%s was there already; devloop uses it as it is, and never changes or deletes it", refOf(object.Unstructured)))
-		}
+		a.report.NoticeOnce(fmt.Sprintf("%s was there already; devloop uses it as it is, and never changes or deletes it", refOf(object.Unstructured)))
 		return nil
 	}
 	labelled := object.DeepCopy()

@@ -15,8 +15,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"k8s.io/client-go/util/keyutil"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // authority issues certificates and keeps them in dir, so that the same request gives the same
@@ -88,5 +89,5 @@ func (a authority) keep(name string, template *x509.Certificate, parent *tls.Cer
 	if err := os.MkdirAll(a.dir, 0o700); err != nil {
 		return pair, err
 	}
-	return pair, renameio.WriteFile(path, data, 0o600)
+	return pair, disk.WritePrivate(path, data)
 }

@@ -74,7 +74,7 @@ func replaceCertManager(objects []manifest.Object, ca authority) ([]manifest.Obj
 		if err != nil {
 			return nil, refused(object, err)
 		}
-		result = append(result, asObject(&corev1.Secret{
+		result = append(result, manifest.FromTyped(&corev1.Secret{
 			ObjectMeta: metav1.ObjectMeta{Namespace: object.GetNamespace(), Name: spec.SecretName},
 			Type:       corev1.SecretTypeTLS,
 			Data:       map[string][]byte{corev1.TLSCertKey: leaf.Cert, corev1.TLSPrivateKeyKey: leaf.Key, "ca.crt": root.Cert},

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -44,7 +44,7 @@ func (d *Deployer) issueToken(ctx context.Context, p *plan) error {
 		if err != nil {
 			return err
 		}
-		return renameio.WriteFile(d.hostToken(), []byte(issued.Status.Token), 0o600)
+		return disk.WritePrivate(d.hostToken(), []byte(issued.Status.Token))
 	}
 	var err error
 	// A new namespace gets its default account a moment later.
@@ -94,5 +94,5 @@ func (d *Deployer) writeKubeconfig(ctx context.Context, p *plan) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(d.hostKubeconfig(), content, 0o600)
+	return disk.WritePrivate(d.hostKubeconfig(), content)
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -26,6 +25,8 @@ type Reporter interface {
 	// Stage announces a step, and returns the function that ends it.
 	Stage(name string) (end func())
 	Notice(text string)
+	// NoticeOnce leaves out a text that is empty, or has been told.
+	NoticeOnce(text string)
 	Log(LogLine)
 	Health(Health)
 	// Lost says that the operator's pod can no longer be reached, so Converge is due.
@@ -64,10 +65,11 @@ type Deployer struct {
 	certManager *bool
 	// absent are the optional kinds that it lacks.
 	absent map[schema.GroupKind]bool
+	// theirs lists the objects of the dependencies, and begun the digests of hooks that are under way.
+	theirs []ref
+	begun  map[string]bool
 	// done is the record that once keeps; nil until it is read.
-	done map[string]string
-	// told holds the notices that have been given.
-	told     sync.Map
+	done     map[string]string
 	forwards forwards
 	// plan is the latest one whose objects were applied.
 	plan *plan
@@ -77,8 +79,6 @@ type Deployer struct {
 	token   string
 	// recorded is what pods were last told to run, and delivered what they last got.
 	recorded, delivered want
-	// toldOfSwap is whether the user has heard what a swapping pod does without.
-	toldOfSwap bool
 	// holders are the names under which operators of ours may have taken a lease.
 	holders map[string]bool
 
@@ -94,7 +94,7 @@ func New(o Options) (*Deployer, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &Deployer{Options: o, kube: client, holders: map[string]bool{}, ports: hostPorts{}, applier: newApplier(client, o)}
+	d := &Deployer{Options: o, kube: client, holders: map[string]bool{}, begun: map[string]bool{}, ports: hostPorts{}, applier: newApplier(client, o)}
 	d.life, d.end = context.WithCancel(context.Background())
 	d.forwards.listeners = map[config.Forward]net.Listener{}
 	d.forgetKinds()
@@ -102,13 +102,6 @@ func New(o Options) (*Deployer, error) {
 		d.shipper = newShipper(d.life, o, store)
 	}
 	return d, nil
-}
-
-// notice tells the user something once. It may be called from any goroutine.
-func (d *Deployer) notice(text string) {
-	if _, told := d.told.LoadOrStore(text, true); !told && text != "" {
-		d.Report.Notice(text)
-	}
 }
 
 // Ping reports whether the API server answers.
@@ -139,13 +132,22 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (sta
 		d.forgetKinds()
 		d.done = nil
 	}
+	if err := d.checkAlone(ctx, r); err != nil {
+		return false, err
+	}
 	if err := d.preload(ctx, r.Preload); err != nil {
 		return false, err
 	}
-	if err := d.installDependencies(ctx, r.Dependencies); err != nil {
+	if err := d.installDependencies(ctx, r, effort); err != nil {
 		return false, err
 	}
+	// A port must be free before the host's operator binds it. Whichever operator runs in the end gets its own.
 	d.closeForwards(wantedForwards(r))
+	defer func() {
+		if !started && d.forwards.plan != nil {
+			d.listen(d.forwards.plan)
+		}
+	}()
 	p, err := d.makePlan(ctx, r)
 	if err != nil {
 		return false, err
@@ -153,8 +155,8 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (sta
 	if err := d.checkShared(ctx, p); err != nil {
 		return false, err
 	}
-	if !effort.Confirm && !r.Visiting {
-		if err := d.holdLosses(ctx, p); err != nil {
+	if !effort.Confirm && r.Version == "" {
+		if err := d.refuseLosses(ctx, p.early); err != nil {
 			return false, err
 		}
 	}
@@ -172,7 +174,7 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (sta
 	}
 	d.openForwards(p)
 	// As in Helm, they do not wait for the operator, which may need what they do.
-	if err = d.runHooksOnce(ctx, "after", p.after); err == nil {
+	if err = d.runHooksOnce(ctx, p, "after", p.after); err == nil {
 		err = d.monitor.await(ctx)
 	}
 	// Only now, so that packaging does not compete with the operator's start.
@@ -186,7 +188,7 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (sta
 	if err := d.applier.applyAll(ctx, p.late, p.refs()); err != nil {
 		return true, err
 	}
-	return true, d.runHooksOnce(ctx, "last", p.last)
+	return true, d.runHooksOnce(ctx, p, "last", p.last)
 }
 
 // Unfinished reports whether Converge left objects to apply or prune until the operator is running.
@@ -203,9 +205,9 @@ func (d *Deployer) applyEarly(ctx context.Context, p *plan) error {
 			if err := d.applier.applyAll(ctx, foundations(p.early), p.refs()); err != nil {
 				return err
 			}
-			if err := d.runHooksOnce(ctx, "before", p.before); err != nil {
-				return err
-			}
+		}
+		if err := d.runHooksOnce(ctx, p, "before", p.before); err != nil {
+			return err
 		}
 		return d.applier.applyAll(ctx, p.early, p.refs())
 	}

@@ -30,7 +30,11 @@ const forwardPatience = 30 * time.Second
 // pod, process or mode.
 type forwards struct {
 	listeners map[config.Forward]net.Listener
-	operator  atomic.Pointer[reachable]
+	// spokenFor are the ports that they have, or are about to take.
+	spokenFor []int
+	// plan is that of the operator which they lead to.
+	plan     *plan
+	operator atomic.Pointer[reachable]
 }
 
 // reachable is the operator, wherever it runs.
@@ -38,6 +42,8 @@ type reachable struct {
 	manifest.Operator
 	client *supervisor.Client
 	ports  hostPorts
+	// locals are the forwards' own ports.
+	locals []int
 }
 
 // closeForwards frees every port but those of wanted.
@@ -57,10 +63,23 @@ func wantedForwards(r *Release) []config.Forward {
 	})
 }
 
-// openForwards points the forwards at the operator that the monitor follows. A port that is taken
-// is no reason to fail, and is tried again at the next reload.
+func localPorts(r *Release) (ports []int) {
+	for _, f := range wantedForwards(r) {
+		ports = append(ports, f.Local)
+	}
+	return ports
+}
+
+// openForwards points the forwards at the operator that the monitor follows.
 func (d *Deployer) openForwards(p *plan) {
-	d.forwards.operator.Store(&reachable{Operator: p.operator, client: d.monitor.client, ports: p.ports})
+	d.forwards.operator.Store(&reachable{Operator: p.operator, client: d.monitor.client, ports: p.ports, locals: localPorts(p.Release)})
+	d.forwards.plan = p
+	d.listen(p)
+}
+
+// listen opens the forwards that are not open. A port that is taken is no reason to fail, and is
+// tried again at the next reload.
+func (d *Deployer) listen(p *plan) {
 	for _, f := range wantedForwards(p.Release) {
 		if d.forwards.listeners[f] != nil {
 			continue
@@ -71,7 +90,7 @@ func (d *Deployer) openForwards(p *plan) {
 		}
 		listener, err := net.Listen("tcp", address)
 		if err != nil {
-			d.notice(fmt.Sprintf("cannot forward to %s: %v; free the port and run `devloop reload`, or set `local` to another", target, err))
+			d.Report.NoticeOnce(fmt.Sprintf("cannot forward to %s: %v; free the port and run `devloop reload`, or set `local` to another", target, err))
 			continue
 		}
 		d.Report.Notice(fmt.Sprintf("forwarding %s to %s", address, target))
@@ -83,6 +102,9 @@ func (d *Deployer) openForwards(p *plan) {
 					return
 				} else if err == nil {
 					go d.carry(conn, f, target)
+				} else {
+					// As when descriptors have run out.
+					time.Sleep(5 * pollInterval)
 				}
 			}
 		}()
@@ -102,7 +124,7 @@ func (d *Deployer) carry(conn net.Conn, f config.Forward, target string) {
 	if err == nil {
 		wire.Splice(conn, far)
 	} else if ctx.Err() == nil {
-		d.notice(fmt.Sprintf("a connection to %s failed: %v", target, err))
+		d.Report.NoticeOnce(fmt.Sprintf("a connection to %s failed: %v", target, err))
 	}
 }
 
@@ -110,6 +132,9 @@ func (d *Deployer) carry(conn net.Conn, f config.Forward, target string) {
 func (d *Deployer) dialForward(ctx context.Context, f config.Forward) (net.Conn, error) {
 	operator := d.forwards.operator.Load()
 	dialOperator := func(port int) (net.Conn, error) {
+		if operator.ports != nil && slices.Contains(operator.locals, operator.ports.onHost(port)) {
+			return nil, fmt.Errorf("on this machine, port %d is a forward's and not the operator's", port)
+		}
 		return operator.client.Dial(ctx, "tcp", fmt.Sprint("127.0.0.1:", operator.ports.onHost(port)))
 	}
 	if f.Service == "" {

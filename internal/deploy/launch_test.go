@@ -25,8 +25,8 @@ func decode(t *testing.T, documents string) []manifest.Object {
 
 func resolverFor(t *testing.T, podSpec string) resolver {
 	t.Helper()
-	operator, _, err := manifest.SplitOperator(decode(t, "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: op, namespace: ns}\n"+
-		"spec: {template: {metadata: {labels: {app: x}}, spec: "+podSpec+"}}"), "")
+	operator, _, err := manifest.FindOperator(decode(t, "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: op, namespace: ns}\n"+
+		"spec: {template: {metadata: {labels: {app: x}}, spec: "+podSpec+"}}"), "", "")
 	if err != nil {
 		t.Fatal(err)
 	}

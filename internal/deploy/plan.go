@@ -2,18 +2,13 @@ package deploy
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/manifest"
@@ -43,12 +38,20 @@ type plan struct {
 	ports  hostPorts
 }
 
-func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
+func (d *Deployer) findOperator(r *Release) (manifest.Operator, []manifest.Object, error) {
 	objects, notice := manifest.WithWorkload(r.Objects, "devloop-operator-"+d.Project.ID)
-	d.notice(notice)
+	d.Report.NoticeOnce(notice)
 	operator, objects, err := manifest.FindOperator(objects, r.Settings.Deployment, r.Settings.Image)
 	if err != nil {
-		return nil, &ManifestError{err}
+		return operator, nil, &ManifestError{err}
+	}
+	return operator, objects, nil
+}
+
+func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
+	operator, objects, err := d.findOperator(r)
+	if err != nil {
+		return nil, err
 	}
 	objects = copyObjects(objects)
 	if operator, err = d.useImages(ctx, r.Images, operator, objects); err != nil {
@@ -80,7 +83,7 @@ func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
 	if !p.pods {
 		routeToHost(objects, p.routes, p.ports)
 	}
-	p.early = missingNamespaces(objects, operator.Deployment.Namespace)
+	p.early = d.missingNamespaces(objects, operator.Deployment.Namespace)
 	for _, object := range objects {
 		_, own := custom[object.GroupVersionKind().GroupKind()]
 		switch late := own && len(p.routes) > 0; {
@@ -95,8 +98,8 @@ func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
 		default:
 			p.before = append(p.before, object)
 		}
-		if r.Visiting && is(object, kindCRD) {
-			annotate(object.Unstructured, annotationVisiting, "true")
+		if r.Version != "" && is(object, kindCRD) {
+			annotate(object.Unstructured, annotationVersion, r.Version)
 		}
 	}
 	return p, nil
@@ -125,43 +128,6 @@ func (p *plan) configuration() string {
 	return digest(read)
 }
 
-// useImages loads the further programs, and names their images in objects, which it changes, and
-// in the operator that it returns.
-func (d *Deployer) useImages(ctx context.Context, images []Image, operator manifest.Operator, objects []manifest.Object) (_ manifest.Operator, err error) {
-	for _, image := range images {
-		// With no pod to run it, the operator may still insist on a name.
-		name := repositoryOf(image.Program)
-		if d.shipper != nil {
-			if name, err = d.shipper.ship(ctx, parcel{Program: image.Program}); err != nil {
-				return operator, err
-			}
-		}
-		if image.Env != "" {
-			operator = operator.With(config.Settings{Env: map[string]string{image.Env: name}})
-		}
-		if image.Replaces == "" {
-			continue
-		}
-		replacement, used := manifest.Replacement{Name: image.Replaces, Image: name, Entrypoint: image.Recipe.Entrypoint()}, false
-		operator, used = operator.Replacing(replacement)
-		for _, object := range objects {
-			used = used || object.Runs(image.Replaces)
-			object.Replace(replacement)
-		}
-		if !used {
-			d.notice(fmt.Sprintf("no container but the operator's runs the image %s, which `images` names", image.Replaces))
-		}
-	}
-	own := manifest.Repository(operator.Container().Image)
-	for _, object := range objects {
-		if d.shipper != nil && object.Runs(own) {
-			d.notice(fmt.Sprintf("%s %s runs the operator's image as published; to have it run your code, add {main: FOLDER, image: %s} to `images` in %s",
-				object.GetKind(), object.GetName(), own, config.FileName))
-		}
-	}
-	return operator, nil
-}
-
 func annotate(object *unstructured.Unstructured, key, value string) {
 	object.SetAnnotations(labels.Merge(object.GetAnnotations(), labels.Set{key: value}))
 }
@@ -180,73 +146,8 @@ func text(object map[string]any, path ...string) string {
 	return value
 }
 
-// customKinds returns the kinds that objects define, and whether each is namespaced.
-func customKinds(objects []manifest.Object) map[schema.GroupKind]bool {
-	kinds := map[schema.GroupKind]bool{}
-	for _, o := range objects {
-		if is(o, kindCRD) {
-			kind := schema.GroupKind{Group: text(o.Object, "spec", "group"), Kind: text(o.Object, "spec", "names", "kind")}
-			kinds[kind] = text(o.Object, "spec", "scope") == "Namespaced"
-		}
-	}
-	return kinds
-}
-
-// placeInNamespaces gives each object the namespace that it will really have, so that it has one
-// identity. It leaves out the optional objects that the cluster cannot hold.
-func (d *Deployer) placeInNamespaces(objects []manifest.Object, custom map[schema.GroupKind]bool) ([]manifest.Object, error) {
-	var placed []manifest.Object
-	for _, object := range objects {
-		kind := object.GroupVersionKind().GroupKind()
-		if d.absent[kind] {
-			continue
-		}
-		namespaced, known := custom[kind]
-		if !known {
-			mapping, err := d.kube.Mapping(object.GroupVersionKind())
-			if meta.IsNoMatchError(err) && d.optional(kind, custom) {
-				d.absent[kind] = true
-				d.notice(fmt.Sprintf("skipping every %s, since the cluster has no CRD for %s; to apply them, add it to `dependencies` in %s", kind.Kind, kind, config.FileName))
-				continue
-			} else if meta.IsNoMatchError(err) {
-				return nil, refused(object, errors.New("the cluster has no such kind in "+object.GetAPIVersion()+"; check its spelling, or add its CRD to the manifests"))
-			} else if err != nil {
-				return nil, err
-			}
-			namespaced = mapping.Scope.Name() == meta.RESTScopeNameNamespace
-		}
-		if !namespaced {
-			object.SetNamespace("")
-		} else if object.GetNamespace() == "" {
-			object.SetNamespace(corev1.NamespaceDefault)
-		}
-		placed = append(placed, object)
-	}
-	return placed, nil
-}
-
-// optional reports whether a kind that the cluster lacks is another project's, rather than a
-// misspelling of a built-in kind, of one of the operator's own, or of a version.
-func (d *Deployer) optional(kind schema.GroupKind, custom map[schema.GroupKind]bool) bool {
-	for own := range custom {
-		if own.Group == kind.Group || own.Kind == kind.Kind {
-			return false
-		}
-	}
-	for builtIn := range scheme.Scheme.AllKnownTypes() {
-		if builtIn.Group == kind.Group || builtIn.Kind == kind.Kind && strings.HasSuffix(kind.Group, "k8s.io") {
-			return false
-		}
-	}
-	_, err := d.kube.Mapping(kind.WithVersion(""))
-	return meta.IsNoMatchError(err) && strings.Contains(kind.Group, ".") && kind.Group != kindCRD.Group
-}
-
-// forgetKinds has the cluster asked again what it can hold.
-func (d *Deployer) forgetKinds() { d.certManager, d.absent = nil, map[schema.GroupKind]bool{} }
-
-// missingNamespaces returns a Namespace for each one that is used but not defined.
-func missingNamespaces(objects []manifest.Object, operator string) []manifest.Object {
+// missingNamespaces returns a Namespace for each one that is used, but defined neither there nor by a dependency.
+func (d *Deployer) missingNamespaces(objects []manifest.Object, operator string) []manifest.Object {
 	used := map[string]bool{operator: true}
 	for _, object := range objects {
 		used[object.GetNamespace()] = true
@@ -258,11 +159,19 @@ func missingNamespaces(objects []manifest.Object, operator string) []manifest.Ob
 	}
 	var missing []manifest.Object
 	for _, name := range slices.Sorted(maps.Keys(used)) {
-		if name != "" && name != corev1.NamespaceDefault && name != inventoryNamespace {
+		if name != "" && name != corev1.NamespaceDefault && name != inventoryNamespace && !slices.Contains(d.theirs, ref{Kind: kindNamespace.Kind, Name: name}) {
 			namespace := &corev1.Namespace{}
 			namespace.Name = name
-			missing = append(missing, asObject(namespace, "devloop"))
+			missing = append(missing, manifest.FromTyped(namespace, "devloop"))
 		}
 	}
 	return missing
+}
+
+func copyObjects(objects []manifest.Object) []manifest.Object {
+	objects = slices.Clone(objects)
+	for i := range objects {
+		objects[i].Unstructured = objects[i].DeepCopy()
+	}
+	return objects
 }

@@ -107,7 +107,7 @@ func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swappin
 	template := digest([]string{digest(deployment.Spec.Template), digest(deployment.Spec.Selector), deployment.Namespace, deployment.Name, p.configuration(), digest(p.tap.spec)})
 	metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, annotationTemplate, template)
 	deployment.Labels = labels.Merge(deployment.Labels, operatorLabels(d.Project.ID))
-	object := asObject(deployment, p.operator.Source)
+	object := manifest.FromTyped(deployment, p.operator.Source)
 
 	fresh = d.relink(ctx)
 	if d.link != nil && d.link.template == template {
@@ -125,9 +125,8 @@ func (d *Deployer) ensurePod(ctx context.Context, p *plan, image string, swappin
 		return false, err
 	}
 	defer d.Report.Stage("pod")()
-	if c := p.operator.Container(); swapping && !d.toldOfSwap && (c.LivenessProbe != nil || c.ReadinessProbe != nil || c.Resources.Limits != nil) {
-		d.toldOfSwap = true
-		d.Report.Notice("the operator's container runs without its probes and resource limits; `--reload image` keeps them")
+	if c := p.operator.Container(); swapping && (c.LivenessProbe != nil || c.ReadinessProbe != nil || c.Resources.Limits != nil) {
+		d.Report.NoticeOnce("the operator's container runs without its probes and resource limits; `--reload image` keeps them")
 	}
 	if err := d.record(ctx, w); err != nil {
 		return false, err
@@ -182,7 +181,7 @@ func (d *Deployer) record(ctx context.Context, w want) error {
 			d.token = rand.Text()
 		}
 	}
-	return d.applier.apply(ctx, asObject(&corev1.Secret{
+	return d.applier.apply(ctx, manifest.FromTyped(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: d.supervisorSecret(), Labels: map[string]string{labelRole: roleRecord}},
 		Data: map[string][]byte{wire.EnvToken: []byte(d.token), wire.EnvWant: []byte(w.build), wire.EnvAway: fmt.Append(nil, w.away),
 			wire.EnvTap: d.plan.tap.encoded(), manifest.TrustKey: append([]byte{}, d.plan.tap.trust...)},

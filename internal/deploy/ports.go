@@ -40,6 +40,7 @@ func (d *Deployer) choosePorts(p *plan) (manifest.Operator, error) {
 	if d.local == nil || d.monitor != nil && d.monitor.crashed() {
 		d.releasePorts()
 	}
+	d.forwards.spokenFor = localPorts(p.Release)
 	operator := p.operator.With(p.Settings.Host)
 	declared := map[int]bool{}
 	for _, port := range operator.Container().Ports {
@@ -140,6 +141,9 @@ func (d *Deployer) reservePort(port int) (int, error) {
 // reserve takes a port that nothing listens on. The lock keeps another project's loop from
 // taking it in the moment between two of this operator's processes.
 func (d *Deployer) reserve(port int) bool {
+	if slices.Contains(d.forwards.spokenFor, port) {
+		return false
+	}
 	address := fmt.Sprintf("127.0.0.1:%d", port)
 	lock := flock.New(filepath.Join(d.RunDir, fmt.Sprintf("port-%d.lock", port)))
 	if locked, _ := lock.TryLock(); !locked {

@@ -13,6 +13,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
 // The inventory is a ConfigMap, so that it lasts exactly as long as the objects that it lists.
@@ -41,6 +43,16 @@ func (a *applier) enlist(ctx context.Context, refs []ref) error {
 	return a.record(ctx, slices.Concat(a.inventory, without(refs, a.inventory)))
 }
 
+// disown takes refs out of the inventory, so that their objects stay.
+func (a *applier) disown(ctx context.Context, refs []ref) error {
+	if len(refs) == 0 {
+		return nil
+	} else if err := a.enlist(ctx, nil); err != nil {
+		return err
+	}
+	return a.record(ctx, without(a.inventory, refs))
+}
+
 func without(refs, others []ref) []ref {
 	drop := make(map[ref]bool, len(others))
 	for _, r := range others {
@@ -54,7 +66,7 @@ func (a *applier) record(ctx context.Context, refs []ref) error {
 	if err != nil {
 		return err
 	}
-	err = a.apply(ctx, asObject(&corev1.ConfigMap{
+	err = a.apply(ctx, manifest.FromTyped(&corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: inventoryNamespace, Name: inventoryName(a.checkout), Labels: map[string]string{labelRole: roleRecord}},
 		Data:       map[string]string{inventoryKey: string(list)},
 	}, "devloop"))

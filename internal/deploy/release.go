@@ -30,8 +30,8 @@ type Release struct {
 	// ProfileObjects take the place of Objects under the profiles that have Helm values.
 	ProfileObjects map[string][]manifest.Object
 	Forward        []config.Forward
-	// Visiting marks another version than the one on disk.
-	Visiting bool
+	// Version names another version than the one on disk.
+	Version string
 }
 
 // Image is a further program, and where its image is named.
@@ -42,6 +42,8 @@ type Image struct {
 
 // Dependency is one source of objects that the operator needs in place.
 type Dependency struct {
+	// Name tells it from the others, whatever their order and values.
+	Name string
 	// Inputs is a digest of what it was rendered from. Its objects may differ at every render.
 	Inputs  string
 	Objects []manifest.Object
@@ -66,10 +68,10 @@ const (
 	roleOperator   = "operator"
 	roleRecord     = "record"
 	roleDependency = "dependency"
-	// annotationVisiting marks a CRD of another version than the one on disk, and annotationKept
+	// annotationVersion marks a CRD of another version than the one on disk, and annotationKept
 	// lists the versions that a CRD has only because objects may be stored in them.
-	annotationVisiting = "devloop.dev/visiting"
-	annotationKept     = "devloop.dev/kept-versions"
+	annotationVersion = "devloop.dev/version"
+	annotationKept    = "devloop.dev/kept-versions"
 	// annotationTemplate tells which pod template, and which configuration, a pod was made from.
 	annotationTemplate = "devloop.dev/template"
 )

@@ -112,16 +112,22 @@ func (d *Deployer) checkShared(ctx context.Context, p *plan) error {
 	} else if !p.pods && len(p.Images) > 0 {
 		return &ManifestError{errors.New("`images` have no way to the nodes of an existing cluster; " + setRegistry)}
 	}
-	if now := p.operator.Deployment; d.plan == nil || d.plan.operator.Deployment.Name != now.Name || d.plan.operator.Deployment.Namespace != now.Namespace {
-		if err := d.checkAlone(ctx, now.Namespace, now.Name); err != nil {
-			return err
-		}
-	}
 	return d.applier.checkAll(ctx, slices.DeleteFunc(slices.Clone(p.early), d.applier.current))
 }
 
 // checkAlone refuses a cluster that has the operator already, whether or not devloop would apply its own.
-func (d *Deployer) checkAlone(ctx context.Context, namespace, name string) error {
+func (d *Deployer) checkAlone(ctx context.Context, r *Release) error {
+	if !d.applier.shared {
+		return nil
+	}
+	operator, _, err := d.findOperator(r)
+	if err != nil {
+		return err
+	}
+	namespace, name := operator.Deployment.Namespace, operator.Deployment.Name
+	if d.plan != nil && d.plan.operator.Deployment.Name == name && d.plan.operator.Deployment.Namespace == namespace {
+		return nil
+	}
 	for _, kind := range []string{"Deployment", "StatefulSet", "DaemonSet"} {
 		r := ref{Group: "apps", Kind: kind, Namespace: namespace, Name: name}
 		if live, err := d.applier.foreign(ctx, r); err != nil {

@@ -10,10 +10,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 )
 
@@ -192,7 +191,7 @@ func (s *shipper) note(latest shipment) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(s.ledgerPath(), data, 0o600)
+	return disk.WritePrivate(s.ledgerPath(), data)
 }
 
 // shipLater moves the operator's stable tag to p in the background, in place of any earlier such job.

@@ -175,7 +175,7 @@ func (d *Deployer) metricsToken(ctx context.Context, namespace string) (string, 
 		&rbacv1.ClusterRoleBinding{ObjectMeta: meta, RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: name},
 			Subjects: []rbacv1.Subject{{Kind: rbacv1.ServiceAccountKind, Namespace: namespace, Name: name}}},
 	} {
-		if err := d.applier.apply(ctx, asObject(object, "devloop")); err != nil {
+		if err := d.applier.apply(ctx, manifest.FromTyped(object, "devloop")); err != nil {
 			return "", err
 		}
 	}

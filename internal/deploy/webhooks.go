@@ -181,7 +181,7 @@ func (d *Deployer) webhookProbe(routes []route) func(context.Context) error {
 				AdmissionReviewVersions: []string{"v1"},
 			})
 		}
-		if err := d.applier.apply(ctx, asObject(probe, "devloop")); err != nil {
+		if err := d.applier.apply(ctx, manifest.FromTyped(probe, "devloop")); err != nil {
 			return err
 		}
 		for _, hook := range probe.Webhooks {

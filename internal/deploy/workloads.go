@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -139,3 +140,6 @@ func (d *Deployer) lastLines(ctx context.Context, pod *corev1.Pod) string {
 	}
 	return strings.TrimSpace(string(log)) + "\n"
 }
+
+// runsPods is whether workloads can ever become ready.
+func (d *Deployer) runsPods() bool { return d.Cluster.Info().Provider != config.ProviderEmbedded }

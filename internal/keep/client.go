@@ -12,8 +12,11 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"path/filepath"
 	"sync"
 	"syscall"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // ErrNoLoop means that nothing listens on the socket.
@@ -23,14 +26,19 @@ var ErrNoLoop = errors.New("no loop is running for this project; start one with 
 type Client struct{ transport *http.Transport }
 
 // NewClient returns a client of the loop at socket. It connects when it is used.
-func NewClient(socket string) *Client {
-	return &Client{transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-		conn, err := (&net.Dialer{}).DialContext(ctx, "unix", socket)
+func NewClient(socket string) *Client { return &Client{transport: Transport(socket)} }
+
+// Transport leads to the loop at socket, unless another user could have put that there.
+func Transport(socket string) *http.Transport {
+	return &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
+		if err = disk.CheckPrivate(filepath.Dir(socket)); err == nil {
+			conn, err = (&net.Dialer{}).DialContext(ctx, "unix", socket)
+		}
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
 			return nil, ErrNoLoop
 		}
 		return conn, err
-	}}}
+	}}
 }
 
 // Run begins a run, which lasts until ctx ends, however much of rest is read. rest ends with ctx

@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"sigs.k8s.io/yaml"
 
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
 
@@ -123,7 +123,7 @@ func writeSummary(summary Summary) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(filepath.Join(summary.Evidence, fileSummary), append(content, '\n'), 0o600)
+	return disk.WritePrivate(filepath.Join(summary.Evidence, fileSummary), append(content, '\n'))
 }
 
 func updateSummary(r Record) error {

@@ -20,6 +20,7 @@ type board struct {
 	feed *feed
 	// lost and freed wake the loop: the pod is out of reach, or the operator is free to go on.
 	lost, freed chan struct{}
+	noticed     sync.Map
 
 	mu     sync.Mutex
 	status Status
@@ -161,6 +162,13 @@ func (b *board) advance(stage, detail string, done, total int) {
 
 // Notice tells the user something that is no failure.
 func (b *board) Notice(text string) { b.feed.publish(Event{Type: EventNotice, Text: text}) }
+
+// NoticeOnce is Notice for what stays true from one round to the next.
+func (b *board) NoticeOnce(text string) {
+	if _, told := b.noticed.LoadOrStore(text, true); !told && text != "" {
+		b.Notice(text)
+	}
+}
 
 // warn is Notice for what the operator does wrong.
 func (b *board) warn(text string) {

@@ -7,33 +7,22 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"iter"
-	"net"
 	"net/http"
 	"syscall"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/keep"
 )
 
 // ErrNotRunning means that the project has no loop.
-var ErrNotRunning = errors.New("no loop is running for this project; start one with `devloop up`")
+var ErrNotRunning = keep.ErrNoLoop
 
 // Client talks to a project's loop. It is safe for concurrent use.
 type Client struct{ transport *http.Transport }
 
 // NewClient returns a client. It connects when it is used.
-func NewClient(root config.Root) *Client {
-	return &Client{transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-		if err = checkRunDir(runDir()); err == nil {
-			conn, err = (&net.Dialer{}).DialContext(ctx, "unix", SocketPath(root))
-		}
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED) {
-			return nil, ErrNotRunning
-		}
-		return conn, err
-	}}}
-}
+func NewClient(root config.Root) *Client { return &Client{transport: keep.Transport(SocketPath(root))} }
 
 // Status returns the present state.
 func (c *Client) Status(ctx context.Context) (Status, error) {

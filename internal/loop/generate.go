@@ -14,9 +14,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
@@ -50,7 +49,7 @@ func (m *maker) noteGenerated(generator, inputs string) error {
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(m.generatedPath(), data, 0o600)
+	return disk.WritePrivate(m.generatedPath(), data)
 }
 
 // generate runs the generators whose inputs changed, and reports whether any did. Generated
@@ -121,20 +120,15 @@ func (m *maker) run(ctx context.Context, stage string, command []string) error {
 	defer m.board.Stage(stage)()
 	line := strings.Join(command, " ")
 	m.board.step(stage, line)
-	cmd := exec.CommandContext(ctx, command[0], command[1:]...)
-	cmd.Dir, cmd.Env, cmd.WaitDelay = m.project.Dir, m.env, 2*time.Second
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	cmd := child.Group(ctx, m.project.Dir, m.env, command[0], command[1:]...)
+	// The user's own command gets the chance to clean up.
+	cmd.WaitDelay = 2 * time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	output := &commandOutput{line: func(latest string) { m.board.advance(stage, latest, 0, 0) }}
 	cmd.Stdout, cmd.Stderr = output, output
-	err := child.Guarded(cmd).Run()
+	err := cmd.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}
 	return &Problem{Stage: stage, Message: fmt.Sprintf("`%s` failed: %v", line, err), Output: strings.TrimSpace(string(output.end))}
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/tap"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
@@ -92,7 +93,7 @@ func open(ctx context.Context, o Options, progress func(string)) (*config.Projec
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := makeStateDir(o.Root); err != nil {
+	if err := disk.MakeIgnored(StateDir(o.Root)); err != nil {
 		return nil, nil, err
 	}
 	options := ClusterOptions(o, progress)
@@ -159,7 +160,7 @@ func (l *Loop) newMaker(root config.Root, project *config.Project) *maker {
 		load:    func() (*config.Project, error) { return config.Load(root, l.Overrides) },
 		builder: build.New(build.Options{Dir: project.Dir, StateDir: StateDir(root), CacheDir: l.CacheDir, Env: l.Env, Self: l.Self, Engine: info.Engine}),
 		inputs:  newInputs(l.board.Notice), board: l.board, env: l.Env, stateDir: StateDir(root), node: build.Platform{OS: "linux", Arch: info.Arch},
-		life: l.life, kubeconfig: info.Kubeconfig, awaitCluster: l.awaitEnsured, project: project, warned: map[string]bool{},
+		life: l.life, kubeconfig: info.Kubeconfig, awaitCluster: l.awaitEnsured, project: project,
 	}
 	m.loadGenerated()
 	return m

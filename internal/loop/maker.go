@@ -17,6 +17,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
@@ -60,7 +61,6 @@ type maker struct {
 	manifests    manifests
 	rendered     string
 	dependencies []dependency
-	warned       map[string]bool
 }
 
 // program is what is known of one main package.
@@ -219,14 +219,14 @@ func (m *maker) compile(ctx context.Context, main string, t target, announce boo
 	if p == nil {
 		return deploy.Program{}, errSuperseded
 	}
-	if from := p.code.Digest(); p.built[t].from != from || !exists(p.built[t].binary.Path) {
+	if from := p.code.Digest(); p.built[t].from != from || !disk.Exists(p.built[t].binary.Path) {
 		request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
 		if main == m.project.Operator.Main {
 			request.Sources = p.code.Paths()
 		}
 		if !m.project.Build.NoShortcuts && t.platform == p.listedFor {
 			seen := p.code
-			request.Inputs = &build.Inputs{Set: p.files, Seen: seen, Unchanged: func() bool { return len(m.inputs.scanner.Scan(p.files).Changed(seen)) == 0 }}
+			request.Inputs = &build.Inputs{Set: p.files, Seen: seen, Unchanged: func() bool { return m.inputs.scanner.Scan(p.files).Untouched(seen) }}
 		}
 		if announce {
 			defer m.board.Stage(stageBuild)()

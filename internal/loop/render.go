@@ -60,10 +60,7 @@ func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set,
 			err = failure
 		}
 		for _, warning := range result.Warnings {
-			if !m.warned[warning] {
-				m.warned[warning] = true
-				m.board.Notice(warning)
-			}
+			m.board.NoticeOnce(warning)
 		}
 		read := watch.Union(watch.Files(result.Files...), watch.Trees(result.Dirs...), watch.Globs(m.project.Dir, result.Globs...))
 		inputs = watch.Union(inputs, read)
@@ -78,7 +75,7 @@ func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set,
 		if i < len(m.dependencies) && m.dependencies[i].Inputs == key(m.dependencies[i].read) {
 			inputs = watch.Union(inputs, m.dependencies[i].read)
 		} else if objects, read := render([]config.Manifest{source}, nil); err == nil {
-			m.dependencies = append(m.dependencies[:i], dependency{deploy.Dependency{Inputs: key(read), Objects: objects}, read})
+			m.dependencies = append(m.dependencies[:i], dependency{deploy.Dependency{Name: nameOf(source), Inputs: key(read), Objects: objects}, read})
 		} else {
 			return all, inputs, err
 		}
@@ -94,6 +91,13 @@ func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set,
 		}
 	}
 	return all, inputs, err
+}
+
+func nameOf(source config.Manifest) string {
+	if chart := source.Helm; chart != nil {
+		return fmt.Sprintf("%q", []string{chart.Chart, chart.Release, chart.Namespace})
+	}
+	return fmt.Sprintf("%q", append([]string{source.Kustomize, source.Files}, source.Command...))
 }
 
 // dependency is a rendered one, with the files that it came from.

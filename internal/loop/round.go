@@ -9,6 +9,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/keep"
 )
 
@@ -287,7 +288,7 @@ func (l *Loop) ensureCluster() {
 // ensure also makes up for a state folder that was deleted under the loop, as by `git clean`.
 func (l *Loop) ensure(ctx context.Context, first bool) error {
 	if !first {
-		if err := makeStateDir(l.Root); err != nil {
+		if err := disk.MakeIgnored(StateDir(l.Root)); err != nil {
 			return err
 		}
 		l.scenarios.announce()

@@ -10,10 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/google/renameio/v2"
-
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
@@ -87,7 +86,7 @@ func (s *scenarios) announce() {
 		Socket  string `json:"socket"`
 	}{1, SocketPath(s.loop.Root)})
 	if err == nil {
-		err = renameio.WriteFile(s.pointerPath(), append(content, '\n'), 0o600)
+		err = disk.WritePrivate(s.pointerPath(), append(content, '\n'))
 	}
 	if err != nil {
 		s.Notice("tests that `devloop test` does not start will not find this loop: " + err.Error())

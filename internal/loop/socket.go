@@ -11,51 +11,16 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/gofrs/flock"
 
-	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // ErrRunning means that the project has a loop already.
 var ErrRunning = errors.New("a loop is already running for this project")
-
-// StateDir is where a project's state lives.
-func StateDir(root config.Root) string { return filepath.Join(root.Path, config.StateDirName) }
-
-func makeStateDir(root config.Root) error {
-	if err := os.MkdirAll(StateDir(root), 0o700); err != nil {
-		return err
-	}
-	// A copy of a checkout may have opened it. Some shared folders have no modes to change.
-	_ = os.Chmod(StateDir(root), 0o700)
-	const everything = "*\n"
-	ignore := filepath.Join(StateDir(root), ".gitignore")
-	// Written again on a full disk, it could end up empty, and show git the keys.
-	if content, _ := os.ReadFile(ignore); string(content) == everything {
-		return nil
-	}
-	return os.WriteFile(ignore, []byte(everything), 0o600)
-}
-
-// access is where the state folder leads other commands, and as whom; nothing if it is damaged. It
-// leaves out what a user may well change in the kubeconfig, such as the namespace.
-func access(root config.Root) string {
-	info, recorded := cluster.Recorded(StateDir(root))
-	if !recorded {
-		return ""
-	}
-	client, err := kube.Connect(info.Kubeconfig)
-	if err != nil {
-		return ""
-	}
-	c := client.Config
-	return fmt.Sprintf("%s %s %s %s %s %t", c.Host, c.CAData, c.CertData, c.KeyData, c.BearerToken, c.ExecProvider != nil)
-}
 
 // runDir holds sockets and locks. It is short, since macOS allows a socket's path 104 bytes; it
 // does not depend on the environment, since an editor's differs from a terminal's; and it is
@@ -65,23 +30,11 @@ func runDir() string { return fmt.Sprintf("/tmp/devloop-%d", os.Getuid()) }
 // SocketPath is where a project's loop listens.
 func SocketPath(root config.Root) string { return filepath.Join(runDir(), root.ID+".sock") }
 
-// checkRunDir refuses a folder that another user could have put there, or could enter.
-func checkRunDir(dir string) error {
-	info, err := os.Lstat(dir)
-	if err != nil {
-		return err
-	}
-	if owner := info.Sys().(*syscall.Stat_t).Uid; !info.IsDir() || int(owner) != os.Getuid() || info.Mode().Perm() != 0o700 {
-		return fmt.Errorf("%s must be a folder of your own with mode 0700; remove it, as root if it is another user's, and try again", dir)
-	}
-	return nil
-}
-
 func makeRunDir(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return checkRunDir(dir)
+	return disk.CheckPrivate(dir)
 }
 
 // socket is the claim on a project. The system drops the lock when its process ends, however it ends.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/version"
 )
@@ -42,7 +43,7 @@ func (l *Loop) pin(ctx context.Context, name string) error {
 		return &problem
 	}
 	// The cluster's surroundings stay those of the working version.
-	release.Visiting, release.Dependencies, release.Forward = true, l.release.Dependencies, l.release.Forward
+	release.Version, release.Preload, release.Dependencies, release.Forward = name, l.release.Preload, l.release.Dependencies, l.release.Forward
 	l.pinned, l.abroad = release, true
 	return nil
 }
@@ -74,7 +75,7 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 	root := config.Root{Path: dir, ID: l.Root.ID}
 	project, err := l.loadVersion(root)
 	if err == nil {
-		err = makeStateDir(root)
+		err = disk.MakeIgnored(StateDir(root))
 	}
 	if err != nil {
 		return nil, err
@@ -94,7 +95,7 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 // working one, where that fits.
 func (l *Loop) loadVersion(root config.Root) (*config.Project, error) {
 	path := filepath.Join(root.Path, config.FileName)
-	if working, err := os.ReadFile(filepath.Join(l.Root.Path, config.FileName)); err == nil && !exists(path) && os.WriteFile(path, working, 0o600) == nil {
+	if working, err := os.ReadFile(filepath.Join(l.Root.Path, config.FileName)); err == nil && !disk.Exists(path) && os.WriteFile(path, working, 0o600) == nil {
 		project, err := config.Load(root, config.Overrides{})
 		if _ = os.Remove(path); err == nil {
 			return project, nil
@@ -114,12 +115,16 @@ func (l *Loop) fromImage(ctx context.Context, published config.Published) (*depl
 	if r.Settings.Mode != config.ModePod && l.maker.node != hostPlatform {
 		return nil, errors.New("its image holds a Linux program, which this machine cannot run; use pod mode")
 	}
-	operator, _, err := manifest.SplitOperator(r.Objects, "")
-	if err != nil {
-		r.Settings.Image = manifest.Repository(published.Image)
-		if operator, _, err = manifest.SplitOperator(r.Objects, r.Settings.Image); err != nil {
-			return nil, err
+	// Its manifests may or may not call things what the working ones do.
+	var operator manifest.Operator
+	for _, guess := range []config.Operator{{}, {Image: manifest.Repository(published.Image)}, {Deployment: l.release.Settings.Deployment}} {
+		r.Settings.Deployment, r.Settings.Image = guess.Deployment, guess.Image
+		if operator, _, err = manifest.FindOperator(r.Objects, guess.Deployment, guess.Image); err == nil {
+			break
 		}
+	}
+	if err != nil {
+		return nil, err
 	}
 	r.Operator.Recipe = l.release.Operator.Recipe
 	r.Operator.Recipe.Base = published.Image

@@ -10,7 +10,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/devloop-k8s/devloop/internal/yamlfile"
 )
@@ -246,4 +248,20 @@ func decodeScalar(n *yaml.Node) (any, error) {
 		return text, nil
 	}
 	return n.Value, nil
+}
+
+// FromTyped converts an object of a built-in kind.
+func FromTyped(typed runtime.Object, source string) Object {
+	kinds, _, err := scheme.Scheme.ObjectKinds(typed)
+	if err != nil {
+		panic(err)
+	}
+	content, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		panic(err)
+	}
+	delete(content, "status")
+	object := Object{Unstructured: &unstructured.Unstructured{Object: content}, Source: source}
+	object.SetGroupVersionKind(kinds[0])
+	return object
 }

@@ -23,11 +23,6 @@ func (o Operator) Container() *corev1.Container {
 	return &o.Deployment.Spec.Template.Spec.Containers[o.container]
 }
 
-// SplitOperator is FindOperator among all workloads.
-func SplitOperator(objects []Object, image string) (Operator, []Object, error) {
-	return FindOperator(objects, "", image)
-}
-
 // FindOperator takes the operator's workload out of objects, looking only at the one called name
 // if that is given. Its container is the one that runs image, or, where that is empty, the one
 // that kubebuilder would have written, or the only one. A Deployment goes before other workloads.

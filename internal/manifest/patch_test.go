@@ -24,14 +24,14 @@ func deploymentWith(t *testing.T, podSpec string) []Object {
 
 func operatorWith(t *testing.T, podSpec string) Operator {
 	t.Helper()
-	operator, _, err := SplitOperator(deploymentWith(t, podSpec), "")
+	operator, _, err := FindOperator(deploymentWith(t, podSpec), "", "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	return operator
 }
 
-func TestSplitOperator(t *testing.T) {
+func TestFindOperator(t *testing.T) {
 	for _, c := range []struct{ containers, image, want string }{
 		{`{name: only, image: x}`, "", "only"},
 		{`{name: proxy, image: p}, {name: op, image: "controller:latest"}`, "", "op"},
@@ -42,7 +42,7 @@ func TestSplitOperator(t *testing.T) {
 		{`{name: a, image: p, command: [/bin/sh, -c, run]}`, "", "through /bin/sh"},
 		{`{name: a, imagee: p}`, "", "m.yaml:1: Deployment op"},
 	} {
-		operator, rest, err := SplitOperator(deploymentWith(t, "{containers: ["+c.containers+"]}"), c.image)
+		operator, rest, err := SplitOperator(deploymentWith(t, "{containers: ["+c.containers+"]}"), "", c.image)
 		if err != nil && (!strings.Contains(c.want, " ") || !strings.Contains(err.Error(), c.want)) || err == nil && (operator.Container().Name != c.want || len(rest) != 0) {
 			t.Errorf("%s with image %q: got %v, %v; want %s", c.containers, c.image, operator.Deployment, err, c.want)
 		}

@@ -9,8 +9,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -83,11 +81,8 @@ func runCommand(ctx context.Context, words []string, o Options) ([]byte, error) 
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stdout, stderr := &boundedOutput{overflow: cancel}, &outputTail{}
-	cmd := child.Guarded(exec.CommandContext(ctx, words[0], words[1:]...))
-	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = o.Dir, append(env, "PWD="+o.Dir), stdout, stderr
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = 5 * time.Second
+	cmd := child.Group(ctx, o.Dir, append(env, "PWD="+o.Dir), words[0], words[1:]...)
+	cmd.Stdout, cmd.Stderr = stdout, stderr
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("%w; install it, or correct the command in %s", err, config.FileName)
 	}

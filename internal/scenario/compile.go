@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // unusedFor is the age at which test binaries, and the folders of killed runs, are removed.
@@ -117,7 +118,7 @@ func withTags(flags, tags, env []string) []string {
 		return flags
 	}
 	present := ""
-	all := slices.Concat(strings.Fields(getenv(env, "GOFLAGS")), flags)
+	all := slices.Concat(strings.Fields(child.Getenv(env, "GOFLAGS")), flags)
 	for i, flag := range all {
 		if name, value, joined := strings.Cut(flag, "="); name != "-tags" && name != "--tags" {
 			continue

@@ -44,12 +44,3 @@ func (r *run) environment(s Scenario, grant keep.Grant) []string {
 	}
 	return append(env, keep.EnvTimeout+"="+s.timeout().String())
 }
-
-func getenv(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}

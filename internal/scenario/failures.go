@@ -10,9 +10,9 @@ import (
 	"slices"
 
 	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const failuresFormat = 1
@@ -72,7 +72,7 @@ func rememberFailures(path string, results []Result, partial func(id string) boo
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, data, 0o600)
+	return disk.WritePrivate(path, data)
 }
 
 // update drops what passed, and then adds what failed, so that one bad iteration is enough.

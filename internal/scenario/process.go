@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -32,8 +30,9 @@ type process struct {
 }
 
 func startProcess(argv []string, dir string, env []string) (*process, error) {
-	program, err := lookPath(argv[0], env)
+	program, err := child.LookPath(env, argv[0])
 	if err != nil {
+		err = fmt.Errorf("%s is not on PATH; install it, or give its path", argv[0])
 		return nil, err
 	}
 	reader, writer, err := os.Pipe()
@@ -86,17 +85,4 @@ func (p *process) stop(signal syscall.Signal) {
 			}
 		}
 	}()
-}
-
-// lookPath searches the PATH of env, where os/exec would search that of this process.
-func lookPath(program string, env []string) (string, error) {
-	if strings.ContainsRune(program, filepath.Separator) {
-		return program, nil
-	}
-	for _, dir := range filepath.SplitList(getenv(env, "PATH")) {
-		if path, err := exec.LookPath(filepath.Join(dir, program)); err == nil && filepath.IsAbs(dir) {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("%s is not on PATH; install it, or give its path", program)
 }

@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 )
@@ -56,12 +54,10 @@ func Compile(ctx context.Context, cacheDir string, env []string, goos, goarch st
 	if err := os.WriteFile(filepath.Join(work, "go.mod"), []byte(goMod), 0o600); err != nil {
 		return "", err
 	}
-	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "supervisor", "./program")
-	cmd.Dir, cmd.SysProcAttr = work, &syscall.SysProcAttr{Setpgid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd := child.Group(ctx, work, nil, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "supervisor", "./program")
 	// An empty GOFLAGS would let the user's `go env -w` settings through, such as -mod=vendor.
 	cmd.Env = slices.Concat(env, []string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0", "GOWORK=off", "GOFLAGS=-mod=mod", "GOTMPDIR=" + work})
-	if out, err := child.Guarded(cmd).CombinedOutput(); err != nil {
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("compile devloop's supervisor, which needs Go 1.22 or later: %w\n%s", err, out)
 	}
 	return path, os.Rename(filepath.Join(work, "supervisor"), path)

@@ -17,9 +17,6 @@ var probeEngine = sync.OnceValue(func() error {
 	return err
 })
 
-// HasKind reports whether a container engine answers.
-func HasKind() bool { return probeEngine() == nil }
-
 // RequireKind skips the test where no container engine answers. With DEVLOOP_REQUIRE_KIND=1 it
 // fails the test instead, so that CI cannot pass by skipping.
 func RequireKind(t testing.TB) {

@@ -21,7 +21,7 @@ func FaultProgress(out io.Writer) func(fault.Progress) {
 	return func(p fault.Progress) {
 		left := ""
 		if p.Done < p.Total {
-			left = "; about " + seconds(p.Left.Seconds()) + " left"
+			left = "; about " + Seconds(p.Left.Seconds()) + " left"
 		}
 		switch {
 		case p.Note != "" && p.Total > 0:
@@ -56,7 +56,7 @@ func SweepSummary(out io.Writer, r fault.SweepReport) {
 		case p.Verdict == fault.Differs:
 			printLine(out, "    The scenario passed, but did not end as a clean run does:")
 		case p.CutShort > 0:
-			printLine(out, "    It was given %s (--patience); the replay gives it its full timeout.", seconds(p.CutShort))
+			printLine(out, "    It was given %s (--patience); the replay gives it its full timeout.", Seconds(p.CutShort))
 		}
 		for i, d := range p.Differences {
 			if i == shownDifferences {
@@ -92,7 +92,7 @@ func SweepSummary(out io.Writer, r fault.SweepReport) {
 			counts += fmt.Sprintf(", %d %s", count.n, count.word)
 		}
 	}
-	printLine(out, "%s: %s, in %s", verdict, counts, seconds(r.Seconds))
+	printLine(out, "%s: %s, in %s", verdict, counts, Seconds(r.Seconds))
 }
 
 func printFailure(out io.Writer, f *fault.Failure) {
@@ -130,5 +130,5 @@ func StressSummary(out io.Writer, r fault.StressReport) {
 	}
 	// A bound is rounded up, so that it stays one.
 	printLine(out, "\n%s%d of %d stressed runs failed, in %s\nfailure rate under stress: %.3g%%, and at most %.2f%% with %.0f%% confidence",
-		verdict, r.Runs-r.Passed, r.Runs, seconds(r.Seconds), 100*r.Rate, math.Ceil(1e4*r.RateAtMost)/100, 100*r.Confidence)
+		verdict, r.Runs-r.Passed, r.Runs, Seconds(r.Seconds), 100*r.Rate, math.Ceil(1e4*r.RateAtMost)/100, 100*r.Confidence)
 }

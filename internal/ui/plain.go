@@ -46,7 +46,7 @@ func plainLine(e loop.Event) string {
 	case loop.EventRoundBegan:
 		return fmt.Sprintf("#%d %s", e.Round.Number, e.Round.Cause)
 	case loop.EventRoundEnded:
-		line := fmt.Sprintf("#%d %s after %s", e.Round.Number, e.Round.Outcome, seconds(e.Round.Seconds))
+		line := fmt.Sprintf("#%d %s after %s", e.Round.Number, e.Round.Outcome, Seconds(e.Round.Seconds))
 		if times := stageTimes(e.Round); times != "" {
 			line += " (" + times + ")"
 		}

@@ -55,7 +55,7 @@ func ScenarioLines(results, progress io.Writer, total int, verbose bool) func(sc
 func headline(r scenario.Result) string {
 	line := fmt.Sprintf("%-7s %s", statusWords[r.Status], r.Name)
 	if r.Status == scenario.Passed || r.Status == scenario.Failed {
-		line += " (" + seconds(r.Seconds) + ")"
+		line += " (" + Seconds(r.Seconds) + ")"
 	}
 	if r.Reason != "" {
 		line += ": " + r.Reason
@@ -76,7 +76,7 @@ func describeResult(result scenario.Result, position string, verbose bool) strin
 			lines = append(lines, indent(abridge(r.Output), margin+"| "))
 		}
 		for _, timing := range r.Timings {
-			lines = append(lines, margin+"timing "+timing.Name+": "+seconds(timing.Seconds))
+			lines = append(lines, margin+"timing "+timing.Name+": "+Seconds(timing.Seconds))
 		}
 		if r.Kept {
 			lines = append(lines, margin+"kept namespace: "+r.Namespace)
@@ -116,7 +116,7 @@ func ScenarioSummary(out io.Writer, report scenario.Report) {
 			}
 		}
 	}
-	printLine(out, "%s", tally(report))
+	printLine(out, "%s", Tally(report))
 }
 
 func hasEvidence(results []scenario.Result) bool {
@@ -128,7 +128,8 @@ func hasEvidence(results []scenario.Result) bool {
 	return false
 }
 
-func tally(r scenario.Report) string {
+// Tally is the last line of a run: its verdict, its counts and its time.
+func Tally(r scenario.Report) string {
 	verdict := "FAILED"
 	if r.OK {
 		verdict = "OK"
@@ -142,7 +143,7 @@ func tally(r scenario.Report) string {
 			counts = append(counts, fmt.Sprint(count.n, count.word))
 		}
 	}
-	return fmt.Sprintf("%s: %s in %s", verdict, strings.Join(counts, ", "), seconds(r.Seconds))
+	return fmt.Sprintf("%s: %s in %s", verdict, strings.Join(counts, ", "), Seconds(r.Seconds))
 }
 
 // ScenarioList writes one scenario a line: its name, where it is defined, and its labels.
@@ -160,3 +161,6 @@ func ScenarioList(out io.Writer, scenarios []scenario.Scenario) {
 	}
 	_ = table.Flush()
 }
+
+// ScenarioResult describes a result and its subtests. The text may hold control characters.
+func ScenarioResult(r scenario.Result) string { return describeResult(r, "", true) }

@@ -12,7 +12,7 @@ import (
 
 // Markdown writes a run for a pull request: the counts, a table of the scenarios, and one for each matrix.
 func Markdown(out io.Writer, report scenario.Report) error {
-	text := tally(report) + "\n\n"
+	text := Tally(report) + "\n\n"
 	if len(report.Results) > 0 {
 		text += tableHead("Scenario")
 		for _, r := range report.Results {
@@ -77,7 +77,7 @@ func tableRow(r scenario.Result, first ...string) string {
 		outcome += ": " + r.Reason
 	}
 	if r.Status == scenario.Passed || r.Status == scenario.Failed {
-		took = seconds(r.Seconds)
+		took = Seconds(r.Seconds)
 	}
 	return row(append(slices.Clone(first), outcome, took))
 }

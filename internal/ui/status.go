@@ -35,9 +35,9 @@ func Status(s loop.Status) string {
 		row("debugger", "%s", s.Debug)
 	}
 	if r := s.Round; r != nil {
-		row("now", "#%d %s, for %s", r.Number, r.Cause, seconds(time.Since(r.Began).Seconds()))
+		row("now", "#%d %s, for %s", r.Number, r.Cause, Seconds(time.Since(r.Began).Seconds()))
 	} else if r := s.Last; r != nil {
-		row("last", "#%d %s: %s after %s", r.Number, r.Cause, r.Outcome, seconds(r.Seconds))
+		row("last", "#%d %s: %s after %s", r.Number, r.Cause, r.Outcome, Seconds(r.Seconds))
 	}
 	for _, kept := range s.Kept {
 		row("kept", "%s, in namespace %s", kept.Scenario, kept.Namespace)

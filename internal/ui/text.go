@@ -32,8 +32,8 @@ func Inert(text string) string {
 	return safe.String()
 }
 
-// seconds is a duration with no more precision than a person can use.
-func seconds(s float64) string {
+// Seconds is a duration with no more precision than a person can use.
+func Seconds(s float64) string {
 	switch {
 	case s < 0.995:
 		return fmt.Sprintf("%.2fs", s)
@@ -48,7 +48,7 @@ func stageTimes(r *loop.Round) string {
 	var parts []string
 	for _, stage := range r.Stages {
 		if stage.Ended {
-			parts = append(parts, stage.Name+" "+seconds(stage.Seconds))
+			parts = append(parts, stage.Name+" "+Seconds(stage.Seconds))
 		}
 	}
 	return strings.Join(parts, ", ")

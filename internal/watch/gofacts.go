@@ -10,6 +10,7 @@ import (
 	"go/token"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -41,11 +42,14 @@ func goFacts(src []byte) facts {
 	for _, spec := range head.Imports {
 		shape = append(shape, spec.Path.Value)
 	}
+	// Whether a directive counts depends on the block comments and raw strings around it.
+	delimiters := 0
 	for line := range bytes.Lines(src) {
+		delimiters += bytes.Count(line, []byte("/*")) + bytes.Count(line, []byte("*/")) + bytes.Count(line, []byte("`"))
 		if line = bytes.TrimSpace(line); bytes.HasPrefix(line, []byte("//")) {
 			text := string(line)
 			if strings.HasPrefix(text, "//go:embed") || strings.HasPrefix(text, "//go:debug") || constraint.IsGoBuild(text) || constraint.IsPlusBuild(text) {
-				shape = append(shape, text)
+				shape = append(shape, text, strconv.Itoa(delimiters))
 			}
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // GoQuery names a build whose inputs are wanted.
@@ -65,10 +66,10 @@ func (p listedPackage) editable() bool {
 // Broken code is not an error: the set then covers the places where a repair
 // can happen. GoInputs fails only when ctx ends or there is no go command.
 func GoInputs(ctx context.Context, q GoQuery) (Set, error) {
-	q.Dir, q.Package = absolute(q.Dir), cmp.Or(q.Package, ".")
-	goCommand, err := exec.LookPath("go")
+	q.Dir, q.Package = disk.Absolute(q.Dir), cmp.Or(q.Package, ".")
+	goCommand, err := child.FindGo(q.Env)
 	if err != nil {
-		return Set{}, fmt.Errorf("find the go command: %w; install Go from https://go.dev/dl and put it on PATH", err)
+		return Set{}, err
 	}
 	packages, listed := goList(ctx, goCommand, q)
 	if err := ctx.Err(); err != nil {
@@ -85,12 +86,18 @@ func GoInputs(ctx context.Context, q GoQuery) (Set, error) {
 			}
 		}
 	}
+	var fixed []string
 	for _, p := range packages {
+		if !p.editable() {
+			fixed = append(fixed, p.Dir)
+		}
 		// Under -test, a package named "p [q.test]" is p as the tests of q see it.
 		variant := strings.HasSuffix(p.ImportPath, ".test]")
 		rules = append(rules, packageRules(p, modules, q.Tests && !p.DepOnly && !variant)...)
 	}
-	return newSet(rules), nil
+	set := newSet(rules)
+	set.fixed = fixed
+	return set, nil
 }
 
 // goList reports false when the go command could not load the import graph. The

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const appMod = "module example.test/app\n\ngo 1.24\n"
@@ -142,11 +144,11 @@ func TestGoInputsLeavesOutTheModuleCache(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, path := range scan(set).Paths() {
-		if strings.HasSuffix(path, ".go") && !within(absolute("."), path) {
+		if strings.HasSuffix(path, ".go") && !within(disk.Absolute("."), path) {
 			t.Errorf("%s is an input, but this package imports nothing local", path)
 		}
 	}
-	if !slices.Contains(scan(set).Paths(), absolute("goinputs.go")) {
+	if !slices.Contains(scan(set).Paths(), disk.Absolute("goinputs.go")) {
 		t.Error("goinputs.go is not an input")
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"golang.org/x/mod/modfile"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 // A moduleLayout is the modules on disk that a build can draw on. It is read
@@ -30,7 +32,7 @@ func findModules(dir string, env []string) moduleLayout {
 		top = filepath.Dir(mod)
 		l.addMain(top)
 	}
-	work := lookupEnv(env, "GOWORK")
+	work := child.Getenv(env, "GOWORK")
 	if work == "" || work == "auto" {
 		work = l.searchUp(dir, "go.work")
 	}
@@ -112,15 +114,4 @@ func (l *moduleLayout) homes(importPath string) []string {
 		dirs = append(dirs, filepath.Join(l.vendor, importPath))
 	}
 	return dirs
-}
-
-// lookupEnv returns the last value of name, which is the one a child process gets.
-func lookupEnv(env []string, name string) string {
-	var value string
-	for _, entry := range env {
-		if v, ok := strings.CutPrefix(entry, name+"="); ok {
-			value = v
-		}
-	}
-	return value
 }

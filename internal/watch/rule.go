@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/bmatcuk/doublestar/v4"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 type kind int
@@ -120,12 +122,12 @@ func globRules(dir, pattern string) []rule {
 	for _, plain := range expandBraces(pattern) {
 		plain = path.Clean(plain)
 		if !strings.ContainsAny(plain, `*?[\`) {
-			root := absolute(under(dir, plain))
+			root := disk.Absolute(under(dir, plain))
 			rules = append(rules, rule{kind: kindFile, root: root}, rule{kind: kindGlob, root: root, pattern: "**"})
 			continue
 		}
 		base, rest := doublestar.SplitPattern(plain)
-		rules = append(rules, rule{kind: kindGlob, root: absolute(under(dir, base)), pattern: rest})
+		rules = append(rules, rule{kind: kindGlob, root: disk.Absolute(under(dir, base)), pattern: rest})
 	}
 	return rules
 }

@@ -7,14 +7,21 @@ package watch
 
 import (
 	"cmp"
+	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // Set describes a group of files. It is an immutable value, and the zero Set is
 // empty. Relative paths are taken from the working directory.
 type Set struct {
 	rules []rule // sorted and free of duplicates
+	// fixed are the folders of a build's packages in GOROOT and the module cache, which are not watched.
+	fixed []string
 }
 
 // Files returns the set of exactly these files, which need not exist.
@@ -64,12 +71,28 @@ func (s Set) Embeds(path string) bool {
 	})
 }
 
+// Fixed identifies, by their metadata, the files of a build that are not meant to change. People
+// do add a line to a library to see what it does. It is for a set that comes straight from [GoInputs].
+func (s Set) Fixed() string {
+	var parts []string
+	for _, dir := range s.fixed {
+		entries, _ := os.ReadDir(dir)
+		for _, entry := range entries {
+			if name := entry.Name(); !entry.IsDir() && !strings.HasSuffix(name, "_test.go") {
+				stamp, _ := statFile(filepath.Join(dir, name))
+				parts = append(parts, name, fmt.Sprint(stamp))
+			}
+		}
+	}
+	return hashOf(parts)
+}
+
 func rooted(k kind, paths []string) Set {
 	var rules []rule
 	for _, path := range paths {
 		// An unset path must not turn into the whole working directory.
 		if path != "" {
-			rules = append(rules, rule{kind: k, root: absolute(path)})
+			rules = append(rules, rule{kind: k, root: disk.Absolute(path)})
 		}
 	}
 	return newSet(rules)
@@ -80,13 +103,6 @@ func newSet(rules []rule) Set {
 		return cmp.Or(cmp.Compare(a.root, b.root), cmp.Compare(a.kind, b.kind), cmp.Compare(a.pattern, b.pattern))
 	})
 	return Set{rules: slices.Compact(rules)}
-}
-
-func absolute(path string) string {
-	if abs, err := filepath.Abs(path); err == nil {
-		return abs
-	}
-	return filepath.Clean(path)
 }
 
 // under returns path itself when it is absolute, and otherwise joins it to dir.

@@ -1,6 +1,8 @@
 package watch
 
 import (
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -62,5 +64,19 @@ func TestEqualIgnoresOrderAndRepeats(t *testing.T) {
 	}
 	if Files("/a").Equal(Trees("/a")) {
 		t.Error("a file equals a tree")
+	}
+}
+
+func TestFixedNoticesAnEditOfALibrary(t *testing.T) {
+	dir := t.TempDir()
+	set, seen := Set{fixed: []string{dir}}, map[string]bool{}
+	for _, content := range []string{"package lib", "package lib // edited"} {
+		if err := os.WriteFile(filepath.Join(dir, "lib.go"), []byte(content), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		if first, again := set.Fixed(), set.Fixed(); seen[first] || first != again {
+			t.Errorf("with %q the digests are %s and %s, after %v", content, first, again, seen)
+		}
+		seen[set.Fixed()] = true
 	}
 }

@@ -72,8 +72,8 @@ func (s Snapshot) Handwritten() Snapshot {
 	return Snapshot{files: files}
 }
 
-// untouched reports whether not even the metadata of a file differs.
-func (s Snapshot) untouched(since Snapshot) bool {
+// Untouched reports whether not even the metadata of a file differs.
+func (s Snapshot) Untouched(since Snapshot) bool {
 	return maps.EqualFunc(s.files, since.files, func(a, b *file) bool { return a.sum == b.sum && a.stamp == b.stamp })
 }
 

@@ -193,7 +193,7 @@ func (r *runner) poll() {
 			if !req.set.Equal(r.set) {
 				// The new baseline comes first, so that no change falls between the scans.
 				next := scanner.Scan(req.set)
-				if !scanner.Scan(r.set).untouched(last) {
+				if !scanner.Scan(r.set).Untouched(last) {
 					signal(r.fired)
 				}
 				r.set, last = req.set, next
@@ -201,7 +201,7 @@ func (r *runner) poll() {
 			close(req.covered)
 		case <-ticker.C:
 			next := scanner.Scan(r.set)
-			if !next.untouched(last) {
+			if !next.Untouched(last) {
 				signal(r.fired)
 			}
 			last = next

@@ -3,3 +3,5 @@ scenarios:
   - {name: fails, command: ["false"]}
   - {name: waits, command: [sh, -c, "hold true scenario & wait"]}
   - {go: ./check}
+# The tests hold up the tools that the go command runs.
+build: {shortcuts: false}
