@@ -15,6 +15,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
@@ -158,7 +159,7 @@ func TestProgressCountsPackagesOfLongBuildsOnly(t *testing.T) {
 		"cmd/main.go": "package main\n\nimport _ \"example.test/op/a\"\n\nfunc main() {}\n",
 	})
 	r := request(t, b)
-	plan := command(t.Context(), r.Recipe.Dir, b.GoEnv(r.Recipe, host), "go", "build", "-n", "-o", "out", r.Recipe.Package)
+	plan := child.Group(t.Context(), r.Recipe.Dir, b.GoEnv(r.Recipe, host), "go", "build", "-n", "-o", "out", r.Recipe.Package)
 	script := must(plan.CombinedOutput())(t)
 	reports := make(chan [2]int, 2)
 	p := newProgress(t.Context(), threshold{}, func(done, total int) { reports <- [2]int{done, total} },

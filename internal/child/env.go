@@ -40,7 +40,7 @@ func FindGo(env []string) (string, error) {
 	program := cmp.Or(Getenv(env, "KO_GO_PATH"), "go")
 	path, err := LookPath(env, program)
 	if err != nil {
-		return "", fmt.Errorf("%s is not on PATH: install Go from https://go.dev/dl", program)
+		return "", fmt.Errorf("find the go command: %w; install Go from https://go.dev/dl and put it on PATH", err)
 	}
 	return path, nil
 }

@@ -42,7 +42,7 @@ func TestFindOperator(t *testing.T) {
 		{`{name: a, image: p, command: [/bin/sh, -c, run]}`, "", "through /bin/sh"},
 		{`{name: a, imagee: p}`, "", "m.yaml:1: Deployment op"},
 	} {
-		operator, rest, err := SplitOperator(deploymentWith(t, "{containers: ["+c.containers+"]}"), "", c.image)
+		operator, rest, err := FindOperator(deploymentWith(t, "{containers: ["+c.containers+"]}"), "", c.image)
 		if err != nil && (!strings.Contains(c.want, " ") || !strings.Contains(err.Error(), c.want)) || err == nil && (operator.Container().Name != c.want || len(rest) != 0) {
 			t.Errorf("%s with image %q: got %v, %v; want %s", c.containers, c.image, operator.Deployment, err, c.want)
 		}

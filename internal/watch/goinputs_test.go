@@ -144,8 +144,8 @@ func TestGoInputsLeavesOutTheModuleCache(t *testing.T) {
 		t.Fatal(err)
 	}
 	for _, path := range scan(set).Paths() {
-		if strings.HasSuffix(path, ".go") && !within(disk.Absolute("."), path) {
-			t.Errorf("%s is an input, but this package imports nothing local", path)
+		if strings.HasSuffix(path, ".go") && !within(disk.Absolute(".."), path) {
+			t.Errorf("%s is an input, but is not in this module", path)
 		}
 	}
 	if !slices.Contains(scan(set).Paths(), disk.Absolute("goinputs.go")) {
