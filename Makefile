@@ -46,10 +46,16 @@ test: $(GOTESTSUM)
 	cd examples/appliance && "$(GOTESTSUM)" -- -count=1 ./api/... ./internal/...
 	"$(GOTESTSUM)" -- -count=1 -timeout 60m ./...
 
-# Run it on a machine that is doing nothing else. BENCH=Save picks one.
+# Run it on a machine that is doing nothing else. BENCH=Save picks one, and
+# BENCH_FLAGS='-ways build,swap,host -rounds 3' shortens it. Without micromamba, tilt and ko come from PATH.
 BENCH ?= .
+TILT_VERSION := 0.36.3
+KO_VERSION := 0.18.1
+PEERS := $(CURDIR)/bin/tools/tilt@$(TILT_VERSION)-ko@$(KO_VERSION)
 bench:
-	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test ./internal/ui/...
+	-test -d "$(PEERS)/bin" || ! command -v micromamba >/dev/null || micromamba create -y -q -p "$(PEERS)" -c conda-forge tilt=$(TILT_VERSION) ko=$(KO_VERSION)
+	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./internal/ui/...; screen=$$?; \
+		PATH="$(PEERS)/bin:$$PATH" go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test $(BENCH_FLAGS) && exit $$screen
 
 # Draws docs/tui.svg from the real screen, on the example.
 screenshot:

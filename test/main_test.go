@@ -48,7 +48,8 @@ func run(m *testing.M) (code int, err error) {
 	if _, err := testenv.ControlPlane(); err != nil {
 		return 0, err
 	}
-	return m.Run(), nil
+	code = m.Run()
+	return code, closeArena()
 }
 
 func devloopPath() string { return filepath.Join(binDir, "devloop") }
