@@ -10,6 +10,8 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/devloop-k8s/devloop/internal/config"
 )
 
 // BenchmarkScale measures devloop's own share of a swap, which is all but the time of the `go build`
@@ -89,6 +91,8 @@ func (e *entrant) timeBuilds() {
 	goTool, err := exec.LookPath("go")
 	must(e.b, err)
 	scripts := filepath.Dir(e.script("go-timed.sh", "go"))
+	// A replay would leave nothing to time from outside.
+	e.write(config.FileName, e.read(config.FileName)+"\nbuild: {shortcuts: false}\n")
 	e.env = append(e.env, "BENCH_GO="+goTool, "PATH="+scripts+string(filepath.ListSeparator)+os.Getenv("PATH"))
 }
 

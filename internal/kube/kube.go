@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -59,11 +60,23 @@ func Connect(kubeconfig string) (*Client, error) {
 	return &Client{Interface: typed, Dynamic: dyn, Metadata: headers, Config: config, mapper: mapper}, nil
 }
 
-// Ping reports whether the API server answers.
+// Ping reports whether the API server answers. It is patient with one that is slow, as beside a
+// cold build, since the remedy for a cluster that has gone restarts the operator.
 func (c *Client) Ping(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
-	return c.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+	for {
+		err := c.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
+		// That is its answer while etcd is slow.
+		if !apierrors.IsInternalError(err) {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return err
+		case <-time.After(time.Second):
+		}
+	}
 }
 
 // Mapping finds a kind's resource, asking the server again before it gives up. An empty version
