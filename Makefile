@@ -1,7 +1,7 @@
 # devloop builds operators without cgo. Doing the same here lets everything share one build cache.
 export CGO_ENABLED := 0
 
-MODULES := . e2e examples/appliance
+MODULES := . e2e examples/appliance examples/etcd
 GOTESTSUM_VERSION := v1.13.0
 GOTESTSUM := $(CURDIR)/bin/tools/gotestsum@$(GOTESTSUM_VERSION)/gotestsum
 GOLANGCI_LINT_VERSION := 2.12.2
@@ -44,7 +44,13 @@ demo: build
 test: $(GOTESTSUM)
 	cd e2e && "$(GOTESTSUM)" -- -count=1 ./...
 	cd examples/appliance && "$(GOTESTSUM)" -- -count=1 ./api/... ./internal/...
+	cd examples/etcd && "$(GOTESTSUM)" -- -count=1 ./cmd/... ./internal/...
 	"$(GOTESTSUM)" -- -count=1 -timeout 60m ./...
+
+# Runs all of the etcd example's scenarios on kind. ARGS=--down deletes the cluster afterwards.
+.PHONY: e2e
+e2e: build
+	$(MAKE) -C examples/etcd e2e DEVLOOP="$(CURDIR)/bin/devloop"
 
 # Run it on a machine that is doing nothing else. BENCH=Save picks one, and
 # BENCH_FLAGS='-ways build,swap,host -rounds 3' shortens it. Without micromamba, tilt and ko come from PATH.

@@ -1,5 +1,5 @@
 version: 1
-cluster: {provider: kind}
+cluster: {provider: kind, kindConfig: hack/kind.yaml}
 images:
   - {main: ./cmd/member, env: MEMBER_IMAGE}
   # Only the scenarios use it, through s.Image.

@@ -8,6 +8,8 @@ TOOLS := $(filter $(INSTALLED_GEN),$(CONTROLLER_GEN))
 DEVLOOP ?= devloop
 # The revision on which the upgrade scenario starts. For a pull request, name its base.
 UPGRADE_FROM ?= HEAD
+# Two cores are busy with six. More would only make each wait longer.
+PARALLEL ?= 6
 
 .PHONY: all manifests generate test e2e
 all: manifests generate
@@ -25,7 +27,7 @@ test:
 
 # The other revision's checkout borrows this controller-gen. ARGS go to `devloop test`.
 e2e: $(TOOLS)
-	CONTROLLER_GEN="$(if $(TOOLS),$(CURDIR)/)$(CONTROLLER_GEN)" "$(DEVLOOP)" test --upgrade-from "$(UPGRADE_FROM)" $(ARGS)
+	CONTROLLER_GEN="$(if $(TOOLS),$(CURDIR)/)$(CONTROLLER_GEN)" "$(DEVLOOP)" test --upgrade-from "$(UPGRADE_FROM)" --parallel $(PARALLEL) $(ARGS)
 
 $(INSTALLED_GEN):
 	GOBIN="$(CURDIR)/bin" go install sigs.k8s.io/controller-tools/cmd/controller-gen@$(CONTROLLER_GEN_VERSION)
