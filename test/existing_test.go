@@ -288,7 +288,7 @@ func newKindWithRegistry(t *testing.T) (owner *project, contextName, registryHos
 	t.Cleanup(func() { _ = server.Config.Close() })
 	registryHost = server.Listener.Addr().String()
 	owner.sh(engine, "exec", node, "sh", "-c", `mkdir -p "$0" && echo "$1" >"$0/hosts.toml"`,
-		filepath.Join("/etc/containerd/certs.d", registryHost), fmt.Sprintf("server = %q", "http://"+inward.Addr().String()))
+		filepath.Join("/etc/containerd/certs.d", registryHost), fmt.Sprintf("[host.%q]", "http://"+inward.Addr().String()))
 	return owner, "kind-" + clusterName, registryHost
 }
 
