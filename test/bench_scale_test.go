@@ -92,7 +92,7 @@ func (e *entrant) timeBuilds() {
 	must(e.b, err)
 	scripts := filepath.Dir(e.script("go-timed.sh", "go"))
 	// A replay would leave nothing to time from outside.
-	e.write(config.FileName, e.read(config.FileName)+"\nbuild: {shortcuts: false}\n")
+	e.write(config.FileName, "build: {shortcuts: false}\n")
 	e.env = append(e.env, "BENCH_GO="+goTool, "PATH="+scripts+string(filepath.ListSeparator)+os.Getenv("PATH"))
 }
 
