@@ -42,6 +42,8 @@ type removal struct {
 	// since is when its present step began, and looked when it was last examined.
 	since, looked     time.Time
 	terminating, gone bool
+	// asked is set once its custom resources have been told to go.
+	asked bool
 	// stuck says what is in the way, once that has taken too long.
 	stuck string
 }
@@ -159,6 +161,10 @@ func (r *remover) pass(ctx context.Context, jobs []*removal, maxTerminating int)
 	resources := a.items(ctx, r.custom, metav1.NamespaceAll)
 	for _, job := range emptying {
 		if items := resources[job.namespace]; len(items) > 0 {
+			// On a busy cluster it may have waited long for this pass, through no fault of its objects.
+			if !job.asked {
+				job.asked, job.since = true, time.Now()
+			}
 			work.Go(func() error { r.judge(job, items, r.delete(ctx, a, job, items)); return nil })
 		} else if maxTerminating--; maxTerminating >= 0 {
 			work.Go(func() error {

@@ -159,13 +159,18 @@ func (t *Tap) current() *Source {
 
 var errNoOperator = errors.New("the operator is not running")
 
-// Metrics returns the operator's metrics, in Prometheus' text format.
-func (t *Tap) Metrics(ctx context.Context) ([]byte, error) {
-	source, _, err := t.state(ctx, "")
-	if err != nil {
-		return nil, err
+// Metrics returns the operator's metrics, in Prometheus' text format. Until ctx ends, it waits for an
+// operator that is out of reach, as one is while the loop reconnects to its pod.
+func (t *Tap) Metrics(ctx context.Context) (text []byte, err error) {
+	for {
+		var source *Source
+		if source, _, err = t.state(ctx, ""); err == nil {
+			text, err = source.Metrics(ctx)
+		}
+		if err == nil || errors.Is(err, ErrOff) || errors.Is(err, ErrNoMetrics) || pause(ctx, quietPeriod) != nil {
+			return text, err
+		}
 	}
-	return source.Metrics(ctx)
 }
 
 // state asks the supervisor, and returns once all that it had seen by then has been dealt with here.
