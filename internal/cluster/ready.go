@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -82,7 +83,14 @@ func checkReady(ctx context.Context, kubeconfig []byte, nodes []node) error {
 			return err
 		}
 	}
-	_, err = client.ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{})
+	if _, err = client.ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{}); err != nil {
+		return err
+	}
+	// Until it runs, the API server's Service leads nowhere, and not every operator tries twice.
+	proxies, err := client.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-proxy"})
+	if err == nil && slices.ContainsFunc(proxies.Items, func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning }) {
+		return errors.New("kube-proxy has not started")
+	}
 	return err
 }
 

@@ -170,6 +170,9 @@ func lastOutput(lines []string) []string {
 	})
 	if from < 0 {
 		from = max(0, len(lines)-outputLines)
+	} else {
+		// The cause is often an error that was logged and then ignored.
+		from = max(0, from-2)
 	}
 	return slices.Clone(lines[from:min(len(lines), from+outputLines)])
 }

@@ -35,8 +35,8 @@ func TestSigns(t *testing.T) {
 }
 
 func TestLastOutputShowsTheStartOfAPanic(t *testing.T) {
-	lines := strings.Split("before\npanic: boom"+strings.Repeat("\nframe", 100), "\n")
-	if got := lastOutput(lines); got[0] != "panic: boom" || len(got) != outputLines {
+	lines := strings.Split("long ago\nearlier\nbefore\npanic: boom"+strings.Repeat("\nframe", 100), "\n")
+	if got := lastOutput(lines); got[0] != "earlier" || got[2] != "panic: boom" || len(got) != outputLines {
 		t.Errorf("got %q", got)
 	}
 }
