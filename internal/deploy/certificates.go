@@ -1,12 +1,14 @@
 package deploy
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"slices"
+	"strings"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -29,18 +31,26 @@ func ofCertManager(object manifest.Object) bool {
 	return object.GroupVersionKind().Group == kindCertificate.Group
 }
 
+// isCertManager knows its controller by the name that its chart gives it, or by its image.
+func isCertManager(deployment appsv1.Deployment) bool {
+	return deployment.Labels["app.kubernetes.io/name"] == "cert-manager" ||
+		slices.ContainsFunc(deployment.Spec.Template.Spec.Containers, func(c corev1.Container) bool {
+			return strings.HasSuffix(manifest.Repository(c.Image), "cert-manager-controller")
+		})
+}
+
 // supplyCertificates does cert-manager's work where the objects need it and it is not there.
-func (d *Deployer) supplyCertificates(objects []manifest.Object) ([]manifest.Object, error) {
+func (d *Deployer) supplyCertificates(ctx context.Context, objects []manifest.Object) ([]manifest.Object, error) {
 	if _, installs := customKinds(objects)[kindCertificate]; installs || !slices.ContainsFunc(objects, ofCertManager) {
 		return objects, nil
 	}
-	// With no pods, cert-manager's CRDs are all that there is of it.
 	if d.certManager == nil && d.runsPods() {
-		_, err := d.kube.Mapping(kindCertificate.WithVersion(""))
-		if err != nil && !meta.IsNoMatchError(err) {
+		// Its CRDs are no proof: an operator that only watches Certificates needs no more than those.
+		deployments, err := d.kube.AppsV1().Deployments("").List(ctx, metav1.ListOptions{})
+		if err != nil {
 			return nil, err
 		}
-		d.certManager = new(err == nil)
+		d.certManager = new(slices.ContainsFunc(deployments.Items, isCertManager))
 	}
 	if d.certManager != nil && *d.certManager {
 		return objects, nil

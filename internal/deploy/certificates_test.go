@@ -6,6 +6,9 @@ import (
 	"encoding/base64"
 	"strings"
 	"testing"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
 )
 
 const certManagerObjects = `
@@ -45,5 +48,15 @@ func TestReplaceCertManager(t *testing.T) {
 	_, err = replaceCertManager(decode(t, strings.Replace(certManagerObjects, "ns/serving", "ns/other", 1)), ca)
 	if err == nil || !strings.Contains(err.Error(), `"ns/other"`) {
 		t.Errorf("an annotation that names no Certificate gave %v", err)
+	}
+}
+
+func TestCertManagerIsKnownByItsController(t *testing.T) {
+	for image, want := range map[string]bool{"example.test/jetstack/cert-manager-controller:v1": true, "example.test/cert-manager-addon:v1": false} {
+		var deployment appsv1.Deployment
+		deployment.Spec.Template.Spec.Containers = []corev1.Container{{Image: image}}
+		if isCertManager(deployment) != want {
+			t.Errorf("%s: want %t", image, want)
+		}
 	}
 }

@@ -58,7 +58,7 @@ func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
 		return nil, err
 	}
 	operator = operator.WithoutElection().With(r.Settings.Settings).With(r.Profile.Settings)
-	if objects, err = d.supplyCertificates(objects); err != nil {
+	if objects, err = d.supplyCertificates(ctx, objects); err != nil {
 		return nil, err
 	}
 	custom := customKinds(objects)

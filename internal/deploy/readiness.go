@@ -39,9 +39,13 @@ type signs struct {
 	working  map[string]bool
 	electing bool
 	denied   bool
+	// lacking is a kind that it watches and the cluster does not have.
+	lacking string
 }
 
 var controllerName = regexp.MustCompile(`\bcontroller"?\s*[:=]\s*"?([\w.-]+)`)
+
+var unknownKind = regexp.MustCompile(`no matches for kind \\*"(\w+)\\*" in version \\*"([\w./-]+)`)
 
 func (s *signs) read(line string) {
 	workers := strings.Contains(line, "Starting workers")
@@ -61,6 +65,10 @@ func (s *signs) read(line string) {
 		s.electing = false
 	case strings.Contains(line, "is forbidden: ") && strings.Contains(line, "cannot list"):
 		s.denied = true
+	case strings.Contains(line, "no matches for kind"):
+		if match := unknownKind.FindStringSubmatch(line); match != nil {
+			s.lacking = match[1] + " of " + match[2]
+		}
 	}
 }
 
@@ -72,6 +80,8 @@ func (s *signs) verdict() (heard bool, awaited error) {
 	for _, name := range slices.Sorted(maps.Keys(s.working)) {
 		if !s.working[name] && s.denied {
 			return true, fmt.Errorf("controller %s cannot start, because its role does not allow it to list what it watches; add the +kubebuilder:rbac marker or the rule", name)
+		} else if !s.working[name] && s.lacking != "" {
+			return true, fmt.Errorf("controller %s cannot start, because the cluster has no CRD for %s; add it to `dependencies` in %s", name, s.lacking, config.FileName)
 		} else if !s.working[name] {
 			return true, fmt.Errorf("controller %s has not started its workers", name)
 		}

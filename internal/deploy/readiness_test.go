@@ -21,6 +21,7 @@ func TestSigns(t *testing.T) {
 		{[]string{`"Starting workers" count=2`}, "true <nil>"},
 		{[]string{sourceA, sourceB, workersA}, "true controller b has not started"},
 		{[]string{sourceA, `pods is forbidden: User "x" cannot list resource`}, "true controller a cannot start, because its role"},
+		{[]string{sourceA, `{"error": "no matches for kind \"Route\" in version \"a.test/v1\""}`}, "true controller a cannot start, because the cluster has no CRD for Route of a.test/v1"},
 		{[]string{"Attempting to acquire leader lease..."}, "true it is waiting for its leader lease"},
 		{[]string{"attempting to acquire leader lease", "successfully acquired lease x", sourceA, workersA}, "true <nil>"},
 	} {
