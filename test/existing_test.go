@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -305,7 +306,7 @@ func TestExistingKind(t *testing.T) {
 		for _, namespace := range []string{"kube-system", "local-path-storage"} {
 			deployments, err := owner.kube().AppsV1().Deployments(namespace).List(t.Context(), metav1.ListOptions{})
 			if err != nil || len(deployments.Items) > 0 && deployments.Items[0].Status.Replicas == 0 {
-				return fmt.Errorf("%s has none: %v", namespace, err)
+				return errors.Join(fmt.Errorf("%s has none", namespace), err)
 			}
 		}
 		return nil
@@ -328,7 +329,7 @@ func TestExistingKind(t *testing.T) {
 		must(t, p.loop().Quit(t.Context()))
 		testenv.Eventually(t, "the tag to move, and the loop to end", func() error {
 			if now, err := remote.Head(tag); err != nil || now.Digest == first.Digest || p.status().Running {
-				return fmt.Errorf("the tag is at %v: %v", now, err)
+				return errors.Join(fmt.Errorf("the tag is at %v", now), err)
 			}
 			return nil
 		})

@@ -168,7 +168,7 @@ func (p *project) crashBetweenOperators(neighbour *corev1.Pod, change func()) {
 		ctx, cancel := context.WithTimeout(p.t.Context(), 300*time.Millisecond)
 		defer cancel()
 		if _, err := leases.Patch(ctx, "held", types.MergePatchType, []byte("{}"), metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}); ctx.Err() == nil {
-			return fmt.Errorf("a write was answered: %v", err)
+			return errors.Join(errors.New("a write was answered"), err)
 		}
 		return nil
 	})
