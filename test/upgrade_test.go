@@ -75,7 +75,7 @@ func TestUpgrade(t *testing.T) {
 		p.devloop("reload")
 		p.mustApply("{apiVersion: example.test/v2, kind: Gadget, metadata: {name: stored}}")
 		p.write(file, crd("v1"))
-		p.devloop("reload")
+		p.devloop("reload", "--confirm")
 		p.awaitField(p.resource("example.test/v2", "Gadget", "default"), "stored", "metadata.name", "stored")
 	})
 }

@@ -46,7 +46,7 @@ func TestOpen(t *testing.T) {
 		{what: "embedded", provider: embedded, engines: both},
 		{what: "kind with no engine", provider: kind, err: "--cluster embedded"},
 		{what: "kind with a stopped engine", provider: kind, engines: stopped, err: "Cannot connect"},
-		{what: "unknown provider", provider: "minikube", err: "use auto, kind or embedded"},
+		{what: "unknown provider", provider: "minikube", err: "use auto, kind, embedded or existing"},
 		{what: "chosen engine", provider: auto, engines: both, variable: "podman", engine: "podman"},
 		{what: "unknown engine", provider: auto, engines: both, variable: "rkt", err: engineVariable},
 		{what: "recorded engine", provider: auto, engines: both, variable: "podman", recorded: onDocker, engine: "docker"},
