@@ -235,7 +235,7 @@ forward:
 	})
 
 	p.step("a hook that fails shows its output", func(t *testing.T, p *project) {
-		p.edit("chart/templates/all.yaml", "http://dependency", "bad://dependency")
+		p.edit("chart/templates/all.yaml", "http://", "bad://")
 		contains(t, p.fails(1, "reload"), "Job charted/migrate", "unsupported protocol scheme")
 		answers(t, "operator three", toOperator)
 	})

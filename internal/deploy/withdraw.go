@@ -88,6 +88,7 @@ func (w *Withdrawal) Finish(ctx context.Context) (kept []string, err error) {
 	if err := w.forceResources(ctx); err != nil {
 		return nil, err
 	}
+	objects = append(objects, w.bereaved(ctx)...)
 	w.progress("deleting the operator and the rest of what devloop applied")
 	take := func(chosen func(found) bool) (taken []found) {
 		objects = slices.DeleteFunc(objects, func(f found) bool {

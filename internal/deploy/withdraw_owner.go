@@ -73,6 +73,17 @@ func (w *Withdrawal) owner(ctx context.Context, object metav1.Object) whose {
 	return verdict
 }
 
+// bereaved returns what the checkout's custom resources owned. The garbage collector may not know
+// their kind yet, and once its CRD has gone it never will.
+func (w *Withdrawal) bereaved(ctx context.Context) []found {
+	custom := func(owner metav1.OwnerReference) bool {
+		kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)
+		return w.owners[owner.UID] == ours && slices.ContainsFunc(w.definitions, func(d definition) bool { return d.Group == kind.Group && d.kind == kind.Kind })
+	}
+	objects, _ := w.list(ctx, w.resources, metav1.NamespaceAll, "")
+	return slices.DeleteFunc(objects, func(f found) bool { return !slices.ContainsFunc(f.OwnerReferences, custom) || w.owner(ctx, &f) != ours })
+}
+
 func (w *Withdrawal) ownerOf(ctx context.Context, reference metav1.OwnerReference, namespace string) whose {
 	if known, ok := w.owners[reference.UID]; ok {
 		return known

@@ -13,4 +13,5 @@ spec:
           command: [sh, -c, "sleep 6; httpd -f -p 8080 -h /tmp"]
           readinessProbe: {tcpSocket: {port: 8080}, periodSeconds: 1}
 ---
-{apiVersion: v1, kind: Service, metadata: {name: dependency, namespace: theirs}, spec: {selector: {app: dependency}, ports: [{port: 80, targetPort: 8080}]}}
+# It has a fixed address, since a new cluster's DNS may not answer yet.
+{apiVersion: v1, kind: Service, metadata: {name: dependency, namespace: theirs}, spec: {clusterIP: 10.96.0.200, selector: {app: dependency}, ports: [{port: 80, targetPort: 8080}]}}

@@ -11,7 +11,7 @@ spec:
       containers:
         - name: migrate
           image: example.invalid/helper:v1
-          command: [/bin/helper, fetch, "http://dependency.theirs"]
+          command: [/bin/helper, fetch, "http://10.96.0.200"]
           envFrom: [{configMapRef: {name: fleeting}}]
 ---
 apiVersion: v1
