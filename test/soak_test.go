@@ -149,7 +149,7 @@ func (p *project) gauges(temporary string, pods bool) []*gauge {
 		{name: "image names", slack: 4, read: onNode("ctr -n k8s.io images list --quiet | wc -l")},
 		{name: "containerd's blobs", slack: 4, read: onNode("ctr -n k8s.io content list --quiet | wc -l")},
 		// du complains of snapshots that are removed while it counts.
-		{name: "containerd's KiB", slack: 8 << 10, read: onNode("du -skx /var/lib/containerd")},
+		{name: "containerd's KiB", slack: 8 << 10, read: onNode("du -skx /var/lib/containerd || true")},
 	}...)
 }
 
