@@ -19,7 +19,7 @@ exec "$@"
 
 // recording is what one `go build` did after an edit: it compiled some of the user's packages, and
 // linked. For as long as only the bodies of those packages' files change, the go command would make
-// the very same calls, after spending a quarter of the build on finding that out.
+// the very same calls, after reading every package to find that out.
 type recording struct {
 	// workspace holds the go command's own, with the archives and the lists of imports.
 	workspace workspace
