@@ -42,7 +42,8 @@ func newOwner(t testing.TB) *project {
 	return owner
 }
 
-// census lists what the cluster holds, but for what comes and goes by itself.
+// census lists what the cluster holds, but for what comes and goes by itself: events, and what
+// Kubernetes puts into every namespace in its own time.
 func (p *project) census() (objects []string) {
 	p.t.Helper()
 	client := p.kube()
@@ -55,6 +56,9 @@ func (p *project) census() (objects []string) {
 		for _, r := range list.APIResources {
 			if items, err := client.Metadata.Resource(version.WithResource(r.Name)).List(p.t.Context(), metav1.ListOptions{}); err == nil && r.Kind != "Event" {
 				for _, item := range items.Items {
+					if r.Kind == "ServiceAccount" && item.Name == "default" || r.Kind == "ConfigMap" && item.Name == "kube-root-ca.crt" {
+						continue
+					}
 					objects = append(objects, fmt.Sprintf("%s %s/%s", r.Kind, item.Namespace, item.Name))
 				}
 			}
