@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 var (
@@ -131,7 +133,7 @@ func (e *entrant) loopSampler(stages *stageTimes) func() time.Duration {
 	}
 }
 
-// saveInLoop is save where a loop delivers the edit. It returns once that round has ended.
+// saveInLoop is save where a loop delivers the edit. It returns once the loop has done all that follows.
 func (e *entrant) saveInLoop(stages *stageTimes) (saved, written time.Time) {
 	round := e.roundOf(func() { saved, written = e.save(nil) })
 	if round.Outcome != loop.Succeeded {
@@ -140,6 +142,14 @@ func (e *entrant) saveInLoop(stages *stageTimes) (saved, written time.Time) {
 		fmt.Printf("a round for %q disturbed this sample\n", round.Cause)
 	}
 	e.onlyPod()
+	// In host and debug mode this begins only after a pause, and would fall into the next sample.
+	testenv.Eventually(e.b, "the image of this edit", func() error {
+		ledger, err := os.Stat(e.path(".devloop/images.json"))
+		if err == nil && ledger.ModTime().Before(saved) {
+			return errors.New("the nodes have an earlier one")
+		}
+		return err
+	})
 	stages.add("(notice)", saved, saved, round.Began.Sub(saved))
 	for _, stage := range round.Stages {
 		stages.add(stage.Name, saved, stage.Began, time.Duration(stage.Seconds*float64(time.Second)))

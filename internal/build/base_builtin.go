@@ -1,22 +1,17 @@
 package build
 
 import (
-	"archive/tar"
 	"archive/zip"
-	"bytes"
 	"context"
 	"encoding/pem"
-	"io"
 	"io/fs"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 
 	"github.com/devloop-k8s/devloop/internal/disk"
@@ -55,7 +50,7 @@ func builtinBase(p Platform, zones []layerFile) (v1.Image, error) {
 		{path: certFile, mode: 0o644, data: caRoots()},
 		{path: "/home/nonroot", mode: 0o700, dir: true, owner: nonRootID},
 		{path: "/tmp", mode: 0o1777, dir: true},
-	}, zones...))
+	}, zones...), false)
 }
 
 func emptyImage(p Platform) (v1.Image, error) {
@@ -98,53 +93,4 @@ func zoneFiles(ctx context.Context, goTool string) ([]layerFile, error) {
 		files = append(files, layerFile{path: "/usr/share/zoneinfo/" + zone.Name, mode: 0o644, data: data})
 	}
 	return files, nil
-}
-
-type layerFile struct {
-	path  string
-	mode  int64
-	owner int
-	dir   bool
-	data  []byte
-}
-
-// withLayer adds the files, and the folders above them, to image. The layer holds no times.
-func withLayer(image v1.Image, files []layerFile) (v1.Image, error) {
-	var archive bytes.Buffer
-	w := tar.NewWriter(&archive)
-	written := map[string]bool{"/": true}
-	var add func(layerFile) error
-	add = func(f layerFile) error {
-		if written[f.path] {
-			return nil
-		}
-		written[f.path] = true
-		if err := add(layerFile{path: path.Dir(f.path), mode: 0o755, dir: true}); err != nil {
-			return err
-		}
-		header := tar.Header{Typeflag: tar.TypeReg, Name: f.path[1:], Mode: f.mode, Uid: f.owner, Gid: f.owner, Size: int64(len(f.data))}
-		if f.dir {
-			header.Typeflag = tar.TypeDir
-		}
-		if err := w.WriteHeader(&header); err != nil {
-			return err
-		}
-		_, err := w.Write(f.data)
-		return err
-	}
-	for _, f := range files {
-		if err := add(f); err != nil {
-			return nil, err
-		}
-	}
-	if err := w.Close(); err != nil {
-		return nil, err
-	}
-	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) {
-		return io.NopCloser(bytes.NewReader(archive.Bytes())), nil
-	}, tarball.WithCompressedCaching)
-	if err != nil {
-		return nil, err
-	}
-	return mutate.AppendLayers(image, layer)
 }

@@ -139,7 +139,10 @@ func (j koJob) standInForBuild(args []string) error {
 	if first == 0 || out < first || args[out] != "-o" {
 		return fmt.Errorf("unexpected go command from ko: %q", args)
 	}
-	if j.Image != nil {
+	if j.Image != nil && j.Image.Uncompressed {
+		// withBinary fills it in.
+		return os.WriteFile(args[out+1], nil, 0o600)
+	} else if j.Image != nil {
 		return linkOrCopy(j.Image.Binary.Path, args[out+1])
 	}
 	if err := writeJSON(j.path(argsFile), args[first:out]); err != nil {

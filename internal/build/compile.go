@@ -144,7 +144,7 @@ func (b *Builder) goBuild(ctx context.Context, o order, w workspace, out string)
 	case err != nil:
 		return fmt.Errorf("run go build: %w", err)
 	case isLibrary(out):
-		return &Error{Output: r.Recipe.Package + " is not a main package: set `main` in .devloop.yaml to the folder that holds func main"}
+		return &Error{Output: r.Recipe.Package + " is not a main package: set operator.main in .devloop.yaml to the folder that holds func main"}
 	}
 	return nil
 }

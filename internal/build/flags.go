@@ -68,7 +68,8 @@ func buildFlags(r Recipe, debug bool, env []string) []string {
 	flags := append([]string{"-buildvcs=false"}, r.Flags...)
 	if debug {
 		flags = slices.Concat(without(flags, "trimpath"), []string{"-trimpath=false"}, debugGcflags(r, env))
-		ldflags = without(ldflags, "s", "w")
+		// Compressing the debugging information costs both the linker and Delve.
+		ldflags = append([]string{"-compressdwarf=false"}, without(ldflags, "s", "w")...)
 	} else {
 		ldflags = append([]string{"-s", "-w"}, ldflags...)
 	}

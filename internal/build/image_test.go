@@ -90,9 +90,26 @@ func TestPackage(t *testing.T) {
 	wantNoWorkspaces(t, b)
 }
 
+func TestAnUncompressedImageIsKos(t *testing.T) {
+	t.Parallel()
+	b := project(t, map[string]string{"cmd/kodata/index.html": "hello", "supervisor": "super", ".ko.yaml": "builds: [{main: ./cmd, linux_capabilities: [NET_ADMIN]}]"})
+	r := imageRequest(t, b)
+	r.Supervisor = filepath.Join(b.opts.Dir, "supervisor")
+	// The configuration holds a digest of each layer's content, modes and capabilities included.
+	describe := func() (config v1.Hash, size int64) {
+		archive := must(b.Package(t.Context(), r))(t).Archive
+		return must(must(tarball.ImageFromPath(archive, nil))(t).ConfigName())(t), must(os.Stat(archive))(t).Size()
+	}
+	want, compressed := describe()
+	r.Uncompressed = true
+	if got, size := describe(); got != want || size <= compressed {
+		t.Errorf("got the image %s of %d bytes, want ko's %s in more than its %d", got, size, want, compressed)
+	}
+}
+
 func markedBase(t *testing.T, p Platform, mark string) v1.Image {
 	t.Helper()
-	return must(withLayer(must(emptyImage(p))(t), []layerFile{{path: "/mark", mode: 0o644, data: []byte(mark)}}))(t)
+	return must(withLayer(must(emptyImage(p))(t), []layerFile{{path: "/mark", mode: 0o644, data: []byte(mark)}}, false))(t)
 }
 
 func wantBase(t *testing.T, b *Builder, r ImageRequest, mark string) string {

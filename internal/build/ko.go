@@ -83,7 +83,7 @@ func (j koJob) writeImage(ctx context.Context, env []string) (string, error) {
 		if err != nil {
 			return "", fmt.Errorf("read the supervisor: %w", err)
 		}
-		if base, err = withLayer(base, []layerFile{{path: SupervisorPath, mode: 0o555, data: program}}); err != nil {
+		if base, err = withLayer(base, []layerFile{{path: SupervisorPath, mode: 0o555, data: program}}, j.Image.Uncompressed); err != nil {
 			return "", err
 		}
 	}
@@ -97,6 +97,11 @@ func (j koJob) writeImage(ctx context.Context, env []string) (string, error) {
 	image, ok := result.(v1.Image)
 	if !ok {
 		return "", fmt.Errorf("ko made a %T rather than an image", result)
+	}
+	if j.Image.Uncompressed {
+		if image, err = withBinary(image, base, j.Image.Binary.Path); err != nil {
+			return "", err
+		}
 	}
 	digest, err := image.Digest()
 	if err != nil {

@@ -117,7 +117,7 @@ func plainRecipe(main string) (Recipe, error) {
 	if info, err := os.Stat(main); err == nil && info.Mode().IsRegular() {
 		main = filepath.Dir(main)
 	} else if err != nil {
-		return Recipe{}, fmt.Errorf("no main package to build: %w; check `main` in .devloop.yaml", err)
+		return Recipe{}, fmt.Errorf("no main package to build: %w; check operator.main in .devloop.yaml", err)
 	}
 	goMod := findUp(main, "go.mod")
 	if goMod == "" {

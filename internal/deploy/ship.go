@@ -150,7 +150,8 @@ func (s *shipper) load(ctx context.Context, p parcel, stable string) (string, er
 }
 
 func (s *shipper) pack(ctx context.Context, p parcel, stable string) (image build.Image, err error) {
-	request := build.ImageRequest{Recipe: p.Recipe, Binary: p.Binary, Repository: s.repository(p.Program), Background: p.background}
+	request := build.ImageRequest{Recipe: p.Recipe, Binary: p.Binary, Repository: s.repository(p.Program), Background: p.background,
+		Uncompressed: s.Cluster.Info().Registry == ""}
 	if p.supervised {
 		if request.Supervisor, err = supervisor.Compile(ctx, s.CacheDir, s.Env, "linux", s.Cluster.Info().Arch); err != nil {
 			return image, err
