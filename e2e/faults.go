@@ -7,36 +7,6 @@ import (
 	"time"
 )
 
-// These mirror devloop's internal/keep/faults_protocol.go.
-const (
-	pathArm   = "/arm"
-	pathFault = "/fault"
-	pathBack  = "/back"
-)
-
-type faultRequest struct {
-	Failpoint string       `json:"failpoint,omitempty"`
-	Terms     string       `json:"terms,omitempty"`
-	Crash     bool         `json:"crash,omitempty"`
-	Write     *writeChoice `json:"write,omitempty"`
-
-	ID     int       `json:"id"`
-	Wait   bool      `json:"wait,omitempty"`
-	Disarm bool      `json:"disarm,omitempty"`
-	Since  time.Time `json:"since"`
-}
-
-type writeChoice struct {
-	Moment string `json:"moment"`
-	Write
-}
-
-type faultState struct {
-	ID      int  `json:"id"`
-	Hits    int  `json:"hits"`
-	WasDown bool `json:"wasDown"`
-}
-
 // A Write picks one of the operator's writes that concern the scenario's namespace. Those that are
 // refused, or change nothing but timestamps, do not count; nor do events.
 type Write struct {
@@ -130,7 +100,7 @@ func (f *Fault) Disarm() {
 }
 
 func (h *hold) fault(ctx context.Context, path string, request faultRequest) (state faultState, err error) {
-	body, err := post(ctx, h.client, pathScenarios+"/"+h.grant.ID+path, request)
+	body, err := postAs(ctx, h, path, request)
 	if err != nil {
 		return state, err
 	}

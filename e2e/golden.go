@@ -17,7 +17,7 @@ import (
 const (
 	// quietPeriod is how long the state must stay the same before it is written to a golden file.
 	quietPeriod = time.Second
-	updateHint  = "run `devloop test --update`, or set " + envUpdate + "=1"
+	updateHint  = "run `devloop test --update`, or go test with " + envUpdate + "=1"
 	// longestDiff is the most lines of difference that a failure shows.
 	longestDiff = 50
 )

@@ -95,10 +95,10 @@ func (h *hold) follow(setPaused func(bool)) {
 	}
 }
 
-// call posts to one of the scenario's own paths.
+// call is postAs for a path that answers with a record.
 func (h *hold) call(ctx context.Context, path string, request end) (record, error) {
 	var answer record
-	body, err := post(ctx, h.client, pathScenarios+"/"+h.grant.ID+path, request)
+	body, err := postAs(ctx, h, path, request)
 	if err != nil {
 		return answer, err
 	}
@@ -111,7 +111,12 @@ func (h *hold) call(ctx context.Context, path string, request end) (record, erro
 
 func (h *hold) close() { _ = h.stream.Close() }
 
-func post[T begin | end | faultRequest | switchRequest](ctx context.Context, client *http.Client, path string, request T) (io.ReadCloser, error) {
+// postAs posts to one of a scenario's own paths.
+func postAs[T message](ctx context.Context, h *hold, path string, request T) (io.ReadCloser, error) {
+	return post(ctx, h.client, pathScenarios+"/"+h.grant.ID+path, request)
+}
+
+func post[T message](ctx context.Context, client *http.Client, path string, request T) (io.ReadCloser, error) {
 	data, err := json.Marshal(request)
 	if err != nil {
 		return nil, err

@@ -8,8 +8,6 @@ import (
 	"strings"
 )
 
-const pathMetrics = "/metrics"
-
 // Image returns the image that devloop built for the entry of `images` with this `env`, as it was
 // when the scenario began. The cluster's nodes have it.
 func (s *Scenario) Image(env string) string {
@@ -39,7 +37,7 @@ func (s *Scenario) Metric(name string, labels ...string) (value float64, found b
 	ctx, cancel := s.waitContext()
 	defer cancel()
 	s.must("read the operator's metrics", s.clock.awaitRunning(ctx))
-	body, err := post(ctx, s.hold.client, pathScenarios+"/"+s.hold.grant.ID+pathMetrics, end{})
+	body, err := postAs(ctx, s.hold, pathMetrics, end{})
 	s.must("read the operator's metrics", err)
 	defer func() { _ = body.Close() }()
 	var answer struct {

@@ -1,6 +1,10 @@
 package e2e
 
-// This file mirrors the part of devloop's internal/keep/protocol.go that a scenario needs. The two
+import (
+	"time"
+)
+
+// This file mirrors the part of devloop's internal/keep/protocol*.go that a scenario needs. The two
 // modules are released apart and neither imports the other, so fields are only ever added.
 
 const (
@@ -66,4 +70,59 @@ type record struct {
 	Kept     bool     `json:"kept,omitempty"`
 	Evidence string   `json:"evidence,omitempty"`
 	Unmet    []string `json:"unmet,omitempty"`
+}
+
+// These mirror devloop's internal/keep/faults_protocol.go.
+const (
+	pathArm   = "/arm"
+	pathFault = "/fault"
+	pathBack  = "/back"
+)
+
+type faultRequest struct {
+	Failpoint string       `json:"failpoint,omitempty"`
+	Terms     string       `json:"terms,omitempty"`
+	Crash     bool         `json:"crash,omitempty"`
+	Write     *writeChoice `json:"write,omitempty"`
+
+	ID     int       `json:"id"`
+	Wait   bool      `json:"wait,omitempty"`
+	Disarm bool      `json:"disarm,omitempty"`
+	Since  time.Time `json:"since"`
+}
+
+type writeChoice struct {
+	Moment string `json:"moment"`
+	Write
+}
+
+type faultState struct {
+	ID      int  `json:"id"`
+	Hits    int  `json:"hits"`
+	WasDown bool `json:"wasDown"`
+}
+
+const pathSettle = "/settle"
+
+// settling is a line of the loop's answer to pathSettle.
+type settling struct {
+	Waiting    string `json:"waiting"`
+	Settled    bool   `json:"settled"`
+	Impossible string `json:"impossible"`
+}
+
+const pathMetrics = "/metrics"
+
+const (
+	pathSwitch     = "/switch"
+	envUpgradeFrom = "DEVLOOP_UPGRADE_FROM"
+)
+
+type switchRequest struct {
+	Version string `json:"version,omitempty"`
+}
+
+// message is what a scenario sends.
+type message interface {
+	begin | end | faultRequest | switchRequest
 }

@@ -7,15 +7,6 @@ import (
 	"errors"
 )
 
-const pathSettle = "/settle"
-
-// settling is a line of the loop's answer to pathSettle.
-type settling struct {
-	Waiting    string `json:"waiting"`
-	Settled    bool   `json:"settled"`
-	Impossible string `json:"impossible"`
-}
-
 // Settle returns once the operator has dealt with every write in the scenario's namespace, however
 // many reconciles that took: the writes have reached its watches, the namespace is quiet, no failed
 // reconcile there awaits its retry, and its workers have been seen idle. A RequeueAfter is not
@@ -35,7 +26,7 @@ func (s *Scenario) settle() (impossible error) {
 	}
 	ctx, cancel := s.waitContext()
 	defer cancel()
-	body, err := post(ctx, s.hold.client, pathScenarios+"/"+s.hold.grant.ID+pathSettle, end{})
+	body, err := postAs(ctx, s.hold, pathSettle, end{})
 	s.must("waiting for the operator to settle", err)
 	defer func() { _ = body.Close() }()
 	why := "nothing yet"

@@ -13,15 +13,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-const (
-	pathSwitch     = "/switch"
-	envUpgradeFrom = "DEVLOOP_UPGRADE_FROM"
-)
-
-type switchRequest struct {
-	Version string `json:"version,omitempty"`
-}
-
 // A Version of the operator is a git ref, a name under `versions` in .devloop.yaml, or one of the
 // constants.
 type Version string
@@ -61,7 +52,7 @@ func (s *Scenario) SwitchTo(version Version) {
 	if !s.settings.alone {
 		s.fatalf("SwitchTo would disturb other scenarios: pass e2e.Alone() or e2e.StartOn to e2e.New")
 	}
-	body, err := post(s.ctx, s.hold.client, pathScenarios+"/"+s.hold.grant.ID+pathSwitch, switchRequest{Version: s.name(version)})
+	body, err := postAs(s.ctx, s.hold, pathSwitch, switchRequest{Version: s.name(version)})
 	s.check(err)
 	_ = body.Close()
 }

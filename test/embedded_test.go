@@ -39,6 +39,7 @@ func TestEmbedded(t *testing.T) {
 		}
 		p.reconciles("sample", "hello")
 		contains(t, p.fails(2, "mode", "pod"), "runs no pods")
+		contains(t, p.fails(2, "up", "--plain", "--mode", "pod"), "runs no pods")
 	})
 
 	p.step("only a real change does anything", func(t *testing.T, p *project) {

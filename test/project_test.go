@@ -99,7 +99,7 @@ func TestUnusualProjects(t *testing.T) {
 
 		p.write("deploy/crd.yaml", gadgetCRD([]string{"v1"}, "size"))
 		contains(t, p.fails(1, "reload"), "Gadget default/mine: spec.colour", "--confirm")
-		if s := p.status(); s.Problem.Stage != loop.StageHeld || s.Operator.State != deploy.Running || !s.Operator.Stale {
+		if s := p.status(); s.Problem.Stage != loop.StageUnconfirmed || s.Operator.State != deploy.Running || !s.Operator.Stale {
 			t.Fatalf("the status is %+v, with the problem %+v", s, s.Problem)
 		}
 		p.devloop("down", "--keep-cluster")

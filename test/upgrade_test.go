@@ -23,12 +23,15 @@ func (p *project) awaitWorking(build string) {
 func TestUpgrade(t *testing.T) {
 	t.Parallel()
 	p := newAppliance(t)
-	p.env = append(p.env, "OLD=hello", "NEW=working", "NEW_FIELD=1")
+	p.env = append(p.env, "OLD=hello", "NEW=working", "NEW_FIELD=1", "OLD_FAILPOINT=AfterRoleDeleted")
 	p.install("upgrade/upgrade_test.go.txt", "test/upgrade/upgrade_test.go")
-	p.write(config.FileName, upgradeSuite)
+	p.write("chart/Chart.yaml", "{apiVersion: v2, name: hooks, version: 1.0.0}")
+	p.write("chart/templates/hook.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: upgraded, annotations: {helm.sh/hook: post-upgrade} } }")
+	p.write(config.FileName, upgradeSuite+"manifests: [{kustomize: config/default}, {helm: {chart: chart}}]\n")
 	p.sh("git", "init", "--quiet", "--initial-branch", "main")
 	p.commit()
 	p.greet("working")
+	p.edit(controllerFile, "AfterRoleDeleted", "RenamedSince")
 	p.edit(typesFile, `type ApplianceSpec struct \{`, "type ApplianceSpec struct {\n// +optional\nColour string `json:\"colour,omitempty\"`")
 	p.devloop("up", "--detach", "--cluster", "embedded")
 	working, changes := p.status().Operator.Build, p.sh("git", "status", "--porcelain")
@@ -38,8 +41,13 @@ func TestUpgrade(t *testing.T) {
 		contains(t, p.fails(2, "test", "up-and-down", "--upgrade-from", "mian"), `"mian" is neither a git ref`)
 	})
 
-	p.step("up and down, each with its own CRD", func(_ *testing.T, p *project) {
+	p.step("up and down, each with its own CRD and failpoints", func(t *testing.T, p *project) {
+		hookRan := func() bool { return p.exists("v1", "ConfigMap", "default", "upgraded") }
+		before := hookRan()
 		p.devloop("test", "up-and-down", "--upgrade-from", "main")
+		if before || !hookRan() {
+			t.Errorf("an upgrade's hook had run before the switch: %t, and after it: %t", before, hookRan())
+		}
 		p.awaitWorking(working)
 		p.wantChanges(changes)
 	})

@@ -26,13 +26,10 @@ const (
 	// Ready is the condition that sums an object up. It is listed first.
 	Ready = "Ready"
 
-	labelCheckout = "devloop.dev/checkout"
-	timeout       = 10 * time.Second
+	timeout = 10 * time.Second
 	// perKind bounds the objects that are listed of one kind.
 	perKind = 500
 )
-
-var definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
 
 // Object is an object at a glance. Its texts may hold control characters.
 type Object struct {
@@ -91,7 +88,7 @@ func (c *Cluster) Resources(ctx context.Context) (listing Listing, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	err = c.use(func(client *kube.Client) error {
-		crds, err := client.Dynamic.Resource(definitions).List(ctx, metav1.ListOptions{LabelSelector: labelCheckout + "=" + c.kept.Checkout})
+		crds, err := client.Dynamic.Resource(kube.CRDs).List(ctx, metav1.ListOptions{LabelSelector: kube.LabelCheckout + "=" + c.kept.Checkout})
 		if err != nil {
 			return err
 		}
@@ -118,7 +115,7 @@ func stored(crd unstructured.Unstructured) (resource schema.GroupVersionResource
 	resource.Resource, resource.Group, _ = strings.Cut(crd.GetName(), ".")
 	for _, version := range entries(crd.Object, "spec", "versions") {
 		if version["served"] == true && (resource.Version == "" || version["storage"] == true) {
-			resource.Version = text(version, "name")
+			resource.Version = kube.Text(version, "name")
 		}
 	}
 	return resource
@@ -160,11 +157,11 @@ func (c *Cluster) Describe(ctx context.Context, o Object) ([]keep.Section, error
 func objectOf(u *unstructured.Unstructured) Object {
 	u.SetManagedFields(nil)
 	o := Object{Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName(), UID: string(u.GetUID()), Created: u.GetCreationTimestamp().Time, content: u}
-	if o.Phase = text(u.Object, "status", "phase"); u.GetDeletionTimestamp() != nil {
+	if o.Phase = kube.Text(u.Object, "status", "phase"); u.GetDeletionTimestamp() != nil {
 		o.Phase = "being deleted"
 	}
 	for _, entry := range entries(u.Object, "status", "conditions") {
-		condition := Condition{text(entry, "type"), text(entry, "status"), text(entry, "reason"), text(entry, "message")}
+		condition := Condition{kube.Text(entry, "type"), kube.Text(entry, "status"), kube.Text(entry, "reason"), kube.Text(entry, "message")}
 		if condition.Type == Ready {
 			o.Conditions = slices.Insert(o.Conditions, 0, condition)
 		} else {
@@ -172,11 +169,6 @@ func objectOf(u *unstructured.Unstructured) Object {
 		}
 	}
 	return o
-}
-
-func text(object map[string]any, path ...string) string {
-	value, _, _ := unstructured.NestedString(object, path...)
-	return value
 }
 
 func entries(object map[string]any, path ...string) (found []map[string]any) {

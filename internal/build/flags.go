@@ -11,6 +11,7 @@ import (
 	"golang.org/x/mod/modfile"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // quotedField matches a field as the go command splits -ldflags and GOFLAGS: quotes count only
@@ -98,12 +99,12 @@ func debugGcflags(r Recipe, env []string) []string {
 // since the go command is about to report them.
 func moduleOwnership(dir string, env []string) map[string]bool {
 	own := map[string]bool{}
-	goMods := []string{findUp(dir, "go.mod")}
+	goMods := []string{disk.FindUp(dir, "go.mod")}
 	var replaces []*modfile.Replace
 
 	goWork := child.Getenv(env, "GOWORK")
 	if goWork == "" || goWork == "auto" {
-		goWork = findUp(dir, "go.work")
+		goWork = disk.FindUp(dir, "go.work")
 	}
 	if text, err := os.ReadFile(goWork); err == nil && goWork != "off" {
 		if work, err := modfile.ParseWork(goWork, text, nil); err == nil {

@@ -119,7 +119,7 @@ func plainRecipe(main string) (Recipe, error) {
 	} else if err != nil {
 		return Recipe{}, fmt.Errorf("no main package to build: %w; check operator.main in .devloop.yaml", err)
 	}
-	goMod := findUp(main, "go.mod")
+	goMod := disk.FindUp(main, "go.mod")
 	if goMod == "" {
 		return Recipe{}, fmt.Errorf("%s is not in a Go module: run `go mod init`, or set `dir` in .devloop.yaml", main)
 	}
@@ -138,16 +138,4 @@ func plainRecipe(main string) (Recipe, error) {
 		Package: path.Join(module, strings.TrimPrefix(main, root)),
 		Kodata:  filepath.Join(main, "kodata"),
 	}, nil
-}
-
-// findUp returns the nearest file of that name in dir or above it, or "".
-func findUp(dir, name string) string {
-	for ; ; dir = filepath.Dir(dir) {
-		if file := filepath.Join(dir, name); disk.Exists(file) {
-			return file
-		}
-		if dir == filepath.Dir(dir) {
-			return ""
-		}
-	}
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
-	"github.com/devloop-k8s/devloop/internal/suggest"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
@@ -101,7 +101,7 @@ func recordsNamed(records []keep.Record, word, what string) ([]keep.Record, erro
 	if len(found) > 0 {
 		return found, nil
 	}
-	if near, ok := suggest.Nearest(word, names); ok {
+	if near, ok := phrase.Nearest(word, names); ok {
 		return nil, usagef("found no %s of %q; did you mean %q?", what, word, near)
 	}
 	return nil, usagef("found no %s of %q", what, word)

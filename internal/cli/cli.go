@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -21,6 +20,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/loop"
@@ -133,18 +133,9 @@ func (a *app) inProject(run func(ctx context.Context, root config.Root, args []s
 	}
 }
 
-func (a *app) getenv(name string) string {
-	for _, entry := range slices.Backward(a.env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
-
 // loopOptions gathers what a loop needs to know about this machine.
 func (a *app) loopOptions(root config.Root) (loop.Options, error) {
-	o := loop.Options{Root: root, Env: a.env, CacheDir: a.getenv("DEVLOOP_CACHE_DIR"), Overrides: config.Overrides{NodeImage: a.getenv("DEVLOOP_NODE_IMAGE")}}
+	o := loop.Options{Root: root, Env: a.env, CacheDir: child.Getenv(a.env, "DEVLOOP_CACHE_DIR"), Overrides: config.Overrides{NodeImage: child.Getenv(a.env, "DEVLOOP_NODE_IMAGE")}}
 	var err error
 	if o.CacheDir == "" {
 		if o.CacheDir, err = os.UserCacheDir(); err != nil {

@@ -10,12 +10,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/git"
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/timing"
 	"github.com/devloop-k8s/devloop/internal/ui"
-	"github.com/devloop-k8s/devloop/internal/version"
 )
 
 // completeTimeout bounds how long the Tab key can hold up a shell.
@@ -32,7 +32,7 @@ func (a *app) addCompletions(root *cobra.Command) {
 		"mode":         choices(config.ModePod, config.ModeHost, config.ModeDebug),
 		"reload":       choices(config.ReloadSwap, config.ReloadImage),
 		"cluster":      choices(config.ProviderAuto, config.ProviderKind, config.ProviderEmbedded, config.ProviderExisting),
-		"keep":         choices(keep.KeepFailed, keep.KeepAll, keep.KeepNone),
+		"keep":         choices(keep.Policies...),
 		"label":        listOf(a.completer(a.labelNames)),
 		"upgrade-from": a.completer(a.versionNames),
 		// With no ref to offer, the shell offers files.
@@ -146,7 +146,7 @@ func timingNames(_ context.Context, root config.Root) (names []string) {
 }
 
 func (a *app) refNames(ctx context.Context, root config.Root) []string {
-	refs, _ := version.Repository{Dir: root.Path, Env: a.env}.Refs(ctx)
+	refs, _ := git.Repository{Dir: root.Path, Env: a.env}.Refs(ctx)
 	return refs
 }
 

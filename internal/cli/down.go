@@ -38,10 +38,10 @@ func (a *app) down(ctx context.Context, root config.Root, keepCluster bool) erro
 	if err != nil {
 		return err
 	}
-	visit, unreachable := a.revisit(ctx, o)
-	if visit != nil && unreachable == nil && !keepCluster {
+	existing, unreachable := a.reopen(ctx, o)
+	if existing != nil && unreachable == nil && !keepCluster {
 		defer func() { _ = os.RemoveAll(loop.VersionsDir(o)) }()
-		return a.withdraw(ctx, root, visit)
+		return a.withdraw(ctx, root, existing)
 	}
 	release, err := loop.Exclude(ctx, root)
 	if err != nil {
@@ -52,8 +52,8 @@ func (a *app) down(ctx context.Context, root config.Root, keepCluster bool) erro
 	info, recorded := cluster.Recorded(loop.StateDir(root))
 	if unreachable != nil {
 		return fmt.Errorf("no loop runs now, but nothing was removed from the cluster: %w", unreachable)
-	} else if visit != nil {
-		info, recorded = visit.Info, true
+	} else if existing != nil {
+		info, recorded = existing.Info, true
 	}
 	if keepCluster && recorded {
 		if err := deploy.StopOperator(ctx, info.Kubeconfig, root.ID); err != nil {

@@ -11,8 +11,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
-// revisit returns the project's existing cluster, or nil if it has another sort or none.
-func (a *app) revisit(ctx context.Context, o loop.Options) (*cluster.Visit, error) {
+// reopen returns the project's existing cluster, or nil if it has another sort or none.
+func (a *app) reopen(ctx context.Context, o loop.Options) (*cluster.Reopened, error) {
 	options := loop.ClusterOptions(o, nil)
 	if info, recorded := cluster.Recorded(options.StateDir); recorded && !info.Shared() {
 		return nil, nil
@@ -21,12 +21,12 @@ func (a *app) revisit(ctx context.Context, o loop.Options) (*cluster.Visit, erro
 	if project, err := config.Load(o.Root, o.Overrides); err == nil {
 		options.Config = project.Cluster
 	}
-	return cluster.Revisit(ctx, options)
+	return cluster.Reopen(ctx, options)
 }
 
 // withdraw is down for an existing cluster.
-func (a *app) withdraw(ctx context.Context, root config.Root, visit *cluster.Visit) error {
-	w, err := deploy.NewWithdrawal(visit.Kubeconfig, root.ID, keep.Selector(root.ID), func(step string) { a.progressf("%s", step) })
+func (a *app) withdraw(ctx context.Context, root config.Root, existing *cluster.Reopened) error {
+	w, err := deploy.NewWithdrawal(existing.Kubeconfig, root.ID, keep.Selector(root.ID), func(step string) { a.progressf("%s", step) })
 	if err != nil {
 		return err
 	}
@@ -46,14 +46,14 @@ func (a *app) withdraw(ctx context.Context, root config.Root, visit *cluster.Vis
 		err = loop.Namespaces(root).RemoveKubeconfigs()
 	}
 	if err == nil {
-		err = visit.End(ctx)
+		err = existing.End(ctx)
 	}
 	if err != nil {
-		return fmt.Errorf("the loop has stopped, but the cluster %s still has some of devloop's objects: %w\n`devloop down` carries on from here", visit.Name, err)
+		return fmt.Errorf("the loop has stopped, but the cluster %s still has some of devloop's objects: %w\n`devloop down` carries on from here", existing.Name, err)
 	}
-	a.resultf("Removed what devloop made in the cluster %s.", visit.Name)
-	if visit.Registry != "" {
-		a.resultf("Its images stay below %s.", visit.Registry)
+	a.resultf("Removed what devloop made in the cluster %s.", existing.Name)
+	if existing.Registry != "" {
+		a.resultf("Its images stay below %s.", existing.Registry)
 	}
 	return nil
 }

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,7 +8,6 @@ import (
 	"os/exec"
 	"os/signal"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,13 +20,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-const (
-	// inspectTimeout bounds the first question to a cluster that may be stopped.
-	inspectTimeout = 5 * time.Second
-	// A glance has so many lines of each section, and so many characters of each line.
-	glanceLines = 12
-	glanceWidth = 400
-)
+// inspectTimeout bounds the first question to a cluster that may be stopped.
+const inspectTimeout = 5 * time.Second
 
 func (a *app) inspectCommand() *cobra.Command {
 	var openShell bool
@@ -95,7 +88,7 @@ func (a *app) inspect(ctx context.Context, root config.Root, args []string, open
 	if present {
 		absence = ""
 	}
-	if err := a.inspectEvidence(r, absence); err != nil {
+	if err := ui.Evidence(a.Out, r, absence); err != nil {
 		return err
 	}
 	if present {
@@ -107,51 +100,8 @@ func (a *app) inspect(ctx context.Context, root config.Root, args []string, open
 			others = append(others, other.Namespace+", of "+ui.OneLine(other.Scenario))
 		}
 	}
-	a.inspectSection("Also kept", others)
+	ui.Section(a.Out, "Also kept", others)
 	return nil
-}
-
-func (a *app) inspectSection(title string, lines []string) {
-	if len(lines) > 0 {
-		a.resultf("\n%s\n  %s", title, strings.Join(lines, "\n  "))
-	}
-}
-
-func (a *app) inspectEvidence(r keep.Record, absence string) error {
-	a.resultf("%s %s %s ago, after %.1fs, on build %s", ui.OneLine(r.Scenario), r.Outcome, time.Since(r.Ended()).Round(time.Second), r.Seconds, r.Build)
-	a.resultf("namespace  %s", strings.TrimSpace(r.Namespace+" "+absence))
-	a.resultf("evidence   %s", cmp.Or(r.Evidence, "none"))
-	if r.Evidence == "" {
-		return nil
-	}
-	sections, err := keep.Sections(r)
-	for _, section := range sections {
-		if section.Title == keep.TitleYAML {
-			continue
-		}
-		lines := strings.Split(section.Text, "\n")
-		if section.Title == keep.TitleOperator {
-			// Stack traces would crowd out the messages.
-			lines = keep.WithoutTraces(lines)
-		}
-		if over := len(lines) - 2*glanceLines; section.Title == keep.TitleOutput {
-			// A wait that timed out gives its reason first, and then the whole object.
-			if over > 0 {
-				lines = slices.Replace(lines, glanceLines, glanceLines+over, fmt.Sprintf("[%d lines are left out]", over))
-			}
-		} else if over := len(lines) - glanceLines; over > 0 && section.Title != keep.TitleObjects {
-			section.Title, lines = fmt.Sprintf("%s (the last %d of %d lines)", section.Title, glanceLines, len(lines)), lines[over:]
-		} else if over := len(lines) - 3*glanceLines; over > 0 {
-			lines = append(lines[:3*glanceLines], fmt.Sprintf("and %d more", over))
-		}
-		for i, line := range lines {
-			if cut := fmt.Sprintf("%.*s", glanceWidth, line); cut != line {
-				lines[i] = cut + "…"
-			}
-		}
-		a.inspectSection(section.Title, lines)
-	}
-	return err
 }
 
 func (a *app) inspectNamespace(ctx context.Context, root config.Root, r keep.Record) {
@@ -166,7 +116,7 @@ func (a *app) inspectNamespace(ctx context.Context, root config.Root, r keep.Rec
 		if status, err := loop.NewClient(root).Status(ctx); err == nil && status.Operator.Build != "" && status.Operator.Build != r.Build {
 			changes = append(changes, "(the operator is now build "+status.Operator.Build+")")
 		}
-		a.inspectSection("Changed since", changes)
+		ui.Section(a.Out, "Changed since", changes)
 	}
 	var commands []string
 	for _, args := range namespaces.Suggestions(ctx, r.Namespace) {
@@ -176,7 +126,7 @@ func (a *app) inspectNamespace(ctx context.Context, root config.Root, r keep.Rec
 	if a.dir != "." {
 		devloop += "-C " + shell.Command(root.Path) + " "
 	}
-	a.inspectSection("Look closer", append(commands, devloop+"inspect "+r.Namespace+" --shell"))
+	ui.Section(a.Out, "Look closer", append(commands, devloop+"inspect "+r.Namespace+" --shell"))
 }
 
 func (a *app) inspectShell(namespaces *keep.Cluster, r keep.Record) error {

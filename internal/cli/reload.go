@@ -27,15 +27,15 @@ func (a *app) reloadCommand() *cobra.Command {
 }
 
 func (a *app) request(ctx context.Context, root config.Root, request loop.Request) error {
-	status, err := a.sync(ctx, loop.NewClient(root), request, progressView(a), false)
+	status, err := a.sync(ctx, loop.NewClient(root), request, a.progressView(), false)
 	if err == nil {
-		a.resultf("%s", ui.Result(status))
+		a.resultf("%s", ui.StatusLine(status))
 	}
 	return err
 }
 
 // progressView shows the loop's steps. A problem is left to the error that ends the command.
-func progressView(a *app) ui.View {
+func (a *app) progressView() ui.View {
 	plain := ui.Plain(a.Err)
 	return func(e loop.Event) {
 		if e.Type != loop.EventLog && e.Type != loop.EventProblem {

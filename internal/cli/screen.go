@@ -4,36 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"strings"
 	"syscall"
 
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/ui/tui"
 )
-
-// tether ties a loop in the background to this process: the loop stops when its standard input
-// closes, which not even SIGKILL prevents. Being another process, it cannot write over the
-// screen, and its panic cannot leave the terminal raw.
-type tether struct {
-	stdin *os.File
-	// ended gets the result of waiting for the loop's process.
-	ended chan error
-}
-
-// untilInputEnds is the loop's side of a tether.
-func (a *app) untilInputEnds(ctx context.Context) context.Context {
-	ctx, stop := context.WithCancel(ctx)
-	go func() {
-		defer stop()
-		_, _ = io.Copy(io.Discard, a.In)
-	}()
-	return ctx
-}
 
 // screen shows the project's loop on the terminal, and starts one for that time if there is none.
 func (a *app) screen(ctx context.Context, o loop.Options) error {
@@ -101,13 +80,11 @@ func (a *app) quitLoop(ctx context.Context, client *loop.Client) {
 	if err != nil || client.Quit(ctx) != nil {
 		return
 	}
-	view := progressView(a)
+	view := a.progressView()
 	for e := range events {
 		view(e)
 	}
 }
-
-func loopLogPath(o loop.Options) string { return filepath.Join(loop.StateDir(o.Root), "loop.log") }
 
 // loopFailure is what a loop's process has said, if it ended badly.
 func loopFailure(o loop.Options, waited error) error {

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 
@@ -28,9 +27,7 @@ func (a *app) statusCommand() *cobra.Command {
 				return err
 			}
 			if asJSON {
-				out := json.NewEncoder(a.Out)
-				out.SetIndent("", "  ")
-				return out.Encode(status)
+				return writeIndented(a.Out, status)
 			}
 			_, err = io.WriteString(a.Out, ui.Status(status))
 			return err

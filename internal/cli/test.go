@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/git"
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/ui"
-	"github.com/devloop-k8s/devloop/internal/version"
 )
 
 type testFlags struct {
@@ -65,7 +65,7 @@ func (a *app) testCommand() *cobra.Command {
 
 func (f testFlags) check() error {
 	switch {
-	case !slices.Contains([]keep.Policy{keep.KeepFailed, keep.KeepAll, keep.KeepNone}, keep.Policy(f.keep)):
+	case !slices.Contains(keep.Policies, keep.Policy(f.keep)):
 		return usagef("--keep: %.80q is not one of failed, all and none", f.keep)
 	case f.parallel < 1:
 		return usagef("--parallel must be at least 1")
@@ -150,7 +150,7 @@ func (t *tester) chooseVersion(ctx context.Context) error {
 		return err
 	}
 	if _, published := project.Versions[name]; !published {
-		if name, err = (version.Repository{Dir: project.Root, Env: t.env}).Resolve(ctx, name); err != nil {
+		if name, err = (git.Repository{Dir: project.Root, Env: t.env}).Resolve(ctx, name); err != nil {
 			return usagef("--upgrade-from: %w", err)
 		}
 	}

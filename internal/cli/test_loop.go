@@ -87,7 +87,7 @@ func (t *tester) showProgress(ctx context.Context) (stop func()) {
 		// The run reports a loop that does not answer.
 		if events, err := t.client.Events(ctx, loop.Span{History: history, Follow: true}); err == nil {
 			events(func(e loop.Event) bool {
-				progressView(t.app)(e)
+				t.progressView()(e)
 				return true
 			})
 		}

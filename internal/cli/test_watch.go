@@ -75,9 +75,9 @@ func (t *tester) awaitChange(ctx context.Context, touched <-chan struct{}, edite
 			if e.Time.After(since) && e.Type == loop.EventProblem {
 				t.progressf("error: %s", e.Problem.Error())
 			} else if e.Time.After(since) {
-				progressView(t.app)(e)
+				t.progressView()(e)
 			}
-			if e.Type == loop.EventRoundEnded && e.Round.Number > after && isReload(e.Round) {
+			if e.Type == loop.EventRoundEnded && e.Round.Number > after && e.Round.Outcome == loop.Succeeded && !e.Round.ByScenario() {
 				reloaded <- true
 				return
 			}
@@ -98,10 +98,4 @@ func (t *tester) awaitChange(ctx context.Context, touched <-chan struct{}, edite
 			}
 		}
 	}
-}
-
-// isReload leaves out the rounds that scenarios cause themselves, for a profile or a restart.
-func isReload(r *loop.Round) bool {
-	own := r.Cause == "restart" || r.Cause == "the default profile" || strings.HasPrefix(r.Cause, "profile ")
-	return r.Outcome == loop.Succeeded && (len(r.Files) > 0 || !own)
 }

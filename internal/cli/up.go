@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/ui"
@@ -77,7 +78,7 @@ func (a *app) up(ctx context.Context, root config.Root, f upFlags) error {
 		return a.upDetached(ctx, o, f)
 	} else if f.tethered {
 		ctx = a.untilInputEnds(ctx)
-	} else if a.interactive() && !f.plain && !f.json && a.getenv("TERM") != "dumb" {
+	} else if a.interactive() && !f.plain && !f.json && child.Getenv(a.env, "TERM") != "dumb" {
 		return a.screen(ctx, o)
 	}
 
@@ -149,20 +150,4 @@ func (a *app) attach(ctx context.Context, o loop.Options, f upFlags) error {
 		view(e)
 	}
 	return nil
-}
-
-// switchTo is the request that makes a running loop follow the flags.
-func switchTo(o loop.Options, status loop.Status) (loop.Request, error) {
-	want := o.Overrides
-	if want.Provider != "" && want.Provider != config.ProviderAuto && want.Provider != status.Cluster.Provider {
-		return loop.Request{}, usagef("the running loop uses the %s cluster; run `devloop down` first", status.Cluster.Provider)
-	}
-	var request loop.Request
-	if want.Mode != status.Mode {
-		request.Mode, request.Wait = want.Mode, o.WaitForDebugger
-	}
-	if want.Reload != status.Reload {
-		request.Reload = want.Reload
-	}
-	return request, nil
 }

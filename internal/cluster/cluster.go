@@ -49,6 +49,9 @@ type Info struct {
 // Shared reports whether the cluster may hold other people's objects.
 func (i Info) Shared() bool { return i.Provider == config.ProviderExisting }
 
+// RunsPods reports whether the cluster has nodes.
+func (i Info) RunsPods() bool { return i.Provider != config.ProviderEmbedded }
+
 // TakesImages reports whether devloop can run its own images there, and so the operator in a pod.
 func (i Info) TakesImages() bool { return i.Provider == config.ProviderKind || i.Registry != "" }
 
@@ -149,7 +152,7 @@ func openUnrecorded(ctx context.Context, o Options, damaged bool) (Cluster, erro
 
 // Delete removes the recorded cluster or, with the record lost, one that shows itself to be this
 // checkout's. It needs no o.Config, and reports false where it deleted nothing. For an existing
-// cluster, use Revisit.
+// cluster, use Reopen.
 func Delete(ctx context.Context, o Options) (deleted Info, ok bool, err error) {
 	unlock, err := lockState(ctx, o)
 	if err != nil {

@@ -101,7 +101,7 @@ func TestDeleteWithAStoppedEngine(t *testing.T) {
 	check("start it and try again", true)
 	writeFile(t, recordPath(o.StateDir), "{")
 	check("start it and try again", true)
-	checkError(t, writeRecord(o.StateDir, record{Info: info, Borrowed: true}), "")
+	checkError(t, writeRecord(o.StateDir, record{Info: info, ByHand: true}), "")
 	check("", false)
 	if !strings.Contains(said, "leaving the kind cluster op in place") {
 		t.Errorf("said %q", said)

@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"sigs.k8s.io/kind/pkg/apis/config/v1alpha4"
-	kindcluster "sigs.k8s.io/kind/pkg/cluster"
 	kindlog "sigs.k8s.io/kind/pkg/log"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -108,7 +106,7 @@ func (k *kindCluster) ensure(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	borrowed, err := k.claim(rec, nodes)
+	byHand, err := k.claim(rec, nodes)
 	if err != nil {
 		return err
 	}
@@ -117,7 +115,7 @@ func (k *kindCluster) ensure(ctx context.Context) error {
 	}
 	known := rec.ControlPlane != "" && rec.ControlPlane == controlPlaneID(nodes)
 	from := rec.Origin
-	if !known && !borrowed {
+	if !known && !byHand {
 		if nodes, from, err = k.finishCreation(ctx, nodes); err != nil {
 			return err
 		}
@@ -126,18 +124,18 @@ func (k *kindCluster) ensure(ctx context.Context) error {
 		return fmt.Errorf("the kind cluster %s has lost its control plane; %s", name, startAfresh)
 	}
 	if !known {
-		if borrowed {
+		if byHand {
 			k.o.progressf(ctx, "using the kind cluster %s, which was made by hand; `devloop down` will leave it in place", name)
 		}
 		// A kubeconfig from before may lead to another cluster.
 		if err := os.RemoveAll(KubeconfigPath(k.o.StateDir)); err != nil {
 			return err
 		}
-		if err := writeRecord(k.o.StateDir, record{Info: k.Info(), Borrowed: borrowed, ControlPlane: controlPlaneID(nodes), Origin: from}); err != nil {
+		if err := writeRecord(k.o.StateDir, record{Info: k.Info(), ByHand: byHand, ControlPlane: controlPlaneID(nodes), Origin: from}); err != nil {
 			return err
 		}
 	}
-	if !borrowed {
+	if !byHand {
 		k.noticeChange(ctx, from)
 	}
 	k.images.use(nodes)
@@ -145,11 +143,11 @@ func (k *kindCluster) ensure(ctx context.Context) error {
 }
 
 // claim decides whether the checkout may use the nodes, and whether they were made by hand.
-func (k *kindCluster) claim(rec record, nodes []node) (borrowed bool, err error) {
+func (k *kindCluster) claim(rec record, nodes []node) (byHand bool, err error) {
 	name, madeBy := k.o.Config.Name, owner(nodes)
-	begunHere := rec.Name == name && !rec.Borrowed && rec.ControlPlane == ""
+	begunHere := rec.Name == name && !rec.ByHand && rec.ControlPlane == ""
 	switch {
-	case len(nodes) == 0 && rec.Borrowed:
+	case len(nodes) == 0 && rec.ByHand:
 		return false, fmt.Errorf("the kind cluster %s, which was made by hand, is gone; create it again, or run `devloop down` to let devloop make its own", name)
 	case len(nodes) == 0, madeFor(k.o.Checkout, nodes...):
 		return false, nil
@@ -159,7 +157,7 @@ func (k *kindCluster) claim(rec record, nodes []node) (borrowed bool, err error)
 	case begunHere && len(kubernetesNodes(nodes)) == 0:
 		// Only the load balancer had been created, which cannot carry the owner's mount.
 		return false, nil
-	case name == k.o.defaultName() && !rec.Borrowed:
+	case name == k.o.defaultName() && !rec.ByHand:
 		return false, fmt.Errorf("a kind cluster %s exists that devloop did not make; delete it with `kind delete cluster --name %[1]s`, or set another cluster.name", name)
 	}
 	return true, nil
@@ -183,78 +181,6 @@ func (k *kindCluster) start(ctx context.Context, nodes []node) ([]node, error) {
 		}
 	}
 	return k.engine.nodes(ctx, k.o.Config.Name)
-}
-
-// finishCreation returns the nodes of a cluster whose creation has finished: these, or new ones.
-func (k *kindCluster) finishCreation(ctx context.Context, nodes []node) ([]node, origin, error) {
-	if len(nodes) > 0 {
-		from, finished, err := k.engine.finished(ctx, nodes)
-		if err != nil || finished {
-			return nodes, from, err
-		}
-		k.o.progressf(ctx, "the creation of the kind cluster %s was interrupted; removing what it left", k.o.Config.Name)
-		if err := removeKind(k.engine, k.o.Config.Name); err != nil {
-			return nil, origin{}, err
-		}
-	}
-	nodes, err := k.create(ctx)
-	return nodes, k.origin, err
-}
-
-func (k *kindCluster) create(ctx context.Context) ([]node, error) {
-	name := k.o.Config.Name
-	if err := errors.Join(ctx.Err(), forget(k.o.StateDir)); err != nil {
-		return nil, err
-	}
-	if err := writeRecord(k.o.StateDir, record{Info: k.Info()}); err != nil {
-		return nil, err
-	}
-	// kind insists on merging into a kubeconfig, and a lock that it leaves there blocks the next run.
-	scratch := filepath.Join(k.o.StateDir, "kind-create")
-	if err := errors.Join(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700)); err != nil {
-		return nil, err
-	}
-	defer func() { _ = os.RemoveAll(scratch) }()
-
-	k.o.progressf(ctx, "creating the kind cluster %s on %s", name, k.engine.name)
-	logger := stepLogger{step: func(step string) { k.o.progressf(ctx, "%s", step) }}
-	failure := k.engine.kind(logger).Create(name,
-		kindcluster.CreateWithV1Alpha4Config(k.config.DeepCopy()),
-		kindcluster.CreateWithKubeconfigPath(filepath.Join(scratch, "kubeconfig")),
-		// kind's own clean-up goes by name, and would delete a cluster that won a race for it.
-		kindcluster.CreateWithRetain(true))
-
-	settle := context.WithoutCancel(ctx)
-	nodes, err := k.engine.nodes(settle, name)
-	if failure == nil {
-		if err != nil {
-			return nil, err
-		}
-		return nodes, k.engine.markFinished(settle, nodes, k.origin)
-	}
-	if err == nil && madeFor(k.o.Checkout, nodes...) {
-		nodes, err = nil, removeKind(k.engine, name)
-	}
-	if err == nil && len(nodes) == 0 {
-		err = forget(k.o.StateDir)
-	}
-	what := name
-	if k.o.Config.KindConfig != "" {
-		what += " from " + k.o.Config.KindConfig
-	}
-	return nil, errors.Join(fmt.Errorf("create the kind cluster %s: %w", what, withOutput(failure)), err)
-}
-
-func (k *kindCluster) noticeChange(ctx context.Context, from origin) {
-	if k.noticed || from == k.origin {
-		return
-	}
-	k.noticed = true
-	what := "kind config"
-	if from.Image != k.origin.Image {
-		what = "node image"
-	}
-	k.o.progressf(ctx, "the %s has changed since the cluster %s was created; to apply it, run `devloop down`, which deletes the cluster", what, k.o.Config.Name)
 }
 
 func (k *kindCluster) waitReady(ctx context.Context, nodes []node) error {

@@ -13,7 +13,7 @@ import (
 )
 
 func deleteRecordedKind(ctx context.Context, o Options, rec record) (Info, bool, error) {
-	if rec.Borrowed {
+	if rec.ByHand {
 		o.progressf(ctx, "leaving the kind cluster %s in place: it was made by hand", rec.Name)
 		return Info{}, false, nil
 	}

@@ -3,6 +3,8 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -63,24 +65,24 @@ func TestClaim(t *testing.T) {
 		what, name string
 		rec        record
 		nodes      []node
-		borrowed   bool
+		handMade   bool
 		err        string
 	}{
 		{what: "nothing there", name: standard},
 		{what: "ours", name: named, nodes: []node{balancer, fakeNode("control-plane", here)}},
 		{what: "only our load balancer", name: standard, rec: begun, nodes: []node{balancer}},
 		{what: "another checkout's, whatever the record says", name: standard, rec: begun, nodes: []node{fakeNode("worker", "/other")}, err: "checkout /other"},
-		{what: "by hand and named", name: named, nodes: []node{byHand}, borrowed: true},
-		{what: "by hand after ours was deleted", name: named, rec: record{Info: Info{Name: named}, ControlPlane: "old"}, nodes: []node{byHand}, borrowed: true},
+		{what: "by hand and named", name: named, nodes: []node{byHand}, handMade: true},
+		{what: "by hand after ours was deleted", name: named, rec: record{Info: Info{Name: named}, ControlPlane: "old"}, nodes: []node{byHand}, handMade: true},
 		{what: "by hand and not named", name: standard, rec: begun, nodes: []node{byHand}, err: "did not make"},
-		{what: "by hand and gone", name: named, rec: record{Borrowed: true}, err: "is gone"},
+		{what: "by hand and gone", name: named, rec: record{ByHand: true}, err: "is gone"},
 	} {
 		t.Run(tt.what, func(t *testing.T) {
 			k := kindCluster{o: Options{Config: config.Cluster{Name: tt.name}, Checkout: here, CheckoutID: "1234"}}
-			borrowed, err := k.claim(tt.rec, tt.nodes)
+			handMade, err := k.claim(tt.rec, tt.nodes)
 			checkError(t, err, tt.err)
-			if borrowed != tt.borrowed {
-				t.Errorf("borrowed = %v", borrowed)
+			if handMade != tt.handMade {
+				t.Errorf("handMade = %v", handMade)
 			}
 		})
 	}
@@ -195,5 +197,17 @@ func TestStaleImages(t *testing.T) {
 	}
 	if diff := cmp.Diff(want, staleImages(parseImageList(table), "devloop.local/", append(used, "devloop.local/op:kept"))); diff != "" {
 		t.Error(diff)
+	}
+}
+
+func TestAClusterIsNotReadyBeforeKubeProxy(t *testing.T) {
+	for phase, want := range map[corev1.PodPhase]string{corev1.PodPending: "kube-proxy has not started", corev1.PodRunning: ""} {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Type", "application/json")
+			_, _ = fmt.Fprintf(w, `{"items": [{"status": {"phase": %q}}]}`, phase)
+		}))
+		defer server.Close()
+		kubeconfig := fmt.Appendf(nil, "{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: %q}}]}", server.URL)
+		checkError(t, checkReady(t.Context(), kubeconfig, nil), want)
 	}
 }

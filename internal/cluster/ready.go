@@ -12,6 +12,8 @@ import (
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 const (
@@ -38,10 +40,8 @@ func poll(ctx context.Context, timeout, interval time.Duration, check func(conte
 		case time.Now().After(deadline):
 			return fmt.Errorf("after %v: %w", timeout, err)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(interval):
+		if err := sleep.For(ctx, interval); err != nil {
+			return err
 		}
 	}
 }

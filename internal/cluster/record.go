@@ -26,13 +26,13 @@ type record struct {
 	Info
 	// StateDir tells a record from its copy in a copied checkout.
 	StateDir string `json:"stateDir"`
-	// Borrowed marks a kind cluster that was made by hand.
-	Borrowed bool `json:"borrowed,omitempty"`
+	// ByHand marks a kind cluster that was made by hand.
+	ByHand bool `json:"borrowed,omitempty"`
 	// ControlPlane is the ID of a kind cluster's first container, once its creation has finished.
 	ControlPlane string `json:"controlPlane,omitempty"`
 	Origin       origin `json:"origin,omitzero"`
-	// Stay is set for an existing cluster.
-	Stay stay `json:"existing,omitzero"`
+	// Existing is set for an existing cluster.
+	Existing use `json:"existing,omitzero"`
 }
 
 // Recorded returns the checkout's cluster from the state alone, whether or not it is running.
@@ -57,7 +57,7 @@ func readRecord(stateDir string) (record, error) {
 		return record{}, fmt.Errorf("%s was written by a newer devloop (format %d); upgrade devloop", recordPath(stateDir), rec.Version)
 	}
 	known := rec.Provider == config.ProviderEmbedded || rec.Provider == config.ProviderKind && isEngine(rec.Engine) ||
-		rec.Shared() && rec.Stay.UID != "" && rec.Stay.Context != "" && filepath.IsAbs(rec.Stay.File)
+		rec.Shared() && rec.Existing.UID != "" && rec.Existing.Context != "" && filepath.IsAbs(rec.Existing.File)
 	if err != nil || rec.Version != recordVersion || rec.Name == "" || !known {
 		return record{}, errDamagedRecord
 	}

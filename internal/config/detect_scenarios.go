@@ -33,7 +33,7 @@ func detectScenarios(dir string) []Scenarios {
 	if foreign || found == nil {
 		return found
 	}
-	return []Scenarios{{Go: "./test/e2e/...", Tags: distinct(allTags)}}
+	return []Scenarios{{Go: "./test/e2e/...", Tags: slices.Compact(slices.Sorted(slices.Values(allTags)))}}
 }
 
 // scenarioTags reports whether any of the files import the library, and the tags that those need.
@@ -48,7 +48,7 @@ func scenarioTags(folder string, files []string) (tags []string, ours bool) {
 			tags, ours = append(tags, needed...), true
 		}
 	}
-	return distinct(tags), ours
+	return slices.Compact(slices.Sorted(slices.Values(tags))), ours
 }
 
 func isScenarioLibrary(spec *ast.ImportSpec) bool {
@@ -87,9 +87,4 @@ func neededTags(expr constraint.Expr) []string {
 		return x
 	}
 	return nil
-}
-
-func distinct(words []string) []string {
-	slices.Sort(words)
-	return slices.Compact(words)
 }

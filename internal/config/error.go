@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/devloop-k8s/devloop/internal/suggest"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
 // Error is a fault that the user has to repair, in a file, a flag or the project's layout.
@@ -60,7 +60,7 @@ func parseChoice[T ~string](what, s string, choices ...T) (T, error) {
 // advise gives the next step for a word that is none of the valid ones.
 func advise(word string, valid []string) string {
 	all := "one of " + strings.Join(valid, ", ")
-	if near, ok := suggest.Nearest(word, valid); ok {
+	if near, ok := phrase.Nearest(word, valid); ok {
 		return fmt.Sprintf("did you mean %q? Use %s", near, all)
 	}
 	return "use " + all

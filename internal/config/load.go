@@ -6,6 +6,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/yamlfile"
 )
 
@@ -75,7 +76,7 @@ func readFiles(root Root) (*Project, error) {
 	if err := checkCluster(value{decoder: d, node: merged}.child("cluster")); err != nil {
 		return nil, err
 	}
-	if _, ok := findUp(d.project.Dir, "go.mod"); !ok {
+	if disk.FindUp(d.project.Dir, "go.mod") == "" {
 		return nil, errorf("no go.mod in %s or above it; set dir in %s to the folder of the operator's module", d.project.Dir, FileName)
 	}
 	return d.project, nil

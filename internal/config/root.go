@@ -1,12 +1,15 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // Root identifies a checkout.
@@ -30,31 +33,13 @@ func FindRoot(dir string) (Root, error) {
 	if !isDir(start) {
 		return Root{}, errorf("%s is not a folder; give -C your operator's folder", dir)
 	}
-	path, ok := findUp(start, FileName, LocalFileName)
-	if !ok {
-		path, ok = findUp(start, "go.mod")
-	}
-	if !ok {
+	found := cmp.Or(disk.FindUp(start, FileName, LocalFileName), disk.FindUp(start, "go.mod"))
+	if found == "" {
 		return Root{}, errorf("no %s or go.mod in %s or above it; run devloop in your operator's folder, or name that with -C", FileName, start)
 	}
+	path := filepath.Dir(found)
 	sum := sha256.Sum256([]byte(path))
 	return Root{Path: path, ID: hex.EncodeToString(sum[:4])}, nil
-}
-
-// findUp returns the nearest folder, from dir upward, that holds one of the names.
-func findUp(dir string, names ...string) (string, bool) {
-	for {
-		for _, name := range names {
-			if exists(filepath.Join(dir, name)) {
-				return dir, true
-			}
-		}
-		parent := filepath.Dir(dir)
-		if parent == dir {
-			return "", false
-		}
-		dir = parent
-	}
 }
 
 // exists counts a broken link too, so that it is reported rather than passed over.

@@ -11,6 +11,8 @@ import (
 	"github.com/go-delve/delve/pkg/proc"
 	"github.com/go-delve/delve/service/api"
 	"github.com/go-delve/delve/service/rpc2"
+
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 // client is the front's own connection to Delve. Delve's rpc2 client will not do, because nearly
@@ -31,18 +33,9 @@ func (c *client) connect(ctx context.Context) error {
 			c.conn = jsonrpc.NewClient(conn)
 			return nil
 		}
-		if err := sleep(ctx, 5*time.Millisecond); err != nil {
+		if err := sleep.For(ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }
 

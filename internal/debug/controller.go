@@ -12,6 +12,8 @@ import (
 	"github.com/go-delve/delve/pkg/proc"
 	"github.com/go-delve/delve/service/api"
 	"github.com/go-delve/delve/service/rpc2"
+
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 const (
@@ -75,7 +77,7 @@ func (c *controller) start(ctx context.Context) error {
 func (c *controller) watch(ctx context.Context) (int, error) {
 	var leaveBy time.Time
 	for {
-		cancelled := sleep(ctx, pollInterval)
+		cancelled := sleep.For(ctx, pollInterval)
 		c.mu.Lock()
 		c.poll(ctx)
 		c.publish()
@@ -218,7 +220,7 @@ func (c *controller) halt(ctx context.Context) bool {
 	for c.ended == nil && ctx.Err() == nil {
 		state := c.poll(ctx)
 		if state == nil {
-			_ = sleep(ctx, pollInterval)
+			_ = sleep.For(ctx, pollInterval)
 			continue
 		}
 		if !state.Running {

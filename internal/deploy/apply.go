@@ -200,7 +200,7 @@ func (a *applier) send(ctx context.Context, object manifest.Object, dryRun []str
 			return err
 		}
 	}
-	labelled.SetLabels(labels.Merge(labelled.GetLabels(), labels.Set{labelCheckout: a.checkout}))
+	labelled.SetLabels(labels.Merge(labelled.GetLabels(), labels.Set{kube.LabelCheckout: a.checkout}))
 	body, err := labelled.MarshalJSON()
 	if err != nil {
 		return refused(object, err)

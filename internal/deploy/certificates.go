@@ -44,7 +44,7 @@ func (d *Deployer) supplyCertificates(ctx context.Context, objects []manifest.Ob
 	if _, installs := customKinds(objects)[kindCertificate]; installs || !slices.ContainsFunc(objects, ofCertManager) {
 		return objects, nil
 	}
-	if d.certManager == nil && d.runsPods() {
+	if d.certManager == nil && d.Cluster.Info().RunsPods() {
 		// Its CRDs are no proof: an operator that only watches Certificates needs no more than those.
 		deployments, err := d.kube.AppsV1().Deployments("").List(ctx, metav1.ListOptions{})
 		if err != nil {

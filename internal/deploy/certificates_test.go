@@ -9,6 +9,8 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/devloop-k8s/devloop/internal/kube"
 )
 
 const certManagerObjects = `
@@ -32,12 +34,12 @@ func TestReplaceCertManager(t *testing.T) {
 		decoded, _ := base64.StdEncoding.DecodeString(encoded)
 		return decoded
 	}
-	pair, err := tls.X509KeyPair(bytesOf(text(objects[0].Object, "data", "tls.crt")), bytesOf(text(objects[0].Object, "data", "tls.key")))
+	pair, err := tls.X509KeyPair(bytesOf(kube.Text(objects[0].Object, "data", "tls.crt")), bytesOf(kube.Text(objects[0].Object, "data", "tls.key")))
 	if err != nil {
 		t.Fatal(err)
 	}
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(bytesOf(text(clientConfigs(objects[1])[0], "caBundle")))
+	roots.AppendCertsFromPEM(bytesOf(kube.Text(clientConfigs(objects[1])[0], "caBundle")))
 	if _, err := pair.Leaf.Verify(x509.VerifyOptions{Roots: roots, DNSName: "hook.ns.svc"}); err != nil {
 		t.Error(err)
 	}

@@ -12,8 +12,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 )
+
+// shownLosses bounds a message about thousands of objects.
+const shownLosses = 20
 
 // crdVersion returns the first of a CRD's versions that is chosen, or nil.
 func crdVersion(crd *unstructured.Unstructured, chosen func(map[string]any) bool) map[string]any {
@@ -57,15 +62,7 @@ func (a *applier) keepStoredVersions(ctx context.Context, crds dynamic.ResourceI
 type LossError struct{ losses []string }
 
 func (e *LossError) Error() string {
-	return "a CRD change is held, because stored objects would lose by it; undo it, or apply it with `devloop reload --confirm`\n" + listed(e.losses)
-}
-
-func listed(losses []string) string {
-	const most = 20
-	if len(losses) > most {
-		losses = append(losses[:most:most], fmt.Sprintf("and %d more", len(losses)-most))
-	}
-	return strings.Join(losses, "\n")
+	return "a CRD change is held, because stored objects would lose by it; undo it, or apply it with `devloop reload --confirm`\n" + strings.Join(phrase.Few(e.losses, shownLosses), "\n")
 }
 
 // refuseLosses looks at the CRDs that are about to change.
@@ -125,7 +122,7 @@ func (d *Deployer) CheckLosses(ctx context.Context, r *Release) error {
 	if len(losses) == 0 {
 		return nil
 	}
-	return fmt.Errorf("its CRDs would strip fields from these objects; remove kept namespaces with `devloop clean`, and delete any others:\n%s", listed(losses))
+	return fmt.Errorf("its CRDs would strip fields from these objects; remove kept namespaces with `devloop clean`, and delete any others:\n%s", strings.Join(phrase.Few(losses, shownLosses), "\n"))
 }
 
 // liveCRD is nil where the cluster does not have it yet.
@@ -145,7 +142,7 @@ func (d *Deployer) liveCRD(ctx context.Context, crd manifest.Object) (*unstructu
 // manifests do not count, nor those of passing namespaces.
 func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstructured.Unstructured, dropped []string) ([]string, error) {
 	storage := crdVersion(live, isStorage)
-	reader := crdVersion(crd.Unstructured, called(text(storage, "name")))
+	reader := crdVersion(crd.Unstructured, called(kube.Text(storage, "name")))
 	if reader == nil {
 		// It has no conversion for a version that it does not know, and takes the objects for its own.
 		reader = crdVersion(crd.Unstructured, isStorage)
@@ -154,12 +151,12 @@ func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstru
 	if len(dropped) == 0 && covers(shape, nested[map[string]any](storage, "schema", "openAPIV3Schema")) {
 		return nil, nil
 	}
-	resource := schema.GroupVersionResource{Group: text(live.Object, "spec", "group"), Version: text(storage, "name"), Resource: text(live.Object, "spec", "names", "plural")}
+	resource := schema.GroupVersionResource{Group: kube.Text(live.Object, "spec", "group"), Version: kube.Text(storage, "name"), Resource: kube.Text(live.Object, "spec", "names", "plural")}
 	objects, err := d.kube.Dynamic.Resource(resource).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
-	passing, err := d.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: d.Passing})
+	passing, err := d.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: d.Transient})
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -44,7 +45,7 @@ func (d *Deployer) install(ctx context.Context, objects []manifest.Object, effor
 	d.forgetKinds()
 	defer d.forgetKinds()
 	objects = copyObjects(objects)
-	if !d.runsPods() {
+	if !d.Cluster.Info().RunsPods() {
 		// They would refuse writes for ever.
 		objects = slices.DeleteFunc(objects, func(o manifest.Object) bool {
 			return isWebhookConfiguration(o) || o.GetKind() == "APIService"
@@ -56,7 +57,7 @@ func (d *Deployer) install(ctx context.Context, objects []manifest.Object, effor
 	}
 	objects = append(d.missingNamespaces(objects, ""), objects...)
 	for _, object := range objects {
-		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{labelRole: roleDependency}))
+		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{kube.LabelRole: kube.RoleDependency}))
 	}
 	objects, before, after := splitHooks(forInstall(objects))
 	if err := d.applier.checkAll(ctx, objects); err != nil {

@@ -45,8 +45,8 @@ type Options struct {
 	Env    []string
 	Report Reporter
 	Tap    *tap.Tap
-	// Passing is a label selector for the namespaces whose objects no one will miss.
-	Passing string
+	// Transient is a label selector for the namespaces whose objects no one will miss.
+	Transient string
 }
 
 // Deployer converges one cluster. Its methods are called one at a time; the goroutines that they

@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -75,7 +76,7 @@ func (d *Deployer) runHooks(ctx context.Context, hooks []manifest.Object) error 
 		return cmp.Or(cmp.Compare(x.Hook.Weight, y.Hook.Weight), cmp.Compare(last(x), last(y)), cmp.Compare(x.GetName(), y.GetName()))
 	})
 	for _, hook := range hooks {
-		if runs(hook) && !d.runsPods() {
+		if runs(hook) && !d.Cluster.Info().RunsPods() {
 			d.Report.Notice(fmt.Sprintf("skipping the hook %s, since this cluster runs no pods", refOf(hook.Unstructured)))
 			continue
 		} else if content := digest(hook.Object); runs(hook) && !d.begun[content] {
@@ -111,7 +112,7 @@ func (d *Deployer) removeHook(ctx context.Context, hook manifest.Object) error {
 		return err
 	}
 	live, err := resource.Get(ctx, hook.GetName(), metav1.GetOptions{})
-	if err != nil || live.GetLabels()[labelCheckout] != d.Project.ID {
+	if err != nil || live.GetLabels()[kube.LabelCheckout] != d.Project.ID {
 		return ignoreNotFound(err)
 	}
 	return deleteAndWait(ctx, resource, hook.GetName())

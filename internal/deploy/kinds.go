@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -19,8 +20,8 @@ func customKinds(objects []manifest.Object) map[schema.GroupKind]bool {
 	kinds := map[schema.GroupKind]bool{}
 	for _, o := range objects {
 		if is(o, kindCRD) {
-			kind := schema.GroupKind{Group: text(o.Object, "spec", "group"), Kind: text(o.Object, "spec", "names", "kind")}
-			kinds[kind] = text(o.Object, "spec", "scope") == "Namespaced"
+			kind := schema.GroupKind{Group: kube.Text(o.Object, "spec", "group"), Kind: kube.Text(o.Object, "spec", "names", "kind")}
+			kinds[kind] = kube.Text(o.Object, "spec", "scope") == "Namespaced"
 		}
 	}
 	return kinds

@@ -12,6 +12,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
+	"github.com/devloop-k8s/devloop/internal/golog"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 	"github.com/devloop-k8s/devloop/internal/tap"
@@ -165,9 +166,7 @@ func (m *monitor) advice() string {
 
 // lastOutput is the end of the output, or the start of a panic, whose end says little.
 func lastOutput(lines []string) []string {
-	from := slices.IndexFunc(lines, func(line string) bool {
-		return strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
-	})
+	from := slices.IndexFunc(lines, golog.StartsCrash)
 	if from < 0 {
 		from = max(0, len(lines)-outputLines)
 	} else {

@@ -7,6 +7,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -30,7 +31,7 @@ func (d *Deployer) once(ctx context.Context, job, content string, do func() erro
 	d.done[job] = content
 	// Not cancelled, or the next loop would do the job again.
 	return d.applier.apply(context.WithoutCancel(ctx), manifest.FromTyped(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: inventoryNamespace, Name: name, Labels: map[string]string{labelRole: roleRecord}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: inventoryNamespace, Name: name, Labels: map[string]string{kube.LabelRole: kube.RoleRecord}},
 		Data:       d.done,
 	}, "devloop"))
 }

@@ -141,11 +141,6 @@ func is(object manifest.Object, kind schema.GroupKind) bool {
 	return object.GroupVersionKind().GroupKind() == kind
 }
 
-func text(object map[string]any, path ...string) string {
-	value, _, _ := unstructured.NestedString(object, path...)
-	return value
-}
-
 // missingNamespaces returns a Namespace for each one that is used, but defined neither there nor by a dependency.
 func (d *Deployer) missingNamespaces(objects []manifest.Object, operator string) []manifest.Object {
 	used := map[string]bool{operator: true}

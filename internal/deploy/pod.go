@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
@@ -169,7 +170,7 @@ func (d *Deployer) suitNodes(pod *corev1.PodSpec, image string, stable bool) {
 }
 
 func operatorLabels(checkout string) labels.Set {
-	return labels.Set{labelCheckout: checkout, labelRole: roleOperator}
+	return labels.Set{kube.LabelCheckout: checkout, kube.LabelRole: kube.RoleOperator}
 }
 
 // record tells every pod that starts from now on what to run.
@@ -182,7 +183,7 @@ func (d *Deployer) record(ctx context.Context, w want) error {
 		}
 	}
 	return d.applier.apply(ctx, manifest.FromTyped(&corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: d.supervisorSecret(), Labels: map[string]string{labelRole: roleRecord}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: d.supervisorSecret(), Labels: map[string]string{kube.LabelRole: kube.RoleRecord}},
 		Data: map[string][]byte{wire.EnvToken: []byte(d.token), wire.EnvWant: []byte(w.build), wire.EnvAway: fmt.Append(nil, w.away),
 			wire.EnvTap: d.plan.tap.encoded(), manifest.TrustKey: append([]byte{}, d.plan.tap.trust...)},
 	}, "devloop"))

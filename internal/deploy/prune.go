@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -67,7 +68,7 @@ func (a *applier) record(ctx context.Context, refs []ref) error {
 		return err
 	}
 	err = a.apply(ctx, manifest.FromTyped(&corev1.ConfigMap{
-		ObjectMeta: metav1.ObjectMeta{Namespace: inventoryNamespace, Name: inventoryName(a.checkout), Labels: map[string]string{labelRole: roleRecord}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: inventoryNamespace, Name: inventoryName(a.checkout), Labels: map[string]string{kube.LabelRole: kube.RoleRecord}},
 		Data:       map[string]string{inventoryKey: string(list)},
 	}, "devloop"))
 	if err == nil {
@@ -112,7 +113,7 @@ func (a *applier) remove(ctx context.Context, r ref, guarded map[types.UID]bool)
 		return err
 	}
 	live, err := resource.Get(ctx, r.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) || err == nil && live.GetLabels()[labelCheckout] != a.checkout {
+	if apierrors.IsNotFound(err) || err == nil && live.GetLabels()[kube.LabelCheckout] != a.checkout {
 		return nil
 	} else if err != nil {
 		return err

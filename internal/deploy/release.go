@@ -9,6 +9,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -59,21 +60,14 @@ type Program struct {
 	Flags []string
 }
 
-// The labels and annotations that devloop puts in a cluster.
+// The annotations that devloop puts in a cluster.
 const (
-	// labelCheckout marks what devloop applied, with the checkout's ID.
-	labelCheckout = "devloop.dev/checkout"
-	// labelRole marks what the operator's own webhooks must never stand in the way of.
-	labelRole      = "devloop.dev/role"
-	roleOperator   = "operator"
-	roleRecord     = "record"
-	roleDependency = "dependency"
 	// annotationVersion marks a CRD of another version than the one on disk, and annotationKept
 	// lists the versions that a CRD has only because objects may be stored in them.
-	annotationVersion = "devloop.dev/version"
-	annotationKept    = "devloop.dev/kept-versions"
+	annotationVersion = kube.LabelPrefix + "version"
+	annotationKept    = kube.LabelPrefix + "kept-versions"
 	// annotationTemplate tells which pod template, and which configuration, a pod was made from.
-	annotationTemplate = "devloop.dev/template"
+	annotationTemplate = kube.LabelPrefix + "template"
 )
 
 // digest is a short, stable hash of anything that JSON can hold.

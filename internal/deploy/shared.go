@@ -43,7 +43,7 @@ func (a *applier) foreign(ctx context.Context, r ref) (*metav1.PartialObjectMeta
 		return nil, err
 	}
 	live, err := a.kube.Metadata.Resource(mapping.Resource).Namespace(r.Namespace).Get(ctx, r.Name, metav1.GetOptions{})
-	if err != nil || live.Labels[labelCheckout] == a.checkout {
+	if err != nil || live.Labels[kube.LabelCheckout] == a.checkout {
 		return nil, ignoreNotFound(err)
 	}
 	if r.Kind == "ServiceAccount" && furniture(r, live) {
@@ -87,14 +87,14 @@ func substance(object *unstructured.Unstructured) map[string]any {
 }
 
 func madeBy(live metav1.Object) string {
-	if checkout := live.GetLabels()[labelCheckout]; checkout != "" {
+	if checkout := live.GetLabels()[kube.LabelCheckout]; checkout != "" {
 		return "which belongs to another checkout (" + checkout + ")"
 	}
 	return "which devloop did not make"
 }
 
 func (a *applier) handOver(r ref) string {
-	words := []string{"label", "--overwrite", strings.ToLower(r.kind().String()), r.Name, labelCheckout + "=" + a.checkout}
+	words := []string{"label", "--overwrite", strings.ToLower(r.kind().String()), r.Name, kube.LabelCheckout + "=" + a.checkout}
 	if r.Namespace != "" {
 		words = append(words, "-n", r.Namespace)
 	}
@@ -161,7 +161,7 @@ func (d *Deployer) rootCA() ([]byte, error) {
 	}
 	ctx, cancel := context.WithTimeout(d.life, settleTimeout)
 	defer cancel()
-	published, err := d.kube.CoreV1().ConfigMaps(inventoryNamespace).Get(ctx, rootCAConfigMap, metav1.GetOptions{})
+	published, err := d.kube.CoreV1().ConfigMaps(inventoryNamespace).Get(ctx, kube.RootCAConfigMap, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("read the CA that pods trust: %w", err)
 	}

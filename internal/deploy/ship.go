@@ -30,7 +30,10 @@ type parcel struct {
 // repositoryOf tells programs apart, and names one's image where there is no store.
 func repositoryOf(p Program) string { return cluster.LocalRegistry + digest(p.Recipe.Main) }
 
-func (s *shipper) repository(p Program) string { return s.store.Repository(digest(p.Recipe.Main)) }
+// repository starts with the checkout's ID, so that two which share a cluster prune only their own images.
+func (s *shipper) repository(p Program) string {
+	return s.store.Repository(s.Project.ID + "-" + digest(p.Recipe.Main))
+}
 
 // stableTag is the name in a swapping pod's template. It changes, and so replaces the pod, with
 // any part of the image that a swap cannot deliver.
@@ -235,7 +238,7 @@ func (s *shipper) prune(ctx context.Context) error {
 			keep = append(keep, kept.Stable)
 		}
 	}
-	_, err := s.store.Prune(ctx, cluster.LocalRegistry, keep)
+	_, err := s.store.Prune(ctx, s.store.Repository(s.Project.ID+"-"), keep)
 	return err
 }
 

@@ -22,6 +22,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
@@ -166,7 +167,7 @@ func (s *scraper) get(ctx context.Context) (text []byte, code int, err error) {
 
 func (d *Deployer) metricsToken(ctx context.Context, namespace string) (string, error) {
 	name := d.applier.ownName("devloop-metrics")
-	meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{labelRole: roleRecord}}
+	meta := metav1.ObjectMeta{Name: name, Labels: map[string]string{kube.LabelRole: kube.RoleRecord}}
 	account := &corev1.ServiceAccount{ObjectMeta: meta}
 	account.Namespace = namespace
 	for _, object := range []runtime.Object{

@@ -50,7 +50,7 @@ func stopOperator(ctx context.Context, client *kube.Client, checkout string) err
 
 // removeAdmission deletes the admission webhooks that devloop applied, but for those of dependencies.
 func removeAdmission(ctx context.Context, client *kube.Client, checkout string) error {
-	ours := metav1.ListOptions{LabelSelector: labels.Set{labelCheckout: checkout}.String() + "," + labelRole + "!=" + roleDependency}
+	ours := metav1.ListOptions{LabelSelector: labels.Set{kube.LabelCheckout: checkout}.String() + "," + kube.LabelRole + "!=" + kube.RoleDependency}
 	admission := client.AdmissionregistrationV1()
 	if err := admission.MutatingWebhookConfigurations().DeleteCollection(ctx, metav1.DeleteOptions{}, ours); err != nil {
 		return err

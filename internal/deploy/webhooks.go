@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -71,7 +72,7 @@ func clientConfigs(object manifest.Object) []map[string]any {
 // dialled returns a route with only what the API server dials for a client configuration.
 func dialled(config map[string]any) route {
 	port, _, _ := unstructured.NestedInt64(config, "service", "port")
-	return route{Namespace: text(config, "service", "namespace"), Service: text(config, "service", "name"), Port: cmp.Or(int(port), 443)}
+	return route{Namespace: kube.Text(config, "service", "namespace"), Service: kube.Text(config, "service", "name"), Port: cmp.Or(int(port), 443)}
 }
 
 func (r route) serves(config map[string]any) bool {
@@ -113,7 +114,7 @@ func findRoutes(objects []manifest.Object, operator manifest.Operator) []route {
 func exemptDevloop(objects []manifest.Object) {
 	for _, object := range objects {
 		for _, hook := range admissionWebhooks(object) {
-			exempt := map[string]any{"key": labelRole, "operator": string(metav1.LabelSelectorOpDoesNotExist)}
+			exempt := map[string]any{"key": kube.LabelRole, "operator": string(metav1.LabelSelectorOpDoesNotExist)}
 			// It fails only on a malformed selector, which the API server will name.
 			_ = unstructured.SetNestedSlice(hook, append(nested[[]any](hook, "objectSelector", "matchExpressions"), exempt), "objectSelector", "matchExpressions")
 		}
@@ -154,7 +155,7 @@ func routeToHost(objects []manifest.Object, routes []route, ports hostPorts) {
 }
 
 // labelProbe picks the probe's webhook for one route.
-const labelProbe = "devloop.dev/probe"
+const labelProbe = kube.LabelPrefix + "probe"
 
 // webhookProbe returns a check that the API server really reaches the operator on each route:
 // endpoints, service rules and certificate included. For each it registers a webhook of its own, on
@@ -186,7 +187,7 @@ func (d *Deployer) webhookProbe(routes []route) func(context.Context) error {
 		}
 		for _, hook := range probe.Webhooks {
 			_, err := d.kube.CoreV1().ConfigMaps(inventoryNamespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
-				Name: "devloop-probe", Labels: labels.Merge(hook.ObjectSelector.MatchLabels, labels.Set{labelRole: roleRecord}),
+				Name: "devloop-probe", Labels: labels.Merge(hook.ObjectSelector.MatchLabels, labels.Set{kube.LabelRole: kube.RoleRecord}),
 			}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 			if err == nil {
 				return errors.New("the API server does not call its webhooks yet")
@@ -212,7 +213,7 @@ func (d *Deployer) caBundle(ctx context.Context, r route) ([]byte, error) {
 		return nil, err
 	}
 	for _, config := range clientConfigs(manifest.Object{Unstructured: live}) {
-		if bundle := text(config, "caBundle"); bundle != "" && r.serves(config) {
+		if bundle := kube.Text(config, "caBundle"); bundle != "" && r.serves(config) {
 			return base64.StdEncoding.DecodeString(bundle)
 		}
 	}

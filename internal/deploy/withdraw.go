@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 	withdrawInterval  = 250 * time.Millisecond
 )
 
-var resourceNamespaces = listable{GroupVersionResource: corev1.SchemeGroupVersion.WithResource("namespaces"), kind: kindNamespace.Kind}
+var resourceNamespaces = kube.Listable{GroupVersionResource: corev1.SchemeGroupVersion.WithResource("namespaces"), Kind: kindNamespace.Kind}
 
 // Withdrawal takes what devloop made for a checkout out of a shared cluster, and nothing else. If
 // it is interrupted, another carries on.
@@ -39,7 +40,7 @@ type Withdrawal struct {
 	scenarios map[string]bool
 	progress  func(string)
 
-	resources   []listable
+	resources   []kube.Listable
 	definitions []definition
 	inventory   []ref
 	made        map[ref]bool
@@ -128,7 +129,7 @@ func (w *Withdrawal) Finish(ctx context.Context) (kept []string, err error) {
 }
 
 func (w *Withdrawal) scenarioNamespaces(ctx context.Context) ([]found, error) {
-	namespaces, unlisted := w.list(ctx, []listable{resourceNamespaces}, metav1.NamespaceAll, w.selector)
+	namespaces, unlisted := w.list(ctx, []kube.Listable{resourceNamespaces}, metav1.NamespaceAll, w.selector)
 	for _, namespace := range namespaces {
 		w.scenarios[namespace.Name] = true
 	}
@@ -138,9 +139,9 @@ func (w *Withdrawal) scenarioNamespaces(ctx context.Context) ([]found, error) {
 // deleteResources deletes the checkout's objects of the project's CRDs, and returns those that outlast
 // its patience. With force, it takes their finalizers away.
 func (w *Withdrawal) deleteResources(ctx context.Context, patience time.Duration, force bool) (left []found, err error) {
-	var resources []listable
+	var resources []kube.Listable
 	for _, d := range w.definitions {
-		resources = append(resources, d.listable)
+		resources = append(resources, d.Listable)
 	}
 	_ = wait.PollUntilContextTimeout(ctx, withdrawInterval, patience, true, func(context.Context) (bool, error) {
 		// A kind that cannot be listed keeps its CRD.
@@ -190,8 +191,8 @@ func (w *Withdrawal) inUse(ctx context.Context, holder found) string {
 		if i < 0 || w.definitions[i].Version == "" {
 			return "its objects cannot be listed, so it may hold other people's"
 		}
-		resources, namespace = []listable{w.definitions[i].listable}, metav1.NamespaceAll
-		if text(w.definitions[i].crd.Object, "spec", "conversion", "strategy") == "Webhook" {
+		resources, namespace = []kube.Listable{w.definitions[i].Listable}, metav1.NamespaceAll
+		if kube.Text(w.definitions[i].crd.Object, "spec", "conversion", "strategy") == "Webhook" {
 			warning = "; its conversion webhook is gone, so only " + resources[0].Version + " can be read"
 		}
 	}
@@ -203,7 +204,7 @@ func (w *Withdrawal) inUse(ctx context.Context, holder found) string {
 		}
 	}
 	if len(others) > 0 {
-		return "it holds " + some(others) + ", which devloop did not make" + warning
+		return "it holds " + strings.Join(phrase.Few(others, 3), ", ") + ", which devloop did not make" + warning
 	}
 	for kind, err := range unlisted {
 		return fmt.Sprintf("it may hold other people's objects, as no %s can be listed: %v", kind, err)
@@ -244,7 +245,7 @@ func (w *Withdrawal) await(ctx context.Context, patience time.Duration, objects 
 		for _, f := range left {
 			live, err := w.kube.Metadata.Resource(f.GroupVersionResource).Namespace(f.Namespace).Get(ctx, f.Name, metav1.GetOptions{})
 			if err == nil && live.UID == f.UID {
-				present = append(present, found{f.listable, live.ObjectMeta})
+				present = append(present, found{f.Listable, live.ObjectMeta})
 			} else if ignoreNotFound(err) != nil {
 				present = append(present, f)
 			}
@@ -264,13 +265,5 @@ func stillThere(left []found) error {
 		}
 		names = append(names, name)
 	}
-	return fmt.Errorf("deleted, but still there: %s\n`kubectl describe` shows what each waits for, and `devloop clean --force` frees a scenario's namespace", some(names))
-}
-
-func some(names []string) string {
-	const most = 3
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
+	return fmt.Errorf("deleted, but still there: %s\n`kubectl describe` shows what each waits for, and `devloop clean --force` frees a scenario's namespace", strings.Join(phrase.Few(names, 3), ", "))
 }

@@ -11,8 +11,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/kube"
 )
 
-const rootCAConfigMap = "kube-root-ca.crt"
-
 // whose says who an object belongs to. With several owners, the greatest counts.
 type whose int
 
@@ -26,7 +24,7 @@ const (
 // made reports whether devloop applied an object. The label alone is not enough, since people and
 // controllers copy labels.
 func made(object metav1.Object, checkout string) bool {
-	return object.GetLabels()[labelCheckout] == checkout && slices.ContainsFunc(object.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool {
+	return object.GetLabels()[kube.LabelCheckout] == checkout && slices.ContainsFunc(object.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool {
 		return f.Manager == kube.FieldManager && f.Operation == metav1.ManagedFieldsOperationApply
 	})
 }
@@ -37,15 +35,11 @@ func furniture(r ref, object metav1.Object) bool {
 	switch r.kind().String() {
 	case "Event", "Event.events.k8s.io", "Lease.coordination.k8s.io":
 		return true
-	case "ServiceAccount":
-		return r.Name == "default"
-	case "ConfigMap":
-		return r.Name == rootCAConfigMap
 	case "Endpoints":
 		// They get the labels of their Service.
-		return object.GetLabels()[labelCheckout] != ""
+		return object.GetLabels()[kube.LabelCheckout] != ""
 	}
-	return false
+	return r.Group == "" && kube.InEveryNamespace(r.Kind, r.Name)
 }
 
 // owner finds whose an object is, by way of its owners if need be. In doubt, it is theirs.
@@ -78,7 +72,7 @@ func (w *Withdrawal) owner(ctx context.Context, object metav1.Object) whose {
 func (w *Withdrawal) bereaved(ctx context.Context) []found {
 	custom := func(owner metav1.OwnerReference) bool {
 		kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind)
-		return w.owners[owner.UID] == ours && slices.ContainsFunc(w.definitions, func(d definition) bool { return d.Group == kind.Group && d.kind == kind.Kind })
+		return w.owners[owner.UID] == ours && slices.ContainsFunc(w.definitions, func(d definition) bool { return d.Group == kind.Group && d.Kind == kind.Kind })
 	}
 	objects, _ := w.list(ctx, w.resources, metav1.NamespaceAll, "")
 	return slices.DeleteFunc(objects, func(f found) bool { return !slices.ContainsFunc(f.OwnerReferences, custom) || w.owner(ctx, &f) != ours })

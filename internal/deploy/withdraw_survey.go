@@ -11,32 +11,24 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
+
+	"github.com/devloop-k8s/devloop/internal/kube"
 )
-
-var resourceCRDs = schema.GroupVersionResource{Group: kindCRD.Group, Version: "v1", Resource: "customresourcedefinitions"}
-
-// listable is a kind whose objects can be listed and deleted.
-type listable struct {
-	schema.GroupVersionResource
-	kind       string
-	namespaced bool
-}
 
 // found is an object in the cluster.
 type found struct {
-	listable
+	kube.Listable
 	metav1.ObjectMeta
 }
 
 func (f found) ref() ref {
-	return ref{Group: f.Group, Kind: f.kind, Namespace: f.Namespace, Name: f.Name}
+	return ref{Group: f.Group, Kind: f.Kind, Namespace: f.Namespace, Name: f.Name}
 }
 
 // definition is one of the project's CRDs.
 type definition struct {
-	// listable has the version in which objects are stored, which needs no conversion webhook.
-	listable
+	// Listable has the version in which objects are stored, which needs no conversion webhook.
+	kube.Listable
 	crd *unstructured.Unstructured
 }
 
@@ -46,24 +38,20 @@ func (w *Withdrawal) survey(ctx context.Context) ([]found, error) {
 		return nil, err
 	}
 	// A group that does not answer is an aggregated API's, which keeps its objects elsewhere.
-	lists, err := discovery.ServerPreferredResourcesWithContext(ctx, discovery.NewDiscoveryClient(w.kube.Discovery().RESTClient()))
-	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
+	kinds, err := w.kube.Listables(ctx)
+	if err != nil {
 		return nil, err
 	}
 	w.resources = nil
-	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, lists) {
-		version, _ := schema.ParseGroupVersion(list.GroupVersion)
-		for _, entry := range list.APIResources {
-			r := listable{version.WithResource(entry.Name), entry.Kind, entry.Namespaced}
-			if i := slices.IndexFunc(w.definitions, func(d definition) bool { return d.GroupResource() == r.GroupResource() }); i >= 0 {
-				r = w.definitions[i].listable
-			}
-			if r.kind != "Event" {
-				w.resources = append(w.resources, r)
-			}
+	for _, r := range kinds {
+		if i := slices.IndexFunc(w.definitions, func(d definition) bool { return d.GroupResource() == r.GroupResource() }); i >= 0 {
+			r = w.definitions[i].Listable
+		}
+		if r.Kind != "Event" {
+			w.resources = append(w.resources, r)
 		}
 	}
-	objects, unlisted := w.list(ctx, w.resources, metav1.NamespaceAll, labelCheckout+"="+w.checkout)
+	objects, unlisted := w.list(ctx, w.resources, metav1.NamespaceAll, kube.LabelCheckout+"="+w.checkout)
 	objects = slices.DeleteFunc(objects, func(f found) bool { return !made(&f, w.checkout) })
 	for _, object := range objects {
 		w.made[object.ref()], w.owners[object.UID] = true, ours
@@ -85,7 +73,7 @@ func (w *Withdrawal) findDefinitions(ctx context.Context) error {
 	}
 	// Without it, the labels still tell what to remove.
 	_ = json.Unmarshal([]byte(stored.Data[inventoryKey]), &w.inventory)
-	headers, err := w.kube.Metadata.Resource(resourceCRDs).List(ctx, metav1.ListOptions{})
+	headers, err := w.kube.Metadata.Resource(kube.CRDs).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
@@ -94,7 +82,7 @@ func (w *Withdrawal) findDefinitions(ctx context.Context) error {
 		if !made(&header, w.checkout) && !slices.Contains(w.inventory, ref{Group: kindCRD.Group, Kind: kindCRD.Kind, Name: header.Name}) {
 			continue
 		}
-		crd, err := w.kube.Dynamic.Resource(resourceCRDs).Get(ctx, header.Name, metav1.GetOptions{})
+		crd, err := w.kube.Dynamic.Resource(kube.CRDs).Get(ctx, header.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			continue
 		} else if err != nil {
@@ -105,20 +93,20 @@ func (w *Withdrawal) findDefinitions(ctx context.Context) error {
 			version = served
 		}
 		spec := nested[map[string]any](crd.Object, "spec")
-		w.definitions = append(w.definitions, definition{crd: crd, listable: listable{
-			schema.GroupVersionResource{Group: text(spec, "group"), Version: text(version, "name"), Resource: text(spec, "names", "plural")},
-			text(spec, "names", "kind"), text(spec, "scope") == "Namespaced"}})
+		w.definitions = append(w.definitions, definition{crd: crd, Listable: kube.Listable{
+			GroupVersionResource: schema.GroupVersionResource{Group: kube.Text(spec, "group"), Version: kube.Text(version, "name"), Resource: kube.Text(spec, "names", "plural")},
+			Kind:                 kube.Text(spec, "names", "kind"), Namespaced: kube.Text(spec, "scope") == "Namespaced"}})
 	}
 	return nil
 }
 
 // list returns the objects of these resources, and why any kind could not be listed.
-func (w *Withdrawal) list(ctx context.Context, resources []listable, namespace, selector string) (objects []found, unlisted map[schema.GroupKind]error) {
+func (w *Withdrawal) list(ctx context.Context, resources []kube.Listable, namespace, selector string) (objects []found, unlisted map[schema.GroupKind]error) {
 	lists, errs := make([]*metav1.PartialObjectMetadataList, len(resources)), make([]error, len(resources))
 	var requests errgroup.Group
 	requests.SetLimit(8)
 	for i, r := range resources {
-		if r.namespaced || namespace == metav1.NamespaceAll {
+		if r.Namespaced || namespace == metav1.NamespaceAll {
 			requests.Go(func() error {
 				ctx, cancel := context.WithTimeout(ctx, settleTimeout)
 				defer cancel()
@@ -131,7 +119,7 @@ func (w *Withdrawal) list(ctx context.Context, resources []listable, namespace, 
 	unlisted = map[schema.GroupKind]error{}
 	for i, r := range resources {
 		if ignoreNotFound(errs[i]) != nil {
-			unlisted[schema.GroupKind{Group: r.Group, Kind: r.kind}] = errs[i]
+			unlisted[schema.GroupKind{Group: r.Group, Kind: r.Kind}] = errs[i]
 		} else if errs[i] == nil && lists[i] != nil {
 			for _, item := range lists[i].Items {
 				objects = append(objects, found{r, item.ObjectMeta})

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
@@ -67,7 +66,7 @@ func (w workload) done(kind string, hook bool) (bool, error) {
 // awaitWorkload waits until an object that runs pods is done. Any other object is done at once.
 func (d *Deployer) awaitWorkload(ctx context.Context, object manifest.Object) error {
 	kinds := []string{"Deployment.apps", "StatefulSet.apps", "DaemonSet.apps", "Job.batch", "Pod"}
-	if !d.runsPods() || !slices.Contains(kinds, object.GroupVersionKind().GroupKind().String()) {
+	if !d.Cluster.Info().RunsPods() || !slices.Contains(kinds, object.GroupVersionKind().GroupKind().String()) {
 		return nil
 	}
 	resource, err := d.kube.Resource(object.GroupVersionKind(), object.GetNamespace())
@@ -140,6 +139,3 @@ func (d *Deployer) lastLines(ctx context.Context, pod *corev1.Pod) string {
 	}
 	return strings.TrimSpace(string(log)) + "\n"
 }
-
-// runsPods is whether workloads can ever become ready.
-func (d *Deployer) runsPods() bool { return d.Cluster.Info().Provider != config.ProviderEmbedded }

@@ -16,6 +16,21 @@ func Exists(path string) bool {
 	return err == nil
 }
 
+// FindUp returns the nearest file, in dir or above it, that has one of the names, or nothing. A
+// broken link counts, so that it is reported rather than passed over.
+func FindUp(dir string, names ...string) string {
+	for ; ; dir = filepath.Dir(dir) {
+		for _, name := range names {
+			if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+				return filepath.Join(dir, name)
+			}
+		}
+		if dir == filepath.Dir(dir) {
+			return ""
+		}
+	}
+}
+
 // Absolute keeps a path valid in child processes, which run in other folders.
 func Absolute(path string) string {
 	if abs, err := filepath.Abs(path); err == nil {

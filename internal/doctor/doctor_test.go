@@ -23,7 +23,7 @@ func healthy() facts {
 		inotify: inotifyFacts{watches: kindWatches, instances: kindInstances, folders: 100},
 		ports:   []port{{address: "127.0.0.1:2345", key: "operator.debug.port", needed: true}},
 		mac:     macFacts{debugserver: "/debugserver", developerMode: true, appleSilicon: true},
-		disks:   []disk{{"/operator", 100 * gib}, {"/cache", 50 * gib}},
+		disks:   []space{{"/operator", 100 * gib}, {"/cache", 50 * gib}},
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 type engineFacts struct {
@@ -21,7 +22,7 @@ func (m machine) findEngine(ctx context.Context) (e engineFacts) {
 	e.name, e.err = cluster.ProbeEngine(ctx, m.env)
 	e.silent, e.installed = cluster.EngineAbsence(e.err)
 	if format, ok := map[string]string{"docker": "{{.DockerRootDir}}", "podman": "{{.Store.GraphRoot}}"}[e.name]; ok {
-		if folder := m.ask(ctx, m.find(e.name), "info", "--format", format); exists(folder) {
+		if folder := m.ask(ctx, m.find(e.name), "info", "--format", format); disk.Exists(folder) {
 			e.folder = folder
 		}
 	}

@@ -3,14 +3,14 @@ package doctor
 import (
 	"context"
 	"os/exec"
-	"path/filepath"
 	"runtime"
-	"slices"
 	"strings"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
@@ -35,7 +35,7 @@ type facts struct {
 	inotify inotifyFacts
 	ports   []port
 	mac     macFacts
-	disks   []disk
+	disks   []space
 }
 
 func gather(ctx context.Context, o Options) facts {
@@ -84,26 +84,11 @@ func (f facts) checkConfiguration() Check {
 // machine finds and runs programs in the given environment, not in this process's.
 type machine struct{ env []string }
 
-func (m machine) getenv(name string) string {
-	for _, entry := range slices.Backward(m.env) {
-		if value, ok := strings.CutPrefix(entry, name+"="); ok {
-			return value
-		}
-	}
-	return ""
-}
-
 // find returns the path of the first of the programs that exists, or nothing.
 func (m machine) find(programs ...string) string {
 	for _, program := range programs {
-		dirs := filepath.SplitList(m.getenv("PATH"))
-		if filepath.IsAbs(program) {
-			dirs = []string{"/"}
-		}
-		for _, dir := range dirs {
-			if path, err := exec.LookPath(filepath.Join(dir, program)); err == nil && filepath.IsAbs(dir) {
-				return path
-			}
+		if path, err := child.LookPath(m.env, program); err == nil && disk.Exists(path) {
+			return path
 		}
 	}
 	return ""

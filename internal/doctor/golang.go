@@ -30,8 +30,8 @@ type goFacts struct {
 	modErr            error
 }
 
-// release finds the version in the likes of "go1.26.3 X:jsonv2" and "devel go1.27-a1b2c3".
-var release = regexp.MustCompile(`go\d+(\.\d+)*((rc|beta)\d+)?`)
+// goVersion finds the version in the likes of "go1.26.3 X:jsonv2" and "devel go1.27-a1b2c3".
+var goVersion = regexp.MustCompile(`go\d+(\.\d+)*((rc|beta)\d+)?`)
 
 // findGo asks only what the go command answers without downloading another toolchain.
 func (m machine) findGo(ctx context.Context, dir string) (g goFacts) {
@@ -55,10 +55,10 @@ func (m machine) findGo(ctx context.Context, dir string) (g goFacts) {
 		}
 		values = append(values, strings.Split(strings.TrimSuffix(string(out), "\n"), "\n")...)
 	}
-	if len(values) != 4 || !release.MatchString(values[1]) {
+	if len(values) != 4 || !goVersion.MatchString(values[1]) {
 		return goFacts{err: fmt.Errorf("`go env` names no version in %.200q", values)}
 	}
-	g = goFacts{setting: values[0], installed: release.FindString(values[1]), arch: values[2], cache: values[3]}
+	g = goFacts{setting: values[0], installed: goVersion.FindString(values[1]), arch: values[2], cache: values[3]}
 	if dir != "" {
 		g.needed, g.preferred, g.modErr = readModule(dir)
 	}
@@ -88,7 +88,7 @@ func readModule(dir string) (needed, preferred string, err error) {
 		needed = "go" + file.Go.Version
 	}
 	if file.Toolchain != nil {
-		preferred = release.FindString(file.Toolchain.Name)
+		preferred = goVersion.FindString(file.Toolchain.Name)
 	}
 	return needed, preferred, nil
 }
@@ -96,7 +96,7 @@ func readModule(dir string) (needed, preferred string, err error) {
 // used returns the version that builds the project, by the rules of https://go.dev/doc/toolchain.
 func (g goFacts) used() string {
 	candidates := []string{g.installed}
-	if pinned := release.FindString(g.setting); pinned != "" {
+	if pinned := goVersion.FindString(g.setting); pinned != "" {
 		candidates[0] = pinned
 	}
 	if strings.HasSuffix(g.setting, "auto") || strings.HasSuffix(g.setting, "path") {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"path/filepath"
 	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
 type macFacts struct {
@@ -17,7 +19,7 @@ func (m machine) findMac(ctx context.Context) macFacts {
 	// These are the places in which Delve looks.
 	const inFramework = "LLDB.framework/Versions/A/Resources/debugserver"
 	places := []string{"debugserver", "/Library/Developer/CommandLineTools/Library/PrivateFrameworks/" + inFramework}
-	if chosen := m.getenv("DELVE_DEBUGSERVER_PATH"); chosen != "" {
+	if chosen := child.Getenv(m.env, "DELVE_DEBUGSERVER_PATH"); chosen != "" {
 		places = []string{chosen}
 	} else if xcode := m.ask(ctx, m.find("xcode-select"), "--print-path"); xcode != "" {
 		places = append(places, filepath.Join(xcode, "..", "SharedFrameworks", inFramework))

@@ -3,10 +3,11 @@ package keep
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 // Baseline is how a scenario ends when nothing disturbs it.
@@ -148,7 +149,5 @@ func (b Baseline) regroup(state EndState) EndState {
 }
 
 func keysOf[M ~map[string]V, V any](a, b M) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
-	slices.Sort(keys)
-	return slices.Compact(keys)
+	return sets.List(sets.KeySet(a).Union(sets.KeySet(b)))
 }

@@ -146,3 +146,20 @@ func cutOff(ctx context.Context, err error) error {
 	}
 	return fmt.Errorf("the loop ended before it answered (%w); start it again with `devloop up`", err)
 }
+
+// Try sets the faults of a run's next scenarios.
+func (c *Client) Try(ctx context.Context, run string, t Trial) error {
+	_, err := call[struct{}](ctx, c, PathRuns+"/"+url.PathEscape(run)+PathTrial, t)
+	return err
+}
+
+// Endings returns how a run's scenarios have ended since the last Try.
+func (c *Client) Endings(ctx context.Context, run string) ([]Ending, error) {
+	return call[[]Ending](ctx, c, PathRuns+"/"+url.PathEscape(run)+PathEndings, struct{}{})
+}
+
+// Timeline returns the operator's writes that concern a namespace, for as long as the loop has them.
+func (c *Client) Timeline(ctx context.Context, namespace string) (string, error) {
+	t, err := call[Timeline](ctx, c, PathTimeline, Timeline{Namespace: namespace})
+	return t.Text, err
+}

@@ -7,13 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
@@ -36,7 +32,6 @@ type Cluster struct {
 // api is a connection, with the kubeconfig that it was made from.
 type api struct {
 	*kube.Client
-	metadata   metadata.Interface
 	kubeconfig []byte
 }
 
@@ -53,9 +48,6 @@ func (c *Cluster) connect() (*api, error) {
 	}
 	a := &api{kubeconfig: content}
 	if a.Client, err = kube.Connect(c.Kubeconfig); err != nil {
-		return nil, err
-	}
-	if a.metadata, err = metadata.NewForConfig(a.Config); err != nil {
 		return nil, err
 	}
 	c.latest = a
@@ -83,44 +75,13 @@ func (c *Cluster) writeKubeconfig(a *api, namespace string) (string, error) {
 	return c.kubeconfigPath(namespace), clientcmd.WriteToFile(*config, c.kubeconfigPath(namespace))
 }
 
-// kind is a resource that can be listed.
-type kind struct {
-	schema.GroupVersionResource
-	name       string
-	namespaced bool
-}
-
-// kinds leaves out the groups that do not answer, such as that of an absent metrics server.
-func (a *api) kinds(ctx context.Context) ([]kind, error) {
-	lists, err := discovery.ServerPreferredResourcesWithContext(ctx, discovery.NewDiscoveryClient(a.Discovery().RESTClient()))
-	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
-		return nil, err
-	}
-	var kinds []kind
-	for _, list := range lists {
-		version, err := schema.ParseGroupVersion(list.GroupVersion)
-		// That group shows the core group's events once more.
-		if err != nil || version.Group == "events.k8s.io" {
-			continue
-		}
-		for _, r := range list.APIResources {
-			if slices.Contains(r.Verbs, "list") && slices.Contains(r.Verbs, "delete") && !strings.Contains(r.Name, "/") {
-				kinds = append(kinds, kind{version.WithResource(r.Name), r.Kind, r.Namespaced})
-			}
-		}
-	}
-	return kinds, nil
-}
-
-var definitions = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"}
-
 // customKinds returns those among kinds that a CRD defines.
-func (a *api) customKinds(ctx context.Context, kinds []kind) ([]kind, error) {
-	list, err := a.metadata.Resource(definitions).List(ctx, metav1.ListOptions{})
+func (a *api) customKinds(ctx context.Context, kinds []kube.Listable) ([]kube.Listable, error) {
+	list, err := a.Metadata.Resource(kube.CRDs).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(slices.Clone(kinds), func(k kind) bool {
+	return slices.DeleteFunc(slices.Clone(kinds), func(k kube.Listable) bool {
 		return !slices.ContainsFunc(list.Items, func(crd metav1.PartialObjectMetadata) bool { return crd.Name == k.GroupResource().String() })
 	}), nil
 }

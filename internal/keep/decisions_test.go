@@ -137,15 +137,6 @@ func TestRedaction(t *testing.T) {
 		"annotations":{"`+corev1.LastAppliedConfigAnnotation+`":"[redacted]"}}}`))
 }
 
-func TestLinesAbout(t *testing.T) {
-	mine := []string{"ERROR in a-x7k2", "main.reconcile", "\t/src/main.go:1"}
-	other := []string{"ERROR in b-q9z4", "main.reconcile", "\t/src/main.go:2"}
-	crash := []string{"panic: boom", "", "goroutine 1 [running]:", "main.main()", "\t/src/main.go:3 +0x1"}
-	got := linesAbout("a-x7k2", append(append(append(mine, other...), crash...), "INFO starting"))
-	same(t, got, strings.Join(append(mine, crash...), "\n")+"\n")
-	same(t, WithoutTraces(append(mine, crash...)), []string{mine[0], crash[0]})
-}
-
 func TestEvidenceIsBounded(t *testing.T) {
 	stateDir := t.TempDir()
 	for i := range maxFailures + 3 {
@@ -164,4 +155,9 @@ func TestEvidenceIsBounded(t *testing.T) {
 		oldest = append(oldest, r.Namespace)
 	}
 	same(t, oldest, []string{"n3", "n1", "n0"})
+}
+
+func TestARecordIsOfOnePackagesTest(t *testing.T) {
+	r := Record{Dir: "/a", Test: "TestReady/tls"}
+	same(t, []bool{r.Of("/a", "TestReady"), r.Of("/b", "TestReady"), r.Of("/a", "TestRead")}, []bool{true, false, false})
 }

@@ -14,12 +14,13 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/devloop-k8s/devloop/internal/kube"
 )
 
 // EndState is what a scenario has left behind, by "Kind/name", without what is particular to one
@@ -44,34 +45,11 @@ var (
 
 // endState reads a namespace and its cluster-scoped objects. Unlike evidence, it is all or nothing.
 func (c *Cluster) endState(ctx context.Context, namespace string, secrets *redactor) (EndState, error) {
-	a, err := c.connect()
-	if err != nil {
+	s := &snapshot{secrets: secrets}
+	if _, err := c.listAll(ctx, s, namespace, false); err != nil {
 		return nil, err
-	}
-	kinds, err := a.kinds(ctx)
-	if err == nil {
-		err = c.learnSecrets(ctx, namespace, secrets)
-	}
-	if err != nil {
-		return nil, err
-	}
-	var (
-		s    snapshot
-		work errgroup.Group
-	)
-	work.SetLimit(2 * requestLimit)
-	for _, k := range kinds {
-		if k.GroupVersionResource != definitions && (k.Group != "" || k.Resource != "nodes" && k.Resource != "events") {
-			work.Go(func() error { s.list(ctx, a, k, namespace); return nil })
-		}
-	}
-	if _ = work.Wait(); len(s.gaps) > 0 {
+	} else if len(s.gaps) > 0 {
 		return nil, errors.New(secrets.text(slices.Min(s.gaps)))
-	}
-	for _, o := range s.objects {
-		if secret, ok := as[corev1.Secret](o, "Secret"); ok {
-			secrets.learn(secret)
-		}
 	}
 	return endStateOf(s.objects, namespace, secrets), nil
 }
@@ -136,7 +114,7 @@ func derived(o *unstructured.Unstructured) bool {
 		return slices.Contains([]string{"Pod", "ReplicaSet", "ControllerRevision", "Job", "EndpointSlice"}, o.GetKind())
 	}
 	_, headless := o.GetLabels()[corev1.IsHeadlessService]
-	return builtIn(o.GetAPIVersion()) && (slices.Contains([]string{"ServiceAccount/default", "ConfigMap/kube-root-ca.crt"}, title(o)) ||
+	return builtIn(o.GetAPIVersion()) && (kube.InEveryNamespace(o.GetKind(), o.GetName()) ||
 		o.GetKind() == "PersistentVolume" && o.GetAnnotations()["pv.kubernetes.io/provisioned-by"] != "" ||
 		o.GetKind() == "Endpoints" && (headless || o.GetLabels()["endpoints.kubernetes.io/managed-by"] != ""))
 }

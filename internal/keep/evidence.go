@@ -15,7 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/devloop-k8s/devloop/internal/disk"
-	"github.com/devloop-k8s/devloop/internal/timing"
+	"github.com/devloop-k8s/devloop/internal/git"
 )
 
 // The files of a failure's evidence.
@@ -46,7 +46,7 @@ type Summary struct {
 	Provider string    `json:"provider"`
 	Mode     string    `json:"mode"`
 	Profile  string    `json:"profile,omitempty"`
-	timing.Revision
+	git.Revision
 	// Objects has a line for each object, with what its status says.
 	Objects []string `json:"objects"`
 	// Gaps say what could not be read.

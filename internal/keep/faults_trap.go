@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/devloop-k8s/devloop/internal/failpoint"
-	"github.com/devloop-k8s/devloop/internal/suggest"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 	"github.com/devloop-k8s/devloop/internal/tap"
 )
@@ -42,8 +42,8 @@ func (s *Server) registerFaults(mux *http.ServeMux, one string) {
 }
 
 func (s *Server) armTrap(ctx context.Context, sc *scenario, fault Fault) (FaultState, error) {
-	if !sc.begin.Alone {
-		return FaultState{}, errors.New("only a scenario that is running alone may arm a fault, since others would be disturbed")
+	if _, err := sc.requireAlone("arm a fault"); err != nil {
+		return FaultState{}, err
 	}
 	t, f := &trap{Fault: fault}, &sc.faults
 	var armed tap.Faults
@@ -141,7 +141,7 @@ func termsFor(fault Fault, known map[string]string) (*failpoint.Terms, error) {
 	if !ok {
 		names := slices.Sorted(maps.Keys(known))
 		advice := "it has " + strings.Join(names, ", ")
-		if near, ok := suggest.Nearest(fault.Failpoint, names); ok {
+		if near, ok := phrase.Nearest(fault.Failpoint, names); ok {
 			advice = fmt.Sprintf("did you mean %q?", near)
 		} else if len(names) == 0 {
 			advice = "it has none: mark one in its code with `// gofail: var Name struct{}`"
@@ -187,14 +187,11 @@ func (t *trap) missed() string {
 	if len(t.tracer.steps) == 0 {
 		return text + "changed nothing in the scenario's namespace; arm it before the write that leads there"
 	}
-	text += "made these writes:"
-	for i, step := range t.tracer.steps {
-		if i == most {
-			return text + fmt.Sprintf("\n  and %d more", len(t.tracer.steps)-most)
-		}
-		text += "\n  " + step.Point.Verb + " " + joinResource(step.Point.Resource, "", step.Point.Subresource) + " " + strings.ReplaceAll(step.Point.Name, namespaceWord, t.tracer.namespace)
+	var writes []string
+	for _, step := range t.tracer.steps {
+		writes = append(writes, step.Point.Verb+" "+joinResource(step.Point.Resource, "", step.Point.Subresource)+" "+strings.ReplaceAll(step.Point.Name, namespaceWord, t.tracer.namespace))
 	}
-	return text
+	return text + "made these writes:\n  " + strings.Join(phrase.Few(writes, most), "\n  ")
 }
 
 func (w *WriteChoice) check() error {

@@ -16,6 +16,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
+
+	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
 // glance is one line about an object: its name, and what its status says.
@@ -87,7 +91,7 @@ func changes(then, now []*unstructured.Unstructured) (lines []string) {
 		delete(before, identity(o))
 		switch {
 		// Keeping changes the namespace itself, and Kubernetes furnishes it in its own time.
-		case o.GetKind() == "Namespace", was == nil && furniture(title(o)):
+		case o.GetKind() == "Namespace", was == nil && kube.InEveryNamespace(o.GetKind(), o.GetName()):
 		case was == nil:
 			lines = append(lines, "created "+glance(o))
 		case was.GetUID() != o.GetUID():
@@ -96,21 +100,13 @@ func changes(then, now []*unstructured.Unstructured) (lines []string) {
 			paths := slices.DeleteFunc(differing("", was.Object, o.Object), func(path string) bool {
 				return path == "metadata.resourceVersion" || path == "metadata.generation"
 			})
-			if len(paths) > named {
-				paths = append(paths[:named], fmt.Sprintf("and %d more", len(paths)-named))
-			}
-			lines = append(lines, "changed "+title(o)+": "+cmp.Or(strings.Join(paths, ", "), "written to, with no difference that can be shown"))
+			lines = append(lines, "changed "+title(o)+": "+cmp.Or(strings.Join(phrase.Few(paths, named), ", "), "written to, with no difference that can be shown"))
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(before)) {
 		lines = append(lines, "deleted "+title(before[key]))
 	}
 	return lines
-}
-
-// furniture reports whether every namespace has the object with this title.
-func furniture(title string) bool {
-	return title == "ServiceAccount/default" || title == "ConfigMap/kube-root-ca.crt"
 }
 
 // differing returns the paths at which two JSON values differ. A list counts as one value.
@@ -123,9 +119,7 @@ func differing(path string, a, b any) (paths []string) {
 		}
 		return []string{path}
 	}
-	keys := maps.Clone(left)
-	maps.Copy(keys, right)
-	for _, key := range slices.Sorted(maps.Keys(keys)) {
+	for _, key := range keysOf(left, right) {
 		paths = append(paths, differing(strings.TrimPrefix(path+"."+key, "."), left[key], right[key])...)
 	}
 	return paths
@@ -168,13 +162,7 @@ func (c *Cluster) Shell(namespace string, env []string) (*exec.Cmd, error) {
 	if err != nil {
 		return nil, err
 	}
-	shell := "/bin/sh"
-	for _, entry := range env {
-		if value, ok := strings.CutPrefix(entry, "SHELL="); ok && value != "" {
-			shell = value
-		}
-	}
-	cmd := exec.Command(shell)
+	cmd := exec.Command(cmp.Or(child.Getenv(env, "SHELL"), "/bin/sh"))
 	cmd.Env = append(slices.Clone(env), "KUBECONFIG="+kubeconfig, EnvNamespace+"="+namespace)
 	return cmd, nil
 }

@@ -1,5 +1,3 @@
-// Package keep gives each scenario a namespace, keeps those of failures together with their
-// evidence, and removes the rest. The cluster's labels are the truth about what is kept.
 package keep
 
 import (
@@ -72,10 +70,20 @@ func namespaceName(scenario string) string {
 	return slug(scenario, maxStem) + "-" + rand.String(suffixLength)
 }
 
+// GlobRegexp turns a glob of names, in which * matches anything, into an expression with no anchors.
+func GlobRegexp(glob string) string {
+	return strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(strings.ToValidUTF8(glob, "?")))
+}
+
 // Matches reports whether a word from the command line names the record: its namespace, its
-// scenario or test or a parent of theirs, or a glob of those in which * matches anything.
+// scenario or test or a parent of theirs, or a glob of those.
 func (r Record) Matches(word string) bool {
-	glob := strings.NewReplacer(`\*`, `.*`, `\?`, `.`).Replace(regexp.QuoteMeta(word))
-	pattern, err := regexp.Compile(`^` + glob + `(/|$)`)
+	pattern, err := regexp.Compile(`^` + GlobRegexp(word) + `(/|$)`)
 	return err == nil && word != "" && (pattern.MatchString(r.Scenario) || pattern.MatchString(r.Test) || word == r.Namespace)
+}
+
+// Of reports whether the record is that of a test in dir, or of one of its subtests. Two packages may
+// have tests of one name.
+func (r Record) Of(dir, test string) bool {
+	return (r.Test == test || strings.HasPrefix(r.Test, test+"/")) && (r.Dir == dir || r.Dir == "" || dir == "")
 }

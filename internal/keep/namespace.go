@@ -12,19 +12,20 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/devloop-k8s/devloop/internal/kube"
 )
 
 // What a scenario's namespace carries.
 const (
-	labelPrefix = "devloop.dev/"
 	// labelOwner is not the label of the operator's own objects, which the deployer prunes by.
-	labelOwner    = labelPrefix + "scenario-of"
-	labelState    = labelPrefix + "state"
-	labelScenario = labelPrefix + "scenario"
-	labelBuild    = labelPrefix + "build"
-	labelTime     = labelPrefix + "time"
+	labelOwner    = kube.LabelPrefix + "scenario-of"
+	labelState    = kube.LabelPrefix + "state"
+	labelScenario = kube.LabelPrefix + "scenario"
+	labelBuild    = kube.LabelPrefix + "build"
+	labelTime     = kube.LabelPrefix + "time"
 	// annotationRecord holds the Record as JSON, since labels cannot hold a test's name.
-	annotationRecord = labelPrefix + "record"
+	annotationRecord = kube.LabelPrefix + "record"
 
 	stateRunning  = "running"
 	stateKept     = "kept"
@@ -85,6 +86,9 @@ func (c *Cluster) mark(ctx context.Context, r Record, state string) error {
 	return err
 }
 
+// Transient is a label selector for the namespaces of scenarios that are running or are being removed.
+const Transient = labelState + " in (" + stateRunning + "," + stateRemoving + ")"
+
 // Selector is a label selector for all of a checkout's scenario namespaces.
 func Selector(checkout string) string { return labelOwner + "=" + checkout }
 
@@ -137,15 +141,4 @@ func newestFirst(a, b Record) int {
 // Ended is when the scenario ended.
 func (r Record) Ended() time.Time {
 	return r.Began.Add(time.Duration(r.Seconds * float64(time.Second)))
-}
-
-// overCap returns the oldest of records, which are newest first, until at most limit are left.
-// It passes over those of the runs that are spared.
-func overCap(records []Record, limit int, spared func(run string) bool) (over []Record) {
-	for _, r := range slices.Backward(records) {
-		if len(records)-len(over) > limit && !spared(r.Run) {
-			over = append(over, r)
-		}
-	}
-	return over
 }

@@ -2,9 +2,6 @@ package keep
 
 import (
 	"time"
-
-	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
-	"github.com/devloop-k8s/devloop/internal/tap"
 )
 
 // The paths of the scenario protocol on the loop's socket: JSON over HTTP, all by POST. A refusal
@@ -30,6 +27,9 @@ const (
 	PathEnd = "/end"
 	// PathRestart restarts the operator for a scenario that runs alone, and answers when it is ready.
 	PathRestart = "/restart"
+	// PathSwitch takes a Switch from a scenario that runs alone, and answers with its Record when
+	// that version is ready.
+	PathSwitch = "/switch"
 )
 
 // The environment that `devloop test` gives a scenario's process.
@@ -50,6 +50,8 @@ const (
 	// EnvAxes selects matrix combinations: "axis=value" pairs joined by commas. Values of one
 	// axis are alternatives, and every axis named must match.
 	EnvAxes = "DEVLOOP_AXES"
+	// EnvUpgradeFrom is the version that `devloop test --upgrade-from` names.
+	EnvUpgradeFrom = "DEVLOOP_UPGRADE_FROM"
 )
 
 // Policy says which namespaces stay.
@@ -62,43 +64,14 @@ const (
 	KeepNone   Policy = "none"
 )
 
+// Policies lists them all.
+var Policies = []Policy{KeepFailed, KeepAll, KeepNone}
+
 // Run begins a test run.
 type Run struct {
 	Keep Policy `json:"keep,omitempty"`
 	// Parallel is how many of its scenarios may have a namespace at once; zero is any number.
 	Parallel int `json:"parallel,omitempty"`
-	// Faults, if set, makes every scenario run alone. The run is refused where the tap is off.
-	Faults *RunFaults `json:"faults,omitempty"`
-}
-
-// RunFaults are armed for each scenario of a run, from its Begin to its End.
-type RunFaults struct {
-	Delays *wire.Delays `json:"delays,omitempty"`
-	// CrashAt kills the operator there, once, and starts it again.
-	CrashAt *Point `json:"crashAt,omitempty"`
-	// Trace asks for each Record's Steps.
-	Trace bool `json:"trace,omitempty"`
-}
-
-// Point is one side of a write of the operator's, named in a way that holds from run to run.
-type Point struct {
-	Moment      tap.Moment `json:"moment,omitempty"`
-	Verb        string     `json:"verb"`
-	Group       string     `json:"group,omitempty"`
-	Resource    string     `json:"resource"`
-	Subresource string     `json:"subresource,omitempty"`
-	// Name has "NAMESPACE" for the scenario's namespace. A generated name is its prefix and "*".
-	Name string `json:"name,omitempty"`
-	// Nth counts from 1, among the scenario's steps with the same other fields.
-	Nth int `json:"nth"`
-}
-
-// Step is a write that is a step of the operator's work, and concerns the scenario's namespace.
-type Step struct {
-	// Point has no Moment.
-	Point Point `json:"point"`
-	// Text is its line in the timeline.
-	Text string `json:"text"`
 }
 
 // RunUpdate is a line of a run's stream.
@@ -146,7 +119,7 @@ type Begin struct {
 	Alone   bool   `json:"alone,omitempty"`
 	Profile string `json:"profile,omitempty"`
 	// Debugged keeps the namespace, as a failure's, if the connection closes with no End. Any
-	// other scenario that ends that way is abandoned: the next run sweeps its namespace away.
+	// other scenario that ends that way is abandoned: the next run removes its namespace.
 	Debugged bool `json:"debugged,omitempty"`
 	// Timeout is the limit that the scenario keeps itself to, as a Go duration; "0s" is none.
 	Timeout string `json:"timeout,omitempty"`
@@ -224,4 +197,10 @@ type Record struct {
 	// Unmet fails it whatever its End said: a fault of its own that was never hit, or an operator
 	// that did not come back from a crash.
 	Unmet []string `json:"unmet,omitempty"`
+}
+
+// Switch asks for another version of the operator, until the scenario ends.
+type Switch struct {
+	// Version is a git ref or an entry of `versions`; empty is the working version.
+	Version string `json:"version,omitempty"`
 }

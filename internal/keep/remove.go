@@ -14,6 +14,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/phrase"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 const (
@@ -54,13 +58,13 @@ type remover struct {
 	patience time.Duration
 	force    bool
 
-	all, custom []kind
+	all, custom []kube.Listable
 	discovered  time.Time
 }
 
 // item is an object that is in a removal's way.
 type item struct {
-	kind kind
+	kind kube.Listable
 	metav1.ObjectMeta
 }
 
@@ -93,7 +97,7 @@ func (c *Cluster) Remove(ctx context.Context, force bool, records ...Record) (st
 		if len(jobs) == 0 {
 			return stuck, nil
 		}
-		if !pause(ctx, passInterval) {
+		if sleep.For(ctx, passInterval) != nil {
 			return nil, ctx.Err()
 		}
 	}
@@ -106,15 +110,6 @@ func (c *Cluster) Delete(ctx context.Context, r Record) error {
 		return errors.New(reason)
 	}
 	return err
-}
-
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }
 
 // pass takes each removal as far as it can go without waiting.
@@ -184,11 +179,11 @@ func (r *remover) discover(ctx context.Context, a *api) error {
 	if time.Since(r.discovered) < kindsTTL {
 		return nil
 	}
-	all, err := a.kinds(ctx)
+	all, err := a.Listables(ctx)
 	if err != nil {
 		return err
 	}
-	r.all = slices.DeleteFunc(all, func(k kind) bool { return !k.namespaced })
+	r.all = slices.DeleteFunc(all, func(k kube.Listable) bool { return !k.Namespaced })
 	if r.custom, err = a.customKinds(ctx, r.all); err == nil {
 		r.discovered = time.Now()
 	}
@@ -197,10 +192,10 @@ func (r *remover) discover(ctx context.Context, a *api) error {
 
 // items lists by namespace. A kind that cannot be listed is left to the namespace's controller,
 // whose conditions then tell of it.
-func (a *api) items(ctx context.Context, kinds []kind, namespace string) map[string][]item {
+func (a *api) items(ctx context.Context, kinds []kube.Listable, namespace string) map[string][]item {
 	found := map[string][]item{}
 	for _, k := range kinds {
-		if list, err := a.metadata.Resource(k.GroupVersionResource).Namespace(namespace).List(ctx, metav1.ListOptions{}); err == nil {
+		if list, err := a.Metadata.Resource(k.GroupVersionResource).Namespace(namespace).List(ctx, metav1.ListOptions{}); err == nil {
 			for _, object := range list.Items {
 				found[object.Namespace] = append(found[object.Namespace], item{k, object.ObjectMeta})
 			}
@@ -213,14 +208,14 @@ func (a *api) items(ctx context.Context, kinds []kind, namespace string) map[str
 func (r *remover) delete(ctx context.Context, a *api, job *removal, items []item) (failure error) {
 	for _, it := range items {
 		var err error
-		resource := a.metadata.Resource(it.kind.GroupVersionResource).Namespace(it.Namespace)
+		resource := a.Metadata.Resource(it.kind.GroupVersionResource).Namespace(it.Namespace)
 		if it.DeletionTimestamp == nil {
 			err = resource.Delete(ctx, it.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)})
 		} else if r.force && len(it.Finalizers) > 0 && time.Since(job.since) > r.patience {
 			_, err = resource.Patch(ctx, it.Name, types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`), metav1.PatchOptions{})
 		}
 		if err != nil && !apierrors.IsNotFound(err) {
-			failure = fmt.Errorf("%s/%s: %w", it.kind.name, it.Name, err)
+			failure = fmt.Errorf("%s/%s: %w", it.kind.Kind, it.Name, err)
 		}
 	}
 	return failure
@@ -234,10 +229,10 @@ func (r *remover) examine(ctx context.Context, a *api, job *removal, namespace *
 	job.looked = time.Now()
 	items := a.items(ctx, r.all, job.namespace)[job.namespace]
 	// A pod within its grace period is what holds, for one, its volume claim.
-	stopping := slices.ContainsFunc(items, func(it item) bool { return it.kind.name == "Pod" && len(it.Finalizers) == 0 })
+	stopping := slices.ContainsFunc(items, func(it item) bool { return it.kind.Kind == "Pod" && len(it.Finalizers) == 0 })
 	items = slices.DeleteFunc(items, func(it item) bool { return len(it.Finalizers) == 0 || it.DeletionTimestamp == nil })
 	if len(namespace.Finalizers) > 0 {
-		items = append(items, item{kind{corev1.SchemeGroupVersion.WithResource("namespaces"), "Namespace", false}, namespace.ObjectMeta})
+		items = append(items, item{kube.Listable{GroupVersionResource: corev1.SchemeGroupVersion.WithResource("namespaces"), Kind: "Namespace"}, namespace.ObjectMeta})
 	}
 	overdue := time.Since(job.since) > namespacePatience
 	if len(items) > 0 && (!stopping || overdue) {
@@ -267,15 +262,13 @@ func (r *remover) judge(job *removal, items []item, failure error) {
 	var reasons []string
 	for _, it := range items {
 		if len(it.Finalizers) > 0 && it.DeletionTimestamp != nil {
-			reasons = append(reasons, fmt.Sprintf("%s/%s waits for the finalizer %s", it.kind.name, it.Name, strings.Join(it.Finalizers, " and ")))
+			reasons = append(reasons, fmt.Sprintf("%s/%s waits for the finalizer %s", it.kind.Kind, it.Name, strings.Join(it.Finalizers, " and ")))
 		}
 	}
-	if len(reasons) > named {
-		reasons = append(reasons[:named], fmt.Sprintf("and %d more", len(reasons)-named))
-	}
+	reasons = phrase.Few(reasons, named)
 	if len(reasons) > 0 {
 		job.stuck = fmt.Sprintf("the namespace %s is stuck: %s; `devloop clean --force %[1]s` removes the finalizers", job.namespace, strings.Join(reasons, ", "))
 	} else if waited > namespacePatience {
-		job.stuck = fmt.Sprintf("the namespace %s cannot be removed: something keeps creating %s/%s", job.namespace, items[0].kind.name, items[0].Name)
+		job.stuck = fmt.Sprintf("the namespace %s cannot be removed: something keeps creating %s/%s", job.namespace, items[0].kind.Kind, items[0].Name)
 	}
 }

@@ -103,7 +103,7 @@ func send[Line any](w http.ResponseWriter, line Line) {
 
 func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request Run) error {
 	policy := cmp.Or(request.Keep, KeepFailed)
-	if !slices.Contains([]Policy{KeepFailed, KeepAll, KeepNone}, policy) {
+	if !slices.Contains(Policies, policy) {
 		return fmt.Errorf("%q is no choice of what to keep; use failed, all or none", policy)
 	}
 	release, err := s.Loop.Hold(req.Context(), Hold{Run: true})
@@ -111,12 +111,9 @@ func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request Run)
 		return err
 	}
 	defer release()
-	if err := s.checkFaults(req.Context(), request.Faults); err != nil {
-		return err
-	}
 	s.mu.Lock()
 	r := s.newRun(policy)
-	r.open, r.faults, s.runs[r.id] = true, request.Faults, r
+	r.open, s.runs[r.id] = true, r
 	if request.Parallel > 0 {
 		r.slots = make(chan struct{}, request.Parallel)
 	}

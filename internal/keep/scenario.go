@@ -2,13 +2,13 @@ package keep
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/devloop-k8s/devloop/internal/golog"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
 
@@ -21,10 +21,10 @@ type scenario struct {
 	run   *run
 	state State
 
-	// These are guarded by Server.mu. ended is zero while it runs, and settling is set while an
-	// End is at work. abandonedAt is Server.sweeps at the moment it was abandoned, or -1.
+	// These are guarded by Server.mu. ended is zero while it runs, and ending is set while an
+	// End is at work. abandonedAt is Server.reaps at the moment it was abandoned, or -1.
 	ended       time.Time
-	settling    bool
+	ending      bool
 	abandonedAt int
 	faults      faults
 
@@ -36,7 +36,7 @@ type scenario struct {
 
 // busy reports whether a scenario may yet need its namespace. The caller holds s.mu.
 func (s *Server) busy(sc *scenario) bool {
-	return sc.ended.IsZero() || sc.settling || sc.abandonedAt >= 0 && sc.run.open
+	return sc.ended.IsZero() || sc.ending || sc.abandonedAt >= 0 && sc.run.open
 }
 
 func (s *Server) begin(r *run, begin Begin) (*scenario, Grant, error) {
@@ -47,7 +47,7 @@ func (s *Server) begin(r *run, begin Begin) (*scenario, Grant, error) {
 		namespace := namespaceName(name)
 		record := Record{ID: namespace, Run: r.id, Test: begin.Test, Dir: begin.Dir, Scenario: name, Namespace: namespace, Build: state.Build, Began: time.Now(), Timeout: begin.Timeout}
 		sc := &scenario{begin: begin, run: r, state: state, abandonedAt: -1, record: record, secrets: newRedactor(namespace)}
-		// It is known before it exists, so that no sweep takes it for abandoned.
+		// It is known before it exists, so that no reaping takes it for abandoned.
 		s.mu.Lock()
 		_, removing := s.removing[namespace]
 		taken := removing || s.scenarios[namespace] != nil
@@ -83,14 +83,34 @@ func (s *Server) disconnected(sc *scenario) {
 	s.active--
 }
 
-func (s *Server) restart(ctx context.Context, sc *scenario) (Record, error) {
+// requireAlone refuses an action that others would feel, and any once the scenario has ended.
+func (sc *scenario) requireAlone(action string) (Record, error) {
 	sc.work.Lock()
-	record := sc.record
-	sc.work.Unlock()
-	if !sc.begin.Alone || record.Outcome != "" {
-		return record, errors.New("only a scenario that is running alone may restart the operator, since others would be disturbed")
+	defer sc.work.Unlock()
+	if !sc.begin.Alone || sc.record.Outcome != "" {
+		return sc.record, fmt.Errorf("only a scenario that is running alone may %s, since others would be disturbed", action)
+	}
+	return sc.record, nil
+}
+
+func (s *Server) restart(ctx context.Context, sc *scenario) (Record, error) {
+	record, err := sc.requireAlone("restart the operator")
+	if err != nil {
+		return record, err
 	}
 	return record, s.Loop.Restart(ctx)
+}
+
+func (s *Server) switchVersion(ctx context.Context, sc *scenario, to Switch) (Record, error) {
+	if record, err := sc.requireAlone("switch the operator's version"); err != nil {
+		return record, err
+	}
+	err := s.Loop.Switch(ctx, to.Version)
+	// A failure's evidence should name the build that it happened on.
+	sc.work.Lock()
+	defer sc.work.Unlock()
+	sc.record.Build = s.Loop.State().Build
+	return sc.record, err
 }
 
 // evidence saves the evidence of a scenario that has failed but not ended.
@@ -127,7 +147,7 @@ func (s *Server) end(sc *scenario, end End) Record {
 		return *r
 	}
 	s.mu.Lock()
-	sc.settling = true
+	sc.ending = true
 	disturbed := s.paused || s.resumed.After(r.Began) || sc.run.faults != nil
 	s.mu.Unlock()
 	if r.Outcome = outcome; was == "" {
@@ -142,7 +162,7 @@ func (s *Server) end(sc *scenario, end End) Record {
 		}
 	}
 	if (was == "" || was == Abandoned) && outcome != Abandoned {
-		s.settle(sc)
+		s.keepOrRemove(sc)
 	}
 	if outcome == Passed && !disturbed && !sc.begin.Debugged {
 		s.recordTimings(sc)
@@ -150,16 +170,16 @@ func (s *Server) end(sc *scenario, end End) Record {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if sc.ended, sc.settling, sc.abandonedAt = time.Now(), false, -1; outcome == Abandoned {
-		sc.abandonedAt = s.sweeps
+	if sc.ended, sc.ending, sc.abandonedAt = time.Now(), false, -1; outcome == Abandoned {
+		sc.abandonedAt = s.reaps
 	}
 	s.tell(sc.run, RunUpdate{Scenario: new(*r)})
 	s.broadcast()
 	return *r
 }
 
-// settle keeps an ended scenario's namespace, or queues it for removal.
-func (s *Server) settle(sc *scenario) {
+// keepOrRemove keeps an ended scenario's namespace, or queues it for removal.
+func (s *Server) keepOrRemove(sc *scenario) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
 	defer cancel()
 	r := &sc.record
@@ -191,7 +211,7 @@ func (s *Server) saveEvidence(sc *scenario, output string) (err error) {
 		snapshot := s.Cluster.snapshot(ctx, r.Namespace, sc.secrets, true)
 		snapshot.writes = s.timeline(ctx, r.Namespace, r.Began)
 		summary := Summary{Record: *r, Provider: sc.state.Provider, Mode: sc.state.Mode, Profile: sc.begin.Profile, Revision: sc.run.revision()}
-		r.Evidence, err = writeEvidence(s.Cluster.StateDir, summary, snapshot, linesAbout(r.Namespace, s.Loop.Log(r.Began)), output)
+		r.Evidence, err = writeEvidence(s.Cluster.StateDir, summary, snapshot, golog.About(r.Namespace, s.Loop.Log(r.Began)), output)
 	} else if output != "" {
 		// The Secrets that it knew of before are still redacted if this fails.
 		_ = s.Cluster.learnSecrets(ctx, r.Namespace, sc.secrets)

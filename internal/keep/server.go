@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/rand"
 
+	"github.com/devloop-k8s/devloop/internal/git"
 	"github.com/devloop-k8s/devloop/internal/tap"
-	"github.com/devloop-k8s/devloop/internal/timing"
 )
 
 // plainRunGap is the longest silence within what counts as one run of plain `go test`.
@@ -31,10 +31,16 @@ type Loop interface {
 	SetKept(kept []Record)
 }
 
-// Hold is a claim on the operator: a whole run's, or else one scenario's.
+// Hold is a claim on the operator. While any is granted, the release stays as it is: saves,
+// reloads and switches wait.
 type Hold struct {
-	Run, Alone bool
-	Profile    string
+	// Run marks the hold of a whole test run, which is granted once the operator matches the
+	// disk, and asks for nothing else. The other fields are for the holds of single scenarios.
+	Run bool
+	// Alone shuts out every other scenario.
+	Alone bool
+	// Profile names the settings that the operator must run with; empty is the default.
+	Profile string
 }
 
 // State is how the loop stands.
@@ -56,7 +62,7 @@ type Options struct {
 	Cluster *Cluster
 	Tap     *tap.Tap
 	// Revision tells which source is being tested.
-	Revision func(context.Context) timing.Revision
+	Revision func(context.Context) git.Revision
 	// Patience is how long a finalizer may take; zero means DefaultPatience.
 	Patience time.Duration
 }
@@ -87,8 +93,8 @@ type Server struct {
 	removing map[string]string
 	// emptied holds those of them in which the operator has nothing left that it will finalize.
 	emptied map[string]bool
-	// sweeps counts those asked for, and swept those done.
-	sweeps, swept int
+	// reaps counts those asked for, and reaped those done.
+	reaps, reaped int
 	passes        int
 	passFailure   error
 }
@@ -99,7 +105,7 @@ type run struct {
 	policy   Policy
 	faults   *RunFaults
 	trial    *trial
-	revision func() timing.Revision
+	revision func() git.Revision
 	open     bool
 	// slots has room for as many scenarios as may run at once, or is nil for no limit.
 	slots chan struct{}
@@ -121,7 +127,7 @@ func NewServer(o Options) *Server {
 	return s
 }
 
-// Close ends the streams and the background work, which the next server's Sweep takes up again.
+// Close ends the streams and the background work, which the next server's Reap takes up again.
 func (s *Server) Close() {
 	s.stop()
 	s.workers.Wait()
@@ -190,11 +196,11 @@ func (s *Server) TellRuns(text string) {
 	}
 }
 
-// newRun asks for a sweep, and for the revision, without waiting for either. The caller holds s.mu.
+// newRun asks for a reaping, and for the revision, without waiting for either. The caller holds s.mu.
 func (s *Server) newRun(policy Policy) *run {
-	r := &run{id: rand.String(10), policy: policy, revision: sync.OnceValue(func() timing.Revision { return s.Revision(s.life) })}
+	r := &run{id: rand.String(10), policy: policy, revision: sync.OnceValue(func() git.Revision { return s.Revision(s.life) })}
 	go r.revision()
-	s.sweeps++
+	s.reaps++
 	s.broadcast()
 	return r
 }
@@ -208,8 +214,8 @@ func (s *Server) join(id string) (r *run, leave func(), err error) {
 			s.plain = s.newRun(KeepFailed)
 		}
 		for _, sc := range s.scenarios {
-			if sc.abandonedAt == s.sweeps && !sc.run.open {
-				s.sweeps++
+			if sc.abandonedAt == s.reaps && !sc.run.open {
+				s.reaps++
 				s.broadcast()
 			}
 		}

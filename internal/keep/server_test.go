@@ -21,6 +21,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/git"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
@@ -107,7 +108,7 @@ func (b *bed) serve() {
 	must(b.t, err)
 	listener, err := net.Listen("unix", filepath.Join(dir, "s"))
 	must(b.t, err)
-	server := NewServer(Options{Loop: b, Cluster: b.namespaces, Patience: time.Second, Revision: func(context.Context) timing.Revision { return timing.Revision{Commit: "abc"} }})
+	server := NewServer(Options{Loop: b, Cluster: b.namespaces, Patience: time.Second, Revision: func(context.Context) git.Revision { return git.Revision{Commit: "abc"} }})
 	mux := http.NewServeMux()
 	server.Register(mux)
 	go func() { _ = http.Serve(listener, mux) }()
@@ -268,7 +269,7 @@ func TestNamespaces(t *testing.T) {
 	b.SetKept(nil)
 	b.serve()
 	b.awaitKept(latest.Namespace)
-	b.server.Sweep()
+	b.server.Reap()
 	must(t, b.api.CoreV1().Namespaces().Delete(ctx, latest.Namespace, metav1.DeleteOptions{}))
 	b.awaitKept()
 	left, err := b.namespaces.Remove(ctx, true, Record{Namespace: stuck.Namespace}, Record{Namespace: stuckLate.Namespace})

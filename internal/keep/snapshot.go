@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/devloop-k8s/devloop/internal/kube"
 )
 
 const (
@@ -46,32 +48,16 @@ func (s *snapshot) gap(what string, err error) {
 // snapshot takes what it can get.
 func (c *Cluster) snapshot(ctx context.Context, namespace string, secrets *redactor, withLogs bool) *snapshot {
 	s := &snapshot{secrets: secrets, logs: map[string]string{}}
-	var kinds []kind
-	a, err := c.connect()
-	if err == nil {
-		err = c.learnSecrets(ctx, namespace, secrets)
-	}
-	if err == nil {
-		kinds, err = a.kinds(ctx)
-	}
+	a, err := c.listAll(ctx, s, namespace, true)
 	if err != nil {
 		s.gap("the cluster, so no objects are saved and Secret values may be left in the logs", err)
 		return s
 	}
 	var work errgroup.Group
 	work.SetLimit(2 * requestLimit)
-	for _, k := range kinds {
-		// They are large, and mention namespaces without belonging to them.
-		if k.GroupVersionResource != definitions && (k.Group != "" || k.Resource != "nodes") {
-			work.Go(func() error { s.list(ctx, a, k, namespace); return nil })
-		}
-	}
-	_ = work.Wait()
 	for _, o := range s.objects {
 		if pod, ok := as[corev1.Pod](o, "Pod"); ok && withLogs {
 			work.Go(func() error { s.podLogs(ctx, a, pod); return nil })
-		} else if secret, ok := as[corev1.Secret](o, "Secret"); ok {
-			secrets.learn(secret)
 		}
 	}
 	_ = work.Wait()
@@ -82,6 +68,37 @@ func (c *Cluster) snapshot(ctx context.Context, namespace string, secrets *redac
 	slices.Sort(s.events)
 	slices.Sort(s.gaps)
 	return s
+}
+
+// listAll fills s with a namespace's objects as they are, and has its redactor learn the Secrets.
+// A kind that cannot be listed is a gap, and no error.
+func (c *Cluster) listAll(ctx context.Context, s *snapshot, namespace string, withEvents bool) (*api, error) {
+	a, err := c.connect()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.learnSecrets(ctx, namespace, s.secrets); err != nil {
+		return nil, err
+	}
+	kinds, err := a.Listables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var work errgroup.Group
+	work.SetLimit(2 * requestLimit)
+	for _, k := range kinds {
+		// CRDs and nodes are large, and mention namespaces without belonging to them.
+		if name := k.GroupResource().String(); k.GroupVersionResource != kube.CRDs && name != "nodes" && (withEvents || name != "events") {
+			work.Go(func() error { s.list(ctx, a, k, namespace); return nil })
+		}
+	}
+	_ = work.Wait()
+	for _, o := range s.objects {
+		if secret, ok := as[corev1.Secret](o, "Secret"); ok {
+			s.secrets.learn(secret)
+		}
+	}
+	return a, nil
 }
 
 // learnSecrets reads the Secrets of the namespace, and those that belong to no scenario, such as the operator's.
@@ -108,11 +125,11 @@ func (c *Cluster) learnSecrets(ctx context.Context, namespace string, secrets *r
 	return nil
 }
 
-func (s *snapshot) list(ctx context.Context, a *api, k kind, namespace string) {
+func (s *snapshot) list(ctx context.Context, a *api, k kube.Listable, namespace string) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	scope := namespace
-	if !k.namespaced {
+	if !k.Namespaced {
 		scope = metav1.NamespaceNone
 	}
 	list, err := a.Dynamic.Resource(k.GroupVersionResource).Namespace(scope).List(ctx, metav1.ListOptions{})
@@ -126,7 +143,7 @@ func (s *snapshot) list(ctx context.Context, a *api, k kind, namespace string) {
 		o := &list.Items[i]
 		if event, ok := as[corev1.Event](o, "Event"); ok {
 			s.events = append(s.events, eventLine(event))
-		} else if k.namespaced || belongs(o, namespace) {
+		} else if k.Namespaced || belongs(o, namespace) {
 			s.objects = append(s.objects, o)
 		}
 	}
@@ -186,35 +203,4 @@ func (s *snapshot) podLogs(ctx context.Context, a *api, pod *corev1.Pod) {
 			fetch(status.Name, ".previous.log", true)
 		}
 	}
-}
-
-// linesAbout returns the lines that name the namespace, and any panic, with their stack traces.
-func linesAbout(namespace string, lines []string) string {
-	var about strings.Builder
-	taking := false
-	for i, line := range lines {
-		crash := strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
-		if taking = crash || strings.Contains(line, namespace) || taking && inTrace(lines, i); taking {
-			about.WriteString(line + "\n")
-		}
-	}
-	return about.String()
-}
-
-// inTrace reports whether a line is part of a stack trace. Go prints a frame as a function's name,
-// and then its place after a tab.
-func inTrace(lines []string, i int) bool {
-	line := lines[i]
-	return line == "" || strings.HasPrefix(line, "\t") || strings.HasPrefix(line, "goroutine ") || strings.HasPrefix(line, "[signal ") ||
-		i+1 < len(lines) && strings.HasPrefix(lines[i+1], "\t") && strings.Contains(lines[i+1], ".go:")
-}
-
-// WithoutTraces returns the lines of a log that are no part of a stack trace.
-func WithoutTraces(lines []string) (messages []string) {
-	for i, line := range lines {
-		if !inTrace(lines, i) {
-			messages = append(messages, line)
-		}
-	}
-	return messages
 }

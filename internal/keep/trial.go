@@ -5,20 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"reflect"
 	"slices"
 	"strings"
 	"time"
-)
 
-// The paths by which one run, with one hold on the operator, tries a scenario under one fault
-// after another. They follow PathRuns + "/" + the run's ID, and are for when none of its scenarios runs.
-const (
-	// PathTrial takes a Trial, which applies to the scenarios that begin afterwards.
-	PathTrial = "/trial"
-	// PathEndings answers with an Ending for each scenario since the last Trial, oldest first.
-	PathEndings = "/endings"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 const (
@@ -29,28 +21,6 @@ const (
 	looks   = 4
 	lookGap = 500 * time.Millisecond
 )
-
-// Trial is the faults of a run's next scenarios. With Trace or CrashAt, one that passes is left to
-// settle with its faults still armed, and its end state is taken.
-type Trial struct {
-	Faults RunFaults `json:"faults"`
-	// Baseline fails a scenario that ends differently, or does not settle.
-	Baseline *Baseline `json:"baseline,omitempty"`
-	// Restless is for a scenario after which the operator never settles: that is hardly waited for.
-	Restless bool `json:"restless,omitempty"`
-}
-
-// Ending is how a scenario of a Trial ended. What it adds is too large for a Record, which is
-// stored on its namespace.
-type Ending struct {
-	Record
-	// State is set in a Trial with no Baseline, and Differences in one that has one.
-	State       EndState     `json:"state,omitempty"`
-	Differences []Difference `json:"differences,omitempty"`
-	// Unsettled and Unread say why the operator did not settle, and why there is no end state.
-	Unsettled string `json:"unsettled,omitempty"`
-	Unread    string `json:"unread,omitempty"`
-}
 
 // trial is guarded by Server.mu.
 type trial struct {
@@ -177,7 +147,7 @@ func (s *Server) awaitEndState(sc *scenario, t Trial) (ending Ending) {
 		} else {
 			ending.State, expected = state, reflect.DeepEqual(state, previous)
 		}
-		if expected || unsettled != nil && err == nil || look == looks || !pause(ctx, lookGap) {
+		if expected || unsettled != nil && err == nil || look == looks || sleep.For(ctx, lookGap) != nil {
 			return ending
 		}
 	}
@@ -187,15 +157,4 @@ func (s *Server) reached(sc *scenario) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return sc.faults.reached
-}
-
-// Try sets the faults of a run's next scenarios.
-func (c *Client) Try(ctx context.Context, run string, t Trial) error {
-	_, err := call[struct{}](ctx, c, PathRuns+"/"+url.PathEscape(run)+PathTrial, t)
-	return err
-}
-
-// Endings returns how a run's scenarios have ended since the last Try.
-func (c *Client) Endings(ctx context.Context, run string) ([]Ending, error) {
-	return call[[]Ending](ctx, c, PathRuns+"/"+url.PathEscape(run)+PathEndings, struct{}{})
 }

@@ -209,27 +209,3 @@ func (b *board) Health(h deploy.Health) {
 }
 
 func shortBuild(sum string) string { return sum[:min(len(sum), 6)] }
-
-func (d Debug) busy() bool { return len(d.Clients) > 0 || d.Paused }
-
-// String says in one line where the debugger listens, who is attached and where it is paused.
-func (d Debug) String() string {
-	parts := []string{d.Address, "no one attached"}
-	if len(d.Clients) > 0 {
-		parts[1] = "attached: " + strings.Join(d.Clients, ", ")
-	}
-	switch {
-	case d.Waiting:
-		parts = append(parts, "the operator starts when an editor continues it")
-	case d.Panic != "":
-		parts = append(parts, fmt.Sprintf("paused at %s:%d by a panic: %s", d.File, d.Line, d.Panic))
-	case d.Paused && d.File != "":
-		parts = append(parts, fmt.Sprintf("paused at %s:%d", d.File, d.Line))
-	case d.Paused:
-		parts = append(parts, "paused")
-	}
-	if d.WebhooksBlocked {
-		parts = append(parts, "webhooks are blocked meanwhile")
-	}
-	return strings.Join(parts, "; ")
-}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 // leaveTimeout bounds the work that lets the pod carry on without the loop.
@@ -18,10 +19,8 @@ func (l *Loop) spareWork(ctx context.Context) error {
 		return nil
 	}
 	// Saves come in bursts, and the next one needs the processor more.
-	select {
-	case <-time.After(2 * time.Second):
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := sleep.For(ctx, 2*time.Second); err != nil {
+		return err
 	}
 	if l.release.Settings.Mode == config.ModePod {
 		_, err := l.maker.compile(ctx, l.release.Settings.Main, target{platform: hostPlatform}, false)
@@ -64,7 +63,7 @@ func (l *Loop) shutDown() {
 func (l *Loop) leave() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.life), leaveTimeout)
 	defer cancel()
-	if l.pinned = nil; l.abroad {
+	if l.pinned = nil; l.otherVersion {
 		l.board.step("stopping", "bringing the working version back")
 		if _, err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Interrupt: true}); err != nil {
 			l.board.Notice("the next `devloop up` brings the working version back: " + err.Error())

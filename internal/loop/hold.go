@@ -9,29 +9,18 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/suggest"
+	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
-// Hold is a claim on the operator. While any is granted, the release stays as it is: saves,
-// reloads and switches wait.
-type Hold struct {
-	// Run marks the hold of a whole test run, which is granted once the operator matches the
-	// disk, and asks for nothing else. The other fields are for the holds of single scenarios.
-	Run bool
-	// Alone shuts out every other scenario.
-	Alone bool
-	// Profile names the settings that the operator must run with; empty is the default.
-	Profile string
-}
-
 type hold struct {
-	Hold
+	keep.Hold
 	granted bool
 	answer  chan error
 }
 
 // Hold returns once h is granted. The caller must call release.
-func (l *Loop) Hold(ctx context.Context, h Hold) (release func(), err error) {
+func (l *Loop) Hold(ctx context.Context, h keep.Hold) (release func(), err error) {
 	claim := &hold{Hold: h, answer: make(chan error, 1)}
 	l.mu.Lock()
 	l.holds = append(l.holds, claim)
@@ -121,14 +110,14 @@ func (l *Loop) admit(behind bool) (next cause, due bool) {
 		return cause{}, false
 	}
 	if l.profile = wanted; wanted == "" {
-		return cause{why: "the default profile", interrupt: true}, true
+		return cause{why: whyDefaultProfile, interrupt: true}, true
 	}
-	return cause{why: "profile " + wanted, interrupt: true}, true
+	return cause{why: whyProfile + wanted, interrupt: true}, true
 }
 
 func unknownProfile(name string, profiles map[string]config.Profile) error {
 	text := fmt.Sprintf("there is no profile %q under `profiles` in %s", name, config.FileName)
-	if near, ok := suggest.Nearest(name, slices.Sorted(maps.Keys(profiles))); ok {
+	if near, ok := phrase.Nearest(name, slices.Sorted(maps.Keys(profiles))); ok {
 		text += fmt.Sprintf("; did you mean %q?", near)
 	}
 	return &Problem{Stage: StageConfig, Message: text}

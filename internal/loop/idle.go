@@ -58,15 +58,15 @@ func (l *Loop) decide(requests []*request, testing bool, files []string, justFai
 	held, behind := l.held(), len(files) > 0
 	if l.pinned != nil && !l.heldAlone() {
 		l.pinned, l.converged = nil, false
-		return cause{why: "the working version", interrupt: true}, true
+		return cause{why: whyWorkingVersion, interrupt: true}, true
 	}
 	var settled []*request
 	for _, r := range requests {
 		switch {
 		case r.restart:
-			return cause{why: "restart"}, true
+			return cause{why: whyRestart}, true
 		case r.version != nil:
-			return cause{why: "version " + cmp.Or(*r.version, "on disk")}, true
+			return cause{why: whyVersion + cmp.Or(*r.version, "on disk")}, true
 		case !behind && !r.switches() && !r.Confirm && (!r.Insist || justFailed || held):
 			settled = append(settled, r)
 		case !held:

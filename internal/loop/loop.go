@@ -61,10 +61,10 @@ type Loop struct {
 	// started is the latest release that ran, and deferred whether a newer one waits for the debugger.
 	started  *deploy.Release
 	deferred bool
-	// pinned is another version that a scenario has asked for, and abroad whether the cluster may
-	// still have any of it.
-	pinned *deploy.Release
-	abroad bool
+	// pinned is another version that a scenario has asked for, and otherVersion whether the cluster
+	// may still have any of it.
+	pinned       *deploy.Release
+	otherVersion bool
 	// unmade is why the disk gives no newer release.
 	unmade error
 	spare  *attempt
@@ -102,14 +102,15 @@ func open(ctx context.Context, o Options, progress func(string)) (*config.Projec
 	if err != nil {
 		return nil, nil, err
 	}
-	if project.Operator.Mode == config.ModePod && c.Images() == nil {
-		return nil, nil, noPods(c.Info())
-	}
-	return project, c, nil
+	return project, c, CheckMode(c.Info(), project.Operator.Mode)
 }
 
-func noPods(info cluster.Info) error {
-	if info.Shared() {
+// CheckMode refuses pod mode, with a *config.Error, where the operator cannot get into a pod.
+func CheckMode(info cluster.Info, mode config.Mode) error {
+	switch {
+	case mode != config.ModePod, info.TakesImages():
+		return nil
+	case info.Shared():
 		return &config.Error{Reason: "the operator's image has no way to the nodes of an existing cluster; set cluster.registry, or use host or debug mode"}
 	}
 	return &config.Error{Reason: "the embedded cluster has no nodes, so it runs no pods; use host or debug mode, " +
@@ -198,7 +199,7 @@ func (l *Loop) Run() error {
 		if problem, ok := errors.AsType[*Problem](err); ok && problem.transient {
 			retry = time.After(retryInterval)
 		}
-		if outcome == Succeeded && !l.abroad {
+		if outcome == Succeeded && !l.otherVersion {
 			l.spare = try(l.life, l.spareWork)
 		}
 		next = l.idle(outcome, retry)

@@ -19,8 +19,8 @@ func problemOf(stage string, err error) *Problem {
 	if fault, ok := errors.AsType[*deploy.OperatorError](err); ok {
 		return &Problem{Stage: StageOperator, Message: fault.Reason, Output: strings.Join(fault.Output, "\n")}
 	}
-	if _, held := errors.AsType[*deploy.LossError](err); held {
-		stage = StageHeld
+	if _, lossy := errors.AsType[*deploy.LossError](err); lossy {
+		stage = StageUnconfirmed
 	}
 	message, output, _ := strings.Cut(strings.TrimSpace(err.Error()), "\n")
 	return &Problem{Stage: stage, Message: message, Output: output}
@@ -35,4 +35,32 @@ func in(stage string, err error) error {
 		return err
 	}
 	return problemOf(stage, err)
+}
+
+// Problem is a failure, as it is shown.
+type Problem struct {
+	// Stage is where it arose: config, generate, build, render, cluster, deploy, held, version, debugger or operator.
+	Stage   string `json:"stage"`
+	Message string `json:"message"`
+	// Output is what the failing tool, or the operator, wrote.
+	Output string `json:"output,omitempty"`
+
+	// transient marks a failure that may clear with no change on disk.
+	transient bool
+}
+
+// The stages of a Problem that callers tell apart.
+const (
+	StageConfig   = "config"
+	StageDebugger = "debugger"
+	StageOperator = "operator"
+	// StageUnconfirmed is a CRD change that waits to be confirmed.
+	StageUnconfirmed = "held"
+)
+
+func (p *Problem) Error() string {
+	if p.Output == "" {
+		return p.Message
+	}
+	return p.Message + "\n" + p.Output
 }

@@ -41,12 +41,10 @@ type request struct {
 	told bool
 }
 
-const whyReload = "reload"
-
 // ask returns the status once the request has been dealt with. Its Problem is the answer.
 func (l *Loop) ask(ctx context.Context, r Request) (Status, error) {
-	if r.Mode == config.ModePod && l.cluster.Images() == nil {
-		return Status{}, in(StageConfig, noPods(l.cluster.Info()))
+	if err := CheckMode(l.cluster.Info(), r.Mode); err != nil {
+		return Status{}, in(StageConfig, err)
 	}
 	pending := &request{Request: r, reply: make(chan Status, 1)}
 	l.mu.Lock()

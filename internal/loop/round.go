@@ -3,57 +3,11 @@ package loop
 import (
 	"context"
 	"errors"
-	"fmt"
-	"path/filepath"
-	"slices"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/keep"
 )
-
-// cause is the reason for a round, and what it has to do.
-type cause struct {
-	// why is in words; where it is empty, the files say it.
-	why   string
-	files []string
-	// make takes a new release from the disk. Without it the round converges on the last good one.
-	make bool
-	// repair trusts nothing that is known about the cluster.
-	repair bool
-	// insist is the user's own reload, which applies everything again.
-	insist bool
-	// confirm lets stored objects lose by a CRD change.
-	confirm bool
-	// restart replaces the operator's process in any case, and interrupt even while it is being debugged.
-	restart, interrupt bool
-}
-
-// again is the cause of the round that takes a superseded one's place.
-func (c cause) again(files []string) cause {
-	c.files = slices.Concat(files, slices.DeleteFunc(c.files, func(f string) bool { return slices.Contains(files, f) }))
-	c.make = true
-	return c
-}
-
-func (c cause) describe(root string) (text string, files []string) {
-	for _, file := range c.files {
-		if relative, err := filepath.Rel(root, file); err == nil {
-			file = relative
-		}
-		files = append(files, file)
-	}
-	switch {
-	case c.why != "" && (len(files) == 0 || c.why != whyReload):
-		return c.why, files
-	case len(files) == 0:
-		return "a change that was undone", nil
-	case len(files) == 1:
-		return files[0], files
-	}
-	return fmt.Sprintf("%s and %d more", files[0], len(files)-1), files
-}
 
 // round does what a cause calls for.
 func (l *Loop) round(c cause) (Outcome, error) {
@@ -182,8 +136,8 @@ func (l *Loop) survey(c cause) error {
 		l.choice.Reload = ""
 	}
 	mode := l.settings().Mode
-	if mode == config.ModePod && l.cluster.Images() == nil {
-		return in(StageConfig, noPods(l.cluster.Info()))
+	if err := CheckMode(l.cluster.Info(), mode); err != nil {
+		return in(StageConfig, err)
 	}
 	return l.maker.survey(l.life, mode)
 }
@@ -222,7 +176,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 		return err
 	}
 	if l.deployer == nil {
-		deployer, err := deploy.New(deploy.Options{Project: l.maker.project, Cluster: l.cluster, Builder: l.maker.builder, Report: l.board, Tap: l.tap, Passing: keep.Passing,
+		deployer, err := deploy.New(deploy.Options{Project: l.maker.project, Cluster: l.cluster, Builder: l.maker.builder, Report: l.board, Tap: l.tap, Transient: keep.Transient,
 			StateDir: StateDir(l.Root), CacheDir: l.CacheDir, RunDir: runDir(), Self: l.Self, Env: l.Env})
 		if err != nil {
 			return err
@@ -245,71 +199,17 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	moving := settings.Mode != l.board.current().Mode
 	started, err := l.deployer.Converge(ctx, release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart, Confirm: c.confirm})
 	if started {
-		l.started, l.abroad = l.release, l.pinned != nil
+		l.started, l.otherVersion = l.release, l.pinned != nil
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
-		l.scenarios.failpoints.Store(new(l.release.Operator.Binary.Failpoints))
+		l.scenarios.failpoints.Store(new(release.Operator.Binary.Failpoints))
 		l.scenarios.images.Store(new(l.deployer.Images()))
 	}
 	return err
 }
 
-func (l *Loop) clusterAnswers() bool {
-	if l.deployer != nil {
-		return l.deployer.Ping(l.life) == nil && access(l.Root) == l.access
-	}
-	select {
-	case <-l.ensuring.done:
-		return l.ensuring.err == nil
-	default:
-		return true
-	}
-}
-
-// ensureCluster starts to bring the cluster up, beside whatever the round does first.
-func (l *Loop) ensureCluster() {
-	first := l.ensuring == nil
-	if l.deployer != nil {
-		l.deployer.Close()
-		l.deployer, l.converged = nil, false
-		l.board.Health(deploy.Health{State: deploy.Stopped})
-	}
-	end := l.board.Stage(stageCluster)
-	l.ensuring = try(l.life, func(ctx context.Context) error {
-		err := in(stageCluster, l.ensure(ctx, first))
-		end()
-		if err != nil && first && ctx.Err() == nil {
-			l.board.fail(problemOf(stageCluster, err))
-			l.stop(err)
-		}
-		return err
-	})
-}
-
-// ensure also makes up for a state folder that was deleted under the loop, as by `git clean`.
-func (l *Loop) ensure(ctx context.Context, first bool) error {
-	if !first {
-		if err := disk.MakeIgnored(StateDir(l.Root)); err != nil {
-			return err
-		}
-		l.scenarios.announce()
-	}
-	err := l.cluster.Ensure(ctx)
-	l.access = access(l.Root)
-	return err
-}
-
-func (l *Loop) awaitEnsured(ctx context.Context) error {
-	select {
-	case <-l.ensuring.done:
-		return l.ensuring.err
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
 // pruneBinaries keeps the builds that may still be run or packaged.
 func (l *Loop) pruneBinaries() {
-	if l.converged && l.unmade == nil && !l.abroad {
+	if l.converged && l.unmade == nil && !l.otherVersion {
 		l.maker.builder.Prune(l.maker.binaries())
 	}
 }

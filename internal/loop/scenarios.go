@@ -13,6 +13,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/git"
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
@@ -31,7 +32,7 @@ const (
 type scenarios struct {
 	loop      *Loop
 	server    *keep.Server
-	git       timing.Git
+	git       git.Repository
 	following *attempt
 	recording sync.WaitGroup
 	// max is the cap of the latest configuration.
@@ -66,7 +67,7 @@ func keptOf(records []keep.Record) []Kept {
 
 // newScenarios starts the server. The caller must call close.
 func newScenarios(l *Loop) *scenarios {
-	s := &scenarios{loop: l, git: timing.Git{Dir: l.Root.Path, Env: l.Env}}
+	s := &scenarios{loop: l, git: git.Repository{Dir: l.Root.Path, Env: l.Env}}
 	s.configure(l.maker.project)
 	s.failpoints.Store(new(map[string]string))
 	s.images.Store(new(map[string]string))
@@ -114,7 +115,7 @@ func (s *scenarios) follow(ctx context.Context) error {
 				// An earlier loop's clean-up needs the operator, for its finalizers.
 				first := !resumed
 				if resumed = true; first {
-					s.server.Sweep()
+					s.server.Reap()
 				}
 				s.recording.Go(func() { s.record(context.WithoutCancel(ctx), e.Round, first) })
 			}
@@ -150,7 +151,7 @@ func (s *scenarios) record(ctx context.Context, round *Round, first bool) {
 
 // Hold implements keep.Loop.
 func (s *scenarios) Hold(ctx context.Context, h keep.Hold) (func(), error) {
-	release, err := s.loop.Hold(ctx, Hold{Run: h.Run, Alone: h.Alone, Profile: h.Profile})
+	release, err := s.loop.Hold(ctx, h)
 	return release, refusal(err)
 }
 
@@ -175,7 +176,7 @@ func (s *scenarios) State() keep.State {
 	status := s.loop.board.current()
 	return keep.State{
 		Build: status.Operator.Build, Provider: string(status.Cluster.Provider), Mode: string(status.Mode),
-		Pods: status.Cluster.Provider != config.ProviderEmbedded, Max: int(s.max.Load()), Failpoints: *s.failpoints.Load(),
+		Pods: status.Cluster.RunsPods(), Max: int(s.max.Load()), Failpoints: *s.failpoints.Load(),
 		Images: *s.images.Load(),
 	}
 }

@@ -1,6 +1,9 @@
 package loop
 
 import (
+	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
@@ -64,34 +67,6 @@ type Kept struct {
 	Evidence  string `json:"evidence"`
 }
 
-// Problem is a failure, as it is shown.
-type Problem struct {
-	// Stage is where it arose: config, generate, build, render, cluster, deploy, held, debugger or operator.
-	Stage   string `json:"stage"`
-	Message string `json:"message"`
-	// Output is what the failing tool, or the operator, wrote.
-	Output string `json:"output,omitempty"`
-
-	// transient marks a failure that may clear with no change on disk.
-	transient bool
-}
-
-// The stages of a Problem that callers tell apart.
-const (
-	StageConfig   = "config"
-	StageDebugger = "debugger"
-	StageOperator = "operator"
-	// StageHeld is a CRD change that waits to be confirmed.
-	StageHeld = "held"
-)
-
-func (p *Problem) Error() string {
-	if p.Output == "" {
-		return p.Message
-	}
-	return p.Message + "\n" + p.Output
-}
-
 // Round is one pass from a cause to a running operator.
 type Round struct {
 	Number int `json:"number"`
@@ -104,6 +79,13 @@ type Round struct {
 	// Outcome is empty until the round ends.
 	Outcome  Outcome   `json:"outcome,omitempty"`
 	Operator *Operator `json:"operator,omitempty"`
+}
+
+// ByScenario reports whether a scenario asked for it, for a restart, a profile or a version. Such a
+// round is no reason to run scenarios again.
+func (r *Round) ByScenario() bool {
+	return len(r.Files) == 0 && (slices.Contains([]string{whyRestart, whyDefaultProfile, whyWorkingVersion}, r.Cause) ||
+		strings.HasPrefix(r.Cause, whyProfile) || strings.HasPrefix(r.Cause, whyVersion))
 }
 
 // Outcome is how a round ended.
@@ -133,36 +115,6 @@ type Stage struct {
 	Total  int    `json:"total,omitempty"`
 }
 
-// EventType says which fields of an Event are set.
-type EventType string
-
-// The types of event, with the field that each sets.
-const (
-	EventRoundBegan EventType = "round-began" // Round
-	EventRoundEnded EventType = "round-ended" // Round
-	EventProgress   EventType = "progress"    // Text
-	EventNotice     EventType = "notice"      // Text
-	EventLog        EventType = "log"         // Text, a line from the operator
-	EventProblem    EventType = "problem"     // Problem
-	EventStatus     EventType = "status"      // Status
-)
-
-// Event is one line of `up --json`. Every view is drawn from these alone.
-type Event struct {
-	Time time.Time `json:"time"`
-	Type EventType `json:"type"`
-	Text string    `json:"text,omitempty"`
-	// Earlier marks a log line from before the loop started.
-	Earlier bool     `json:"earlier,omitempty"`
-	Round   *Round   `json:"round,omitempty"`
-	Problem *Problem `json:"problem,omitempty"`
-	Status  *Status  `json:"status,omitempty"`
-
-	seq uint64
-	// warning marks a notice about the operator's behaviour, which whoever runs scenarios must see too.
-	warning bool
-}
-
 // Idle is the status of a project with no loop.
 func Idle(root config.Root) Status {
 	status := Status{Project: root.Path, Operator: Operator{State: deploy.Stopped}, Kept: []Kept{}}
@@ -173,4 +125,28 @@ func Idle(root config.Root) Status {
 		}
 	}
 	return status
+}
+
+func (d Debug) busy() bool { return len(d.Clients) > 0 || d.Paused }
+
+// String says in one line where the debugger listens, who is attached and where it is paused.
+func (d Debug) String() string {
+	parts := []string{d.Address, "no one attached"}
+	if len(d.Clients) > 0 {
+		parts[1] = "attached: " + strings.Join(d.Clients, ", ")
+	}
+	switch {
+	case d.Waiting:
+		parts = append(parts, "the operator starts when an editor continues it")
+	case d.Panic != "":
+		parts = append(parts, fmt.Sprintf("paused at %s:%d by a panic: %s", d.File, d.Line, d.Panic))
+	case d.Paused && d.File != "":
+		parts = append(parts, fmt.Sprintf("paused at %s:%d", d.File, d.Line))
+	case d.Paused:
+		parts = append(parts, "paused")
+	}
+	if d.WebhooksBlocked {
+		parts = append(parts, "webhooks are blocked meanwhile")
+	}
+	return strings.Join(parts, "; ")
 }

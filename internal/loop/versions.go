@@ -10,8 +10,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/git"
 	"github.com/devloop-k8s/devloop/internal/manifest"
-	"github.com/devloop-k8s/devloop/internal/version"
 )
 
 const stageVersion = "version"
@@ -44,7 +44,7 @@ func (l *Loop) pin(ctx context.Context, name string) error {
 	}
 	// The cluster's surroundings stay those of the working version.
 	release.Version, release.Preload, release.Dependencies, release.Forward = name, l.release.Preload, l.release.Dependencies, l.release.Forward
-	l.pinned, l.abroad = release, true
+	l.pinned, l.otherVersion = release, true
 	return nil
 }
 
@@ -63,7 +63,7 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 	if published, ok := l.maker.project.Versions[name]; ok {
 		return l.fromImage(ctx, published)
 	}
-	repository := version.Repository{Dir: l.Root.Path, Env: l.Env}
+	repository := git.Repository{Dir: l.Root.Path, Env: l.Env}
 	commit, err := repository.Resolve(ctx, name)
 	if err != nil {
 		return nil, err

@@ -114,7 +114,6 @@ func Run(ctx context.Context, o Options, tell func(Event)) (Report, error) {
 		clock: clock{since: began}, active: map[string]bool{},
 	}
 	r.keeper = keep.NewClient(r.socket)
-	r.queue()
 	err := r.perform(ctx)
 	if ctx.Err() != nil {
 		err = errInterrupted
@@ -203,9 +202,6 @@ func (r *run) perform(ctx context.Context) error {
 		}
 	}
 	for iteration := 1; iteration == 1 || iteration <= r.Count && ctx.Err() == nil; iteration++ {
-		if iteration > 1 {
-			r.queue()
-		}
 		r.iterate(ctx, iteration)
 	}
 	return context.Cause(ctx)
@@ -216,12 +212,6 @@ func lastRound(status loop.Status) int {
 		return 0
 	}
 	return status.Last.Number
-}
-
-func (r *run) queue() {
-	for _, s := range r.Scenarios {
-		r.emit(Event{Type: EventQueued, Scenario: s.ID, Name: s.Name})
-	}
 }
 
 // iterate runs every scenario once.

@@ -54,13 +54,12 @@ func (s Scenario) timeout() time.Duration { return cmp.Or(s.source.Timeout, Defa
 // EventType says what an Event tells.
 type EventType string
 
-// The types of event, with the fields that each sets. In each iteration, every scenario is queued
-// and has one result; between the two it may run, once for each namespace that it gets.
+// The types of event, with the fields that each sets. In each iteration, every scenario has
+// one result; before that it may run, once for each namespace that it gets.
 const (
 	EventCompiling EventType = "compiling" // Text, the package
 	// EventStarted says that the operator matches the disk, and is held.
 	EventStarted  EventType = "started"  // Round
-	EventQueued   EventType = "queued"   // Scenario
 	EventRunning  EventType = "running"  // Scenario, Name, Namespace
 	EventOutput   EventType = "output"   // Scenario, Name, Text, one line
 	EventResult   EventType = "result"   // Scenario, Name, Result

@@ -10,7 +10,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/keep"
-	"github.com/devloop-k8s/devloop/internal/suggest"
+	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
 // Selection says which scenarios are wanted. The zero value is all of them.
@@ -109,7 +109,7 @@ func (s Scenario) match(pattern string) (subtest string, ok bool) {
 }
 
 func globRegexp(glob string) string {
-	return "^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(strings.ToValidUTF8(glob, "?"))) + "$"
+	return "^" + keep.GlobRegexp(glob) + "$"
 }
 
 func globMatches(glob, name string) bool {
@@ -142,7 +142,7 @@ func byLabel(all, chosen []Scenario, labels []string) ([]Scenario, error) {
 }
 
 func unknown(complaint, typed, word string, among []string) error {
-	if near, ok := suggest.Nearest(word, among); ok {
+	if near, ok := phrase.Nearest(word, among); ok {
 		return fmt.Errorf("%s %.80q; did you mean %q?", complaint, typed, near)
 	}
 	return fmt.Errorf("%s %.80q; `devloop test --list` shows what there is", complaint, typed)

@@ -12,12 +12,12 @@ import (
 
 // Change is one field that a write changed.
 type Change struct {
-	Path string `json:"path"`
+	Path string
 	// From and To are short JSON, or empty where the field is absent. A Secret's are never given.
-	From string `json:"from,omitempty"`
-	To   string `json:"to,omitempty"`
+	From string
+	To   string
 	// Time is set where one timestamp took the place of another.
-	Time bool `json:"time,omitempty"`
+	Time bool
 }
 
 func (c Change) String() string {

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
@@ -167,7 +168,7 @@ func (t *Tap) Metrics(ctx context.Context) (text []byte, err error) {
 		if source, _, err = t.state(ctx, ""); err == nil {
 			text, err = source.Metrics(ctx)
 		}
-		if err == nil || errors.Is(err, ErrOff) || errors.Is(err, ErrNoMetrics) || pause(ctx, quietPeriod) != nil {
+		if err == nil || errors.Is(err, ErrOff) || errors.Is(err, ErrNoMetrics) || sleep.For(ctx, quietPeriod) != nil {
 			return text, err
 		}
 	}
@@ -187,7 +188,7 @@ func (t *Tap) state(ctx context.Context, namespace string) (*Source, wire.TapSta
 		if caughtUp {
 			break
 		}
-		err = pause(ctx, time.Millisecond)
+		err = sleep.For(ctx, time.Millisecond)
 	}
 	if err == nil && state.Address == "" {
 		err = ErrOff
@@ -203,13 +204,4 @@ func (t *Tap) Writes(ctx context.Context, since time.Time) ([]Write, error) {
 	defer t.mu.Unlock()
 	first, _ := slices.BinarySearchFunc(t.writes, since, func(w Write, since time.Time) int { return w.Time.Compare(since) })
 	return slices.Clone(t.writes[first:]), err
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -14,24 +14,25 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
 // Write is one of the operator's attempts to change an object.
 type Write struct {
-	Time time.Time `json:"time"`
+	Time time.Time
 	// Verb is create, update, patch, delete or deletecollection.
-	Verb string `json:"verb"`
+	Verb string
 	wire.Target
 	// GenerateName is set for an object whose name the server made up.
-	GenerateName string `json:"generateName,omitempty"`
+	GenerateName string
 	// Code is the answer's, and Refusal its message where that is a failure.
-	Code    int    `json:"code"`
-	Refusal string `json:"refusal,omitempty"`
+	Code    int
+	Refusal string
 	// Effective is whether it changed what is stored.
-	Effective bool `json:"effective"`
+	Effective bool
 	// Changes are known for an update or a patch of an object that the operator had seen.
-	Changes []Change `json:"changes,omitempty"`
+	Changes []Change
 
 	// ties are the values by which a cluster-scoped object can name a namespace.
 	ties []string
@@ -66,7 +67,7 @@ func (w Write) Concerns(namespace string) bool {
 	return strings.Contains(w.Name, namespace) || slices.ContainsFunc(w.ties, func(tie string) bool { return strings.Contains(tie, namespace) })
 }
 
-// Object names what was written, as kubectl would take it.
+// Object names what was written, as in "deployments/status namespace/name".
 func (w Write) Object() string {
 	return strings.TrimSuffix(w.Resource+"/"+w.Subresource, "/") + " " + strings.TrimPrefix(w.Namespace+"/"+w.Name, "/")
 }
@@ -86,13 +87,10 @@ func (w Write) String() string {
 		return line
 	}
 	var parts []string
-	for _, c := range w.Changes[:min(len(w.Changes), most)] {
+	for _, c := range w.Changes {
 		parts = append(parts, c.String())
 	}
-	if len(w.Changes) > most {
-		parts = append(parts, fmt.Sprintf("and %d more", len(w.Changes)-most))
-	}
-	return line + ": " + strings.Join(parts, ", ")
+	return line + ": " + strings.Join(phrase.Few(parts, most), ", ")
 }
 
 func verbOf(e *wire.Exchange) string {

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/devloop-k8s/devloop/internal/git"
 )
 
 const (
@@ -57,7 +59,7 @@ func bySeries(samples []Sample) (order []Series, groups map[Series][]Sample) {
 }
 
 // At returns the samples of a revision. Of a dirty one, each series has those of its latest edit.
-func At(samples []Sample, r Revision) []Sample {
+func At(samples []Sample, r git.Revision) []Sample {
 	samples = slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return s.Commit != r.Commit || s.Dirty != r.Dirty })
 	latest := map[Series]string{}
 	for _, s := range samples {
@@ -82,7 +84,7 @@ func Without(samples, others []Sample) []Sample {
 // Row is a series at one revision.
 type Row struct {
 	Series
-	Revision
+	git.Revision
 	Stats
 }
 
@@ -90,9 +92,9 @@ type Row struct {
 func History(samples []Sample, revisions int) (rows []Row) {
 	order, groups := bySeries(samples)
 	for _, series := range order {
-		seen := map[Revision]bool{}
+		seen := map[git.Revision]bool{}
 		for _, s := range slices.Backward(groups[series]) {
-			if r := (Revision{Commit: s.Commit, Dirty: s.Dirty}); !seen[r] && len(seen) < revisions {
+			if r := (git.Revision{Commit: s.Commit, Dirty: s.Dirty}); !seen[r] && len(seen) < revisions {
 				seen[r] = true
 				rows = append(rows, Row{series, r, statsOf(At(groups[series], r))})
 			}

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/devloop-k8s/devloop/internal/git"
 )
 
 const (
@@ -61,7 +63,7 @@ type Sample struct {
 	Time time.Time `json:"time"`
 	Series
 	Seconds float64 `json:"seconds"`
-	Revision
+	git.Revision
 }
 
 // line is a line of a file. Each carries the format's version, so none depends on another.

@@ -2,13 +2,13 @@ package timing
 
 import (
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/devloop-k8s/devloop/internal/git"
 )
 
 func must(t *testing.T, err error) {
@@ -27,7 +27,7 @@ func same[T any](t *testing.T, got, want T) {
 
 var scaleUp = Series{Kind: Scenario, Scenario: "scale-up", Provider: "kind", Mode: "pod"}
 
-func samples(series Series, r Revision, seconds ...float64) (all []Sample) {
+func samples(series Series, r git.Revision, seconds ...float64) (all []Sample) {
 	for _, s := range seconds {
 		all = append(all, Sample{Time: time.UnixMilli(int64(s * 1000)).UTC(), Series: series, Seconds: s, Revision: r})
 	}
@@ -51,26 +51,26 @@ func TestCompare(t *testing.T) {
 		"new":                 {Scenario, nil, []float64{1}, New},
 	} {
 		series := Series{Kind: c.kind}
-		if got := Compare(samples(series, Revision{}, c.before...), samples(series, Revision{}, c.after...), 0.2); len(got) != 1 || got[0].Verdict != c.want {
+		if got := Compare(samples(series, git.Revision{}, c.before...), samples(series, git.Revision{}, c.after...), 0.2); len(got) != 1 || got[0].Verdict != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)
 		}
 	}
 	onHost := scaleUp
 	onHost.Mode = "host"
-	same(t, Compare(samples(onHost, Revision{}, 1), samples(scaleUp, Revision{}, 9), 0.2)[0].Judged(), false)
+	same(t, Compare(samples(onHost, git.Revision{}, 1), samples(scaleUp, git.Revision{}, 9), 0.2)[0].Judged(), false)
 }
 
 func TestChoiceOfSamples(t *testing.T) {
-	clean, edited := samples(scaleUp, Revision{Commit: "a"}, 1, 2), samples(scaleUp, Revision{"a", true, "second"}, 4)
-	all := append(append(samples(scaleUp, Revision{"a", true, "first"}, 3), clean...), edited...)
-	same(t, At(all, Revision{Commit: "a"}), clean)
-	same(t, At(all, Revision{"a", true, "third"}), edited)
+	clean, edited := samples(scaleUp, git.Revision{Commit: "a"}, 1, 2), samples(scaleUp, git.Revision{Commit: "a", Dirty: true, Edit: "second"}, 4)
+	all := append(append(samples(scaleUp, git.Revision{Commit: "a", Dirty: true, Edit: "first"}, 3), clean...), edited...)
+	same(t, At(all, git.Revision{Commit: "a"}), clean)
+	same(t, At(all, git.Revision{Commit: "a", Dirty: true, Edit: "third"}), edited)
 	same(t, Without(clean, clean[:1]), clean[1:])
 }
 
 func TestPrometheus(t *testing.T) {
-	all := append(samples(scaleUp, Revision{Commit: "old"}, 9), samples(scaleUp, Revision{Commit: "new", Dirty: true}, 1, 2)...)
-	all = append(all, samples(Series{Kind: Named, Scenario: "a", Name: "\"b\"\\\n"}, Revision{}, 0.25)...)
+	all := append(samples(scaleUp, git.Revision{Commit: "old"}, 9), samples(scaleUp, git.Revision{Commit: "new", Dirty: true}, 1, 2)...)
+	all = append(all, samples(Series{Kind: Named, Scenario: "a", Name: "\"b\"\\\n"}, git.Revision{}, 0.25)...)
 	same(t, Prometheus(all), `# HELP devloop_scenario_duration_seconds How long a passed scenario took.
 # TYPE devloop_scenario_duration_seconds gauge
 devloop_scenario_duration_seconds{scenario="scale-up",provider="kind",mode="pod",revision="new",dirty="true"} 1.5
@@ -81,7 +81,7 @@ devloop_timing_duration_seconds{scenario="a",name="\"b\"\\\n",dirty="false"} 0.2
 }
 
 func TestFile(t *testing.T) {
-	path, want := Path(t.TempDir()), samples(scaleUp, Revision{Commit: "a"}, 1, 2)
+	path, want := Path(t.TempDir()), samples(scaleUp, git.Revision{Commit: "a"}, 1, 2)
 	must(t, os.WriteFile(path, append(encode(want[:1]), `{"version":1,"kind":"sce`...), 0o600))
 	must(t, Append(path, want[1]))
 	got, err := Read(path)
@@ -89,7 +89,7 @@ func TestFile(t *testing.T) {
 	same(t, got, want)
 
 	// Repeats of one revision fill the file, and do not wash out the older one.
-	repeat := samples(Series{Kind: Named, Name: strings.Repeat("x", maxBytes/100)}, Revision{Commit: "b"}, 1)
+	repeat := samples(Series{Kind: Named, Name: strings.Repeat("x", maxBytes/100)}, git.Revision{Commit: "b"}, 1)
 	for range 101 {
 		must(t, Append(path, repeat...))
 	}
@@ -102,27 +102,4 @@ func TestFile(t *testing.T) {
 	if _, err := Read(path); err == nil || !strings.Contains(err.Error(), "upgrade devloop") {
 		t.Errorf("a newer format gave %v", err)
 	}
-}
-
-func TestRevision(t *testing.T) {
-	if _, err := exec.LookPath("git"); err != nil {
-		t.Skip("no git")
-	}
-	ctx, dir := t.Context(), t.TempDir()
-	git := Git{Dir: dir, Env: []string{"GIT_CONFIG_NOSYSTEM=1", "GIT_CEILING_DIRECTORIES=" + filepath.Dir(dir)}}
-	same(t, git.Revision(ctx), Revision{})
-	write := func(text string) Revision {
-		must(t, os.WriteFile(filepath.Join(dir, "file"), []byte(text), 0o600))
-		return git.Revision(ctx)
-	}
-	write("committed")
-	for _, command := range []string{"init -b main", "add file", "-c user.name=a -c user.email=a@example.com commit -m first"} {
-		_, err := git.run(ctx, strings.Fields(command)...)
-		must(t, err)
-	}
-	commit, ok := git.Resolve(ctx, "main")
-	if one, two := write("one"), write("two"); !ok || !one.Dirty || one.Commit != commit || one == two {
-		t.Errorf("at %q, two edits gave %+v and %+v", commit, one, two)
-	}
-	same(t, write("committed"), Revision{Commit: commit})
 }

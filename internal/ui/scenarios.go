@@ -3,6 +3,7 @@ package ui
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -120,12 +121,7 @@ func ScenarioSummary(out io.Writer, report scenario.Report) {
 }
 
 func hasEvidence(results []scenario.Result) bool {
-	for _, r := range results {
-		if r.Evidence != "" {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(results, func(r scenario.Result) bool { return r.Evidence != "" })
 }
 
 // Tally is the last line of a run: its verdict, its counts and its time.

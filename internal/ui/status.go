@@ -48,8 +48,8 @@ func Status(s loop.Status) string {
 	return text.String()
 }
 
-// Result is the one line that says what runs after a reload or a switch.
-func Result(s loop.Status) string {
+// StatusLine is the one line that says what runs after a reload or a switch.
+func StatusLine(s loop.Status) string {
 	line := fmt.Sprintf("operator %s; mode %s", describeOperator(s.Operator), describeMode(s))
 	if s.Debug.Address != "" {
 		line += "; debugger at " + s.Debug.Address

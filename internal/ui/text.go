@@ -1,4 +1,4 @@
-// Package ui holds the views of a loop's events: plain lines, JSON, and the terminal screen.
+// Package ui holds the views of a loop's events: plain lines and JSON. The TUI is in tui.
 package ui
 
 import (
@@ -54,7 +54,7 @@ func stageTimes(r *loop.Round) string {
 	return strings.Join(parts, ", ")
 }
 
-var evidence = map[string]string{"log": "its workers have started", "probe": "its readiness probe passes", "process": "its process is alive"}
+var readyWords = map[string]string{"log": "its workers have started", "probe": "its readiness probe passes", "process": "its process is alive"}
 
 // describeOperator says what runs, and how that is known.
 func describeOperator(o loop.Operator) string {
@@ -63,7 +63,7 @@ func describeOperator(o loop.Operator) string {
 		text += ", build " + o.Build
 	}
 	if o.State == deploy.Running {
-		text += " (" + evidence[o.ReadyBy] + ")"
+		text += " (" + readyWords[o.ReadyBy] + ")"
 	}
 	if o.Stale && o.Build != "" {
 		text += "; STALE: not the code on disk"

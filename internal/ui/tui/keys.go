@@ -36,12 +36,12 @@ func (m *model) globalKeys() []binding {
 	keys := []binding{
 		{keys: "e", hint: "error", help: "show the whole error", off: s.Problem == nil, do: act(m.openProblem)},
 		{keys: "esc", help: "shrink the error to one line, or back", off: s.Problem == nil, do: act(m.foldProblem)},
-		{keys: "C", hint: "confirm", help: "apply a CRD change that is held", off: s.Problem == nil || s.Problem.Stage != loop.StageHeld, do: func() tea.Cmd {
+		{keys: "C", hint: "confirm", help: "apply a CRD change that is held", off: s.Problem == nil || s.Problem.Stage != loop.StageUnconfirmed, do: func() tea.Cmd {
 			return m.ask("Stored objects will lose what is listed. Apply the CRDs?", func() tea.Cmd { return m.interrupt("The reload", loop.Request{Insist: true, Confirm: true}) })
 		}},
 		{keys: "r", hint: "reload", help: "reload now, and retry what failed", do: func() tea.Cmd { return m.interrupt("The reload", loop.Request{Insist: true}) }},
 		{keys: "d", hint: pick(s.Mode == config.ModeDebug, "end debug", "debug"), help: "run the operator under Delve, or go back", do: m.toggleDebug},
-		{keys: "m", hint: pick(m.hasPods(), "to "+string(m.otherMode()), ""), help: "move the operator between pod and host", do: func() tea.Cmd { return m.switchMode(m.otherMode()) }},
+		{keys: "m", hint: pick(m.status.Cluster.TakesImages(), "to "+string(m.otherMode()), ""), help: "move the operator between pod and host", do: func() tea.Cmd { return m.switchMode(m.otherMode()) }},
 		{keys: "p", hint: pick(s.Paused, "resume", "pause"), help: "pause watching, or resume it", do: m.togglePause},
 		{keys: "H", help: "list the earlier reloads", do: act(func() { m.overlay = &historyView{m: m} })},
 		{keys: "tab", help: "next pane; also 1, 2, 3 and shift+tab", do: func() tea.Cmd { return m.showNext(1) }},

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/golog"
 	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
@@ -60,10 +61,6 @@ type entry struct {
 	seq int
 }
 
-func startsCrash(line string) bool {
-	return strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
-}
-
 var (
 	klogHeader = regexp.MustCompile(`^([IWEF])\d{4} [\d:.]+ +\d+ \S+\] `)
 	timeOfDay  = regexp.MustCompile(`\d\d:\d\d:\d\d`)
@@ -93,7 +90,7 @@ func parseLine(at time.Time, text string) *entry {
 	}
 	if e.structured = ok; ok {
 		e.take(fields)
-	} else if e.message = clean(text); startsCrash(text) {
+	} else if e.message = clean(text); golog.StartsCrash(text) {
 		e.level = levelError
 	}
 	e.index()

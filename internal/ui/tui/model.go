@@ -199,11 +199,6 @@ func (m *model) interrupt(verb string, r loop.Request) tea.Cmd {
 	return send()
 }
 
-func (m *model) hasPods() bool {
-	info := m.status.Cluster
-	return info.Provider != config.ProviderEmbedded && (!info.Shared() || info.TakesImages())
-}
-
 // otherMode is where m leads: from the host to the pod, and from anywhere else to the host.
 func (m *model) otherMode() config.Mode {
 	if m.status.Mode == config.ModeHost {
@@ -213,9 +208,9 @@ func (m *model) otherMode() config.Mode {
 }
 
 func (m *model) switchMode(mode config.Mode) tea.Cmd {
-	if mode == config.ModePod && !m.hasPods() && m.status.Cluster.Shared() {
+	if mode == config.ModePod && !m.status.Cluster.TakesImages() && m.status.Cluster.Shared() {
 		return m.say("A pod needs cluster.registry, so the modes are host and debug (d).")
-	} else if mode == config.ModePod && !m.hasPods() {
+	} else if mode == config.ModePod && !m.status.Cluster.TakesImages() {
 		return m.say("The embedded cluster runs no pods, so the modes are host and debug (d).")
 	}
 	return m.interrupt("The switch", loop.Request{Mode: mode})
@@ -227,7 +222,7 @@ func (m *model) toggleDebug() tea.Cmd {
 		return m.switchMode(config.ModeDebug)
 	case m.undebugged != "":
 		return m.switchMode(m.undebugged)
-	case m.hasPods():
+	case m.status.Cluster.TakesImages():
 		return m.switchMode(config.ModePod)
 	}
 	return m.switchMode(config.ModeHost)

@@ -108,7 +108,7 @@ func (p *project) Timeline(namespace string) string {
 func (p *project) LastFailure(s scenario.Scenario) string {
 	records, _ := keep.List(p.kept.StateDir)
 	for _, r := range records {
-		if r.Test == s.Test || strings.HasPrefix(r.Test, s.Test+"/") {
+		if r.Of(s.Dir, s.Test) {
 			return r.Evidence
 		}
 	}

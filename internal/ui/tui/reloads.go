@@ -17,7 +17,7 @@ func stroke(stage string, n int) string {
 	switch stage {
 	case "build":
 		style, cell = building, "■"
-	case "start", "swap", "pod", "image", "load":
+	case "start", "swap", "pod", "ko", "load":
 		style, cell = good, "□"
 	case "cluster", "ready":
 		style, cell = accent, "▫"
@@ -124,8 +124,8 @@ func roundRows(rounds []*loop.Round, width int) (rows []string) {
 
 // reloads draws the round under way with its long stages, and the latest ones before it.
 func (m *model) reloads(count int) []string {
-	// The restarts that scenarios ask for would crowd out the saves.
-	rounds := slices.DeleteFunc(slices.Clone(m.rounds), func(r *loop.Round) bool { return r.Cause == "restart" && r.Outcome == loop.Succeeded })
+	// The rounds that scenarios ask for would crowd out the saves.
+	rounds := slices.DeleteFunc(slices.Clone(m.rounds), func(r *loop.Round) bool { return r.ByScenario() && r.Outcome == loop.Succeeded })
 	now := m.status.Round
 	if now != nil && (len(rounds) == 0 || rounds[len(rounds)-1].Number < now.Number) {
 		rounds = append(rounds, now)

@@ -26,7 +26,7 @@ type scenarioRow struct {
 	// state is empty until it is run, unless it failed before.
 	state scenario.Status
 	began time.Time
-	// detail is its namespace, or where its debugger waits.
+	// detail is its namespace.
 	detail string
 	result *scenario.Result
 	output *section

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/watch"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 const (
@@ -28,20 +28,20 @@ func (s *Server) enqueue(namespace string) {
 	}
 }
 
-// Sweep removes, in the background, the namespaces that are neither kept nor in use.
-func (s *Server) Sweep() {
+// Reap removes, in the background, the namespaces that are neither kept nor in use.
+func (s *Server) Reap() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.sweeps++
+	s.reaps++
 	s.broadcast()
 }
 
-// cleanUp is the one goroutine that sweeps and removes.
+// cleanUp is the one goroutine that reaps and removes.
 func (s *Server) cleanUp() {
 	r := &remover{cluster: s.Cluster, patience: s.Patience}
 	jobs := map[string]*removal{}
-	for s.await(s.life, func() bool { return !s.paused && (s.sweeps > s.swept || len(s.removing) > 0) }) {
-		failure := s.sweep()
+	for s.await(s.life, func() bool { return !s.paused && (s.reaps > s.reaped || len(s.removing) > 0) }) {
+		failure := s.reap()
 		s.mu.Lock()
 		for namespace := range s.removing {
 			if jobs[namespace] == nil {
@@ -62,21 +62,21 @@ func (s *Server) cleanUp() {
 		}
 		s.report(jobs, failure)
 		if failure != nil {
-			pause(s.life, reconnectInterval)
+			_ = sleep.For(s.life, reconnectInterval)
 			continue
 		}
 		if len(jobs) > 0 {
-			pause(s.life, passInterval)
+			_ = sleep.For(s.life, passInterval)
 		}
 		ctx, cancel := context.WithTimeout(s.life, stuckInterval)
-		s.await(ctx, func() bool { return !s.settled() })
+		s.await(ctx, func() bool { return !s.cleanedUp() })
 		cancel()
 	}
 }
 
-// settled reports whether the clean-up has done all that it can. The caller holds s.mu.
-func (s *Server) settled() bool {
-	return s.sweeps == s.swept && !slices.Contains(slices.Collect(maps.Values(s.removing)), "")
+// cleanedUp reports whether the clean-up has done all that it can. The caller holds s.mu.
+func (s *Server) cleanedUp() bool {
+	return s.reaps == s.reaped && !slices.Contains(slices.Collect(maps.Values(s.removing)), "")
 }
 
 func (s *Server) report(jobs map[string]*removal, failure error) {
@@ -114,7 +114,7 @@ func (s *Server) drain(ctx context.Context) (stuck []string, err error) {
 			return true
 		}
 		stuck = slices.Sorted(maps.Values(s.removing))
-		return s.settled()
+		return s.cleanedUp()
 	})
 	if !answered {
 		return nil, errStopping
@@ -122,11 +122,11 @@ func (s *Server) drain(ctx context.Context) (stuck []string, err error) {
 	return stuck, err
 }
 
-// sweep does what Sweep has asked for, if anything.
-func (s *Server) sweep() error {
+// reap does what Reap has asked for, if anything.
+func (s *Server) reap() error {
 	s.mu.Lock()
-	asked := s.sweeps
-	if asked == s.swept {
+	asked := s.reaps
+	if asked == s.reaped {
 		s.mu.Unlock()
 		return nil
 	}
@@ -154,88 +154,6 @@ func (s *Server) sweep() error {
 			_ = os.Remove(s.Cluster.kubeconfigPath(file.Name()))
 		}
 	}
-	s.swept = asked
+	s.reaped = asked
 	return nil
-}
-
-// followKept tells the loop what is kept, whoever changes that.
-func (s *Server) followKept() {
-	for {
-		if version, err := s.refreshKept(s.life); err == nil && s.awaitKeptChange(version) {
-			continue
-		}
-		if !pause(s.life, reconnectInterval) {
-			return
-		}
-	}
-}
-
-func (s *Server) awaitKeptChange(version string) bool {
-	a, err := s.Cluster.connect()
-	if err != nil {
-		return false
-	}
-	// A connection to a cluster that has gone can stay silent.
-	ctx, cancel := context.WithTimeout(s.life, time.Minute)
-	defer cancel()
-	options := s.Cluster.selector(stateKept)
-	options.ResourceVersion = version
-	watcher, err := a.CoreV1().Namespaces().Watch(ctx, options)
-	if err != nil {
-		return false
-	}
-	defer watcher.Stop()
-	event, ok := <-watcher.ResultChan()
-	return ok && event.Type != watch.Error
-}
-
-// refreshKept reports none where the cluster does not answer.
-func (s *Server) refreshKept(ctx context.Context) (version string, err error) {
-	s.keeping.Lock()
-	defer s.keeping.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
-	defer cancel()
-	records, version, err := s.Cluster.list(ctx, stateKept)
-	if s.life.Err() == nil {
-		s.Loop.SetKept(slices.DeleteFunc(records, func(r Record) bool { return !r.Kept }))
-	}
-	return version, err
-}
-
-// applyCap removes the oldest kept namespaces beyond the cap, but none of an open run or of current.
-func (s *Server) applyCap(ctx context.Context, current *run) {
-	s.keeping.Lock()
-	defer s.keeping.Unlock()
-	kept, err := s.Cluster.Kept(ctx)
-	if err != nil {
-		return
-	}
-	limit := s.Loop.State().Max
-	over := overCap(kept, limit, s.spared(current))
-	for _, r := range over {
-		if s.Cluster.mark(ctx, r, stateRemoving) != nil {
-			continue
-		}
-		s.mu.Lock()
-		s.enqueue(r.Namespace)
-		s.mu.Unlock()
-		text := fmt.Sprintf("removing the oldest kept namespace, %s of %s, as keep.max is %d", r.Namespace, r.Scenario, limit)
-		if r.Evidence != "" {
-			text += "; its evidence stays"
-		}
-		s.notice(text)
-	}
-	if len(kept)-len(over) > limit && !current.toldOfCap {
-		current.toldOfCap = true
-		s.notice(fmt.Sprintf("more namespaces are kept than keep.max, which is %d, since the latest run's all stay; `devloop clean` removes them", limit))
-	}
-	pruneEvidence(s.Cluster.StateDir, kept, s.spared(current))
-}
-
-func (s *Server) spared(current *run) func(id string) bool {
-	return func(id string) bool {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return id == current.id || s.runs[id] != nil
-	}
 }

@@ -1,5 +1,6 @@
-// Package suggest finds the name that a mistyped one was meant to be.
-package suggest
+// Package phrase helps to word messages: the name that a mistyped one was meant to be, and lists
+// that would be too long.
+package phrase
 
 import (
 	"slices"

@@ -2,14 +2,10 @@ package doctor
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
@@ -18,11 +14,6 @@ const (
 	// These are what kind advises. Its nodes draw on the limits of the machine.
 	kindWatches   = 524288
 	kindInstances = 512
-
-	gib = 1 << 30
-	// A node image and a cold build of an operator take some GiB between them.
-	roomyDisk = 5 * gib
-	fullDisk  = 1 * gib
 )
 
 type inotifyFacts struct {
@@ -67,46 +58,4 @@ func (f facts) checkInotify() Check {
 		return t.found(Warning, limits+`; with several kind nodes or clusters, pods may fail with "too many open files"`, raise(0, 0))
 	}
 	return t.okf("%s", limits)
-}
-
-// disk is the room for one of the folders that devloop fills.
-type disk struct {
-	folder string
-	free   uint64
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
-}
-
-// findDisks takes a folder that is yet to be made for its nearest parent.
-func findDisks(folders ...string) (disks []disk) {
-	for _, folder := range folders {
-		for at := folder; filepath.IsAbs(at); at = filepath.Dir(at) {
-			var stat syscall.Statfs_t
-			err := syscall.Statfs(at, &stat)
-			if err == nil {
-				disks = append(disks, disk{folder, stat.Bavail * uint64(stat.Bsize)})
-			}
-			if !errors.Is(err, syscall.ENOENT) || at == "/" {
-				break
-			}
-		}
-	}
-	return disks
-}
-
-func (f facts) checkDisk() Check {
-	const t topic = "disk"
-	if len(f.disks) == 0 {
-		return t.found(Warning, "the free space cannot be read", "check with `df -h` that some GiB are free")
-	}
-	fullest := slices.MinFunc(f.disks, func(a, b disk) int { return cmp.Compare(a.free, b.free) })
-	detail := fmt.Sprintf("%.1f GiB are free for %s", float64(fullest.free)/gib, fullest.folder)
-	if fullest.free >= roomyDisk {
-		return t.okf("%s", detail)
-	}
-	return t.found(failedIf(fullest.free < fullDisk), detail,
-		fmt.Sprintf("make room for %d GiB: `devloop down` in projects that you have left, `go clean -cache`, or remove unused images from the engine", roomyDisk/gib))
 }

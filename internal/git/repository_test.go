@@ -1,4 +1,4 @@
-package version
+package git
 
 import (
 	"fmt"
@@ -13,7 +13,7 @@ func TestResolveAndCheckout(t *testing.T) {
 	env := append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com")
 	git := func(args ...string) string {
 		t.Helper()
-		out, err := Repository{Dir: top, Env: env}.git(t.Context(), nil, args...)
+		out, err := Repository{Dir: top, Env: env}.run(t.Context(), nil, args...)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -1,0 +1,17 @@
+// Package sleep has the wait that the standard library lacks: one that a context ends.
+package sleep
+
+import (
+	"context"
+	"time"
+)
+
+// For returns after d, or sooner with the error of ctx.
+func For(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
