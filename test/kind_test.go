@@ -42,6 +42,9 @@ func TestKind(t *testing.T) {
 		round := p.roundOf(func() { p.greet("swapped") })
 		wantStages(t, round, "build", "swap")
 		p.reconciles("swapped", "swapped")
+		// What came through the port-forward instead would belong to the pod's user.
+		contains(t, p.sh(p.status().Cluster.Engine, "exec", p.pod().Spec.NodeName, "find", "/var/lib/kubelet/pods/"+string(p.pod().UID), "-user", "root",
+			"-path", "*/devloop-builds/*"), "/"+round.Operator.Build)
 		if after := p.pod(); after.UID != before.UID || after.Status.ContainerStatuses[0].RestartCount != 0 {
 			t.Errorf("the pod %s became %s, with %d restarts", before.Name, after.Name, after.Status.ContainerStatuses[0].RestartCount)
 		}

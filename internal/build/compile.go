@@ -110,6 +110,7 @@ func (b *Builder) goBuild(ctx context.Context, o order, w workspace, out string)
 	}
 	var recorded []string
 	if err == nil && o.short != nil {
+		go o.short.fixed()
 		recorded, err = record(w)
 	}
 	if err != nil {

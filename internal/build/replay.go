@@ -17,12 +17,12 @@ import (
 	"github.com/devloop-k8s/devloop/internal/child"
 )
 
-// replay makes the recorded calls that are due, and links to out. After a change on disk
-// meanwhile, it is fit for another replay only once forget has been called.
+// compile makes the recorded calls of the compiler that are due. After a change on disk meanwhile,
+// the recording is fit for another replay only once forget has been called.
 //
 // A package is compiled if its sources changed, or what it reads of an import. Should one that the
 // recording lacks be due too, the linker notices, by the fingerprints that it checks on every import.
-func (r *recording) replay(ctx context.Context, env []string, o overlay, out string) error {
+func (r *recording) compile(ctx context.Context, env []string, o overlay) error {
 	if err := o.write(r.workspace); err != nil {
 		return err
 	}
@@ -50,10 +50,11 @@ func (r *recording) replay(ctx context.Context, env []string, o overlay, out str
 			return err
 		})
 	}
-	if err := group.Wait(); err != nil {
-		return err
-	}
+	return group.Wait()
+}
 
+// linkTo makes the recorded call of the linker.
+func (r *recording) linkTo(ctx context.Context, env []string, out string) error {
 	// The recorded build ID is another program's. The user's own, if any, comes later and wins.
 	var sums []string
 	for _, archive := range slices.Sorted(maps.Keys(r.compiles)) {

@@ -63,9 +63,7 @@ func (b *Builder) newShortcut(ctx context.Context, r Request, key string, flags,
 	if slices.ContainsFunc(goFlags(variables), reaching) {
 		return nil
 	}
-	fixed := sync.OnceValue(r.Inputs.Set.Fixed)
-	go fixed()
-	return &shortcut{fixed: fixed, Builder: b, key: key, inputs: r.Inputs, overlay: o, env: mergeEnv(env, variables),
+	return &shortcut{fixed: sync.OnceValue(r.Inputs.Set.Fixed), Builder: b, key: key, inputs: r.Inputs, overlay: o, env: mergeEnv(env, variables),
 		setting: nameFor(slices.Concat(variables, flags, []string{r.Recipe.Package})...)}
 }
 
@@ -121,7 +119,13 @@ func (s *shortcut) replay(ctx context.Context, out string) (ok bool) {
 	if !r.covers(s.setting, s.inputs, s.overlay) {
 		return false
 	}
-	err := r.replay(ctx, mergeEnv(s.env, r.workspace.env()), s.overlay, out)
+	env := mergeEnv(s.env, r.workspace.env())
+	err := r.compile(ctx, env, s.overlay)
+	if err == nil {
+		// The compiler uses every processor, and the linker mostly one.
+		go s.fixed()
+		err = r.linkTo(ctx, env, out)
+	}
 	if !s.inputs.Unchanged() {
 		r.forget()
 	}

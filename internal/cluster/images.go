@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
@@ -62,17 +61,24 @@ func eachNode(ctx context.Context, nodes []node, do func(context.Context, node) 
 	return group.Wait()
 }
 
-func (s *nodeImages) ctrImages(ctx context.Context, n node, stdin io.Reader, args ...string) (string, error) {
-	return s.engine.exec(ctx, n, stdin, append([]string{"ctr", "--namespace=k8s.io", "images"}, args...)...)
+func (s *nodeImages) ctrImages(ctx context.Context, n node, args ...string) (string, error) {
+	return s.engine.exec(ctx, n, nil, slices.Concat(ctrImages, args)...)
 }
 
 func (s *nodeImages) Load(ctx context.Context, archive string) error {
 	// These are the flags of kind's loader, which cannot be cancelled and asks for the snapshotter
 	// every time.
-	return s.load(ctx, archive, "--all-platforms", "--digests")
+	return s.load(ctx, archive, spooled, "--all-platforms", "--digests")
 }
 
-func (s *nodeImages) load(ctx context.Context, archive string, flags ...string) error {
+// spooled runs a command with its input in a nameless file in the node's memory. From a pipe, ctr
+// would make a call to containerd for every few kilobytes.
+var spooled = []string{"sh", "-c", `f=$(mktemp) && exec 3>"$f" 4<"$f" && rm "$f" && cat >&3 && exec "$@" <&4`, "sh"}
+
+var ctrImages = []string{"ctr", "--namespace=k8s.io", "images"}
+
+// load runs ctr under wrapper, which may be nil.
+func (s *nodeImages) load(ctx context.Context, archive string, wrapper []string, flags ...string) error {
 	err := s.each(ctx, func(ctx context.Context, n node) error {
 		file, err := os.Open(archive)
 		if err != nil {
@@ -83,7 +89,7 @@ func (s *nodeImages) load(ctx context.Context, archive string, flags ...string) 
 		if err != nil {
 			return err
 		}
-		_, err = s.ctrImages(ctx, n, file, slices.Concat([]string{"import", "--snapshotter=" + snapshotter}, flags, []string{"-"})...)
+		_, err = s.engine.exec(ctx, n, file, slices.Concat(wrapper, ctrImages, []string{"import", "--snapshotter=" + snapshotter}, flags, []string{"-"})...)
 		return err
 	})
 	if err != nil {
@@ -95,7 +101,7 @@ func (s *nodeImages) load(ctx context.Context, archive string, flags ...string) 
 func (s *nodeImages) Has(ctx context.Context, ref string) (bool, error) {
 	var missing atomic.Bool
 	err := s.each(ctx, func(ctx context.Context, n node) error {
-		out, err := s.ctrImages(ctx, n, nil, "list", "--quiet")
+		out, err := s.ctrImages(ctx, n, "list", "--quiet")
 		if !slices.Contains(strings.Fields(out), ref) {
 			missing.Store(true)
 		}
@@ -106,7 +112,7 @@ func (s *nodeImages) Has(ctx context.Context, ref string) (bool, error) {
 
 func (s *nodeImages) Tag(ctx context.Context, ref, alias string) error {
 	return s.each(ctx, func(ctx context.Context, n node) error {
-		_, err := s.ctrImages(ctx, n, nil, "tag", "--force", ref, alias)
+		_, err := s.ctrImages(ctx, n, "tag", "--force", ref, alias)
 		return err
 	})
 }

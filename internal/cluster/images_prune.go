@@ -22,7 +22,7 @@ func (s *nodeImages) Prune(ctx context.Context, prefix string, keep []string) (i
 	var mu sync.Mutex
 	removed := map[string]bool{}
 	err := s.each(ctx, func(ctx context.Context, n node) error {
-		list, err := s.ctrImages(ctx, n, nil, "list")
+		list, err := s.ctrImages(ctx, n, "list")
 		if err != nil {
 			return err
 		}
@@ -39,7 +39,7 @@ func (s *nodeImages) Prune(ctx context.Context, prefix string, keep []string) (i
 			return nil
 		}
 		refs := slices.Concat(slices.Collect(maps.Values(stale))...)
-		if _, err := s.ctrImages(ctx, n, nil, append([]string{"remove"}, refs...)...); err != nil {
+		if _, err := s.ctrImages(ctx, n, append([]string{"remove"}, refs...)...); err != nil {
 			return err
 		}
 		mu.Lock()

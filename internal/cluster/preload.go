@@ -95,7 +95,7 @@ func (k *kindCluster) transfer(ctx context.Context, source engineImage, short, f
 	if source.Architecture != k.engine.arch {
 		flags = []string{"--platform=" + source.Os + "/" + source.Architecture}
 	}
-	if err := k.images.load(ctx, archive, flags...); err != nil {
+	if err := k.images.load(ctx, archive, nil, flags...); err != nil {
 		return err
 	}
 	// Podman takes a short name for an image of localhost, or of another registry than Docker's.

@@ -119,7 +119,7 @@ func (d *Deployer) Stock(ctx context.Context, operator Program) error {
 	if !d.recorded.away || d.link == nil || d.host.stocked == operator.Binary.Sum {
 		return nil
 	}
-	if err := d.link.Deliver(ctx, operator.Binary.Path, operator.Binary.Sum); err != nil {
+	if err := d.deliver(ctx, operator.Binary); err != nil {
 		return err
 	}
 	if err := d.stock(ctx, operator.Binary.Sum); err != nil {

@@ -30,6 +30,8 @@ type link struct {
 	*supervisor.Client
 	tunnel         *kube.Tunnel
 	name, template string
+	// node and uid lead to the pod's volumes.
+	node, uid string
 }
 
 func (l *link) alive(ctx context.Context) bool {
@@ -61,7 +63,8 @@ func (d *Deployer) connect(ctx context.Context, pod *corev1.Pod, token string) *
 		return nil
 	}
 	dial := func(context.Context) (net.Conn, error) { return tunnel.Dial(wire.PodPort) }
-	l := &link{Client: supervisor.NewClient(dial, token), tunnel: tunnel, name: pod.Name, template: pod.Annotations[annotationTemplate]}
+	l := &link{Client: supervisor.NewClient(dial, token), tunnel: tunnel, name: pod.Name, template: pod.Annotations[annotationTemplate],
+		node: pod.Spec.NodeName, uid: string(pod.UID)}
 	if !l.alive(ctx) {
 		l.close()
 		return nil

@@ -9,6 +9,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
@@ -55,7 +57,7 @@ func (d *Deployer) runInPod(ctx context.Context, p *plan, effort Effort) error {
 	troubled := d.monitor != nil && d.monitor.troubled()
 	if status.Build != binary.Sum || troubled || effort.Restart || status.State != wire.Running && (!fresh || status.State != wire.Exited) {
 		end := d.Report.Stage("swap")
-		if err = d.link.Deliver(ctx, binary.Path, binary.Sum); err == nil {
+		if err = d.deliver(ctx, binary); err == nil {
 			d.stopHost()
 			err = d.swap(ctx, binary.Sum)
 		}
@@ -78,6 +80,22 @@ func (d *Deployer) stableImage(ctx context.Context, operator Program) (string, e
 		_, err = d.shipper.ship(ctx, parcel{Program: operator, supervised: true, stable: true})
 	}
 	return tag, err
+}
+
+// deliver makes sure that the pod has a binary. By either route, the supervisor checks its sum.
+func (d *Deployer) deliver(ctx context.Context, binary build.Binary) error {
+	if d.link.Has(ctx, binary.Sum) {
+		return nil
+	}
+	if local, ok := d.Cluster.(cluster.Placer); ok {
+		// The name is new each time, since a copy that was cancelled may still be writing.
+		file := cluster.PodFile{Node: d.link.node, PodUID: d.link.uid, Volume: wire.PodVolume, Name: rand.Text()}
+		// It fails for a kubelet that has been given another folder.
+		if local.Place(ctx, binary.Path, file) == nil && d.link.Adopt(ctx, file.Name, binary.Sum) == nil {
+			return nil
+		}
+	}
+	return d.link.Upload(ctx, binary.Path, binary.Sum)
 }
 
 // swap replaces the pod's operator by a build that the pod has.

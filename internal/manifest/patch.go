@@ -120,9 +120,8 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 	}
 	// A probe would take a swap, or a relay, for a failure; and delivered binaries count as memory.
 	c.LivenessProbe, c.ReadinessProbe, c.StartupProbe, c.Resources.Limits = nil, nil, nil, nil
-	const volume = "devloop-builds"
-	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: wire.PodStore})
-	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, emptyDir(volume))
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: wire.PodVolume, MountPath: wire.PodStore})
+	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, emptyDir(wire.PodVolume))
 	return o.Deployment
 }
 

@@ -50,17 +50,28 @@ func (c *Client) Stop(ctx context.Context, next wire.Spec) error {
 	return err
 }
 
-// Deliver makes sure that the pod has the binary at path, whose SHA-256 is sum.
-func (c *Client) Deliver(ctx context.Context, path, sum string) error {
-	if resp, err := c.do(ctx, http.MethodHead, wire.PathBinaries+sum, nil); err == nil {
-		return resp.Body.Close()
-	}
+// Has reports whether the pod is known to have the binary whose SHA-256 is sum.
+func (c *Client) Has(ctx context.Context, sum string) bool {
+	return c.binary(ctx, http.MethodHead, sum, nil) == nil
+}
+
+// Upload gives the pod the binary at path, whose SHA-256 is sum.
+func (c *Client) Upload(ctx context.Context, path, sum string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	resp, err := c.do(ctx, http.MethodPut, wire.PathBinaries+sum, f)
+	return c.binary(ctx, http.MethodPut, sum, f)
+}
+
+// Adopt is Upload for a binary that has reached wire.PodVolume by another route, under that name.
+func (c *Client) Adopt(ctx context.Context, name, sum string) error {
+	return c.binary(ctx, http.MethodPost, sum+"?name="+url.QueryEscape(name), nil)
+}
+
+func (c *Client) binary(ctx context.Context, method, rest string, body io.Reader) error {
+	resp, err := c.do(ctx, method, wire.PathBinaries+rest, body)
 	if err != nil {
 		return err
 	}

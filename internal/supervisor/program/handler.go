@@ -38,6 +38,7 @@ func newHandler(r *runner, token string) http.Handler {
 		relay := &relay{runner: r}
 		route("HEAD", wire.PathBinaries+"{sum}", h.has)
 		route("PUT", wire.PathBinaries+"{sum}", h.put)
+		route("POST", wire.PathBinaries+"{sum}", h.adopt)
 		route("POST", wire.PathRelay, relay.open)
 		route("POST", wire.PathAccept, relay.accept)
 	}
@@ -108,6 +109,12 @@ func (h handler) has(w http.ResponseWriter, req *http.Request) {
 
 func (h handler) put(w http.ResponseWriter, req *http.Request) {
 	if err := h.runner.store.put(req.PathValue("sum"), req.Body, h.runner.snapshot().Build); err != nil {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
+	}
+}
+
+func (h handler) adopt(w http.ResponseWriter, req *http.Request) {
+	if err := h.runner.store.adopt(req.PathValue("sum"), req.URL.Query().Get("name"), h.runner.snapshot().Build); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 )
 
@@ -21,12 +22,8 @@ type store struct {
 
 func openStore(dir, imageBinary string) *store {
 	s := &store{dir: dir, imagePath: imageBinary}
-	if f, err := os.Open(imageBinary); err == nil {
-		defer func() { _ = f.Close() }()
-		hash := sha256.New()
-		if _, err := io.Copy(hash, f); err == nil {
-			s.imageSum = hex.EncodeToString(hash.Sum(nil))
-		}
+	if sum, err := fileSum(imageBinary); err == nil {
+		s.imageSum = sum
 	}
 	return s
 }
@@ -47,25 +44,60 @@ func (s *store) find(sum string) (path string, ok bool) {
 func (s *store) put(sum string, content io.Reader, keep string) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	entries, _ := os.ReadDir(s.dir)
-	for _, e := range entries {
-		if e.Name() != keep {
-			_ = os.Remove(filepath.Join(s.dir, e.Name()))
-		}
-	}
+	s.removeAllBut(keep)
 	partial := filepath.Join(s.dir, "partial")
 	f, err := os.OpenFile(partial, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o755)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.Remove(partial) }()
-	hash := sha256.New()
-	_, err = io.CopyBuffer(io.MultiWriter(f, hash), content, make([]byte, 1<<20))
+	got, err := sumOf(io.TeeReader(content, f))
 	if err := errors.Join(err, f.Close()); err != nil {
 		return err
 	}
-	if got := hex.EncodeToString(hash.Sum(nil)); got != sum {
+	return s.accept(partial, got, sum)
+}
+
+// adopt is put for a file that is in the folder already, under another name.
+func (s *store) adopt(sum, name, keep string) error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	name = filepath.Base(name)
+	s.removeAllBut(keep, name)
+	got, err := fileSum(filepath.Join(s.dir, name))
+	if err != nil {
+		return err
+	}
+	return s.accept(filepath.Join(s.dir, name), got, sum)
+}
+
+func (s *store) accept(path, got, sum string) error {
+	if got != sum {
 		return fmt.Errorf("received a binary with the sum %s, not %s", got, sum)
 	}
-	return os.Rename(partial, filepath.Join(s.dir, sum))
+	return os.Rename(path, filepath.Join(s.dir, sum))
+}
+
+func (s *store) removeAllBut(names ...string) {
+	entries, _ := os.ReadDir(s.dir)
+	for _, e := range entries {
+		if !slices.Contains(names, e.Name()) {
+			_ = os.Remove(filepath.Join(s.dir, e.Name()))
+		}
+	}
+}
+
+func fileSum(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = f.Close() }()
+	return sumOf(f)
+}
+
+func sumOf(content io.Reader) (string, error) {
+	hash := sha256.New()
+	_, err := io.CopyBuffer(hash, content, make([]byte, 1<<20))
+	return hex.EncodeToString(hash.Sum(nil)), err
 }

@@ -14,7 +14,8 @@ const (
 	PathStatus = "/status"
 	// PathEvents answers GET with the retained Events and then new ones, one to a line.
 	PathEvents = "/events"
-	// PathBinaries, followed by a SHA-256, takes a binary by PUT and answers HEAD.
+	// PathBinaries, followed by a SHA-256, takes a binary by PUT and answers HEAD. A POST
+	// takes the file that has been placed in PodStore under the query parameter "name".
 	PathBinaries = "/binaries/"
 	// PathStop takes the Spec to run next, and answers with a Status once the operator has gone.
 	PathStop = "/stop"
@@ -36,7 +37,7 @@ const (
 	// EnvToken holds the token that requests must carry.
 	EnvToken = "DEVLOOP_SUPERVISOR_TOKEN"
 	// EnvWant holds the SHA-256 of the only binary that a pod may run. It comes from a
-	// ConfigMap, which the kubelet reads again at every start of the container.
+	// Secret, which the kubelet reads again at every start of the container.
 	EnvWant = "DEVLOOP_SUPERVISOR_WANT"
 	// EnvAway is "true" while the operator runs outside the cluster. A new pod then gives the
 	// loop time to claim it as a relay.
@@ -46,7 +47,9 @@ const (
 // Where things are in the pod.
 const (
 	PodExecutable = "/devloop/supervisor"
-	PodStore      = "/devloop-builds"
+	// PodStore is where the emptyDir PodVolume is mounted.
+	PodVolume = "devloop-builds"
+	PodStore  = "/" + PodVolume
 	// PodPort is bound on the pod's loopback, which only a port-forward reaches.
 	PodPort = 17391
 )
