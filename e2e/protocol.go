@@ -1,26 +1,31 @@
 package e2e
 
-import (
-	"time"
-)
-
 // This file mirrors the part of devloop's internal/keep/protocol*.go that a scenario needs. The two
 // modules are released apart and neither imports the other, so fields are only ever added.
+
+import "time"
 
 const (
 	pathScenarios = "/v1/scenarios"
 	pathEvidence  = "/evidence"
 	pathEnd       = "/end"
 	pathRestart   = "/restart"
+	pathSwitch    = "/switch"
+	pathSettle    = "/settle"
+	pathMetrics   = "/metrics"
+	pathArm       = "/arm"
+	pathFault     = "/fault"
+	pathBack      = "/back"
 )
 
 const (
-	envSocket  = "DEVLOOP_SOCKET"
-	envRun     = "DEVLOOP_RUN"
-	envUpdate  = "DEVLOOP_UPDATE"
-	envDebug   = "DEVLOOP_DEBUG"
-	envTimeout = "DEVLOOP_TIMEOUT"
-	envAxes    = "DEVLOOP_AXES"
+	envSocket      = "DEVLOOP_SOCKET"
+	envRun         = "DEVLOOP_RUN"
+	envUpdate      = "DEVLOOP_UPDATE"
+	envDebug       = "DEVLOOP_DEBUG"
+	envTimeout     = "DEVLOOP_TIMEOUT"
+	envAxes        = "DEVLOOP_AXES"
+	envUpgradeFrom = "DEVLOOP_UPGRADE_FROM"
 )
 
 type begin struct {
@@ -72,13 +77,6 @@ type record struct {
 	Unmet    []string `json:"unmet,omitempty"`
 }
 
-// These mirror devloop's internal/keep/faults_protocol.go.
-const (
-	pathArm   = "/arm"
-	pathFault = "/fault"
-	pathBack  = "/back"
-)
-
 type faultRequest struct {
 	Failpoint string       `json:"failpoint,omitempty"`
 	Terms     string       `json:"terms,omitempty"`
@@ -102,21 +100,12 @@ type faultState struct {
 	WasDown bool `json:"wasDown"`
 }
 
-const pathSettle = "/settle"
-
 // settling is a line of the loop's answer to pathSettle.
 type settling struct {
 	Waiting    string `json:"waiting"`
 	Settled    bool   `json:"settled"`
 	Impossible string `json:"impossible"`
 }
-
-const pathMetrics = "/metrics"
-
-const (
-	pathSwitch     = "/switch"
-	envUpgradeFrom = "DEVLOOP_UPGRADE_FROM"
-)
 
 type switchRequest struct {
 	Version string `json:"version,omitempty"`

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gofrs/flock"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -24,7 +25,15 @@ func TestEmbedded(t *testing.T) {
 	p := newAppliance(t)
 	p.withoutEngine()
 	// Another project's operator has the example's ports.
+	runDir := filepath.Dir(loop.SocketPath(config.Root{}))
+	must(t, os.MkdirAll(runDir, 0o700))
 	for _, port := range []string{"8081", "9443"} {
+		// A loop that has the lock has the port, even between two of its operator's processes.
+		lock := flock.New(filepath.Join(runDir, "port-"+port+".lock"))
+		if locked, _ := lock.TryLock(); !locked {
+			continue
+		}
+		defer func() { _ = lock.Close() }()
 		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil {
 			defer func() { _ = listener.Close() }()
 		}
@@ -236,6 +245,8 @@ func debugging(t *testing.T, p *project) {
 		}
 	}
 
+	// A new operator goes over every object, and each stop meanwhile would block the webhook.
+	p.settle()
 	editor := debugtest.RPC(t, address)
 	name := stopInReconcile(editor)
 	editor.Detach()
@@ -265,6 +276,7 @@ func debugging(t *testing.T, p *project) {
 	p.awaitGreeting(name, "debugged")
 
 	for _, attach := range []func(testing.TB, string) debugtest.Client{debugtest.DAP, debugtest.RPC} {
+		p.settle()
 		editor = attach(t, address)
 		name = stopInReconcile(editor)
 		editor.Detach()

@@ -71,17 +71,21 @@ func (p *project) census() (objects []string) {
 // kube-system or of devloop's there. A new cluster's own controllers are still filling that.
 func (p *project) wantCensus(before []string) {
 	p.t.Helper()
-	now := p.census()
-	for _, object := range before {
-		if !slices.Contains(now, object) {
-			p.t.Errorf("%s is gone", object)
+	// What Kubernetes derives from an object, such as a Service's endpoints, goes a little after it.
+	testenv.Eventually(p.t, "the cluster to be as it was", func() (differences error) {
+		now := p.census()
+		for _, object := range before {
+			if !slices.Contains(now, object) {
+				p.t.Fatalf("%s is gone", object)
+			}
 		}
-	}
-	for _, object := range now {
-		if !slices.Contains(before, object) && (!strings.Contains(object, " kube-system/") || strings.Contains(object, "devloop")) {
-			p.t.Errorf("%s is left over", object)
+		for _, object := range now {
+			if !slices.Contains(before, object) && (!strings.Contains(object, " kube-system/") || strings.Contains(object, "devloop")) {
+				differences = errors.Join(differences, fmt.Errorf("%s is left over", object))
+			}
 		}
-	}
+		return differences
+	})
 }
 
 func sharedCRD(kind string) string {
@@ -149,6 +153,12 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 		`{apiVersion: example.com/v1, kind: Private, metadata: {name: mine, namespace: quiet, finalizers: [example.com/never]}}`,
 		`{apiVersion: v1, kind: Secret, metadata: {name: mine, namespace: busy}}`,
 	}, "\n---\n"))
+	testenv.Eventually(t, "the cluster's controllers", func() error {
+		if !owner.exists("v1", "ServiceAccount", "team", "default") || !owner.exists("apiregistration.k8s.io/v1", "APIService", "", "v1.example.com") {
+			return errors.New("they have yet to furnish the owner's objects")
+		}
+		return nil
+	})
 	before := owner.census()
 
 	p.step("it is never implied", func(t *testing.T, p *project) {
@@ -211,9 +221,13 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 			}
 		}
 		undo()
-		if s := p.status(); s.Running || s.Cluster.Name != "dev" || len(s.Kept) != 1 {
-			t.Errorf("the status is %+v", s)
-		}
+		// With no loop, `status` gives a slow cluster only a moment to name what it keeps.
+		testenv.Eventually(t, "no loop, and the kept namespace", func() error {
+			if s := p.status(); s.Running || s.Cluster.Name != "dev" || len(s.Kept) != 1 {
+				return fmt.Errorf("the status is %+v", s)
+			}
+			return nil
+		})
 	})
 
 	p.step("so is a cluster that another machine uses from the same path", func(t *testing.T, p *project) {
@@ -309,8 +323,8 @@ func TestExistingKind(t *testing.T) {
 	testenv.Eventually(t, "the cluster's own pods", func() error {
 		for _, namespace := range []string{"kube-system", "local-path-storage"} {
 			deployments, err := owner.kube().AppsV1().Deployments(namespace).List(t.Context(), metav1.ListOptions{})
-			if err != nil || len(deployments.Items) > 0 && deployments.Items[0].Status.Replicas == 0 {
-				return errors.Join(fmt.Errorf("%s has none", namespace), err)
+			if err != nil || len(deployments.Items) > 0 && deployments.Items[0].Status.ReadyReplicas == 0 {
+				return errors.Join(fmt.Errorf("%s has none that is ready", namespace), err)
 			}
 		}
 		return nil

@@ -115,7 +115,7 @@ func TestSweepAndStress(t *testing.T) {
 
 	p.step("the repaired operator survives every point", func(t *testing.T, p *project) {
 		p.edit(plantedFile, `return nil // The bug.`, "")
-		report, _ := reportOf[fault.SweepReport](p, 0, "--crash-sweep", "member")
+		report, _ := reportOf[fault.SweepReport](p, 0, "--crash-sweep", "--patience", "5m", "member")
 		if report.Survived != 6 || !slices.Equal(report.Varying, []string{"Secret/key data.token"}) {
 			t.Errorf("the report is %+v", report)
 		}

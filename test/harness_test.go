@@ -6,16 +6,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
@@ -107,12 +108,20 @@ func must(t testing.TB, err error) {
 	}
 }
 
+var portsGiven atomic.Int32
+
+// freePort returns one that is free, as is the next. It is below the range that the system hands
+// out, so it stays free until it is used, which may be minutes later.
 func freePort(t testing.TB) int {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer func() { _ = listener.Close() }()
-	return listener.Addr().(*net.TCPAddr).Port
+	free := func(port int) bool { return debug.CheckPort(config.Debug{Port: port}.Address()) == nil }
+	for range 1000 {
+		if port := 20000 + os.Getpid()%40*200 + 2*int(portsGiven.Add(1)); free(port) && free(port+1) {
+			return port
+		}
+	}
+	t.Fatal("no port is free")
+	return 0
 }
 
 func lastLines(text string, n int) string {

@@ -62,7 +62,10 @@ func TestKind(t *testing.T) {
 		p.edit(managerFile, `command: \[/manager\]`, "command: [/manager]\n          imagePullPolicy: Always\n          envFrom: [{configMapRef: {name: settings}}]")
 		p.devloop("reload")
 		before := p.pod()
-		wantStages(t, p.roundOf(func() { p.edit("config/manager/settings.yaml", "red", "blue") }), "render", "apply", "pod")
+		round := p.roundOf(func() { p.edit("config/manager/settings.yaml", "red", "blue") })
+		// The new pod needs a swap only while the last one's image is still on its way.
+		round.Stages = slices.DeleteFunc(round.Stages, func(s loop.Stage) bool { return s.Name == "swap" })
+		wantStages(t, round, "render", "apply", "pod")
 		if p.pod().UID == before.UID {
 			t.Error("the pod was kept")
 		}

@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
@@ -92,12 +91,9 @@ func (p *project) wantNoCluster() {
 // moveDebugPorts configures a debugger port that is free and has a free one above it, and returns it.
 func (p *project) moveDebugPorts() int {
 	p.t.Helper()
-	for {
-		if port := freePort(p.t) - 1; debug.CheckPort(config.Debug{Port: port}.Address()) == nil {
-			p.write(config.LocalFileName, fmt.Sprintf("operator: {debug: {port: %d}}\n", port))
-			return port
-		}
-	}
+	port := freePort(p.t)
+	p.write(config.LocalFileName, fmt.Sprintf("operator: {debug: {port: %d}}\n", port))
+	return port
 }
 
 // awaitChild returns the process that hang.sh has put in the background.

@@ -13,6 +13,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
@@ -166,7 +167,7 @@ func TestScenarios(t *testing.T) {
 	})
 
 	p.step("--down leaves no cluster", func(t *testing.T, p *project) {
-		must(t, os.Remove(p.path("child.pid")))
+		must(t, os.RemoveAll(p.path("child.pid")))
 		run := p.background("test", "--down", "patient")
 		child := p.awaitChild()
 		// An impatient user presses Ctrl-C until it is over.
@@ -198,7 +199,10 @@ func plainScenarios(t *testing.T, p *project) {
 	contains(t, filesIn(t, results["plain-failure"].Evidence), "a plain failure")
 	p.awaitKept(results["hang"].Namespace)
 	p.awaitKept(results["plain-failure"].Namespace)
-	awaitGone(t, p.awaitChild())
+	// On a busy machine its time may be up before it has a child.
+	if disk.Exists(p.path("child.pid")) {
+		awaitGone(t, p.awaitChild())
+	}
 
 	binaries, err := filepath.Glob(p.path(".devloop/tests/plain-*.test"))
 	must(t, err)

@@ -77,7 +77,10 @@ func TestTap(t *testing.T) {
 			`missing RBAC: // +kubebuilder:rbac:groups="",resources=serviceaccounts,verbs=create`)
 		contains(t, p.devloop("inspect", "bad-denied"), "waiting for the operator to settle", "create serviceaccounts: forbidden; add: // +kubebuilder:rbac:")
 		contains(t, p.try("test", "bad-hot").String(), "exit 1", "waiting for the operator to settle: timed out")
+		// On a busy machine the scenario's own object may not have lived long enough for the warning.
+		p.mustApply(appliance("hot", "{}"))
 		p.awaitNotice("hot loop: the operator keeps rewriting appliances/status", "changing status.message each time")
+		must(t, p.appliances("v1alpha1").Delete(t.Context(), "hot", metav1.DeleteOptions{}))
 	})
 
 	p.step("the timeline is in the evidence", func(t *testing.T, p *project) {

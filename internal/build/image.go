@@ -24,7 +24,8 @@ type ImageRequest struct {
 	Aliases []string
 	// Supervisor is a file to place at SupervisorPath, or empty.
 	Supervisor string
-	// Uncompressed leaves the large layers so, which is quicker where no network lies ahead.
+	// Uncompressed skips gzip for the binary and the supervisor,
+	// which is quicker where no network lies ahead.
 	Uncompressed bool
 	// Background lowers the priority of the work.
 	Background bool

@@ -23,7 +23,7 @@ type existing struct {
 	notice string
 }
 
-// use is the record of a checkout's use of an existing cluster.
+// use records which existing cluster a checkout works in.
 type use struct {
 	source
 	// UID is that of kube-system, which lasts as long as the cluster.

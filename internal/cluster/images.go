@@ -66,10 +66,17 @@ func (s *nodeImages) ctrImages(ctx context.Context, n node, args ...string) (str
 }
 
 func (s *nodeImages) Load(ctx context.Context, archive string) error {
+	var wrapper []string
+	if info, err := os.Stat(archive); err == nil && info.Size() < spoolLimit {
+		wrapper = spooled
+	}
 	// These are the flags of kind's loader, which cannot be cancelled and asks for the snapshotter
 	// every time.
-	return s.load(ctx, archive, spooled, "--all-platforms", "--digests")
+	return s.load(ctx, archive, wrapper, "--all-platforms", "--digests")
 }
+
+// spoolLimit keeps a large base image from taking the memory of every node.
+const spoolLimit = 256 << 20
 
 // spooled runs a command with its input in a nameless file in the node's memory. From a pipe, ctr
 // would make a call to containerd for every few kilobytes.

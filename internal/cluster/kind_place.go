@@ -4,7 +4,11 @@ import (
 	"context"
 	"os"
 	"path"
+	"time"
 )
+
+// placeTimeout leaves the caller another route where the engine has stalled.
+const placeTimeout = 30 * time.Second
 
 // PodFile names a file in an emptyDir volume of a running pod.
 type PodFile struct{ Node, PodUID, Volume, Name string }
@@ -17,6 +21,8 @@ type Placer interface {
 }
 
 func (k *kindCluster) Place(ctx context.Context, program string, to PodFile) error {
+	ctx, cancel := context.WithTimeout(ctx, placeTimeout)
+	defer cancel()
 	file, err := os.Open(program)
 	if err != nil {
 		return err

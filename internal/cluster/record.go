@@ -26,7 +26,7 @@ type record struct {
 	Info
 	// StateDir tells a record from its copy in a copied checkout.
 	StateDir string `json:"stateDir"`
-	// ByHand marks a kind cluster that was made by hand.
+	// ByHand marks a kind cluster that devloop did not make. Stored records call it "borrowed".
 	ByHand bool `json:"borrowed,omitempty"`
 	// ControlPlane is the ID of a kind cluster's first container, once its creation has finished.
 	ControlPlane string `json:"controlPlane,omitempty"`
@@ -61,7 +61,7 @@ func readRecord(stateDir string) (record, error) {
 	if err != nil || rec.Version != recordVersion || rec.Name == "" || !known {
 		return record{}, errDamagedRecord
 	}
-	if !sameFile(rec.StateDir, stateDir) {
+	if !disk.Same(rec.StateDir, stateDir) {
 		return record{}, errNoRecord
 	}
 	rec.Kubeconfig = KubeconfigPath(stateDir)
@@ -86,10 +86,4 @@ func writeJSON[T any](path string, value T) error {
 
 func forget(stateDir string) error {
 	return errors.Join(os.RemoveAll(KubeconfigPath(stateDir)), os.RemoveAll(recordPath(stateDir)))
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }

@@ -11,11 +11,9 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -125,36 +123,6 @@ func rank(object manifest.Object) int {
 	return 3
 }
 
-func (a *applier) awaitEstablished(ctx context.Context, crds []manifest.Object) error {
-	for _, crd := range crds {
-		resource, err := a.kube.Resource(crd.GroupVersionKind(), "")
-		if err != nil {
-			return err
-		}
-		var why string
-		err = wait.PollUntilContextTimeout(ctx, pollInterval, settleTimeout, true, func(ctx context.Context) (bool, error) {
-			live, err := resource.Get(ctx, crd.GetName(), metav1.GetOptions{})
-			if err != nil {
-				return false, err
-			}
-			var status struct {
-				Conditions []metav1.Condition `json:"conditions"`
-			}
-			content, _, _ := unstructured.NestedMap(live.Object, "status")
-			err = runtime.DefaultUnstructuredConverter.FromUnstructured(content, &status)
-			if names := meta.FindStatusCondition(status.Conditions, "NamesAccepted"); names != nil && names.Status == metav1.ConditionFalse {
-				why = ": " + names.Message
-			}
-			return meta.IsStatusConditionTrue(status.Conditions, "Established"), err
-		})
-		if err != nil {
-			a.applied.Delete(refOf(crd.Unstructured))
-			return fmt.Errorf("%s: CRD %s is not established%s: %w", crd.Source, crd.GetName(), why, err)
-		}
-	}
-	return nil
-}
-
 // apply applies one object unless it is unchanged.
 func (a *applier) apply(ctx context.Context, object manifest.Object) error {
 	if a.current(object) {
@@ -178,13 +146,7 @@ func (a *applier) check(ctx context.Context, object manifest.Object) error {
 }
 
 func (a *applier) send(ctx context.Context, object manifest.Object, dryRun []string) error {
-	var resource dynamic.ResourceInterface
-	var err error
-	// Discovery lists a new CRD a moment after it is established.
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, 3*time.Second, true, func(context.Context) (bool, error) {
-		resource, err = a.kube.Resource(object.GroupVersionKind(), object.GetNamespace())
-		return !meta.IsNoMatchError(err), nil
-	})
+	resource, err := a.kube.Resource(object.GroupVersionKind(), object.GetNamespace())
 	if err != nil {
 		return refused(object, err)
 	}

@@ -139,7 +139,7 @@ func (d *Deployer) liveCRD(ctx context.Context, crd manifest.Object) (*unstructu
 }
 
 // losses lists what the cluster's objects would lose if crd replaced live. The objects of the
-// manifests do not count, nor those of passing namespaces.
+// manifests do not count, nor those of transient namespaces.
 func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstructured.Unstructured, dropped []string) ([]string, error) {
 	storage := crdVersion(live, isStorage)
 	reader := crdVersion(crd.Unstructured, called(kube.Text(storage, "name")))
@@ -156,7 +156,7 @@ func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstru
 	if err != nil {
 		return nil, err
 	}
-	passing, err := d.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: d.Transient})
+	transient, err := d.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: d.Transient})
 	if err != nil {
 		return nil, err
 	}
@@ -165,7 +165,7 @@ func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstru
 	}
 	counted := slices.DeleteFunc(objects.Items, func(object unstructured.Unstructured) bool {
 		return object.GetDeletionTimestamp() != nil || slices.Contains(d.applier.inventory, refOf(&object)) ||
-			slices.ContainsFunc(passing.Items, func(namespace corev1.Namespace) bool {
+			slices.ContainsFunc(transient.Items, func(namespace corev1.Namespace) bool {
 				return object.GetNamespace() == namespace.Name || object.GetNamespace() == "" && strings.Contains(object.GetName(), namespace.Name)
 			})
 	})

@@ -47,10 +47,10 @@ func (d *Deployer) issueToken(ctx context.Context, p *plan) error {
 		return disk.WritePrivate(d.hostToken(), []byte(issued.Status.Token))
 	}
 	var err error
-	// A new namespace gets its default account a moment later.
-	_ = wait.PollUntilContextTimeout(ctx, pollInterval, 5*time.Second, true, func(context.Context) (bool, error) {
+	// A new namespace gets its default account later, once the cluster's controllers have started.
+	_ = wait.PollUntilContextTimeout(ctx, pollInterval, settleTimeout, true, func(context.Context) (bool, error) {
 		err = renew(ctx)
-		return !apierrors.IsNotFound(err), nil
+		return !apierrors.IsNotFound(err) || account != "default", nil
 	})
 	if err != nil {
 		return fmt.Errorf("get a token for the operator's ServiceAccount %s/%s, which the manifests must define: %w", namespace, account, err)

@@ -16,6 +16,13 @@ func Exists(path string) bool {
 	return err == nil
 }
 
+// Same reports whether two paths lead to one file or folder, as through a link.
+func Same(a, b string) bool {
+	first, firstErr := os.Stat(a)
+	second, secondErr := os.Stat(b)
+	return firstErr == nil && secondErr == nil && os.SameFile(first, second)
+}
+
 // FindUp returns the nearest file, in dir or above it, that has one of the names, or nothing. A
 // broken link counts, so that it is reported rather than passed over.
 func FindUp(dir string, names ...string) string {

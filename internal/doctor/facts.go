@@ -10,7 +10,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
@@ -87,8 +86,11 @@ type machine struct{ env []string }
 // find returns the path of the first of the programs that exists, or nothing.
 func (m machine) find(programs ...string) string {
 	for _, program := range programs {
-		if path, err := child.LookPath(m.env, program); err == nil && disk.Exists(path) {
-			return path
+		if path, err := child.LookPath(m.env, program); err == nil {
+			// One that was given as a path has not been looked at yet.
+			if _, err := exec.LookPath(path); err == nil {
+				return path
+			}
 		}
 	}
 	return ""

@@ -27,7 +27,7 @@ type faults struct {
 	broken        error
 }
 
-// checkFaults refuses a run whose faults could not be armed.
+// checkFaults refuses a trial whose faults could not be armed.
 func (s *Server) checkFaults(ctx context.Context, f *RunFaults) error {
 	if f == nil {
 		return nil

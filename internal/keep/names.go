@@ -7,6 +7,8 @@ import (
 	"unicode"
 
 	"k8s.io/apimachinery/pkg/util/rand"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -85,5 +87,5 @@ func (r Record) Matches(word string) bool {
 // Of reports whether the record is that of a test in dir, or of one of its subtests. Two packages may
 // have tests of one name.
 func (r Record) Of(dir, test string) bool {
-	return (r.Test == test || strings.HasPrefix(r.Test, test+"/")) && (r.Dir == dir || r.Dir == "" || dir == "")
+	return (r.Test == test || strings.HasPrefix(r.Test, test+"/")) && (r.Dir == "" || r.Dir == dir || disk.Same(r.Dir, dir))
 }

@@ -21,10 +21,10 @@ type scenario struct {
 	run   *run
 	state State
 
-	// These are guarded by Server.mu. ended is zero while it runs, and ending is set while an
+	// These are guarded by Server.mu. ended is zero while it runs, and concluding is set while an
 	// End is at work. abandonedAt is Server.reaps at the moment it was abandoned, or -1.
 	ended       time.Time
-	ending      bool
+	concluding  bool
 	abandonedAt int
 	faults      faults
 
@@ -36,7 +36,7 @@ type scenario struct {
 
 // busy reports whether a scenario may yet need its namespace. The caller holds s.mu.
 func (s *Server) busy(sc *scenario) bool {
-	return sc.ended.IsZero() || sc.ending || sc.abandonedAt >= 0 && sc.run.open
+	return sc.ended.IsZero() || sc.concluding || sc.abandonedAt >= 0 && sc.run.open
 }
 
 func (s *Server) begin(r *run, begin Begin) (*scenario, Grant, error) {
@@ -147,7 +147,7 @@ func (s *Server) end(sc *scenario, end End) Record {
 		return *r
 	}
 	s.mu.Lock()
-	sc.ending = true
+	sc.concluding = true
 	disturbed := s.paused || s.resumed.After(r.Began) || sc.run.faults != nil
 	s.mu.Unlock()
 	if r.Outcome = outcome; was == "" {
@@ -170,7 +170,7 @@ func (s *Server) end(sc *scenario, end End) Record {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if sc.ended, sc.ending, sc.abandonedAt = time.Now(), false, -1; outcome == Abandoned {
+	if sc.ended, sc.concluding, sc.abandonedAt = time.Now(), false, -1; outcome == Abandoned {
 		sc.abandonedAt = s.reaps
 	}
 	s.tell(sc.run, RunUpdate{Scenario: new(*r)})

@@ -93,7 +93,7 @@ type Server struct {
 	removing map[string]string
 	// emptied holds those of them in which the operator has nothing left that it will finalize.
 	emptied map[string]bool
-	// reaps counts those asked for, and reaped those done.
+	// reaps counts the reapings asked for, and reaped those done.
 	reaps, reaped int
 	passes        int
 	passFailure   error

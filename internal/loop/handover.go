@@ -11,7 +11,7 @@ import (
 )
 
 // leaveTimeout bounds the work that lets the pod carry on without the loop.
-const leaveTimeout = time.Minute
+const leaveTimeout = 3 * time.Minute
 
 // spareWork prepares, between rounds, for a move between the pod and the host.
 func (l *Loop) spareWork(ctx context.Context) error {
@@ -63,7 +63,7 @@ func (l *Loop) shutDown() {
 func (l *Loop) leave() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.life), leaveTimeout)
 	defer cancel()
-	if l.pinned = nil; l.otherVersion {
+	if l.pinned = nil; l.pinLingers {
 		l.board.step("stopping", "bringing the working version back")
 		if _, err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Interrupt: true}); err != nil {
 			l.board.Notice("the next `devloop up` brings the working version back: " + err.Error())

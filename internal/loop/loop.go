@@ -61,10 +61,10 @@ type Loop struct {
 	// started is the latest release that ran, and deferred whether a newer one waits for the debugger.
 	started  *deploy.Release
 	deferred bool
-	// pinned is another version that a scenario has asked for, and otherVersion whether the cluster
+	// pinned is another version that a scenario has asked for, and pinLingers whether the cluster
 	// may still have any of it.
-	pinned       *deploy.Release
-	otherVersion bool
+	pinned     *deploy.Release
+	pinLingers bool
 	// unmade is why the disk gives no newer release.
 	unmade error
 	spare  *attempt
@@ -199,7 +199,7 @@ func (l *Loop) Run() error {
 		if problem, ok := errors.AsType[*Problem](err); ok && problem.transient {
 			retry = time.After(retryInterval)
 		}
-		if outcome == Succeeded && !l.otherVersion {
+		if outcome == Succeeded && !l.pinLingers {
 			l.spare = try(l.life, l.spareWork)
 		}
 		next = l.idle(outcome, retry)

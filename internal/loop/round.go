@@ -199,7 +199,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	moving := settings.Mode != l.board.current().Mode
 	started, err := l.deployer.Converge(ctx, release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart, Confirm: c.confirm})
 	if started {
-		l.started, l.otherVersion = l.release, l.pinned != nil
+		l.started, l.pinLingers = l.release, l.pinned != nil
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
 		l.scenarios.failpoints.Store(new(release.Operator.Binary.Failpoints))
 		l.scenarios.images.Store(new(l.deployer.Images()))
@@ -209,7 +209,7 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 
 // pruneBinaries keeps the builds that may still be run or packaged.
 func (l *Loop) pruneBinaries() {
-	if l.converged && l.unmade == nil && !l.otherVersion {
+	if l.converged && l.unmade == nil && !l.pinLingers {
 		l.maker.builder.Prune(l.maker.binaries())
 	}
 }

@@ -44,7 +44,7 @@ func (l *Loop) pin(ctx context.Context, name string) error {
 	}
 	// The cluster's surroundings stay those of the working version.
 	release.Version, release.Preload, release.Dependencies, release.Forward = name, l.release.Preload, l.release.Dependencies, l.release.Forward
-	l.pinned, l.otherVersion = release, true
+	l.pinned, l.pinLingers = release, true
 	return nil
 }
 

@@ -2,7 +2,7 @@ package phrase
 
 import "fmt"
 
-// Few returns the first of the items, and then one that counts the rest. It leaves items unchanged.
+// Few returns up to most items, and then one that counts the rest. It leaves items unchanged.
 func Few(items []string, most int) []string {
 	if len(items) <= most {
 		return items

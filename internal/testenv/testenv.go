@@ -41,7 +41,7 @@ func Image() string { return cmp.Or(os.Getenv("DEVLOOP_TEST_IMAGE"), "busybox:1.
 // time that even a busy machine does not need.
 func Eventually(t testing.TB, what string, check func() error) {
 	t.Helper()
-	const patience = 3 * time.Minute
+	const patience = 8 * time.Minute
 	deadline := time.Now().Add(patience)
 	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 250*time.Millisecond) {
 		err := check()

@@ -47,7 +47,7 @@ const (
 // Where things are in the pod.
 const (
 	PodExecutable = "/devloop/supervisor"
-	// PodStore is where the emptyDir PodVolume is mounted.
+	// PodVolume is the emptyDir that is mounted at PodStore.
 	PodVolume = "devloop-builds"
 	PodStore  = "/" + PodVolume
 	// PodPort is bound on the pod's loopback, which only a port-forward reaches.
