@@ -99,7 +99,7 @@ func TestExistingOwnership(t *testing.T) {
 	owner := newOwner(t)
 	cacheDir, err := testenv.ControlPlane()
 	must(t, err)
-	o := cluster.Options{Config: config.Cluster{Provider: config.ProviderEmbedded, Name: "team"}, Checkout: owner.dir, CheckoutID: rand.Text()[:8],
+	o := cluster.Options{Config: config.Cluster{Provider: config.ProviderEmbedded, Name: "team"}, Checkout: owner.dir, CheckoutID: testenv.CheckoutID(),
 		StateDir: owner.path(config.StateDirName), CacheDir: cacheDir, Env: owner.env}
 	c, err := cluster.Open(t.Context(), o)
 	must(t, err)

@@ -82,7 +82,7 @@ func newBed(t *testing.T) *bed {
 	must(t, err)
 	dir := t.TempDir()
 	o := cluster.Options{
-		Config: config.Cluster{Provider: config.ProviderEmbedded}, Checkout: dir, CheckoutID: "0123abcd",
+		Config: config.Cluster{Provider: config.ProviderEmbedded}, Checkout: dir, CheckoutID: testenv.CheckoutID(),
 		StateDir: filepath.Join(dir, config.StateDirName), CacheDir: cache, Env: os.Environ(),
 	}
 	must(t, os.Mkdir(o.StateDir, 0o700))

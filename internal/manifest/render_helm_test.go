@@ -210,7 +210,7 @@ func TestChartAsksTheCluster(t *testing.T) {
 		t.Fatal(err)
 	}
 	state := t.TempDir()
-	o := cluster.Options{Config: config.Cluster{Provider: config.ProviderEmbedded}, Checkout: state, CheckoutID: "0123abcd", StateDir: state, CacheDir: cache, Env: os.Environ()}
+	o := cluster.Options{Config: config.Cluster{Provider: config.ProviderEmbedded}, Checkout: state, CheckoutID: testenv.CheckoutID(), StateDir: state, CacheDir: cache, Env: os.Environ()}
 	c, err := cluster.Open(t.Context(), o)
 	if err != nil {
 		t.Fatal(err)

@@ -2,10 +2,12 @@ package testenv
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
@@ -33,7 +35,7 @@ var ControlPlane = sync.OnceValues(func() (cacheDir string, err error) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	ctx, o := context.Background(), cluster.Options{Config: config.Cluster{Provider: config.ProviderEmbedded, Name: "warm"},
-		Checkout: dir, CheckoutID: "warm", StateDir: dir, CacheDir: cacheDir, Env: os.Environ()}
+		Checkout: dir, CheckoutID: CheckoutID(), StateDir: dir, CacheDir: cacheDir, Env: os.Environ()}
 	c, err := cluster.Open(ctx, o)
 	if err != nil {
 		return "", err
@@ -42,3 +44,7 @@ var ControlPlane = sync.OnceValues(func() (cacheDir string, err error) {
 	_, _, deleteErr := cluster.Delete(ctx, o)
 	return cacheDir, errors.Join(err, deleteErr)
 })
+
+// CheckoutID returns a new one. Embedded clusters that share a cache and an ID end each other's
+// processes, and the tests of several packages run at once.
+func CheckoutID() string { return strings.ToLower(rand.Text()[:8]) }
