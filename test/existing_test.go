@@ -271,7 +271,7 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 	})
 
 	p.step("and removes that once it is free, with no record", func(t *testing.T, p *project) {
-		must(t, os.RemoveAll(p.path(config.StateDirName)))
+		testenv.RemoveBusy(t, p.path(config.StateDirName))
 		p.devloop("down")
 		owner.in(t).wantCensus(before)
 		if p.read("user/config") != kubeconfig {

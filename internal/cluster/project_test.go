@@ -15,6 +15,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 // project is a checkout whose cluster is deleted when the test ends.
@@ -78,7 +79,7 @@ func (p *project) ensure() cluster.Cluster {
 
 func (p *project) loseState() {
 	p.t.Helper()
-	must(p.t, os.RemoveAll(p.StateDir))
+	testenv.RemoveBusy(p.t, p.StateDir)
 	must(p.t, os.Mkdir(p.StateDir, 0o755))
 }
 

@@ -54,3 +54,9 @@ func Eventually(t testing.TB, what string, check func() error) {
 		time.Sleep(pause)
 	}
 }
+
+// RemoveBusy removes a folder in which running programs may be creating files.
+func RemoveBusy(t testing.TB, dir string) {
+	t.Helper()
+	Eventually(t, "the removal of "+dir, func() error { return os.RemoveAll(dir) })
+}
