@@ -13,7 +13,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
 	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
@@ -167,7 +166,7 @@ func TestScenarios(t *testing.T) {
 	})
 
 	p.step("--down leaves no cluster", func(t *testing.T, p *project) {
-		must(t, os.RemoveAll(p.path("child.pid")))
+		must(t, os.Remove(p.path("child.pid")))
 		run := p.background("test", "--down", "patient")
 		child := p.awaitChild()
 		// An impatient user presses Ctrl-C until it is over.
@@ -195,14 +194,11 @@ func TestScenarios(t *testing.T) {
 func plainScenarios(t *testing.T, p *project) {
 	results := p.scenarios(1, "own-namespace", "plain-failure", "skipped", "smoke", "hang")
 	wantStatuses(t, results, "hang failed", "own-namespace passed", "plain-failure failed", "skipped skipped", "smoke passed")
-	contains(t, results["hang"].Reason, "timed out after 1s")
+	contains(t, results["hang"].Reason, "timed out after 8s")
 	contains(t, filesIn(t, results["plain-failure"].Evidence), "a plain failure")
 	p.awaitKept(results["hang"].Namespace)
 	p.awaitKept(results["plain-failure"].Namespace)
-	// On a busy machine its time may be up before it has a child.
-	if disk.Exists(p.path("child.pid")) {
-		awaitGone(t, p.awaitChild())
-	}
+	awaitGone(t, p.awaitChild())
 
 	binaries, err := filepath.Glob(p.path(".devloop/tests/plain-*.test"))
 	must(t, err)
