@@ -99,6 +99,9 @@ check:
 lint-workflow: $(ACTIONLINT)
 	sed -n '/^```yaml$$/,/^```$$/{/^```/!p;}' docs/ci.md | PATH="$(dir $(ACTIONLINT)):$$PATH" "$(ACTIONLINT)" -stdin-filename docs/ci.md -
 
+# golangci-lint finds a cached result by content, but looks for its nolint comment at the path that it first saw.
+# So each checkout has a cache of its own: with a shared one, lint fails once another checkout is edited or deleted.
+lint: export GOLANGCI_LINT_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/devloop-lint$(CURDIR)
 lint: $(GOLANGCI_LINT) lint-workflow
 	for module in $(MODULES); do (cd $$module && "$(GOLANGCI_LINT)" run --config "$(CURDIR)/.golangci.yaml" ./...) || exit; done
 
