@@ -6,32 +6,23 @@ import (
 	"strings"
 	"time"
 
-	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
-	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
 // watch runs the scenarios again and again. A mistake on the command line ends it, and so does
 // the end of the loop; whatever a later edit breaks does not.
 func (t *tester) watch(ctx context.Context) error {
-	watcher, scanner := watch.NewWatcher(func(notice string) { t.progressf("note: %s", notice) }), watch.NewScanner()
-	defer watcher.Close()
-	var inputs scenario.Inputs
+	edits := scenario.NewEdits(t.options.Root, t.options.Overrides, t.env, func(notice string) { t.progressf("note: %s", notice) })
+	defer edits.Close()
 	for first := true; ; first = false {
-		// With a broken configuration the earlier inputs stay, and it is among them.
-		if project, err := config.Load(t.options.Root, t.options.Overrides); err == nil {
-			if inputs, err = scenario.FindInputs(ctx, project, t.env); err != nil {
-				return err
-			}
-		} else if first {
+		if err := edits.Mark(ctx); err != nil {
 			return err
 		}
-		watcher.Watch(watch.Union(inputs.Code, inputs.Data))
-		code := scanner.Scan(inputs.Code)
-
 		t.round = -1
+		ended := edits.Running()
 		err := t.once(ctx)
+		ended()
 		if _, misused := errors.AsType[usageError](err); ctx.Err() != nil || misused && first {
 			return err
 		} else if _, told := errors.AsType[shown](err); err != nil && !told {
@@ -40,18 +31,14 @@ func (t *tester) watch(ctx context.Context) error {
 		if err := t.connect(ctx); err != nil {
 			return err
 		}
-		data := scanner.Scan(inputs.Data)
-		edited := func() bool {
-			return scanner.Scan(inputs.Code).Digest() != code.Digest() || scanner.Scan(inputs.Data).Digest() != data.Digest()
-		}
-		if err := t.awaitChange(ctx, watcher.C(), edited); err != nil {
+		if err := t.awaitChange(ctx, edits); err != nil {
 			return err
 		}
 	}
 }
 
 // awaitChange returns after an edit of the scenarios, or a reload that they have not been run against.
-func (t *tester) awaitChange(ctx context.Context, touched <-chan struct{}, edited func() bool) error {
+func (t *tester) awaitChange(ctx context.Context, edits *scenario.Edits) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if t.round < 0 {
@@ -90,8 +77,8 @@ func (t *tester) awaitChange(ctx context.Context, touched <-chan struct{}, edite
 				return errors.New("the loop has ended; start it again with `devloop up`")
 			}
 			return nil
-		case <-touched:
-			if edited() {
+		case <-edits.Touched():
+			if edits.Edited() {
 				stop()
 				<-reloaded
 				return nil

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/browse"
@@ -14,7 +15,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
-	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
 // project is the Backend of a real project. It reads the configuration anew for each use, as the loop does.
@@ -23,12 +23,14 @@ type project struct {
 	*browse.Cluster
 	options loop.Options
 	kept    *keep.Cluster
+	// edits is nil unless the scenarios are being watched.
+	edits atomic.Pointer[scenario.Edits]
 }
 
 // NewBackend returns the Backend of the project whose loop has these options.
 func NewBackend(o loop.Options) Backend {
 	kept := loop.Namespaces(o.Root)
-	return &project{loop.NewClient(o.Root), browse.New(kept), o, kept}
+	return &project{Client: loop.NewClient(o.Root), Cluster: browse.New(kept), options: o, kept: kept}
 }
 
 func (p *project) find(ctx context.Context) (*config.Project, []scenario.Scenario, error) {
@@ -62,31 +64,27 @@ func (p *project) Run(ctx context.Context, ids []string, debug bool, tell func(s
 	if len(chosen) == 0 {
 		return scenario.Report{}, errors.New("they have been renamed or removed; 2 reads the list again")
 	}
+	if edits := p.edits.Load(); edits != nil {
+		defer edits.Running()()
+	}
 	o := p.options
 	return scenario.Run(ctx, scenario.Options{Project: loaded, Scenarios: chosen, Env: o.Env, Self: o.Self, CacheDir: o.CacheDir, Keep: keep.KeepFailed, Debug: debug}, tell)
 }
 
 func (p *project) WatchScenarios(ctx context.Context, edited func()) error {
-	watcher, scanner := watch.NewWatcher(func(string) {}), watch.NewScanner()
-	defer watcher.Close()
-	var inputs scenario.Inputs
+	edits := scenario.NewEdits(p.options.Root, p.options.Overrides, p.options.Env, func(string) {})
+	defer edits.Close()
+	p.edits.Store(edits)
+	defer p.edits.CompareAndSwap(edits, nil)
 	for first := true; ; first = false {
-		// With a broken configuration the earlier inputs stay.
-		if loaded, err := config.Load(p.options.Root, p.options.Overrides); err == nil {
-			if inputs, err = scenario.FindInputs(ctx, loaded, p.options.Env); err != nil {
-				return fmt.Errorf("edits of the tests will not rerun them: %w", err)
-			}
-		} else if first {
-			return err
-		}
-		watcher.Watch(inputs.Code)
-		before := scanner.Scan(inputs.Code).Digest()
-		if !first {
+		if err := edits.Mark(ctx); err != nil {
+			return fmt.Errorf("edits of the tests will not rerun them: %w", err)
+		} else if !first {
 			edited()
 		}
-		for scanner.Scan(inputs.Code).Digest() == before {
+		for !edits.Edited() {
 			select {
-			case <-watcher.C():
+			case <-edits.Touched():
 			case <-ctx.Done():
 				return nil
 			}
