@@ -125,17 +125,22 @@ func movePort(name, value string, declared map[int]bool, place func(int) int) st
 	return value
 }
 
-// reservePort returns port if it is free, and otherwise one that the system picks.
+
+// Spare ports are below those that the system hands out, which any program could be given while
+// the operator restarts.
+const firstSparePort, lastSparePort = 29000, 29999
+
+// reservePort returns port if it is free, and otherwise a spare one.
 func (d *Deployer) reservePort(port int) (int, error) {
 	if d.reserve(port) {
 		return port, nil
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return 0, err
+	for spare := firstSparePort; spare <= lastSparePort; spare++ {
+		if d.reserve(spare) {
+			return spare, nil
+		}
 	}
-	defer func() { _ = listener.Close() }()
-	return listener.Addr().(*net.TCPAddr).Port, nil
+	return 0, fmt.Errorf("port %d is taken on this machine, and so are %d to %d; end what listens there", port, firstSparePort, lastSparePort)
 }
 
 // reserve takes a port that nothing listens on. The lock keeps another project's loop from
