@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/devloop-k8s/devloop/internal/child"
@@ -27,6 +28,9 @@ var Version = sync.OnceValue(func() string {
 	hash := sha256.New()
 	names, _ := fs.Glob(source, "*/*.go")
 	for _, name := range names {
+		if strings.HasSuffix(name, "_test.go") {
+			continue
+		}
 		content, _ := source.ReadFile(name)
 		hash.Write(content)
 	}
