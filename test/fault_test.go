@@ -46,7 +46,7 @@ func reportOf[Report fault.SweepReport | fault.StressReport](p *project, code in
 
 func TestSweepAndStress(t *testing.T) {
 	t.Parallel()
-	p := newPlantedProject(t, "500ms")
+	p := newPlantedProject(t, "2s")
 	const lostKey = "after:create:configmaps:member:1"
 
 	p.step("bad input", func(t *testing.T, p *project) {
@@ -102,8 +102,8 @@ func TestSweepAndStress(t *testing.T) {
 	})
 
 	p.step("waiting for one more event fails under a delay, and Settle does not", func(t *testing.T, p *project) {
-		racy, _ := reportOf[fault.StressReport](p, 1, "--stress", "--delay", "1500ms", "one-more-event")
-		if racy.Verdict != fault.Flaky || racy.Replay != "devloop test --stress --delay 1.5s one-more-event" {
+		racy, _ := reportOf[fault.StressReport](p, 1, "--stress", "--delay", "4s", "one-more-event")
+		if racy.Verdict != fault.Flaky || racy.Replay != "devloop test --stress --delay 4s one-more-event" {
 			t.Fatalf("the report is %+v", racy)
 		}
 		contains(t, racy.Failure.Output, "the operator reconciled the size")

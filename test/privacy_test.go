@@ -71,6 +71,9 @@ func (p *project) wantPrivateFiles(more ...string) string {
 				info, err = entry.Info()
 			}
 			switch {
+			case path == filepath.Join(cache, "versions"):
+				// These are other projects' sources, as git has them.
+				return filepath.SkipDir
 			case errors.Is(err, fs.ErrNotExist):
 			case err != nil:
 				return err

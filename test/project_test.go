@@ -2,15 +2,19 @@ package test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
@@ -209,6 +213,13 @@ forward:
 		if job, pod := hook(t), p.pod(); pod.CreationTimestamp.Before(new(job.GetCreationTimestamp())) {
 			t.Error("the operator's pod is older than the hook that comes before it")
 		}
+		dependency, err := p.kube().CoreV1().Pods("theirs").List(t.Context(), metav1.ListOptions{})
+		must(t, err)
+		if !slices.ContainsFunc(dependency.Items[0].Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue && !c.LastTransitionTime.After(hook(t).GetCreationTimestamp().Time)
+		}) {
+			t.Errorf("the hook began at %s, before the dependency was ready: %v", hook(t).GetCreationTimestamp(), dependency.Items[0].Status.Conditions)
+		}
 		if sidecar := p.pod().Spec.Containers[1]; sidecar.Image == "example.invalid/helper:v1" {
 			t.Errorf("the sidecar is %+v", sidecar)
 		}
@@ -234,9 +245,35 @@ forward:
 		}
 	})
 
+	p.step("a save during a hook does not start it again", func(t *testing.T, p *project) {
+		earlier := hook(t).GetUID()
+		p.edit("chart/templates/all.yaml", "10.96.0.200", "10.96.0.201")
+		var begun types.UID
+		testenv.Eventually(t, "the changed hook to begin", func() error {
+			job, err := p.kube().BatchV1().Jobs("charted").Get(t.Context(), "migrate", metav1.GetOptions{})
+			if begun = job.GetUID(); err == nil && begun == earlier {
+				return errors.New("the Job is the earlier one")
+			}
+			return err
+		})
+		held := p.status().Round.Number
+		p.edit("main.go", "operator three", "operator four")
+		p.awaitStatus("a later round to await the hook", func(s loop.Status) bool {
+			return s.Round != nil && s.Round.Number > held && slices.ContainsFunc(s.Round.Stages, func(s loop.Stage) bool { return s.Name == "hooks" })
+		})
+		answers(t, "operator three", toOperator)
+		_, err := p.kube().CoreV1().Services("theirs").Patch(t.Context(), "gate", types.MergePatchType, []byte(`{"spec": {"selector": {"app": "dependency"}}}`), metav1.PatchOptions{})
+		must(t, err)
+		p.awaitStatus("the round to end", func(s loop.Status) bool { return s.Round == nil })
+		answers(t, "operator four", toOperator)
+		if hook(t).GetUID() != begun {
+			t.Error("the hook ran twice")
+		}
+	})
+
 	p.step("a hook that fails shows its output", func(t *testing.T, p *project) {
 		p.edit("chart/templates/all.yaml", "http://", "bad://")
 		contains(t, p.fails(1, "reload"), "Job charted/migrate", "unsupported protocol scheme")
-		answers(t, "operator three", toOperator)
+		answers(t, "operator four", toOperator)
 	})
 }

@@ -56,6 +56,17 @@ func TestRecoveryOnKind(t *testing.T) {
 		recovers(p, "packaged")
 	})
 
+	p.step("a binary that the engine fails to copy goes by port-forward", func(t *testing.T, p *project) {
+		pod := p.pod().Name
+		round := p.roundOf(func() {
+			must(t, syscall.Kill(p.holdAt("*empty-dir*", func() { p.say("detoured") }), syscall.SIGKILL))
+		})
+		p.release()
+		if p.wantOneOperator("detoured"); round.Outcome != loop.Succeeded || p.pod().Name != pod {
+			t.Errorf("the round %s, and the pod %s is now %s", round.Outcome, pod, p.pod().Name)
+		}
+	})
+
 	p.step("killed while swapping", func(_ *testing.T, p *project) {
 		p.crashBetweenOperators(neighbour, func() { p.say("swapped") })
 		recovers(p, "swapped")
@@ -163,6 +174,10 @@ func (p *project) crashBetweenOperators(neighbour *corev1.Pod, change func()) {
 	p.mustApply(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: silent},
   webhooks: [{name: silent.example.test, sideEffects: None, admissionReviewVersions: [v1], timeoutSeconds: 30, failurePolicy: Ignore, objectSelector: {matchLabels: {held: "yes"}},
   clientConfig: {url: "https://` + neighbour.Status.PodIP + `:8443"}, rules: [{operations: [UPDATE], apiGroups: [coordination.k8s.io], apiVersions: [v1], resources: [leases]}]}]}`)
+	// The API server waits only 10 s for a TLS handshake, but the webhook's whole 30 s for a connection.
+	if r := p.onNode("iptables", "-w", "-I", "OUTPUT", "-d", neighbour.Status.PodIP, "-p", "tcp", "--dport", "8443", "-j", "DROP"); r.code != 0 {
+		p.t.Fatalf("iptables: %s", r)
+	}
 	leases := p.kube().CoordinationV1().Leases("default")
 	testenv.Eventually(p.t, "the webhook to take effect", func() error {
 		ctx, cancel := context.WithTimeout(p.t.Context(), 300*time.Millisecond)

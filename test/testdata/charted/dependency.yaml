@@ -1,4 +1,4 @@
-# It is slow to start, so the chart's hook fails unless it is awaited.
+# It is slow to start, so a hook that does not await it begins long before it is ready.
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: dependency, namespace: theirs}
@@ -15,3 +15,6 @@ spec:
 ---
 # It has a fixed address, since a new cluster's DNS may not answer yet.
 {apiVersion: v1, kind: Service, metadata: {name: dependency, namespace: theirs}, spec: {clusterIP: 10.96.0.200, selector: {app: dependency}, ports: [{port: 80, targetPort: 8080}]}}
+---
+# It leads nowhere until it selects the dependency, which holds up a hook for as long as a test likes.
+{apiVersion: v1, kind: Service, metadata: {name: gate, namespace: theirs}, spec: {clusterIP: 10.96.0.201, selector: {app: nothing}, ports: [{port: 80, targetPort: 8080}]}}
