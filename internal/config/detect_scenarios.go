@@ -10,7 +10,10 @@ import (
 	"strings"
 )
 
-const scenarioLibrary = "github.com/devloop-k8s/devloop/e2e"
+const (
+	scenarioLibrary = "github.com/devloop-k8s/devloop/e2e"
+	ginkgo          = "github.com/onsi/ginkgo"
+)
 
 // detectScenarios takes only packages whose tests import the scenario library. Any other suite
 // may do anything: kubebuilder's own installs and removes the operator.
@@ -36,23 +39,28 @@ func detectScenarios(dir string) []Scenarios {
 	return []Scenarios{{Go: "./test/e2e/...", Tags: slices.Compact(slices.Sorted(slices.Values(allTags)))}}
 }
 
-// scenarioTags reports whether any of the files import the library, and the tags that those need.
+// scenarioTags reports whether the files are scenarios, and the tags that those need. They are if
+// any imports the library, unless they share their package with a Ginkgo suite that does not.
 func scenarioTags(folder string, files []string) (tags []string, ours bool) {
 	for _, name := range files {
 		// A file with a syntax error still yields the imports before it.
 		file, _ := parser.ParseFile(token.NewFileSet(), filepath.Join(folder, name), nil, parser.ImportsOnly|parser.ParseComments)
-		if file == nil || !slices.ContainsFunc(file.Imports, isScenarioLibrary) {
+		if file == nil {
 			continue
 		}
-		if needed := neededTags(buildConstraint(file)); !slices.Contains(needed, "ignore") {
+		switch needed := neededTags(buildConstraint(file)); {
+		case slices.Contains(needed, "ignore"):
+		case imports(file, scenarioLibrary):
 			tags, ours = append(tags, needed...), true
+		case imports(file, ginkgo), imports(file, ginkgo+"/v2"):
+			return nil, false
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(tags))), ours
 }
 
-func isScenarioLibrary(spec *ast.ImportSpec) bool {
-	return strings.Trim(spec.Path.Value, "\"`") == scenarioLibrary
+func imports(file *ast.File, path string) bool {
+	return slices.ContainsFunc(file.Imports, func(spec *ast.ImportSpec) bool { return strings.Trim(spec.Path.Value, "\"`") == path })
 }
 
 func buildConstraint(file *ast.File) constraint.Expr {

@@ -104,6 +104,7 @@ func TestDetectScenarios(t *testing.T) {
 		},
 		{tree{"test/e2e/a_test.go": ginkgoFile, "test/e2e/ours/a_test.go": scenarioFile}, []Scenarios{{Go: "./test/e2e/ours"}}},
 		{tree{"test/e2e/a_test.go": ginkgoFile}, nil},
+		{tree{"test/e2e/a_test.go": "//go:build e2e\n\n" + scenarioFile, "test/e2e/suite_test.go": ginkgoFile}, nil},
 		{tree{"test/e2e/a_test.go": "//go:build ignore\n\n" + scenarioFile}, nil},
 	} {
 		same(t, detectScenarios(project(t, tt.files).Path), tt.want)

@@ -41,7 +41,7 @@ func ParseShard(text string) (Shard, error) {
 // matches nothing is an error. Only a shard can be empty.
 func Select(all []Scenario, want Selection) ([]Scenario, error) {
 	if len(all) == 0 {
-		return nil, fmt.Errorf("this project has no scenarios; write a test in test/e2e that imports %s, or name your tests under `scenarios` in %s", libraryPath, config.FileName)
+		return nil, fmt.Errorf("this project has no scenarios; write a test in test/e2e/scenarios that imports %s, or name your tests under `scenarios` in %s", libraryPath, config.FileName)
 	}
 	chosen, err := byName(all, want.Names)
 	if err != nil {
