@@ -50,10 +50,18 @@ func Load(root Root, o Overrides) (*Project, error) {
 	return p, nil
 }
 
-// readFiles returns the defaults with the files laid over them. A list that no file sets is nil,
-// and one that is set to [] is not.
 func readFiles(root Root) (*Project, error) {
-	d := &decoder{
+	d := newDecoder(root)
+	doc, err := d.readAll(filepath.Join(root.Path, FileName), filepath.Join(root.Path, LocalFileName))
+	if err != nil {
+		return nil, err
+	}
+	return d.finish(doc)
+}
+
+// newDecoder starts from the defaults.
+func newDecoder(root Root) *decoder {
+	return &decoder{
 		files: map[*yaml.Node]string{},
 		project: &Project{
 			Root: root.Path, ID: root.ID, Dir: root.Path,
@@ -62,18 +70,27 @@ func readFiles(root Root) (*Project, error) {
 			Keep:     Keep{Max: DefaultKeepMax},
 		},
 	}
-	var merged *yaml.Node
-	for _, name := range []string{FileName, LocalFileName} {
-		doc, err := d.read(filepath.Join(root.Path, name))
+}
+
+// readAll lays each file over those before it.
+func (d *decoder) readAll(paths ...string) (merged *yaml.Node, err error) {
+	for _, path := range paths {
+		doc, err := d.read(path)
 		if err != nil {
 			return nil, err
 		}
 		merged = overlay(merged, doc)
 	}
-	if err := d.decode(merged); err != nil {
+	return merged, nil
+}
+
+// finish returns the defaults with doc laid over them. A list that it does not set is nil, and
+// one that is set to [] is not.
+func (d *decoder) finish(doc *yaml.Node) (*Project, error) {
+	if err := d.decode(doc); err != nil {
 		return nil, err
 	}
-	if err := checkCluster(value{decoder: d, node: merged}.child("cluster")); err != nil {
+	if err := checkCluster(value{decoder: d, node: doc}.child("cluster")); err != nil {
 		return nil, err
 	}
 	if disk.FindUp(d.project.Dir, "go.mod") == "" {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -73,14 +72,17 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 		return nil, err
 	}
 	root := config.Root{Path: dir, ID: l.Root.ID}
-	project, err := l.loadVersion(root)
+	project, misfit, err := config.LoadVersion(root, l.Root)
+	if misfit != nil && err == nil {
+		l.board.NoticeOnce(fmt.Sprintf("%s has no %s, and runs as detected, since yours does not fit it: %v", name, config.FileName, misfit))
+	}
 	if err == nil {
 		err = disk.MakeIgnored(StateDir(root))
 	}
 	if err != nil {
 		return nil, err
 	}
-	project.Profiles, project.Dependencies = l.profiles, nil
+	project.Profiles = l.profiles
 	// Its own state keeps its generators' results and its binaries, so the next time is quick.
 	m := l.newMaker(root, project)
 	defer m.close()
@@ -91,19 +93,6 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 	return m.release(ctx, settings, l.cluster.Images() != nil)
 }
 
-// loadVersion reads a checkout's configuration. One from before the project had any borrows the
-// working one, where that fits.
-func (l *Loop) loadVersion(root config.Root) (*config.Project, error) {
-	path := filepath.Join(root.Path, config.FileName)
-	if working, err := os.ReadFile(filepath.Join(l.Root.Path, config.FileName)); err == nil && !disk.Exists(path) && os.WriteFile(path, working, 0o600) == nil {
-		project, err := config.Load(root, config.Overrides{})
-		if _ = os.Remove(path); err == nil {
-			return project, nil
-		}
-	}
-	return config.Load(root, config.Overrides{})
-}
-
 // fromImage takes the operator's binary out of a published image, which then serves as its base.
 func (l *Loop) fromImage(ctx context.Context, published config.Published) (*deploy.Release, error) {
 	defer l.board.Stage(stageVersion)()
@@ -111,7 +100,16 @@ func (l *Loop) fromImage(ctx context.Context, published config.Published) (*depl
 	if err != nil {
 		return nil, err
 	}
-	r := &deploy.Release{Settings: l.settingsFor(config.Operator{}), Objects: rendered.Objects}
+	r := &deploy.Release{Settings: l.settingsFor(config.Operator{Host: l.release.Settings.Host}), Objects: rendered.Objects, ProfileObjects: map[string][]manifest.Object{}}
+	for name, profile := range l.profiles {
+		if len(profile.Values) == 0 {
+			continue
+		}
+		if rendered, err = manifest.Render(ctx, published.Manifests, l.maker.renderOptions(profile.Values)); err != nil {
+			return nil, fmt.Errorf("with the profile %s: %w", name, err)
+		}
+		r.ProfileObjects[name] = rendered.Objects
+	}
 	if r.Settings.Mode != config.ModePod && l.maker.node != hostPlatform {
 		return nil, errors.New("its image holds a Linux program, which this machine cannot run; use pod mode")
 	}
