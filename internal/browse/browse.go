@@ -15,7 +15,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/yaml"
 
 	"github.com/devloop-k8s/devloop/internal/keep"
@@ -93,7 +92,7 @@ func (c *Cluster) Resources(ctx context.Context) (listing Listing, err error) {
 			return err
 		}
 		for _, crd := range crds.Items {
-			list, err := client.Dynamic.Resource(stored(crd)).List(ctx, metav1.ListOptions{Limit: perKind})
+			list, err := client.Dynamic.Resource(kube.Stored(&crd)).List(ctx, metav1.ListOptions{Limit: perKind})
 			if err != nil {
 				listing.Gaps = append(listing.Gaps, fmt.Sprintf("%s: %v", crd.GetName(), err))
 				continue
@@ -107,18 +106,6 @@ func (c *Cluster) Resources(ctx context.Context) (listing Listing, err error) {
 		return nil
 	})
 	return listing, err
-}
-
-// stored is a CRD's resource in its storage version where that is served. Reading it needs no
-// conversion webhook, which a debugger may be holding.
-func stored(crd unstructured.Unstructured) (resource schema.GroupVersionResource) {
-	resource.Resource, resource.Group, _ = strings.Cut(crd.GetName(), ".")
-	for _, version := range entries(crd.Object, "spec", "versions") {
-		if version["served"] == true && (resource.Version == "" || version["storage"] == true) {
-			resource.Version = kube.Text(version, "name")
-		}
-	}
-	return resource
 }
 
 // Namespace lists all that a namespace holds, with its events. What has conditions comes first.

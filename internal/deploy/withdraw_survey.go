@@ -44,9 +44,6 @@ func (w *Withdrawal) survey(ctx context.Context) ([]found, error) {
 	}
 	w.resources = nil
 	for _, r := range kinds {
-		if i := slices.IndexFunc(w.definitions, func(d definition) bool { return d.GroupResource() == r.GroupResource() }); i >= 0 {
-			r = w.definitions[i].Listable
-		}
 		if r.Kind != "Event" {
 			w.resources = append(w.resources, r)
 		}
@@ -88,13 +85,9 @@ func (w *Withdrawal) findDefinitions(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		version := crdVersion(crd, isStorage)
-		if served := crdVersion(crd, func(v map[string]any) bool { return v["served"] == true }); version["served"] != true {
-			version = served
-		}
 		spec := nested[map[string]any](crd.Object, "spec")
 		w.definitions = append(w.definitions, definition{crd: crd, Listable: kube.Listable{
-			GroupVersionResource: schema.GroupVersionResource{Group: kube.Text(spec, "group"), Version: kube.Text(version, "name"), Resource: kube.Text(spec, "names", "plural")},
+			GroupVersionResource: kube.Stored(crd),
 			Kind:                 kube.Text(spec, "names", "kind"), Namespaced: kube.Text(spec, "scope") == "Namespaced"}})
 	}
 	return nil

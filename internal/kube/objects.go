@@ -2,7 +2,10 @@ package kube
 
 import (
 	"context"
+	"slices"
+	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/discovery"
@@ -34,10 +37,16 @@ type Listable struct {
 }
 
 // Listables asks the server anew. It leaves out the groups that do not answer, such as that of an
-// absent metrics server, and the one that shows the core group's events once more.
+// absent metrics server, and the one that shows the core group's events once more. A CRD's kind
+// is in its storage version.
 func (c *Client) Listables(ctx context.Context) ([]Listable, error) {
-	lists, err := discovery.ServerPreferredResourcesWithContext(ctx, discovery.NewDiscoveryClient(c.Discovery().RESTClient()))
+	server := discovery.NewDiscoveryClient(c.Discovery().RESTClient())
+	lists, err := discovery.ServerPreferredResourcesWithContext(ctx, server)
 	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
+		return nil, err
+	}
+	groups, err := server.ServerGroupsWithContext(ctx)
+	if err != nil {
 		return nil, err
 	}
 	var kinds []Listable
@@ -46,9 +55,31 @@ func (c *Client) Listables(ctx context.Context) ([]Listable, error) {
 		if err != nil || version.Group == "events.k8s.io" {
 			continue
 		}
+		// CRDs are large, so only those are read that can have another version.
+		several := slices.ContainsFunc(groups.Groups, func(g metav1.APIGroup) bool { return g.Name == version.Group && len(g.Versions) > 1 })
 		for _, r := range list.APIResources {
-			kinds = append(kinds, Listable{version.WithResource(r.Name), r.Kind, r.Namespaced})
+			resource := version.WithResource(r.Name)
+			if several {
+				if crd, err := c.Dynamic.Resource(CRDs).Get(ctx, resource.GroupResource().String(), metav1.GetOptions{}); err == nil {
+					resource = Stored(crd)
+				}
+			}
+			kinds = append(kinds, Listable{resource, r.Kind, r.Namespaced})
 		}
 	}
 	return kinds, nil
+}
+
+// Stored is a CRD's resource in its storage version where that is served. Reading it needs no
+// conversion webhook, whose operator may have crashed or be held by a debugger.
+func Stored(crd *unstructured.Unstructured) (resource schema.GroupVersionResource) {
+	resource.Resource, resource.Group, _ = strings.Cut(crd.GetName(), ".")
+	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
+	versions, _ := field.([]any)
+	for _, item := range versions {
+		if version, _ := item.(map[string]any); version["served"] == true && (resource.Version == "" || version["storage"] == true) {
+			resource.Version = Text(version, "name")
+		}
+	}
+	return resource
 }
