@@ -36,6 +36,10 @@ func called(name string) func(map[string]any) bool {
 
 func isStorage(version map[string]any) bool { return version["storage"] == true }
 
+func shapeOf(version map[string]any) map[string]any {
+	return nested[map[string]any](version, "schema", "openAPIV3Schema")
+}
+
 // keepStoredVersions adds to crd the versions that it lacks and in which the cluster may hold
 // objects. The API server would refuse to drop them.
 func (a *applier) keepStoredVersions(ctx context.Context, crds dynamic.ResourceInterface, crd *unstructured.Unstructured) error {
@@ -147,8 +151,12 @@ func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstru
 		// It has no conversion for a version that it does not know, and takes the objects for its own.
 		reader = crdVersion(crd.Unstructured, isStorage)
 	}
-	shape := nested[map[string]any](reader, "schema", "openAPIV3Schema")
-	if len(dropped) == 0 && covers(shape, nested[map[string]any](storage, "schema", "openAPIV3Schema")) {
+	writer := crdVersion(crd.Unstructured, isStorage)
+	if kube.Text(crd.Object, "spec", "conversion", "strategy") == "Webhook" {
+		// What becomes of a field in another version is then up to the operator.
+		writer = reader
+	}
+	if len(dropped) == 0 && covers(shapeOf(reader), shapeOf(storage)) && covers(shapeOf(writer), shapeOf(storage)) {
 		return nil, nil
 	}
 	resource := schema.GroupVersionResource{Group: kube.Text(live.Object, "spec", "group"), Version: kube.Text(storage, "name"), Resource: kube.Text(live.Object, "spec", "names", "plural")}
@@ -174,7 +182,8 @@ func (d *Deployer) losses(ctx context.Context, crd manifest.Object, live *unstru
 		losses = append(losses, fmt.Sprintf("%s drops the version %s, in which objects may be stored", crd.GetName(), strings.Join(dropped, " and ")))
 	}
 	for _, object := range counted {
-		if fields := unknownFields(object.Object, shape, "", true); len(fields) > 0 {
+		fields := append(unknownFields(object.Object, shapeOf(reader), "", true), unknownFields(object.Object, shapeOf(writer), "", true)...)
+		if fields = slices.Compact(slices.Sorted(slices.Values(fields))); len(fields) > 0 {
 			losses = append(losses, fmt.Sprintf("%s: %s", refOf(&object), strings.Join(fields, ", ")))
 		}
 	}
