@@ -48,6 +48,8 @@ type shipment struct {
 	Repository string `json:"repository"`
 	Ref        string `json:"ref"`
 	Stable     string `json:"stable,omitempty"`
+	// Main is the program's folder, which for another commit goes with that checkout.
+	Main string `json:"main,omitempty"`
 }
 
 // ledger is images.json. It is only a cache: the nodes are asked before an entry is believed.
@@ -104,7 +106,7 @@ func (s *shipper) ship(ctx context.Context, p parcel) (string, error) {
 	}
 	s.turn.Lock()
 	defer s.turn.Unlock()
-	next := shipment{Repository: repositoryOf(p.Program), Content: digest([]string{p.Binary.Sum, p.Assets, supervisor.Version(), fmt.Sprint(p.supervised)})}
+	next := shipment{Repository: repositoryOf(p.Program), Main: p.Recipe.Main, Content: digest([]string{p.Binary.Sum, p.Assets, supervisor.Version(), fmt.Sprint(p.supervised)})}
 	if p.stable {
 		next.Stable = s.stableTag(p.Program)
 	}
@@ -166,7 +168,8 @@ func (s *shipper) pack(ctx context.Context, p parcel, stable string) (image buil
 	return s.Builder.Package(ctx, request)
 }
 
-// note puts a shipment at the head of the ledger, and drops its program's oldest.
+// note puts a shipment at the head of the ledger, and drops its program's oldest, and those of
+// programs that are gone.
 func (s *shipper) note(latest shipment) error {
 	s.present.Store(latest.Ref, true)
 	if latest.Stable != "" {
@@ -183,7 +186,7 @@ func (s *shipper) note(latest shipment) error {
 		if old.Content == latest.Content {
 			continue
 		}
-		if count[old.Repository]++; count[old.Repository] <= keptImages {
+		if count[old.Repository]++; count[old.Repository] <= keptImages && (old.Main == "" || disk.Exists(old.Main)) {
 			kept = append(kept, old)
 		} else {
 			s.present.Delete(old.Ref)
