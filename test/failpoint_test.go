@@ -1,11 +1,17 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 func TestFailpoints(t *testing.T) {
@@ -32,6 +38,18 @@ func TestFailpoints(t *testing.T) {
 	})
 
 	p.step("terms, and crashes at writes", func(t *testing.T, p *project) {
+		// The dry run that foresees a write has to pass this too.
+		p.mustApply(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: operators-own}, spec: {
+  matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]},
+  validations: [{expression: "!object.metadata.name.endsWith('-metrics') || request.userInfo.username.startsWith('system:serviceaccount:')"}]}}`)
+		p.mustApply("{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicyBinding, metadata: {name: operators-own}, spec: {policyName: operators-own, validationActions: [Deny]}}")
+		testenv.Eventually(t, "the policy to take effect", func() error {
+			mine := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "my-metrics"}}
+			if _, err := p.kube().CoreV1().ConfigMaps("default").Create(t.Context(), mine, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}); !apierrors.IsInvalid(err) {
+				return errors.Join(errors.New("it has not refused a write"), err)
+			}
+			return nil
+		})
 		wantStatuses(t, p.scenarios(0, "good-terms", "good-sides", "good-writes-*"), "good-sides passed", "good-terms passed", "good-writes-outlast-a-crash passed")
 	})
 

@@ -93,6 +93,8 @@ func (s *signs) verdict() (heard bool, awaited error) {
 type checks struct {
 	probe, webhooks func(context.Context) error
 	metrics         func(context.Context) ([]byte, error)
+	// user is its name to the API server.
+	user string
 	// key changes when the answer for a running operator could.
 	key string
 }
@@ -102,7 +104,8 @@ func (d *Deployer) checksFor(p *plan, client *supervisor.Client, ports hostPorts
 	if p.Settings.Mode != config.ModePod {
 		operator = p.onHost
 	}
-	c := checks{key: digest(p.routes), metrics: d.metricsOf(operator, client)}
+	c := checks{key: digest(p.routes), metrics: d.metricsOf(operator, client),
+		user: fmt.Sprintf("system:serviceaccount:%s:%s", p.operator.Deployment.Namespace, serviceAccount(p.operator))}
 	if len(p.routes) > 0 {
 		c.webhooks = d.webhookProbe(p.routes)
 	}

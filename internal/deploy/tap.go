@@ -12,7 +12,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -142,7 +144,11 @@ func (s *scraper) scrape(ctx context.Context) ([]byte, error) {
 			text, code, err = s.get(ctx)
 		}
 	}
-	if err == nil && code != http.StatusOK {
+	switch {
+	// The refusal is the supervisor's, and arrives as text.
+	case code == http.StatusNotFound, err != nil && strings.Contains(err.Error(), syscall.ECONNREFUSED.Error()):
+		err = fmt.Errorf("%w at %s", tap.ErrNotServed, s.address)
+	case err == nil && code != http.StatusOK:
 		err = fmt.Errorf("%s answers %d", s.address, code)
 	}
 	return text, err
@@ -191,6 +197,11 @@ func (d *Deployer) metricsToken(ctx context.Context, namespace string) (string, 
 func (d *Deployer) attachTap(m *monitor) error {
 	return d.Tap.Attach(m.life, tap.Source{Client: m.client, Kube: d.kube,
 		Ready: func() bool { return m.state() == Running },
+		User: func() string {
+			m.mu.Lock()
+			defer m.mu.Unlock()
+			return m.checks.user
+		},
 		Metrics: func(ctx context.Context) ([]byte, error) {
 			m.mu.Lock()
 			metrics := m.checks.metrics

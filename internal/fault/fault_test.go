@@ -26,6 +26,11 @@ func TestSweepVerdicts(t *testing.T) {
 	step := keep.Step{Point: keep.Point{Verb: "create", Resource: "secrets", Name: "key", Nth: 1}, Text: "create secrets ns-x7k2/key"}
 	reached, failed := keep.Record{Reached: true}, keep.Record{Reached: true, Outcome: keep.Failed}
 	survived, missed := attempt(scenario.Passed, keep.Ending{Record: reached}), attempt(scenario.Passed, keep.Ending{})
+	unanswered := func(r keep.Record) scenario.Attempt {
+		a := attempt(scenario.Failed, keep.Ending{Record: r})
+		a.Result.Output = `Error from server (InternalError): failed calling webhook "v.example.com": connection refused`
+		return a
+	}
 	for _, c := range []struct {
 		name string
 		// after holds the attempts at the point after the write; the one before it is survived.
@@ -38,6 +43,9 @@ func TestSweepVerdicts(t *testing.T) {
 		{"never reached", []scenario.Attempt{missed, missed, missed}, NotReached, 0},
 		{"failed with no crash", []scenario.Attempt{attempt(scenario.Failed, keep.Ending{})}, NotReached, 0},
 		{"failed", []scenario.Attempt{attempt(scenario.Failed, keep.Ending{Record: reached})}, Failed, 0},
+		{"the webhook was down once", []scenario.Attempt{unanswered(reached), survived}, Survived, 0},
+		{"and every time", slices.Repeat([]scenario.Attempt{unanswered(reached)}, tries), NotReached, 0},
+		{"and for good", []scenario.Attempt{unanswered(keep.Record{Reached: true, Unmet: []string{"the operator did not come back"}})}, Failed, 0},
 		{"skipped", []scenario.Attempt{attempt(scenario.Skipped, keep.Ending{Record: reached})}, Failed, 0},
 		{"stuck", []scenario.Attempt{attempt(scenario.Failed, keep.Ending{Record: keep.Record{Reached: true, Seconds: 27}})}, Failed, 26},
 		{"unread", []scenario.Attempt{attempt(scenario.Passed, keep.Ending{Record: failed, Unread: "refused"})}, Failed, 0},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -62,6 +63,9 @@ type PointResult struct {
 	Differences []keep.Difference `json:"differences,omitempty"`
 	// CutShort is the patience, in seconds, if the run was failed for having used it up.
 	CutShort float64 `json:"cutShort,omitempty"`
+	// Unanswered is set where the scenario's own program needed a webhook while the operator was down.
+	// The verdict is then NotReached, as that says nothing of the crash.
+	Unanswered bool `json:"unanswered,omitempty"`
 	// Failure is set for a finding, and where the scenario failed before the point was reached.
 	Failure *Failure `json:"failure,omitempty"`
 	Replay  string   `json:"replay"`
@@ -247,25 +251,30 @@ func (s Sweep) crash(ctx context.Context, try scenario.Try, t target) (PointResu
 		Replay: command(append(replay, s.nameOf(t.subject))...),
 	}
 	trial := scenario.Trial{Test: t.test, Limit: patience, Trial: keep.Trial{Faults: keep.RunFaults{CrashAt: &t.point}, Baseline: &t.baseline, Restless: t.restless}}
-	for n := 0; n < tries && result.Verdict == NotReached && result.Failure == nil; n++ {
+	for n := 0; n < tries && result.Verdict == NotReached && (result.Failure == nil || result.Unanswered); n++ {
 		attempt, err := try(ctx, trial)
 		if err != nil {
 			return result, err
 		}
-		result.judge(attempt, t.test, patience)
+		result.judge(attempt, t.test, patience, s.Scenario.Kind == scenario.Library)
 	}
 	result.Seconds = time.Since(began).Seconds()
 	return result, nil
 }
 
-func (r *PointResult) judge(attempt scenario.Attempt, test string, patience time.Duration) {
+// webhookDown matches the API server's words for a webhook that it could not call.
+var webhookDown = regexp.MustCompile(`failed calling webhook|conversion webhook for .* failed: Post`)
+
+// judge records what came of one run. resends says that the scenario's client waits out a restart by itself.
+func (r *PointResult) judge(attempt scenario.Attempt, test string, patience time.Duration, resends bool) {
 	var e keep.Ending
 	if i := slices.IndexFunc(attempt.Endings, func(e keep.Ending) bool { return e.Test == test }); i >= 0 {
 		e = attempt.Endings[i]
 	}
 	r.Failure, r.Differences = failureOf(attempt), e.Differences
+	r.Unanswered = e.Reached && !resends && len(e.Unmet) == 0 && e.Unsettled == "" && len(e.Differences) == 0 && r.Failure != nil && webhookDown.MatchString(r.Failure.Output)
 	switch {
-	case !e.Reached:
+	case !e.Reached, r.Unanswered:
 		r.Verdict = NotReached
 	case r.Failure == nil && e.Outcome == keep.Passed:
 		r.Verdict = Survived

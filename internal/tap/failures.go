@@ -2,6 +2,7 @@ package tap
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
 	"strconv"
 	"strings"
@@ -96,14 +97,28 @@ func (f *failures) wrote(w Write, began time.Time) {
 	}
 }
 
-// pending describes a failed reconcile in the namespace, or of a cluster-scoped object named
-// after it, whose retry has yet to be queued.
+// concerns reports whether it is in the namespace, or of a cluster-scoped object named after it.
+func (f failure) concerns(namespace string) bool {
+	return f.namespace == namespace || f.namespace == "" && strings.Contains(f.name, namespace)
+}
+
+// settled is pending for an operator that has been idle since. The retries that were due have
+// then succeeded, so their backoff starts again.
+func (f *failures) settled(namespace string, since time.Time) error {
+	if err := f.pending(namespace, since); err != nil {
+		return err
+	}
+	maps.DeleteFunc(f.waiting, func(failed failure, _ *retry) bool { return failed.concerns(namespace) })
+	return nil
+}
+
+// pending describes a failed reconcile that concerns the namespace, and whose retry has yet to be queued.
 func (f *failures) pending(namespace string, now time.Time) error {
 	for failed, r := range f.waiting {
 		if now.Sub(r.due()) > time.Hour {
 			delete(f.waiting, failed)
 		}
-		if (failed.namespace == namespace || failed.namespace == "" && strings.Contains(failed.name, namespace)) && !r.retried && now.Before(r.due()) {
+		if failed.concerns(namespace) && !r.retried && now.Before(r.due()) {
 			return fmt.Errorf("controller %s has failed to reconcile %s %d times, and waits to try again: %s", failed.controller, failed.name, r.count, r.reason)
 		}
 	}

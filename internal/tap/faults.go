@@ -2,8 +2,6 @@ package tap
 
 import (
 	"context"
-	"net/http"
-	"net/url"
 	"slices"
 
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
@@ -84,8 +82,11 @@ func (t *Tap) answer(ctx context.Context, source *Source, item wire.Traffic, wri
 	armed := t.armed
 	t.mu.Unlock()
 	moment := After
-	if item.Exchange != nil && item.Exchange.Code == 0 {
-		moment, write = Before, foresee(ctx, source, *item.Exchange)
+	if e := item.Exchange; e != nil {
+		if e.Code == 0 {
+			moment, write = Before, foresee(ctx, source, *e)
+		}
+		write = t.agree(moment, e, write)
 	}
 	reply := wire.Answer{Ask: item.Ask}
 	for _, f := range armed {
@@ -103,46 +104,4 @@ func (t *Tap) answer(ctx context.Context, source *Source, item wire.Traffic, wri
 		}
 	}
 	_ = source.Client.Answer(ctx, reply)
-}
-
-// foresee works out what a write would do, from a dry run of it.
-func foresee(ctx context.Context, source *Source, e wire.Exchange) Write {
-	unknown := Write{Verb: verbOf(&e), Target: e.Target, Effective: true}
-	uri, err := url.ParseRequestURI(e.URI)
-	if err != nil || unknown.Bookkeeping() || unknown.isReview() {
-		return unknown
-	}
-	send := func(method string, body []byte) (content []byte, code int) {
-		request := source.Kube.Discovery().RESTClient().Verb(method).AbsPath(uri.Path).SetHeader("Accept", "application/json")
-		if method != http.MethodGet {
-			for name, values := range uri.Query() {
-				request.Param(name, values[0])
-			}
-			request.Param("dryRun", "All").SetHeader("Content-Type", e.ContentType).Body(body)
-		}
-		content, _ = request.Do(ctx).StatusCode(&code).Raw()
-		return content, code
-	}
-	if e.Name != "" {
-		if current, code := send(http.MethodGet, nil); code == http.StatusOK {
-			e.Before = current
-		} else if e.Method == http.MethodDelete && code == http.StatusNotFound {
-			unknown.Effective = false
-			return unknown
-		}
-	}
-	if e.Method == http.MethodDelete {
-		// Never sent: a delete's options are in its body, which would win over the dry run's parameter.
-		e.Code, e.Response = http.StatusOK, e.Before
-		foreseen := describe(&e)
-		foreseen.Effective = foreseen.Effective || e.Name == ""
-		return foreseen
-	}
-	// A webhook with side effects refuses dry runs, which says nothing about the write itself.
-	if e.Response, e.Code = send(e.Method, e.Request); e.Code == 0 || e.Code == http.StatusBadRequest {
-		return unknown
-	}
-	foreseen := describe(&e)
-	foreseen.Effective = foreseen.Effective && (e.Before == nil || e.Method == http.MethodPost || len(foreseen.Changes) > 0)
-	return foreseen
 }

@@ -12,6 +12,27 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
+// servePatience is how long after an operator is ready its metrics may begin to be served.
+const servePatience = 15 * time.Second
+
+// scrape reads the metrics, and takes those that stay unserved for none.
+func (t *Tap) scrape(ctx context.Context, source *Source) ([]byte, error) {
+	text, err := source.Metrics(ctx)
+	missing := errors.Is(err, ErrNotServed) && source.Ready()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case err == nil:
+		t.unserved = time.Time{}
+	case missing && t.unserved.IsZero():
+		t.unserved = time.Now()
+	case missing && time.Since(t.unserved) > servePatience:
+		t.warn(fmt.Sprintf("Settle goes by a second of quiet, since the operator's metrics cannot be read: %v; have it serve them on loopback", err))
+		return nil, ErrNoMetrics
+	}
+	return text, err
+}
+
 // awaitIdle waits for a moment at which no controller has work, in any namespace. It takes two
 // readings in a row, since an item that is passing from the queue to a worker is in neither.
 // It returns the tap's state from just before them.
@@ -23,7 +44,7 @@ func (t *Tap) awaitIdle(ctx context.Context, source *Source, obstacle func(error
 				return before, err
 			}
 		}
-		text, err := source.Metrics(ctx)
+		text, err := t.scrape(ctx, source)
 		if errors.Is(err, ErrNoMetrics) {
 			return before, err
 		} else if err != nil {

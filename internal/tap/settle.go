@@ -92,7 +92,7 @@ func (t *Tap) settleOnce(ctx context.Context, namespace string, obstacle func(er
 	// A failure that was due after the first look may not have been queued before the metrics were read.
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.failures.pending(namespace, first.Now)
+	return t.failures.settled(namespace, first.Now)
 }
 
 var errActive = errors.New("it is still active in the namespace")

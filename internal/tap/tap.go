@@ -33,12 +33,17 @@ type Source struct {
 	Kube   *kube.Client
 	// Ready reports whether the operator is running and ready for work.
 	Ready func() bool
-	// Metrics returns the operator's metrics in Prometheus' text format, or ErrNoMetrics.
+	// User is the operator's name to the API server.
+	User func() string
+	// Metrics returns the operator's metrics in Prometheus' text format, ErrNoMetrics or ErrNotServed.
 	Metrics func(context.Context) ([]byte, error)
 }
 
 // ErrNoMetrics means that the operator serves no metrics that devloop knows of.
 var ErrNoMetrics = errors.New("the operator serves no metrics")
+
+// ErrNotServed means that there are no metrics where the operator's manifests say, or not yet.
+var ErrNotServed = errors.New("nothing serves them")
 
 // Tap lasts as long as the loop, through any number of supervisors. It is safe for concurrent use.
 type Tap struct {
@@ -58,11 +63,15 @@ type Tap struct {
 	told     map[string]bool
 	streaks  map[wire.Target]*streak
 	failures failures
+	// idle holds the writes under way whose dry run was no step.
+	idle map[attempt]bool
+	// unserved is since when a ready operator's metrics have been ErrNotServed.
+	unserved time.Time
 }
 
 // New returns a Tap that gives its warnings to notice, which must not block.
 func New(notice func(string)) *Tap {
-	return &Tap{notice: notice, told: map[string]bool{}, streaks: map[wire.Target]*streak{}}
+	return &Tap{notice: notice, told: map[string]bool{}, streaks: map[wire.Target]*streak{}, idle: map[attempt]bool{}}
 }
 
 // Attach listens to a supervisor, in place of any other, until ctx ends or the connection breaks.
@@ -91,6 +100,7 @@ func (t *Tap) Attach(ctx context.Context, source Source) error {
 func (t *Tap) Started(build string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	clear(t.idle)
 	if t.failures = (failures{}); build != t.build {
 		t.build, t.told, t.streaks = build, map[string]bool{}, map[wire.Target]*streak{}
 	}
@@ -130,7 +140,7 @@ func (t *Tap) record(e *wire.Exchange) Write {
 			t.warn("missing RBAC: " + marker)
 		}
 	}
-	if e.Method == http.MethodGet || write.isReview() {
+	if e.Method == http.MethodGet || write.IsReview() {
 		return write
 	}
 	if len(t.writes) >= keptWrites {
@@ -166,7 +176,7 @@ func (t *Tap) Metrics(ctx context.Context) (text []byte, err error) {
 	for {
 		var source *Source
 		if source, _, err = t.state(ctx, ""); err == nil {
-			text, err = source.Metrics(ctx)
+			text, err = t.scrape(ctx, source)
 		}
 		if err == nil || errors.Is(err, ErrOff) || errors.Is(err, ErrNoMetrics) || sleep.For(ctx, quietPeriod) != nil {
 			return text, err

@@ -1,10 +1,13 @@
 package tap
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -148,6 +151,44 @@ func TestFailuresWaitForTheirRetry(t *testing.T) {
 	}
 }
 
+func TestBackoffStartsAgainOnceSettled(t *testing.T) {
+	var f failures
+	at := time.Unix(0, 0)
+	for round := range 20 {
+		f.add(failure{"c", "ns", "a", "conflict"}, at)
+		if f.settled("ns", at) == nil {
+			t.Fatalf("round %d did not wait for its retry", round)
+		}
+		if at = at.Add(100 * time.Millisecond); f.settled("ns", at) != nil {
+			t.Fatalf("round %d waits for the failures of earlier ones", round)
+		}
+	}
+}
+
+func TestMetricsThatAreNeverServed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var warnings []string
+		tap, answer := New(func(text string) { warnings = append(warnings, text) }), ErrNotServed
+		source := &Source{Ready: func() bool { return true }, Metrics: func(context.Context) ([]byte, error) { return nil, answer }}
+		for i, step := range []struct {
+			after        time.Duration
+			answer, want error
+		}{
+			{0, ErrNotServed, ErrNotServed}, {servePatience, ErrNotServed, ErrNotServed}, {time.Second, ErrNotServed, ErrNoMetrics}, {0, ErrNotServed, ErrNoMetrics},
+			{0, nil, nil}, {time.Hour, ErrNotServed, ErrNotServed},
+		} {
+			<-time.After(step.after)
+			answer = step.answer
+			if _, err := tap.scrape(t.Context(), source); !errors.Is(err, step.want) {
+				t.Errorf("step %d: got %v, want %v", i, err, step.want)
+			}
+		}
+		if len(warnings) != 1 {
+			t.Errorf("the warnings are %q", warnings)
+		}
+	})
+}
+
 func TestParseLoad(t *testing.T) {
 	const idle = "# HELP x\ncontroller_runtime_active_workers{controller=\"a\"} 0\ncontroller_runtime_reconcile_errors_total{controller=\"a\"} 2\n"
 	for text, want := range map[string]load{
@@ -157,6 +198,26 @@ func TestParseLoad(t *testing.T) {
 	} {
 		if got := parseLoad([]byte(text)); got != want {
 			t.Errorf("%q: got %+v, want %+v", text, got, want)
+		}
+	}
+}
+
+func TestAWriteIsAStepOnlyIfItsDryRunWas(t *testing.T) {
+	tap, target := New(func(string) {}), wire.Target{Resource: "deployments", Name: "web"}
+	made := Write{Target: target, Code: http.StatusOK, Effective: true}
+	for i, c := range []struct {
+		name     string
+		foreseen Write
+		want     bool
+	}{
+		{"a change", made, true},
+		{"no change", Write{Target: target, Code: http.StatusOK}, false},
+		{"a refused dry run", Write{Target: target, Code: http.StatusConflict, Refusal: "stale"}, true},
+		{"no dry run", Write{Target: target}, true},
+	} {
+		e := &wire.Exchange{Target: target, Began: time.Unix(int64(i), 0)}
+		if tap.agree(Before, e, c.foreseen); tap.agree(After, e, made).Step() != c.want || len(tap.idle) > 0 {
+			t.Errorf("%s: want a step: %t, and nothing left of %v", c.name, c.want, tap.idle)
 		}
 	}
 }

@@ -51,12 +51,7 @@ func (w Write) Bookkeeping() bool {
 }
 
 // Step reports whether it is a step of the operator's work, and so a point at which to crash it.
-func (w Write) Step() bool { return w.Effective && !w.OnlyTimes() && !w.Bookkeeping() && !w.isReview() }
-
-// isReview reports whether it is a question in the form of a create.
-func (w Write) isReview() bool {
-	return w.Group == "authentication.k8s.io" || w.Group == "authorization.k8s.io" || w.Subresource == "token"
-}
+func (w Write) Step() bool { return w.Effective && !w.OnlyTimes() && !w.Bookkeeping() && !w.IsReview() }
 
 // Concerns reports whether it is in a namespace, or on a cluster-scoped object whose name,
 // labels or annotations name that namespace.

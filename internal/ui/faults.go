@@ -49,6 +49,8 @@ func SweepSummary(out io.Writer, r fault.SweepReport) {
 		}
 		printLine(out, "\n%s %s, with a crash just %s: %s", verdictWords[p.Verdict], OneLine(p.Name), p.Moment, p.Write)
 		switch {
+		case p.Unanswered:
+			printLine(out, "    The scenario needed the operator's webhook during the restart, so nothing is known of this point; have it try such a request again.")
 		case p.Verdict == fault.NotReached && p.Failure != nil:
 			printLine(out, "    The run went wrong without that write, and so with no crash; `--stress` looks for such races.")
 		case p.Verdict == fault.NotReached:

@@ -140,7 +140,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *transport) write(req *http.Request, target wire.Target, dryRun bool) (*http.Response, error) {
 	ctx, faults := req.Context(), t.tap.faults
 	exchange := wire.Exchange{Target: target, Began: time.Now(), Method: req.Method, DryRun: dryRun}
-	held := faults.holdsWrites() && !dryRun
+	// A webhook may make a review while the loop is waiting for that webhook, in a dry run.
+	held := faults.holdsWrites() && !dryRun && !target.IsReview()
 	if held {
 		intent := exchange
 		var err error

@@ -67,6 +67,11 @@ type Target struct {
 	Subresource string `json:"subresource,omitempty"`
 }
 
+// IsReview reports whether a write to it is a question in the form of a create.
+func (t Target) IsReview() bool {
+	return t.Group == "authentication.k8s.io" || t.Group == "authorization.k8s.io" || t.Subresource == "token"
+}
+
 // Watch is one of the operator's watches.
 type Watch struct {
 	Target
