@@ -113,6 +113,12 @@ func TestUnusualProjects(t *testing.T) {
 		p.devloop("reload", "--confirm")
 		p.awaitField(gadgets, "mine", "spec.colour", "")
 
+		// v1 is as it was, but the next write of an object would be stored as a v2.
+		both := gadgetCRD([]string{"v1", "v2"}, "size")
+		last := strings.LastIndex(both, "size")
+		p.write("deploy/crd.yaml", both[:last]+"weight"+both[last+len("size"):])
+		contains(t, p.fails(1, "reload"), "Gadget default/mine: spec.size")
+
 		p.write("deploy/crd.yaml", gadgetCRD([]string{"v2"}, "size"))
 		contains(t, p.fails(1, "reload"), "drops the version v1")
 		p.devloop("reload", "--confirm")
@@ -142,6 +148,14 @@ profiles: {loud: {values: {level: high}}}`)
 		p.wantValue("charted", "high")
 		end()
 		p.awaitField(p.resource("v1", "ConfigMap", "default"), "charted", "data.value", "middle")
+
+		// So it does when the loop ends in the middle of a scenario.
+		_, err = keep.NewClient(loop.SocketPath(root)).Begin(t.Context(), keep.Begin{Test: "loud", Profile: "loud"})
+		must(t, err)
+		pid := p.status().PID
+		must(t, p.loop().Quit(t.Context()))
+		awaitGone(t, pid)
+		p.wantValue("charted", "middle")
 	})
 }
 

@@ -42,9 +42,13 @@ func TestRecovery(t *testing.T) {
 		must(t, err)
 		defer func() { _ = listener.Close() }()
 		contains(t, p.fails(1, "mode", "debug"), "port is taken", "operator.debug.port")
-		if s := p.status(); s.Operator.State != deploy.Running || s.Mode != config.ModeHost {
+		if s := p.status(); s.Operator.State != deploy.Running || s.Mode != config.ModeHost || s.WantedMode != config.ModeDebug {
 			t.Fatalf("the status is %+v; want the operator running on the host", s)
 		}
+		if p.devloop("mode", "host"); p.status().WantedMode != "" {
+			t.Fatal("the switch cannot be taken back")
+		}
+		p.fails(1, "mode", "debug")
 		must(t, listener.Close())
 		p.awaitStatus("debug mode", func(s loop.Status) bool { return s.Mode == config.ModeDebug && s.Round == nil })
 	})

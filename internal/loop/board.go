@@ -8,11 +8,16 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
 )
 
-// progressInterval spaces the progress events of one stage; the status has every step.
-const progressInterval = 5 * time.Second
+const (
+	// progressInterval spaces the progress events of one stage; the status has every step.
+	progressInterval = 5 * time.Second
+	// recoveryPatience is how long scenarios wait for a crashed operator before they are refused.
+	recoveryPatience = 30 * time.Second
+)
 
 // board is where the loop's goroutines post what they know. It keeps the Status, and turns each
 // change into events. It is the deployer's Reporter.
@@ -27,8 +32,10 @@ type board struct {
 	// failure is the last round's problem, which hides the operator's own fault.
 	failure *Problem
 	fault   *deploy.OperatorError
-	rounds  int
-	told    time.Time
+	// recovery is until when an operator that has stopped working is expected back.
+	recovery time.Time
+	rounds   int
+	told     time.Time
 }
 
 func newBoard(initial Status) *board {
@@ -81,6 +88,15 @@ func (b *board) endRound(outcome Outcome) {
 		s.Last.Outcome, s.Last.Seconds, s.Last.Operator = outcome, time.Since(s.Last.Began).Seconds(), new(s.Operator)
 		b.feed.publish(Event{Type: EventRoundEnded, Round: s.Last})
 	})
+}
+
+// want records the mode that a round was for, if it has failed to reach it.
+func (b *board) want(mode config.Mode, failed bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.status.WantedMode = ""; failed && mode != b.status.Mode {
+		b.status.WantedMode = mode
+	}
 }
 
 // idle records how things stand between rounds. behind says that the disk is ahead of the release.
@@ -192,7 +208,12 @@ func (b *board) Health(h deploy.Health) {
 		} else if b.fault != nil && h.State == deploy.Running && s.Round == nil {
 			b.Notice("the operator is running again")
 		}
-		b.fault = h.Fault
+		if b.fault = h.Fault; h.State == deploy.Running {
+			b.recovery = time.Time{}
+		} else if h.Fault != nil && b.recovery.IsZero() {
+			b.recovery = time.Now().Add(recoveryPatience)
+			time.AfterFunc(recoveryPatience, func() { signal(b.freed) })
+		}
 		s.Operator = Operator{State: h.State, Build: shortBuild(h.Build), Stale: s.Operator.Stale, ReadyBy: h.ReadyBy, Pod: h.Pod, PID: h.PID}
 
 		was := s.Debug
@@ -206,6 +227,13 @@ func (b *board) Health(h deploy.Health) {
 			signal(b.freed)
 		}
 	})
+}
+
+// obstacle returns the status's problem, and whether that is only a fault which a restart may yet clear.
+func (b *board) obstacle() (problem *Problem, recovering bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.status.Problem, b.failure == nil && b.fault != nil && time.Now().Before(b.recovery)
 }
 
 func shortBuild(sum string) string { return sum[:min(len(sum), 6)] }

@@ -63,7 +63,7 @@ func (l *Loop) shutDown() {
 func (l *Loop) leave() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.life), leaveTimeout)
 	defer cancel()
-	if l.pinned = nil; l.pinLingers {
+	if l.pinned, l.profile = nil, ""; l.pinLingers || l.profileLingers {
 		l.board.step("stopping", "bringing the working version back")
 		if _, err := l.deployer.Converge(ctx, l.wanted(), deploy.Effort{Interrupt: true}); err != nil {
 			l.board.Notice("the next `devloop up` brings the working version back: " + err.Error())

@@ -73,7 +73,7 @@ func (l *Loop) held() bool {
 // A scenario that fits beside those that run goes ahead of those that wait, which groups a
 // suite by profile. A suite is finite, so no one starves.
 func (l *Loop) admit(behind bool) (next cause, due bool) {
-	problem := l.board.current().Problem
+	problem, recovering := l.board.obstacle()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var inRun, busy, alone bool
@@ -88,7 +88,7 @@ func (l *Loop) admit(behind bool) (next cause, due bool) {
 			return false
 		case h.Profile != "" && !known && l.release != nil:
 			err = unknownProfile(h.Profile, l.profiles)
-		case !h.Run && l.release != nil && (h.Profile != l.profile || alone || h.Alone && busy):
+		case !h.Run && l.release != nil && (h.Profile != l.profile || alone || h.Alone && busy || recovering):
 			waiting = append(waiting, h)
 			return false
 		// A test that is started by hand may be just what the person at the debugger is waiting for.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
@@ -58,6 +60,41 @@ func TestAdmit(t *testing.T) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
 	}
+}
+
+func TestAdmitAfterACrash(t *testing.T) {
+	crashed := deploy.Health{State: deploy.Crashed, Fault: &deploy.OperatorError{Reason: "it crashed"}}
+	synctest.Test(t, func(t *testing.T) {
+		l := &Loop{board: newBoard(Status{}), release: &deploy.Release{}}
+		ask := func() *hold {
+			h := &hold{answer: make(chan error, 1)}
+			l.holds = []*hold{h}
+			l.admit(false)
+			return h
+		}
+		l.board.Health(crashed)
+		h := ask()
+		if len(h.answer) > 0 {
+			t.Fatalf("a scenario did not wait for the restart: %v", <-h.answer)
+		}
+		l.board.Health(deploy.Health{State: deploy.Running})
+		<-l.board.freed
+		if l.admit(false); !h.granted {
+			t.Fatal("it was not let in once the operator ran again")
+		}
+
+		l.board.Health(crashed)
+		h = ask()
+		for began := time.Now(); len(h.answer) == 0; l.admit(false) {
+			if <-l.board.freed; time.Since(began) != recoveryPatience {
+				t.Fatalf("the loop was woken after %s", time.Since(began))
+			}
+			l.board.Health(crashed)
+		}
+		if err := <-h.answer; err == nil || len(ask().answer) == 0 {
+			t.Errorf("with an operator that stays down the answer is %v; want a refusal, and the next one at once", err)
+		}
+	})
 }
 
 func TestByScenario(t *testing.T) {

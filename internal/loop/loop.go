@@ -73,6 +73,8 @@ type Loop struct {
 	// profiles are those of the release, and profile the one that scenarios have asked for.
 	profiles map[string]config.Profile
 	profile  string
+	// profileLingers is whether the cluster may have anything of a profile's.
+	profileLingers bool
 
 	mu       sync.Mutex
 	requests []*request

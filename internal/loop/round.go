@@ -39,6 +39,7 @@ func (l *Loop) round(c cause) (Outcome, error) {
 	case errors.Is(err, deploy.ErrDebugging):
 		outcome = Deferred
 	}
+	l.board.want(l.settings().Mode, outcome == Failed)
 	l.board.endRound(l.shownOutcome(outcome))
 	if outcome != Superseded {
 		l.answer(requests)
@@ -197,9 +198,10 @@ func (l *Loop) converge(ctx context.Context, c cause) error {
 	release := l.wanted()
 	settings := release.Settings
 	moving := settings.Mode != l.board.current().Mode
+	l.profileLingers = l.profileLingers || l.profile != ""
 	started, err := l.deployer.Converge(ctx, release, deploy.Effort{Reapply: c.repair || c.insist, Interrupt: c.interrupt || moving, Restart: c.restart, Confirm: c.confirm})
 	if started {
-		l.started, l.pinLingers = l.release, l.pinned != nil
+		l.started, l.pinLingers, l.profileLingers = l.release, l.pinned != nil, l.profile != ""
 		l.board.update(func(s *Status) { s.Mode, s.Reload = settings.Mode, settings.Reload })
 		l.scenarios.failpoints.Store(new(release.Operator.Binary.Failpoints))
 		l.scenarios.images.Store(new(l.deployer.Images()))

@@ -20,6 +20,8 @@ type Status struct {
 	Project string        `json:"project"`
 	Mode    config.Mode   `json:"mode"`
 	Reload  config.Reload `json:"reload,omitempty"`
+	// WantedMode is set after a switch to it has failed, which every later round tries again.
+	WantedMode config.Mode `json:"wantedMode,omitempty"`
 	// Paused is set while saves are noticed but not acted on.
 	Paused bool `json:"paused,omitempty"`
 	// Held is set while scenarios keep the operator as it is, and Profile is the one they asked for.
