@@ -40,7 +40,7 @@ func (m *model) globalKeys() []binding {
 			return m.ask("Stored objects will lose what is listed. Apply the CRDs?", func() tea.Cmd { return m.interrupt("The reload", loop.Request{Insist: true, Confirm: true}) })
 		}},
 		{keys: "r", hint: "reload", help: "reload now, and retry what failed", do: func() tea.Cmd { return m.interrupt("The reload", loop.Request{Insist: true}) }},
-		{keys: "d", hint: pick(s.Mode == config.ModeDebug, "end debug", "debug"), help: "run the operator under Delve, or go back", do: m.toggleDebug},
+		{keys: "d", hint: pick(s.Mode == config.ModeDebug || s.WantedMode == config.ModeDebug, "end debug", "debug"), help: "run the operator under Delve, or go back", do: m.toggleDebug},
 		{keys: "m", hint: pick(m.status.Cluster.TakesImages(), "to "+string(m.otherMode()), ""), help: "move the operator between pod and host", do: func() tea.Cmd { return m.switchMode(m.otherMode()) }},
 		{keys: "p", hint: pick(s.Paused, "resume", "pause"), help: "pause watching, or resume it", do: m.togglePause},
 		{keys: "H", help: "list the earlier reloads", do: act(func() { m.overlay = &historyView{m: m} })},

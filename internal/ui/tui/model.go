@@ -48,6 +48,8 @@ type model struct {
 	status        loop.Status
 	// rounds are those that have ended, oldest first.
 	rounds []*loop.Round
+	// saved is set while a save has yet to reach the operator, which a round with no files may bring about.
+	saved bool
 	// undebugged is the mode to go back to from debug mode.
 	undebugged config.Mode
 	// folded is the text of a problem that the user has shrunk to one line.
@@ -128,7 +130,8 @@ func (m *model) observe(e loop.Event) tea.Cmd {
 		if e.Round.Outcome != loop.Superseded {
 			m.rounds = append(m.rounds[max(0, len(m.rounds)-keptRounds+1):], e.Round)
 		}
-		if e.Round.Outcome == loop.Succeeded && len(e.Round.Files) > 0 {
+		if m.saved = m.saved || len(e.Round.Files) > 0; m.saved && e.Round.Outcome == loop.Succeeded {
+			m.saved = false
 			return m.scenarios.reloaded(e.Round.Number)
 		}
 	}
@@ -218,6 +221,8 @@ func (m *model) switchMode(mode config.Mode) tea.Cmd {
 
 func (m *model) toggleDebug() tea.Cmd {
 	switch {
+	case m.status.WantedMode == config.ModeDebug:
+		return m.switchMode(m.status.Mode)
 	case m.status.Mode != config.ModeDebug:
 		return m.switchMode(config.ModeDebug)
 	case m.undebugged != "":

@@ -88,15 +88,16 @@ func TestLoopKeys(t *testing.T) {
 		want   []string
 		quit   bool
 	}{
-		"pod":              {func(*loop.Status) {}, "r p d m", []string{"sync insist", "pause true", "sync debug", "sync host"}, false},
-		"host":             {func(s *loop.Status) { s.Mode, s.Paused = config.ModeHost, true }, "m p", []string{"sync pod", "pause false"}, false},
-		"no pods":          {func(s *loop.Status) { s.Mode, s.Cluster.Provider = config.ModeHost, config.ProviderEmbedded }, "m", nil, false},
-		"debug and back":   {func(s *loop.Status) { s.Mode = config.ModeDebug }, "d", []string{"sync pod"}, false},
-		"declined":         {debugged, "r n d esc m enter q n", nil, false},
-		"confirmed":        {debugged, "r y q y", []string{"sync insist"}, true},
-		"quit":             {func(*loop.Status) {}, "q", nil, true},
-		"q closes help":    {func(*loop.Status) {}, "? q", nil, false},
-		"typing is no key": {func(*loop.Status) {}, "/ rpdmq enter", nil, false},
+		"pod":               {func(*loop.Status) {}, "r p d m", []string{"sync insist", "pause true", "sync debug", "sync host"}, false},
+		"host":              {func(s *loop.Status) { s.Mode, s.Paused = config.ModeHost, true }, "m p", []string{"sync pod", "pause false"}, false},
+		"no pods":           {func(s *loop.Status) { s.Mode, s.Cluster.Provider = config.ModeHost, config.ProviderEmbedded }, "m", nil, false},
+		"debug and back":    {func(s *loop.Status) { s.Mode = config.ModeDebug }, "d", []string{"sync pod"}, false},
+		"debug was refused": {func(s *loop.Status) { s.Mode, s.WantedMode = config.ModeHost, config.ModeDebug }, "d", []string{"sync host"}, false},
+		"declined":          {debugged, "r n d esc m enter q n", nil, false},
+		"confirmed":         {debugged, "r y q y", []string{"sync insist"}, true},
+		"quit":              {func(*loop.Status) {}, "q", nil, true},
+		"q closes help":     {func(*loop.Status) {}, "? q", nil, false},
+		"typing is no key":  {func(*loop.Status) {}, "/ rpdmq enter", nil, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			onScreen(t, func(s *screen) {

@@ -67,6 +67,29 @@ func TestFailureOpensItsEvidence(t *testing.T) {
 		s.shows("✗1", "1 passed, 1 failed", "not run")
 		s.press("f")
 		s.asked("run create scale-up scale-down", "run scale-up")
+
+		// A failure stands until a run says otherwise.
+		s.end(scenario.Result{ID: "scale-up", Status: scenario.NotRun})
+		s.shows("✗1", "in an earlier run")
+		s.press("f c y f")
+		s.end(scenario.Result{ID: "scale-up", Status: scenario.Passed, Namespace: "scale-up-b2c4"})
+		s.asked("run scale-up", "run scale-up")
+		s.hides("✗")
+		s.press("enter right")
+		s.shows("create things in scale-up-b2c4")
+	})
+}
+
+func TestRunGoesOnWhileTheScreenStands(t *testing.T) {
+	onScreen(t, func(s *screen) {
+		s.press("2 t")
+		// No message is handled meanwhile, as during a shell. A run that blocked would be a deadlock.
+		for range 2 * backlogLines {
+			s.steps <- scenario.Event{Type: scenario.EventOutput, Scenario: "create", Text: "line"}
+		}
+		s.steps <- scenario.Event{Type: scenario.EventResult, Scenario: "create", Result: &scenario.Result{ID: "create", Status: scenario.Passed}}
+		s.end()
+		s.shows("✓ create", "OK: 1 passed")
 	})
 }
 
@@ -104,8 +127,15 @@ func TestPinnedRunOncePerSave(t *testing.T) {
 		s.end(passed)
 		s.asked("run create")
 
+		// A save that had to wait for the debugger arrives in a round with no files.
+		s.emit(loop.Event{Type: loop.EventRoundEnded, Round: &loop.Round{Number: 5, Files: []string{"a.go"}, Outcome: loop.Deferred}})
+		s.asked()
+		s.emit(loop.Event{Type: loop.EventRoundEnded, Round: &loop.Round{Number: 6, Outcome: loop.Succeeded}})
+		s.end(passed)
+		s.asked("run create")
+
 		s.press("2 w")
-		s.reload(5, "a.go")
+		s.reload(7, "a.go")
 		s.asked()
 	})
 }

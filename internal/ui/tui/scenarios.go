@@ -25,7 +25,9 @@ type scenarioRow struct {
 	chosen, pinned bool
 	// state is empty until it is run, unless it failed before.
 	state scenario.Status
-	began time.Time
+	// failedBefore is whether it had failed when its latest run began.
+	failedBefore bool
+	began        time.Time
 	// detail is its namespace.
 	detail string
 	result *scenario.Result
@@ -160,7 +162,7 @@ func (p *scenarioPane) draw(width, height int, focused bool) []string {
 	case !p.loaded:
 		return paragraph("Looking for scenarios…", width)
 	case len(p.rows) == 0:
-		return paragraph("This project has no scenarios. Add Go tests under test/e2e, or list them under `scenarios` in .devloop.yaml.", width)
+		return paragraph("This project has no scenarios. Add Go tests in test/e2e/scenarios, or list them under `scenarios` in .devloop.yaml.", width)
 	case len(listed) == 0:
 		return paragraph("No scenario passes the filter; esc clears it.", width)
 	}

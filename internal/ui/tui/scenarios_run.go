@@ -40,6 +40,7 @@ func (p *scenarioPane) start(rows []*scenarioRow, debug, byHand bool) tea.Cmd {
 	var ids []string
 	for _, row := range rows {
 		ids = append(ids, row.ID)
+		row.failedBefore = hasFailed(row)
 		row.state, row.result, row.output = queued, nil, &section{title: keep.TitleOutput, atEnd: true}
 	}
 	return func() tea.Msg {
@@ -49,12 +50,18 @@ func (p *scenarioPane) start(rows []*scenarioRow, debug, byHand bool) tea.Cmd {
 		if p.m.ctx.Err() != nil {
 			return nil
 		}
+		var news backlog
+		catchUp := func() {
+			for _, e := range news.take() {
+				p.observe(e)
+			}
+		}
 		report, err := p.m.Backend.Run(ctx, ids, debug, func(e scenario.Event) {
-			e.Text = clean(e.Text)
-			p.m.post(act(func() { p.observe(e) }))
+			if e.Text = clean(e.Text); news.add(e) {
+				go p.m.post(act(catchUp))
+			}
 		})
-		// Posted like the events, so that it comes after them.
-		p.m.post(func() tea.Cmd { return p.finish(report, err) })
+		p.m.post(func() tea.Cmd { catchUp(); return p.finish(report, err) })
 		return nil
 	}
 }
@@ -112,9 +119,13 @@ func (p *scenarioPane) observe(e scenario.Event) {
 func (p *scenarioPane) finish(report scenario.Report, err error) tea.Cmd {
 	r, cancelled := p.run, errors.Is(err, context.Canceled)
 	p.run, p.problems = nil, report.Problems
+	firstFailure := slices.IndexFunc(r.rows, hasFailed)
 	for _, row := range r.rows {
 		if row.result == nil {
 			row.state = scenario.NotRun
+		}
+		if row.state == scenario.NotRun && row.failedBefore {
+			row.state, row.result, row.output = scenario.Failed, nil, nil
 		}
 	}
 	switch {
@@ -131,7 +142,7 @@ func (p *scenarioPane) finish(report scenario.Report, err error) tea.Cmd {
 		return tea.Batch(append(cmds, p.m.say("Scenarios: "+p.summary))...)
 	}
 	// A failure opens by itself only for someone who is waiting for it.
-	if i := slices.IndexFunc(r.rows, hasFailed); i >= 0 && r.byHand && p.m.prompt == nil {
+	if i := firstFailure; i >= 0 && r.byHand && p.m.prompt == nil {
 		p.at = max(0, slices.Index(p.where(p.listed), r.rows[i]))
 		cmds = append(cmds, p.open(r.rows[i]))
 	}
