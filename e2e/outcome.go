@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 	"time"
@@ -96,6 +97,10 @@ func (s *Scenario) report(path string, result outcome) (record, error) {
 	s.mu.Lock()
 	request := end{Outcome: result, Output: s.output.String(), Timings: slices.Clone(s.timings)}
 	s.mu.Unlock()
+	if result == failed && os.Getenv(envRun) == "" {
+		// The testing package shows a test's output to no one but its own runner.
+		request.Output += "What the test logged itself is where `go test` printed it; under `devloop test` it is saved here too.\n"
+	}
 	return s.hold.call(ctx, path, request)
 }
 

@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
 	"github.com/devloop-k8s/devloop/internal/deploy"
@@ -70,6 +73,7 @@ func TestScenarios(t *testing.T) {
 
 	p.step("it outlives the loop, and --failed runs it again", func(t *testing.T, p *project) {
 		p.devloop("down", "--keep-cluster")
+		inspectsWithNoOperator(t, p, bad.Namespace)
 		p.devloop("up", "--detach")
 		p.awaitKept(bad.Namespace)
 		contains(t, p.devloop("inspect", "pair-bad"), bad.Namespace, "not repaired yet")
@@ -88,6 +92,7 @@ func TestScenarios(t *testing.T) {
 			t.Fatal(r)
 		}
 		p.awaitKept(namespace)
+		contains(t, p.devloop("inspect", namespace), "where `go test` printed it")
 	})
 
 	p.step("plain tests and commands", plainScenarios)
@@ -189,6 +194,20 @@ func TestScenarios(t *testing.T) {
 		run.ends(130)
 		p.wantNoCluster()
 	})
+}
+
+// inspectsWithNoOperator needs a kept namespace with an Appliance, whose conversion webhook is down.
+func inspectsWithNoOperator(t *testing.T, p *project, namespace string) {
+	_, err := p.resource("demo.devloop.dev/v1alpha1", "Appliance", namespace).Patch(t.Context(), "sample", types.MergePatchType, []byte(`{"metadata": {"labels": {"looked": "at"}}}`), metav1.PatchOptions{})
+	must(t, err)
+	contains(t, p.devloop("inspect", namespace), "changed Appliance/sample", "metadata.labels")
+
+	shell := p.command(devloopPath(), "inspect", namespace, "--shell")
+	shell.Env, shell.Stdin = append(slices.Clone(p.env), "SHELL=/bin/sh"), strings.NewReader(`echo "in $DEVLOOP_NAMESPACE"; grep namespace: "$KUBECONFIG"; exit 3`)
+	said, _ := shell.Output()
+	if contains(t, string(said), "in "+namespace, "namespace: "+namespace); shell.ProcessState.ExitCode() != 3 {
+		t.Errorf("the shell's exit status became %d", shell.ProcessState.ExitCode())
+	}
 }
 
 func plainScenarios(t *testing.T, p *project) {
