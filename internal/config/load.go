@@ -52,11 +52,15 @@ func Load(root Root, o Overrides) (*Project, error) {
 
 func readFiles(root Root) (*Project, error) {
 	d := newDecoder(root)
-	doc, err := d.readAll(filepath.Join(root.Path, FileName), filepath.Join(root.Path, LocalFileName))
-	if err != nil {
-		return nil, err
+	var merged *yaml.Node
+	for _, name := range []string{FileName, LocalFileName} {
+		doc, err := d.read(filepath.Join(root.Path, name))
+		if err != nil {
+			return nil, err
+		}
+		merged = overlay(merged, doc)
 	}
-	return d.finish(doc)
+	return d.finish(merged)
 }
 
 // newDecoder starts from the defaults.
@@ -70,18 +74,6 @@ func newDecoder(root Root) *decoder {
 			Keep:     Keep{Max: DefaultKeepMax},
 		},
 	}
-}
-
-// readAll lays each file over those before it.
-func (d *decoder) readAll(paths ...string) (merged *yaml.Node, err error) {
-	for _, path := range paths {
-		doc, err := d.read(path)
-		if err != nil {
-			return nil, err
-		}
-		merged = overlay(merged, doc)
-	}
-	return merged, nil
 }
 
 // finish returns the defaults with doc laid over them. A list that it does not set is nil, and

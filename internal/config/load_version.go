@@ -14,12 +14,12 @@ var workingKeys = []string{"cluster", "dependencies", "forward", "profiles", "ve
 // LoadVersion reads how to build and deploy a checkout of another commit of the working project.
 // Of the working local file it takes what suits the operator to this machine.
 //
-// A commit with no file of its own borrows the working ones. Where those do not fit it, it is left
+// A commit with no file of its own borrows the working one. Where that does not fit it, it is left
 // to detection, and misfit says why.
 func LoadVersion(checkout, working Root) (p *Project, misfit, err error) {
 	own, local := filepath.Join(checkout.Path, FileName), filepath.Join(working.Path, LocalFileName)
 	if !exists(own) {
-		if p, misfit = loadVersion(checkout, local, filepath.Join(working.Path, FileName), local); misfit == nil {
+		if p, misfit = loadVersion(checkout, local, filepath.Join(working.Path, FileName)); misfit == nil {
 			return p, nil, nil
 		}
 	}
@@ -27,9 +27,9 @@ func LoadVersion(checkout, working Root) (p *Project, misfit, err error) {
 	return p, misfit, err
 }
 
-func loadVersion(checkout Root, local string, files ...string) (*Project, error) {
+func loadVersion(checkout Root, local, file string) (*Project, error) {
 	d := newDecoder(checkout)
-	doc, err := d.readAll(files...)
+	doc, err := d.read(file)
 	if err != nil {
 		return nil, err
 	}

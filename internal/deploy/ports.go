@@ -125,7 +125,6 @@ func movePort(name, value string, declared map[int]bool, place func(int) int) st
 	return value
 }
 
-
 // Spare ports are below those that the system hands out, which any program could be given while
 // the operator restarts.
 const firstSparePort, lastSparePort = 29000, 29999

@@ -96,20 +96,12 @@ func (l *Loop) makeVersion(ctx context.Context, name string) (*deploy.Release, e
 // fromImage takes the operator's binary out of a published image, which then serves as its base.
 func (l *Loop) fromImage(ctx context.Context, published config.Published) (*deploy.Release, error) {
 	defer l.board.Stage(stageVersion)()
-	rendered, err := manifest.Render(ctx, published.Manifests, l.maker.renderOptions(nil))
+	// The profile is that of the scenario, with which the version ends.
+	rendered, err := manifest.Render(ctx, published.Manifests, l.maker.renderOptions(l.profiles[l.profile].Values))
 	if err != nil {
 		return nil, err
 	}
-	r := &deploy.Release{Settings: l.settingsFor(config.Operator{Host: l.release.Settings.Host}), Objects: rendered.Objects, ProfileObjects: map[string][]manifest.Object{}}
-	for name, profile := range l.profiles {
-		if len(profile.Values) == 0 {
-			continue
-		}
-		if rendered, err = manifest.Render(ctx, published.Manifests, l.maker.renderOptions(profile.Values)); err != nil {
-			return nil, fmt.Errorf("with the profile %s: %w", name, err)
-		}
-		r.ProfileObjects[name] = rendered.Objects
-	}
+	r := &deploy.Release{Settings: l.settingsFor(config.Operator{Host: l.release.Settings.Host}), Objects: rendered.Objects}
 	if r.Settings.Mode != config.ModePod && l.maker.node != hostPlatform {
 		return nil, errors.New("its image holds a Linux program, which this machine cannot run; use pod mode")
 	}

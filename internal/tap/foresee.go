@@ -1,7 +1,6 @@
 package tap
 
 import (
-	"bytes"
 	"context"
 	"net/http"
 	"net/url"
@@ -47,8 +46,9 @@ func foresee(ctx context.Context, source *Source, e wire.Exchange) Write {
 		foreseen.Effective = foreseen.Effective || e.Name == ""
 		return foreseen
 	}
-	// Admission may depend on who writes. On an existing cluster devloop may not be allowed to act as another.
-	if e.Response, e.Code = send(e.Method, e.Request, source.User()); e.Code == http.StatusForbidden && bytes.Contains(e.Response, []byte("cannot impersonate")) {
+	// Admission may depend on who writes. A refusal by RBAC proves nothing: the operator may write as
+	// another user, and on an existing cluster devloop may not be allowed to act as the operator.
+	if e.Response, e.Code = send(e.Method, e.Request, source.User()); e.Code == http.StatusForbidden && len(markersFor(describe(&e).Refusal)) > 0 {
 		e.Response, e.Code = send(e.Method, e.Request, "")
 	}
 	// A webhook with side effects refuses dry runs, which says nothing about the write itself.

@@ -102,7 +102,7 @@ func (t *Tap) Started(build string) {
 	defer t.mu.Unlock()
 	clear(t.idle)
 	if t.failures = (failures{}); build != t.build {
-		t.build, t.told, t.streaks = build, map[string]bool{}, map[wire.Target]*streak{}
+		t.build, t.told, t.streaks, t.unserved = build, map[string]bool{}, map[wire.Target]*streak{}, time.Time{}
 	}
 }
 
