@@ -206,7 +206,7 @@ var stateless = []string{
 	"StorageClass.storage.k8s.io", "IngressClass.networking.k8s.io", "RuntimeClass.node.k8s.io",
 }
 
-// disposable reports whether an object is known to be of a stateless kind, and to own no volume.
+// disposable reports whether an object is known to be of a stateless kind, and to own nothing that is never pruned.
 func (a *applier) disposable(ctx context.Context, resource dynamic.ResourceInterface, object manifest.Object) bool {
 	if !slices.Contains(stateless, object.GroupVersionKind().GroupKind().String()) {
 		return false
@@ -215,7 +215,7 @@ func (a *applier) disposable(ctx context.Context, resource dynamic.ResourceInter
 	if err != nil {
 		return false
 	}
-	owners, err := a.volumeOwners(ctx)
+	owners, err := a.guardedOwners(ctx)
 	return err == nil && !owners[live.GetUID()]
 }
 

@@ -39,9 +39,14 @@ func isCertManager(deployment appsv1.Deployment) bool {
 		})
 }
 
+func installsCertManager(object manifest.Object) bool {
+	var deployment appsv1.Deployment
+	return object.GetKind() == "Deployment" && runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment) == nil && isCertManager(deployment)
+}
+
 // supplyCertificates does cert-manager's work where the objects need it and it is not there.
 func (d *Deployer) supplyCertificates(ctx context.Context, objects []manifest.Object) ([]manifest.Object, error) {
-	if _, installs := customKinds(objects)[kindCertificate]; installs || !slices.ContainsFunc(objects, ofCertManager) {
+	if !slices.ContainsFunc(objects, ofCertManager) || d.Cluster.Info().RunsPods() && slices.ContainsFunc(objects, installsCertManager) {
 		return objects, nil
 	}
 	if d.certManager == nil && d.Cluster.Info().RunsPods() {

@@ -160,6 +160,10 @@ func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (sta
 			return false, err
 		}
 	}
+	// An object that has become a hook has not left the manifests.
+	if err := d.applier.disown(ctx, without(refsOf(p.before, p.after, p.last), p.refs())); err != nil {
+		return false, err
+	}
 	if err := d.applyEarly(ctx, p); err != nil {
 		return false, err
 	}

@@ -33,11 +33,10 @@ func (d *Deployer) placeInNamespaces(objects []manifest.Object, custom map[schem
 	var placed []manifest.Object
 	for _, object := range objects {
 		kind := object.GroupVersionKind().GroupKind()
-		if d.absent[kind] {
-			continue
-		}
 		namespaced, known := custom[kind]
-		if !known {
+		if !known && d.absent[kind] {
+			continue
+		} else if !known {
 			mapping, err := d.kube.Mapping(object.GroupVersionKind())
 			if meta.IsNoMatchError(err) && d.optional(kind, custom) {
 				d.absent[kind] = true

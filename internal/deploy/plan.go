@@ -105,12 +105,16 @@ func (d *Deployer) makePlan(ctx context.Context, r *Release) (*plan, error) {
 	return p, nil
 }
 
-// refs lists every object of the plan.
-func (p *plan) refs() []ref {
-	var refs []ref
-	for _, object := range slices.Concat(p.early, p.late) {
+func refsOf(lists ...[]manifest.Object) (refs []ref) {
+	for _, object := range slices.Concat(lists...) {
 		refs = append(refs, refOf(object.Unstructured))
 	}
+	return refs
+}
+
+// refs lists every object of the plan but its hooks.
+func (p *plan) refs() []ref {
+	refs := refsOf(p.early, p.late)
 	if p.pods {
 		refs = append(refs, ref{Group: "apps", Kind: "Deployment", Namespace: p.operator.Deployment.Namespace, Name: p.operator.Deployment.Name})
 	}

@@ -92,7 +92,7 @@ func (a *applier) prune(ctx context.Context, wanted []ref, chosen func(ref) bool
 		return nil
 	}
 	defer a.report.Stage("prune")()
-	guarded, err := a.volumeOwners(ctx)
+	guarded, err := a.guardedOwners(ctx)
 	if err != nil {
 		return err
 	}
@@ -126,12 +126,8 @@ func (a *applier) remove(ctx context.Context, r ref, guarded map[types.UID]bool)
 	return ignoreNotFound(resource.Delete(ctx, r.Name, metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationBackground)}))
 }
 
-// volumeOwners finds the objects whose deletion would collect a volume claim: its owners, and theirs.
-func (a *applier) volumeOwners(ctx context.Context) (map[types.UID]bool, error) {
-	claims, err := a.kube.CoreV1().PersistentVolumeClaims("").List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, err
-	}
+// guardedOwners finds the objects whose deletion would collect one that is never pruned: its owners, and theirs.
+func (a *applier) guardedOwners(ctx context.Context) (map[types.UID]bool, error) {
 	owners := map[types.UID]bool{}
 	var climb func(metav1.Object)
 	climb = func(object metav1.Object) {
@@ -147,8 +143,18 @@ func (a *applier) volumeOwners(ctx context.Context) (map[types.UID]bool, error) 
 			}
 		}
 	}
-	for i := range claims.Items {
-		climb(&claims.Items[i])
+	for _, kind := range neverPruned {
+		mapping, err := a.kube.Mapping(kind.WithVersion(""))
+		if err != nil {
+			return nil, err
+		}
+		list, err := a.kube.Metadata.Resource(mapping.Resource).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, err
+		}
+		for i := range list.Items {
+			climb(&list.Items[i])
+		}
 	}
 	return owners, nil
 }
