@@ -34,10 +34,13 @@ func gadgetCRD(versions []string, fields ...string) string {
   spec: {group: example.test, scope: Namespaced, names: {kind: Gadget, plural: gadgets}, versions: [` + strings.Join(listed, ", ") + "]}}\n"
 }
 
-const monitorCRD = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: servicemonitors.monitoring.coreos.com},
-  spec: {group: monitoring.coreos.com, scope: Namespaced, names: {kind: ServiceMonitor, plural: servicemonitors},
+// crdOf has the version v1, with no fields.
+func crdOf(group, kind, scope string) string {
+	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[4]s.%[1]s},
+  spec: {group: %[1]s, scope: %[3]s, names: {kind: %[2]s, plural: %[4]s},
     versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}
-`
+`, group, kind, scope, strings.ToLower(kind)+"s")
+}
 
 // TestUnusualProjects has manifests that kubebuilder would not have written.
 func TestUnusualProjects(t *testing.T) {
@@ -68,7 +71,7 @@ func TestUnusualProjects(t *testing.T) {
 		const theirs = "{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {value: first}}"
 		p.write("deploy/theirs.yaml", theirs)
 		p.devloop("reload")
-		p.write("hack/monitoring.yaml", monitorCRD+"---\n"+theirs)
+		p.write("hack/monitoring.yaml", crdOf("monitoring.coreos.com", "ServiceMonitor", "Namespaced")+"---\n"+theirs)
 		p.write(config.FileName, "dependencies: [{files: hack/monitoring.yaml}]\n")
 		must(t, os.Remove(p.path("deploy/theirs.yaml")))
 		p.devloop("reload")
@@ -94,6 +97,34 @@ func TestUnusualProjects(t *testing.T) {
 		undo := p.edit("hack/monitoring.yaml", "note:", "other:")
 		contains(t, p.fails(1, "reload"), "ServiceMonitor default/mine: note")
 		undo()
+	})
+
+	p.step("a skipped kind is applied once the manifests have its CRD", func(t *testing.T, p *project) {
+		p.roundOf(func() {
+			p.write("deploy/tenant.yaml", "{apiVersion: tenancy.test/v1, kind: Tenant, metadata: {name: acme}}")
+		})
+		p.roundOf(func() { p.write("deploy/tenants.yaml", crdOf("tenancy.test", "Tenant", "Cluster")) })
+		if !p.exists("tenancy.test/v1", "Tenant", "", "acme") {
+			t.Error("the Tenant is still skipped")
+		}
+	})
+
+	p.step("what owns a namespace is not pruned", func(t *testing.T, p *project) {
+		tenant, err := p.resource("tenancy.test/v1", "Tenant", "").Get(t.Context(), "acme", metav1.GetOptions{})
+		must(t, err)
+		p.mustApply(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: acme, ownerReferences: [{apiVersion: tenancy.test/v1, kind: Tenant, name: acme, uid: %q}]}}", tenant.GetUID()))
+		must(t, os.Remove(p.path("deploy/tenant.yaml")))
+		if p.devloop("reload"); !p.exists("tenancy.test/v1", "Tenant", "", "acme") {
+			t.Error("the Tenant was deleted, and its namespace goes with it")
+		}
+	})
+
+	p.step("cert-manager's CRD alone issues nothing, so devloop does", func(t *testing.T, p *project) {
+		p.write("deploy/certificate.yaml", crdOf("cert-manager.io", "Certificate", "Namespaced")+
+			"---\n{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: serving, namespace: default}, spec: {secretName: serving, dnsNames: [a.test]}}")
+		if p.devloop("reload"); !p.exists("v1", "Secret", "default", "serving") {
+			t.Error("the Certificate has no Secret")
+		}
 	})
 
 	p.step("a CRD change that loses data is held", func(t *testing.T, p *project) {
@@ -138,6 +169,13 @@ profiles: {loud: {values: {level: high}}}`)
 		p.wantValue("charted", "middle")
 		p.roundOf(func() { p.edit("hack/printed.yaml", "first", "second") })
 		p.wantValue("printed", "second")
+
+		p.write("chart/templates/later.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: later} }")
+		p.devloop("reload")
+		p.edit("chart/templates/later.yaml", "name: later", `name: later, annotations: {helm.sh/hook: "pre-install,pre-upgrade"} `)
+		if p.devloop("reload"); !p.exists("v1", "ConfigMap", "default", "later") {
+			t.Error("an object that became a hook was pruned")
+		}
 
 		root, err := config.FindRoot(p.dir)
 		must(t, err)
@@ -285,9 +323,27 @@ forward:
 		}
 	})
 
+	var undoFailure func()
 	p.step("a hook that fails shows its output", func(t *testing.T, p *project) {
-		p.edit("chart/templates/all.yaml", "http://", "bad://")
+		undoFailure = p.edit("chart/templates/all.yaml", "http://", "bad://")
 		contains(t, p.fails(1, "reload"), "Job charted/migrate", "unsupported protocol scheme")
 		answers(t, "operator four", toOperator)
+	})
+
+	p.step("a base image that is rebuilt under its name replaces the pod", func(t *testing.T, p *project) {
+		engine, image := p.status().Cluster.Engine, fmt.Sprint("ko.local/devloop-test-base:", os.Getpid())
+		undoFailure()
+		var pods []types.UID
+		for _, content := range []string{"first", "second"} {
+			p.write("bin/base/marker", content)
+			id := strings.TrimSpace(p.sh("sh", "-c", `tar -C bin/base -c . | "$0" import --change 'USER 65532' - "$1"`, engine, image))
+			t.Cleanup(func() { p.exec(engine, "rmi", id) })
+			p.write(config.LocalFileName, fmt.Sprintf("build: {base: %q}\n", image))
+			p.devloop("reload")
+			pods = append(pods, p.pod().UID)
+		}
+		if pods[0] == pods[1] {
+			t.Error("the pod still has the first base")
+		}
 	})
 }

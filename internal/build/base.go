@@ -60,15 +60,29 @@ func (j koJob) named(ctx context.Context) (v1.Image, error) {
 	return image, err
 }
 
-func (j koJob) baseFromEngine(ctx context.Context) (v1.Image, error) {
-	if j.Engine == "" {
-		return nil, errNotInEngine
+// BaseID tells apart the images that the engine has had under the name of a recipe's base. It is
+// empty where the base is not the engine's.
+func (b *Builder) BaseID(ctx context.Context, r Recipe) string {
+	return imageID(ctx, b.opts.Engine, r.Base)
+}
+
+func imageID(ctx context.Context, engine, image string) string {
+	if engine == "" || image == "" {
+		return ""
 	}
-	id, err := exec.CommandContext(ctx, j.Engine, "image", "inspect", "--format", "{{.ID}}", j.Recipe.Base).Output()
+	id, err := exec.CommandContext(ctx, engine, "image", "inspect", "--format", "{{.ID}}", image).Output()
 	if err != nil {
+		return ""
+	}
+	return string(id)
+}
+
+func (j koJob) baseFromEngine(ctx context.Context) (v1.Image, error) {
+	id := imageID(ctx, j.Engine, j.Recipe.Base)
+	if id == "" {
 		return nil, errNotInEngine
 	}
-	file := j.cachedBase(string(id))
+	file := j.cachedBase(id)
 	if image, err := tarball.ImageFromPath(file, nil); err == nil {
 		return image, nil
 	}

@@ -65,7 +65,7 @@ func (d *Deployer) runOnHost(ctx context.Context, p *plan, effort Effort) error 
 	if p.Settings.Mode == config.ModeDebug {
 		debugFile = filepath.Join(d.hostDir(), "debug.json")
 	}
-	key := digest([]string{p.Operator.Binary.Sum, digest(launch), p.configuration(), debugFile, digest(p.Settings.Debug), digest(p.tap.spec), fmt.Sprint(p.WaitForDebugger)})
+	key := digest([]string{p.Operator.Binary.Sum, p.Operator.Assets, digest(launch), p.configuration(), debugFile, digest(p.Settings.Debug), digest(p.tap.spec), fmt.Sprint(p.WaitForDebugger)})
 	watching := d.monitor != nil && d.monitor.client == d.local.Client
 	if key != d.host.running || !watching || effort.Restart || d.monitor.troubled() {
 		if d.debugging(effort) {

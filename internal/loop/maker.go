@@ -72,7 +72,9 @@ type program struct {
 	files     watch.Set
 	code      watch.Snapshot
 	assets    string
-	built     map[target]compiled
+	// baseID is nil until the engine has been asked.
+	baseID *string
+	built  map[target]compiled
 }
 
 type target struct {
@@ -176,7 +178,10 @@ func (m *maker) readRecipes(ctx context.Context) error {
 // module files changed. It asks until the answer fits the files, which may be changing meanwhile.
 func (m *maker) list(ctx context.Context, p *program, platform build.Platform) error {
 	name := "code " + p.recipe.Main
-	p.assets = fmt.Sprint(m.inputs.look("kodata "+p.recipe.Main).Digest(), p.recipe.Base, p.recipe.Capabilities, p.recipe.Package, p.recipe.Env)
+	if p.baseID == nil {
+		p.baseID = new(m.builder.BaseID(ctx, p.recipe))
+	}
+	p.assets = fmt.Sprint(m.inputs.look("kodata "+p.recipe.Main).Digest(), p.recipe.Base, *p.baseID, p.recipe.Capabilities, p.recipe.Package, p.recipe.Env)
 	for p.code = m.inputs.look(name); p.code.Shape() != p.shape || p.listedFor != platform; {
 		set, err := watch.GoInputs(ctx, watch.GoQuery{Dir: p.recipe.Dir, Package: p.recipe.Package, Env: m.builder.GoEnv(p.recipe, platform), Flags: p.recipe.Flags})
 		if err != nil {
@@ -186,6 +191,17 @@ func (m *maker) list(ctx context.Context, p *program, platform build.Platform) e
 		p.code = m.inputs.track(name, set)
 	}
 	return nil
+}
+
+// doubt has the next release look at what nothing watches: the module cache, `go env` and the base image.
+func (m *maker) doubt() {
+	for _, p := range m.programs {
+		p.baseID = nil
+		for t, c := range p.built {
+			c.from = ""
+			p.built[t] = c
+		}
+	}
 }
 
 // release compiles and renders what survey saw. With withImages, the further programs are built too.

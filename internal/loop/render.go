@@ -7,7 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
+	"time"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy"
@@ -74,10 +76,17 @@ func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set,
 		}
 		if i < len(m.dependencies) && m.dependencies[i].Inputs == key(m.dependencies[i].read) {
 			inputs = watch.Union(inputs, m.dependencies[i].read)
-		} else if objects, read := render([]config.Manifest{source}, nil); err == nil {
-			m.dependencies = append(m.dependencies[:i], dependency{deploy.Dependency{Name: nameOf(source), Inputs: key(read), Objects: objects}, read})
 		} else {
-			return all, inputs, err
+			// A chart waits for the cluster after it has been read, which leaves minutes for an edit.
+			for pass, edited := 0, true; edited && pass <= maxPasses; pass++ {
+				began := time.Now()
+				objects, read := render([]config.Manifest{source}, nil)
+				if err != nil {
+					return all, inputs, err
+				}
+				m.dependencies = append(m.dependencies[:i], dependency{deploy.Dependency{Name: nameOf(source), Inputs: key(read), Objects: objects}, read})
+				edited = writtenSince(m.inputs.scanner.Scan(read).Paths(), began)
+			}
 		}
 		all.dependencies = append(all.dependencies, m.dependencies[i].Dependency)
 	}
@@ -91,6 +100,13 @@ func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set,
 		}
 	}
 	return all, inputs, err
+}
+
+func writtenSince(paths []string, since time.Time) bool {
+	return slices.ContainsFunc(paths, func(path string) bool {
+		info, err := os.Stat(path)
+		return err == nil && info.ModTime().After(since)
+	})
 }
 
 func nameOf(source config.Manifest) string {

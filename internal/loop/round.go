@@ -124,6 +124,9 @@ func (l *Loop) survey(c cause) error {
 		// Their output may have been deleted, which their inputs do not show.
 		l.maker.forgetGenerated()
 	}
+	if c.insist {
+		l.maker.doubt()
+	}
 	was := l.maker.project.Operator
 	if err := l.maker.configure(); err != nil {
 		return err

@@ -172,7 +172,7 @@ func goIgnores(name string) bool {
 
 func isSource(name string) bool {
 	switch path.Ext(name) {
-	case ".go", ".s", ".syso", ".c", ".h":
+	case ".go", ".s", ".S", ".sx", ".syso", ".pgo", ".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx", ".m", ".f", ".F", ".for", ".f90", ".swig", ".swigcxx":
 		return !goIgnores(name)
 	default:
 		return false
