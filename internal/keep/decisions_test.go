@@ -137,6 +137,23 @@ func TestRedaction(t *testing.T) {
 		"annotations":{"`+corev1.LastAppliedConfigAnnotation+`":"[redacted]"}}}`))
 }
 
+func TestSummaryIsRedacted(t *testing.T) {
+	secrets := newRedactor("ns")
+	secrets.learn(&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "ns"}, Data: map[string][]byte{"password": []byte(password)}})
+	r := Record{Namespace: "ns", Unmet: []string{"panic: cannot log in with " + password}, Steps: []Step{{Text: "update pods: env " + password}}}
+	var err error
+	r.Evidence, err = writeEvidence(t.TempDir(), Summary{Record: r}, &snapshot{secrets: secrets}, "", "")
+	must(t, err)
+	for range 2 {
+		content, err := os.ReadFile(filepath.Join(r.Evidence, fileSummary))
+		must(t, err)
+		if wantText(t, string(content), "cannot log in with [redacted]"); strings.Contains(string(content), password) {
+			t.Errorf("the summary is:\n%s", content)
+		}
+		must(t, updateSummary(r, secrets))
+	}
+}
+
 func TestEvidenceIsBounded(t *testing.T) {
 	stateDir := t.TempDir()
 	for i := range maxFailures + 3 {

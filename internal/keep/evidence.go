@@ -97,7 +97,7 @@ func writeEvidence(stateDir string, summary Summary, s *snapshot, operatorLog, o
 		err = errors.Join(err, writeText(filepath.Join(dir, name), s.secrets, text))
 	}
 	if summary.Evidence = dir; err == nil {
-		err = writeSummary(summary)
+		err = writeSummary(summary, s.secrets)
 	}
 	if err != nil {
 		_ = os.RemoveAll(dir)
@@ -118,7 +118,13 @@ func replaceOutput(r Record, secrets *redactor, output string) error {
 	return writeText(filepath.Join(r.Evidence, fileOutput), secrets, output)
 }
 
-func writeSummary(summary Summary) error {
+func writeSummary(summary Summary, secrets *redactor) error {
+	// Both can quote values. The steps are in the timeline's file.
+	unmet := summary.Unmet
+	summary.Steps, summary.Unmet = nil, nil
+	for _, reason := range unmet {
+		summary.Unmet = append(summary.Unmet, secrets.text(reason))
+	}
 	content, err := json.MarshalIndent(summary, "", "  ")
 	if err != nil {
 		return err
@@ -126,13 +132,13 @@ func writeSummary(summary Summary) error {
 	return disk.WritePrivate(filepath.Join(summary.Evidence, fileSummary), append(content, '\n'))
 }
 
-func updateSummary(r Record) error {
+func updateSummary(r Record, secrets *redactor) error {
 	summary, err := ReadSummary(r.Evidence)
 	if err != nil {
 		return err
 	}
 	summary.Record = r
-	return writeSummary(summary)
+	return writeSummary(summary, secrets)
 }
 
 // ReadSummary reads the summary in a Record's Evidence folder.

@@ -80,6 +80,9 @@ type RunUpdate struct {
 	ID string `json:"id,omitempty"`
 	// Paused is whether the operator is stopped in the debugger. Every line has the present value.
 	Paused bool `json:"paused,omitempty"`
+	// Busy is whether any of the run's scenarios has its namespace or waits for its turn. Every
+	// line has the present value.
+	Busy bool `json:"busy,omitempty"`
 	// Scenario is set when one of the run's scenarios gets its namespace, and when it ends.
 	Scenario *Record `json:"scenario,omitempty"`
 	// Notice is something to tell the user, such as that the cap has removed a kept namespace.

@@ -192,7 +192,7 @@ func (s *Server) keepOrRemove(sc *scenario) {
 		s.notice(fmt.Sprintf("cannot keep the namespace of %s: %v", r.Scenario, err))
 	}
 	if r.Evidence != "" {
-		if err := updateSummary(*r); err != nil {
+		if err := updateSummary(*r, sc.secrets); err != nil {
 			s.notice(fmt.Sprintf("cannot complete the evidence of %s: %v", r.Scenario, err))
 		}
 	}

@@ -175,7 +175,7 @@ func (s *Server) await(ctx context.Context, ready func() bool) bool {
 
 // tell adds a line to a run's stream. The caller holds s.mu.
 func (s *Server) tell(r *run, update RunUpdate) {
-	if update.Paused = s.paused; r.open {
+	if update.Paused, update.Busy = s.paused, r.active > 0; r.open {
 		r.updates = append(r.updates, update)
 		s.broadcast()
 	}
@@ -223,11 +223,15 @@ func (s *Server) join(id string) (r *run, leave func(), err error) {
 	} else if r = s.runs[id]; r == nil {
 		return nil, nil, errors.New("the run of this scenario has ended, or the loop was restarted; run `devloop test` again")
 	}
-	r.active++
+	if r.active++; r.active == 1 {
+		s.tell(r, RunUpdate{})
+	}
 	return r, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		r.active, r.idleSince = r.active-1, time.Now()
+		if r.active, r.idleSince = r.active-1, time.Now(); r.active == 0 {
+			s.tell(r, RunUpdate{})
+		}
 	}, nil
 }
 

@@ -343,3 +343,12 @@ func testEvidence(t *testing.T, b *bed, g Grant) {
 	must(t, err)
 	same(t, changed, []string{"changed ConfigMap/c: data.size, data.url", "created ConfigMap/later", "deleted Secret/s"})
 }
+
+func TestARunHearsOfScenariosThatWait(t *testing.T) {
+	r := &run{id: "run", open: true}
+	s := &Server{changed: make(chan struct{}), runs: map[string]*run{r.id: r}}
+	_, leave, err := s.join(r.id)
+	must(t, err)
+	leave()
+	same(t, r.updates, []RunUpdate{{Busy: true}, {}})
+}

@@ -110,10 +110,10 @@ func (e *execution) subscribe() (cancel func()) {
 	}
 }
 
-// collect empties the inbox, and reports whether any scenario of the run has a namespace now.
+// collect empties the inbox, and reports whether any scenario of the run has a namespace or waits for one.
 func (e *execution) collect() (busy bool) {
 	e.mu.Lock()
-	news, busy := e.inbox, len(e.active) > 0
+	news, busy := e.inbox, e.busy
 	e.inbox = nil
 	e.mu.Unlock()
 	for _, record := range news {

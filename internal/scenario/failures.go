@@ -56,7 +56,7 @@ func readFailures(path string) (failures, error) {
 }
 
 // rememberFailures updates the file. partial tells of a scenario that only some subtests were run.
-func rememberFailures(path string, results []Result, partial func(id string) bool) error {
+func rememberFailures(path string, results []Result, partial func(Result) bool) error {
 	lock := flock.New(path + ".lock")
 	if err := lock.Lock(); err != nil {
 		return err
@@ -76,7 +76,7 @@ func rememberFailures(path string, results []Result, partial func(id string) boo
 }
 
 // update drops what passed, and then adds what failed, so that one bad iteration is enough.
-func (f failures) update(results []Result, partial func(id string) bool) (changed bool) {
+func (f failures) update(results []Result, partial func(Result) bool) (changed bool) {
 	for _, r := range results {
 		if len(f.Tests[r.ID]) == 0 {
 			continue
@@ -90,7 +90,7 @@ func (f failures) update(results []Result, partial func(id string) bool) (change
 			status, seen := statuses[test]
 			if test == r.Test || !seen {
 				// A subtest that a whole run does not have has been renamed or removed.
-				return r.Status == Passed && !partial(r.ID)
+				return r.Status == Passed && !partial(r)
 			}
 			return status == Passed
 		})

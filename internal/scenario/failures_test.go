@@ -34,8 +34,8 @@ func TestFailuresStayUntilTheyPass(t *testing.T) {
 		"the subtest is gone":     {inPart, []Result{result(Passed, "y passed")}, false, false},
 	} {
 		path := t.TempDir() + "/failures.json"
-		must(t, rememberFailures(path, c.before, func(string) bool { return false }))
-		must(t, rememberFailures(path, c.then, func(string) bool { return c.partial }))
+		must(t, rememberFailures(path, c.before, func(Result) bool { return false }))
+		must(t, rememberFailures(path, c.then, func(Result) bool { return c.partial }))
 		known, err := readFailures(path)
 		if must(t, err); (len(known.Tests) > 0) != c.remain {
 			t.Errorf("%s: the failures are %v", name, known.Tests)

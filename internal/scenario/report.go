@@ -187,3 +187,7 @@ func unbegun(o Options, results []Result, reason string) (rest []Result) {
 	}
 	return rest
 }
+
+func (r Result) hasMatrix() bool {
+	return slices.ContainsFunc(r.All(), func(part Result) bool { return part.Combination() != nil })
+}

@@ -94,8 +94,8 @@ type run struct {
 
 	mu         sync.Mutex
 	executions []*execution
-	// active holds the IDs of the grants that have not ended.
-	active   map[string]bool
+	// busy is whether any scenario has its namespace, or waits for its turn.
+	busy     bool
 	results  []Result
 	problems []string
 }
@@ -111,7 +111,7 @@ func Run(ctx context.Context, o Options, tell func(Event)) (Report, error) {
 	r := &run{
 		Options: o, tell: tell, loop: loop.NewClient(root), socket: loop.SocketPath(root), suites: suitesOf(o.Scenarios),
 		env:   append(withoutReserved(o.Env), "KUBECONFIG="+cluster.KubeconfigPath(stateDir(o.Project))),
-		clock: clock{since: began}, active: map[string]bool{},
+		clock: clock{since: began},
 	}
 	r.keeper = keep.NewClient(r.socket)
 	err := r.perform(ctx)
@@ -135,7 +135,9 @@ func Run(ctx context.Context, o Options, tell func(Event)) (Report, error) {
 	}
 	slices.SortFunc(r.results, func(a, b Result) int { return cmp.Or(a.Iteration-b.Iteration, order[a.ID]-order[b.ID]) })
 	if r.id != "" && o.Drive == nil {
-		partial := func(id string) bool { return len(o.Axes) > 0 || o.Scenarios[order[id]].Only != nil }
+		partial := func(result Result) bool {
+			return o.Scenarios[order[result.ID]].Only != nil || len(o.Axes) > 0 && result.hasMatrix()
+		}
 		if err := rememberFailures(failuresPath(o.Project), r.results, partial); err != nil {
 			r.emit(Event{Type: EventNotice, Text: "--failed will not know of this run: " + err.Error()})
 		}
@@ -275,13 +277,11 @@ func (r *run) update(u keep.RunUpdate) {
 	if u.Notice != "" {
 		r.emit(Event{Type: EventNotice, Text: u.Notice})
 	}
-	if u.Scenario == nil {
-		return
-	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.active[u.Scenario.ID] = true; u.Scenario.Outcome != "" {
-		delete(r.active, u.Scenario.ID)
+	// Only the library sends a timeout. Any other record is known to the execution that asked for it.
+	if r.busy = u.Busy; u.Scenario == nil || u.Scenario.Timeout == "" {
+		return
 	}
 	var owner *execution
 	for _, e := range r.executions {
