@@ -1,13 +1,19 @@
 package config
 
 import (
+	"cmp"
 	"go/ast"
 	"go/build/constraint"
 	"go/parser"
 	"go/token"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/mod/modfile"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -23,9 +29,10 @@ func detectScenarios(dir string) []Scenarios {
 		allTags []string
 		foreign bool
 	)
+	helpers := newHelpers(dir)
 	for _, folder := range packageFolders(filepath.Join(dir, "test", "e2e"), nil) {
 		files := goFiles(folder, true)
-		tags, ours := scenarioTags(folder, files)
+		tags, ours := scenarioTags(folder, files, helpers)
 		if ours {
 			found = append(found, Scenarios{Go: dotted(dir, folder), Tags: tags})
 			allTags = append(allTags, tags...)
@@ -40,27 +47,60 @@ func detectScenarios(dir string) []Scenarios {
 }
 
 // scenarioTags reports whether the files are scenarios, and the tags that those need. They are if
-// any imports the library, unless they share their package with a Ginkgo suite that does not.
-func scenarioTags(folder string, files []string) (tags []string, ours bool) {
+// any imports the library, be it through a helper, unless they share their package with a Ginkgo
+// suite that does not import it itself.
+func scenarioTags(folder string, files []string, helpers helpers) (tags []string, ours bool) {
 	for _, name := range files {
-		// A file with a syntax error still yields the imports before it.
-		file, _ := parser.ParseFile(token.NewFileSet(), filepath.Join(folder, name), nil, parser.ImportsOnly|parser.ParseComments)
-		if file == nil {
-			continue
-		}
+		file := parseImports(filepath.Join(folder, name))
+		paths := importsOf(file)
 		switch needed := neededTags(buildConstraint(file)); {
 		case slices.Contains(needed, "ignore"):
-		case imports(file, scenarioLibrary):
-			tags, ours = append(tags, needed...), true
-		case imports(file, ginkgo), imports(file, ginkgo+"/v2"):
+		case !slices.Contains(paths, scenarioLibrary) && (slices.Contains(paths, ginkgo) || slices.Contains(paths, ginkgo+"/v2")):
 			return nil, false
+		case slices.ContainsFunc(paths, helpers.leadsToLibrary):
+			tags, ours = append(tags, needed...), true
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(tags))), ours
 }
 
-func imports(file *ast.File, path string) bool {
-	return slices.ContainsFunc(file.Imports, func(spec *ast.ImportSpec) bool { return strings.Trim(spec.Path.Value, "\"`") == path })
+// parseImports gives a file with a syntax error the imports before it, and an unreadable one none.
+func parseImports(path string) *ast.File {
+	file, _ := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly|parser.ParseComments)
+	return cmp.Or(file, &ast.File{})
+}
+
+func importsOf(file *ast.File) (paths []string) {
+	for _, spec := range file.Imports {
+		paths = append(paths, strings.Trim(spec.Path.Value, "\"`"))
+	}
+	return paths
+}
+
+// helpers follows imports within the operator's module.
+type helpers struct {
+	module, dir string
+	known       map[string]bool
+}
+
+func newHelpers(dir string) helpers {
+	file := disk.FindUp(dir, "go.mod")
+	content, _ := os.ReadFile(file)
+	return helpers{modfile.ModulePath(content), filepath.Dir(file), map[string]bool{scenarioLibrary: true}}
+}
+
+func (h helpers) leadsToLibrary(path string) bool {
+	below, own := strings.CutPrefix(path, h.module+"/")
+	if leads, seen := h.known[path]; seen || !own {
+		return leads
+	}
+	// Noted first, since half-written code may have a cycle.
+	h.known[path] = false
+	folder := filepath.Join(h.dir, below)
+	h.known[path] = slices.ContainsFunc(goFiles(folder, false), func(name string) bool {
+		return slices.ContainsFunc(importsOf(parseImports(filepath.Join(folder, name))), h.leadsToLibrary)
+	})
+	return h.known[path]
 }
 
 func buildConstraint(file *ast.File) constraint.Expr {

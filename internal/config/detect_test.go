@@ -104,6 +104,14 @@ func TestDetectScenarios(t *testing.T) {
 		},
 		{tree{"test/e2e/a_test.go": ginkgoFile, "test/e2e/ours/a_test.go": scenarioFile}, []Scenarios{{Go: "./test/e2e/ours"}}},
 		{tree{"test/e2e/a_test.go": ginkgoFile}, nil},
+		{
+			tree{
+				"test/e2e/ours/a_test.go": "package a\nimport \"example.com/op/test/outer\"", "test/e2e/other/a_test.go": "package a\nimport \"example.com/op/test/cycle\"",
+				"test/e2e/a_test.go": ginkgoFile + "import \"example.com/op/test/outer\"", "test/cycle/a.go": "package a\nimport \"example.com/op/test/cycle\"",
+				"test/outer/a.go": "package a\nimport \"example.com/op/test/inner\"", "test/inner/a.go": scenarioFile,
+			},
+			[]Scenarios{{Go: "./test/e2e/ours"}},
+		},
 		{tree{"test/e2e/a_test.go": "//go:build e2e\n\n" + scenarioFile, "test/e2e/suite_test.go": ginkgoFile}, nil},
 		{tree{"test/e2e/a_test.go": "//go:build ignore\n\n" + scenarioFile}, nil},
 	} {
