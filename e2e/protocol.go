@@ -21,6 +21,7 @@ const (
 const (
 	envSocket      = "DEVLOOP_SOCKET"
 	envRun         = "DEVLOOP_RUN"
+	envNamespace   = "DEVLOOP_NAMESPACE"
 	envUpdate      = "DEVLOOP_UPDATE"
 	envDebug       = "DEVLOOP_DEBUG"
 	envTimeout     = "DEVLOOP_TIMEOUT"

@@ -61,6 +61,9 @@ type Scenario struct {
 func New(t *testing.T, options ...Option) *Scenario {
 	t.Helper()
 	s := prepare(t, options)
+	if os.Getenv(envRun) != "" && os.Getenv(envNamespace) != "" {
+		s.fatalf("e2e.New would wait for the command that runs it, which is a scenario itself: list this package under `scenarios` with `go`, not `command`")
+	}
 	s.check(claimLeaf(t))
 	parallel(t)
 

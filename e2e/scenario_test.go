@@ -159,6 +159,7 @@ func TestLifecycle(t *testing.T) {
 			New(t, Alone())
 			t.Run("inner", func(t *testing.T) { New(t) })
 		}, calls: []string{"begin alone", "evidence failed", "end failed"}, output: []string{"call it only in the subtests"}},
+		{name: "in-a-command", env: []string{envRun + "=run", envNamespace + "=theirs"}, body: func(t *testing.T) { New(t) }, output: []string{"with `go`, not `command`"}},
 		{name: "refused", body: func(t *testing.T) { New(t, Profile("unknown")) }, output: []string{"no such profile"}},
 		{name: "no-loop", env: []string{envSocket + "="}, body: func(t *testing.T) { New(t) }, output: []string{"run `devloop up`"}},
 		{name: "stale-socket", env: []string{envSocket + "=gone"}, body: func(t *testing.T) { New(t) }, output: []string{"run `devloop up`"}},

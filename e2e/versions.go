@@ -10,6 +10,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
@@ -65,26 +66,33 @@ func (s *Scenario) WithoutRestarts(step func()) {
 	before := s.workloads()
 	step()
 	s.Settle()
-	after := s.workloads()
-	var disturbed []string
+	if disturbed := disturbances(before, s.workloads()); len(disturbed) > 0 {
+		s.fatalf("no pod should have restarted, but:\n  %s", strings.Join(disturbed, "\n  "))
+	}
+}
+
+func disturbances(before, after map[string]workload) (disturbed []string) {
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		switch was, now := before[name], after[name]; {
+		case was.phase == corev1.PodSucceeded || was.phase == corev1.PodFailed:
+			// One that has finished may be cleared away.
 		case now.uid != was.uid:
 			disturbed = append(disturbed, name+" was deleted or replaced")
+		case now.phase == corev1.PodFailed:
+			disturbed = append(disturbed, name+" failed")
 		case now.restarts != was.restarts:
 			disturbed = append(disturbed, name+" restarted")
 		case !equality.Semantic.DeepEqual(was.template, now.template):
 			disturbed = append(disturbed, name+" has another pod template")
 		}
 	}
-	if len(disturbed) > 0 {
-		s.fatalf("no pod should have restarted, but:\n  %s", strings.Join(disturbed, "\n  "))
-	}
+	return disturbed
 }
 
 // workload is a pod, or something that makes pods.
 type workload struct {
 	uid      string
+	phase    corev1.PodPhase
 	restarts int32
 	template corev1.PodTemplateSpec
 }
@@ -107,12 +115,12 @@ func (s *Scenario) workloads() map[string]workload {
 		}
 	}
 	for _, pod := range pods.Items {
-		var w workload
+		w := workload{phase: pod.Status.Phase}
 		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			w.restarts += c.RestartCount
 		}
-		// One that has finished may be cleared away.
-		if pod.Status.Phase != corev1.PodSucceeded && pod.Status.Phase != corev1.PodFailed {
+		// A Job's pod may finish and be cleared away at any time.
+		if owner := metav1.GetControllerOf(&pod); owner == nil || owner.Kind != "Job" {
 			add("Pod", &pod, w)
 		}
 	}

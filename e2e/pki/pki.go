@@ -56,7 +56,8 @@ func NewCA(t testing.TB, name string) *CA {
 	t.Helper()
 	ca := &CA{t: t}
 	own := ca.issue(&x509.Certificate{
-		Subject:               pkix.Name{CommonName: name},
+		// Without the unit, a certificate of the same name would look self-signed to OpenSSL.
+		Subject:               pkix.Name{CommonName: name, OrganizationalUnit: []string{"CA"}},
 		IsCA:                  true,
 		BasicConstraintsValid: true,
 		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign,

@@ -3,6 +3,8 @@ package pki_test
 import (
 	"bytes"
 	"crypto/tls"
+	"crypto/x509"
+	"encoding/pem"
 	"io"
 	"log"
 	"net/http"
@@ -83,5 +85,16 @@ func TestSecretsAndFilesServe(t *testing.T) {
 		if !bytes.Equal(got, ca.CertPEM) || !strings.Contains(string(got), "BEGIN CERTIFICATE") {
 			t.Errorf("ca.crt is %q", got)
 		}
+	}
+}
+
+func TestALeafMayHaveItsCAsName(t *testing.T) {
+	block, _ := pem.Decode(pki.NewCA(t, "db").Server("db").CertPEM)
+	leaf, err := x509.ParseCertificate(block.Bytes)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if bytes.Equal(leaf.RawSubject, leaf.RawIssuer) || len(leaf.AuthorityKeyId) == 0 {
+		t.Errorf("%s, issued by %s, looks self-signed", leaf.Subject, leaf.Issuer)
 	}
 }
