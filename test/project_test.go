@@ -97,6 +97,20 @@ func TestUnusualProjects(t *testing.T) {
 		undo := p.edit("hack/monitoring.yaml", "note:", "other:")
 		contains(t, p.fails(1, "reload"), "ServiceMonitor default/mine: note")
 		undo()
+		p.devloop("reload")
+	})
+
+	p.step("a dependency that is edited while it is rendered", func(t *testing.T, p *project) {
+		const slow = "{apiVersion: v1, kind: ConfigMap, metadata: {name: slow}, data: {value: %s}}"
+		p.write("hack/slow.yaml", fmt.Sprintf(slow, "first"))
+		p.write("hack/slow.sh", `cat "$1"; PROJECT=.; `+gate)
+		p.stopAtGate(func() {
+			p.write(config.FileName, "dependencies: [{files: hack/monitoring.yaml}, {command: [sh, hack/slow.sh, hack/slow.yaml]}]\n")
+		})
+		p.write("hack/slow.yaml", fmt.Sprintf(slow, "second"))
+		must(t, os.Remove(p.path("shut")))
+		p.devloop("reload")
+		p.wantValue("slow", "second")
 	})
 
 	p.step("a skipped kind is applied once the manifests have its CRD", func(t *testing.T, p *project) {

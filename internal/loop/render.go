@@ -77,16 +77,22 @@ func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set,
 		if i < len(m.dependencies) && m.dependencies[i].Inputs == key(m.dependencies[i].read) {
 			inputs = watch.Union(inputs, m.dependencies[i].read)
 		} else {
+			var next dependency
+			if i < len(m.dependencies) {
+				next.Inputs = key(m.dependencies[i].read)
+			}
+			m.dependencies = m.dependencies[:i]
 			// A chart waits for the cluster after it has been read, which leaves minutes for an edit.
 			for pass, edited := 0, true; edited && pass <= maxPasses; pass++ {
-				began := time.Now()
+				began, before := time.Now(), next.Inputs
 				objects, read := render([]config.Manifest{source}, nil)
 				if err != nil {
 					return all, inputs, err
 				}
-				m.dependencies = append(m.dependencies[:i], dependency{deploy.Dependency{Name: nameOf(source), Inputs: key(read), Objects: objects}, read})
-				edited = writtenSince(m.inputs.scanner.Scan(read).Paths(), began)
+				next = dependency{deploy.Dependency{Name: nameOf(source), Inputs: key(read), Objects: objects}, read}
+				edited = next.Inputs != before && writtenSince(m.inputs.scanner.Scan(read).Paths(), began)
 			}
+			m.dependencies = append(m.dependencies, next)
 		}
 		all.dependencies = append(all.dependencies, m.dependencies[i].Dependency)
 	}
@@ -102,10 +108,11 @@ func (m *maker) renderAll(ctx context.Context) (all manifests, inputs watch.Set,
 	return all, inputs, err
 }
 
+// writtenSince errs towards yes, since file systems keep coarser time than the clock.
 func writtenSince(paths []string, since time.Time) bool {
 	return slices.ContainsFunc(paths, func(path string) bool {
 		info, err := os.Stat(path)
-		return err == nil && info.ModTime().After(since)
+		return err == nil && info.ModTime().After(since.Add(-2*time.Second))
 	})
 }
 
