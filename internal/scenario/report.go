@@ -188,6 +188,7 @@ func unbegun(o Options, results []Result, reason string) (rest []Result) {
 	return rest
 }
 
-func (r Result) hasMatrix() bool {
-	return slices.ContainsFunc(r.All(), func(part Result) bool { return part.Combination() != nil })
+// mayHaveMatrix counts a skipped test too, which is what becomes of a matrix that --axis leaves no row.
+func (r Result) mayHaveMatrix() bool {
+	return slices.ContainsFunc(r.All(), func(part Result) bool { return part.Combination() != nil || part.Status == Skipped })
 }

@@ -136,7 +136,7 @@ func Run(ctx context.Context, o Options, tell func(Event)) (Report, error) {
 	slices.SortFunc(r.results, func(a, b Result) int { return cmp.Or(a.Iteration-b.Iteration, order[a.ID]-order[b.ID]) })
 	if r.id != "" && o.Drive == nil {
 		partial := func(result Result) bool {
-			return o.Scenarios[order[result.ID]].Only != nil || len(o.Axes) > 0 && result.hasMatrix()
+			return o.Scenarios[order[result.ID]].Only != nil || len(o.Axes) > 0 && result.mayHaveMatrix()
 		}
 		if err := rememberFailures(failuresPath(o.Project), r.results, partial); err != nil {
 			r.emit(Event{Type: EventNotice, Text: "--failed will not know of this run: " + err.Error()})
