@@ -4,6 +4,7 @@ package e2e_test
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -79,7 +80,16 @@ func (c *cluster) start() *cluster {
 		c.s.Apply(c.Etcd)
 		c.awaitApplied()
 	})
-	if seconds, _ := c.s.Metric("etcd_operator_startup_seconds", "namespace="+c.Namespace, "name="+c.Name); seconds <= 0 || seconds != c.Status.Startup.Seconds() {
+	// The operator sets it once its write of the status has been answered.
+	var seconds float64
+	c.s.Eventually("the start-up's metric", func(context.Context) error {
+		var found bool
+		if seconds, found = c.s.Metric("etcd_operator_startup_seconds", "namespace="+c.Namespace, "name="+c.Name); !found || seconds == 0 {
+			return errors.New("it is not set")
+		}
+		return nil
+	})
+	if seconds <= 0 || seconds != c.Status.Startup.Seconds() {
 		c.t.Fatalf("the start-up took %v by the metric, and %v by the status", seconds, c.Status.Startup)
 	}
 	c.write(3)
