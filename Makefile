@@ -10,13 +10,13 @@ ACTIONLINT_VERSION := 1.7.12
 ACTIONLINT := $(CURDIR)/bin/tools/actionlint@$(ACTIONLINT_VERSION)/bin/actionlint
 
 .PHONY: dist docs test-install lint-workflow
-.PHONY: build demo test bench fuzz flake soak screenshot check lint
+.PHONY: build demo test race bench fuzz flake soak walk screenshot check lint
 
 build:
 	go build -o bin/devloop ./cmd/devloop
 
 # Each platform is a cold build. DIST_FLAGS= shares the usual build cache, but leaves this machine's paths in the binary.
-VERSION ?= $(shell git describe --tags --always --dirty)
+VERSION ?= $(shell git describe --tags --match 'v*' --always --dirty)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST_FLAGS ?= -trimpath
 DIST_DIR ?= dist
@@ -25,20 +25,20 @@ dist:
 	mkdir -p "$(DIST_DIR)" && rm -rf "$(DIST_DIR)"/devloop-*-*-* "$(DIST_DIR)/checksums.txt"
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*}; arch=$${platform#*/}; name="devloop-$(VERSION)-$$os-$$arch"; \
-		GOOS=$$os GOARCH=$$arch go build $(DIST_FLAGS) -ldflags '-s -w -X github.com/devloop-k8s/devloop/internal/cli.stamp=$(VERSION)' \
+		GOOS=$$os GOARCH=$$arch go build $(DIST_FLAGS) -ldflags '-s -w -X github.com/devloop-k8s/devloop/internal/version.stamp=$(VERSION)' \
 			-o "$(DIST_DIR)/$$name/devloop" ./cmd/devloop; \
 		cp LICENSE README.md "$(DIST_DIR)/$$name"; \
 		(cd "$(DIST_DIR)" && COPYFILE_DISABLE=1 tar -czf "$$name.tar.gz" "$$name" && rm -r "$$name"); \
 	done
 	cd "$(DIST_DIR)" && $$(command -v sha256sum || echo shasum -a 256) devloop-*.tar.gz > checksums.txt
 
-# Rewrites docs/commands.md from the commands' help.
+# Rewrites the tables of docs/reference.md from the commands' help, the configuration's schema and the types of the JSON.
 docs:
 	go test -count=1 -run '^TestReferenceIsCurrent$$' ./internal/cli -update
 
 # Runs the example operator, with one Appliance, until you quit. `bin/devloop down` removes its cluster.
 demo: build
-	bin/devloop up
+	bin/devloop up $$(for engine in docker podman nerdctl; do $$engine info >/dev/null 2>&1 && exit; done; echo --cluster embedded)
 
 # The tests in e2e that need a cluster, and the example's scenarios, are run by those in test/.
 # `make check` vets; the subset in `go test` would analyse every dependency once more.
@@ -46,7 +46,18 @@ test: $(GOTESTSUM)
 	cd e2e && "$(GOTESTSUM)" -- -vet=off -count=1 ./...
 	cd examples/appliance && "$(GOTESTSUM)" -- -vet=off -count=1 ./api/... ./internal/...
 	cd examples/etcd && "$(GOTESTSUM)" -- -vet=off -count=1 ./cmd/... ./internal/...
-	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m ./...
+	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m $(TEST_FLAGS) ./...
+
+# Runs the unit and component tests under the race detector, which needs cgo and so compiles every dependency again.
+# The tests themselves run with CGO_ENABLED=0, so that the programs that they build share the usual build cache.
+# -short leaves out the tests that need kind, and RACE_SKIP those that spend their time in the go command, ko, kubectl or Helm.
+RACE_SKIP := Layouts|Package|AnUncompressedImageIsKos|BaseFrom.*|AReplayIsWhatGoBuildMakes|LdflagsReachTheBinary|DependencyThatNeedsCgo
+RACE_SKIP := $(RACE_SKIP)|DebugLeavesOnlyOwnPackagesUnoptimised|ProgressCountsPackagesOfLongBuildsOnly|WhatGoEnvWroteCounts|EmbeddedFromModules
+RACE_SKIP := $(RACE_SKIP)|EditsLeaveWhatKubectlLeaves|EditsLeaveWhatHelmLeaves
+RACE_FLAGS := -race -exec 'env CGO_ENABLED=0' -short -skip '^Test($(RACE_SKIP))$$' -vet=off -count=1 -timeout 30m
+race: $(GOTESTSUM)
+	cd e2e && CGO_ENABLED=1 "$(GOTESTSUM)" -- $(RACE_FLAGS) ./...
+	CGO_ENABLED=1 "$(GOTESTSUM)" -- $(RACE_FLAGS) ./internal/...
 
 # Runs all of the etcd example's scenarios on kind. ARGS=--down deletes the cluster afterwards.
 .PHONY: e2e
@@ -75,6 +86,11 @@ flake:
 # Checks that 200 saves leave memory, descriptors, goroutines, images and disk flat. It takes some minutes.
 soak:
 	go test -count=1 -v -run '^TestSoak$$' -timeout 60m ./test -soak 200
+
+# Walks through saves, modes, holds and deleted pods on kind, beside busy processes, and checks which code answers.
+SEED ?= 1
+walk:
+	go test -count=1 -v -run '^TestCodeThatRunsOnKind$$/^walk$$' -timeout 60m ./test -walk.seed $(SEED) -walk.passes 2 -walk.load 4
 
 # Installs devloop from an archive, and the last commit with `go install`, and runs the loop with each.
 test-install:

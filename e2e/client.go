@@ -22,7 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
-// A cluster holds the clients that belong to no one scenario. They do not wait for a paused operator.
+// A cluster holds the clients that all scenarios share. Unlike a scenario's own clients, they do not wait while
+// the operator is paused.
 type cluster struct {
 	config    *rest.Config
 	mapper    meta.RESTMapper
@@ -31,14 +32,14 @@ type cluster struct {
 	core      *corev1client.CoreV1Client
 }
 
-// clusters is keyed by address, so that a process pays for discovery once.
+// clusters is keyed by the API server's address, so that a process runs API discovery only once.
 var clusters = struct {
 	sync.Mutex
 	byHost map[string]*cluster
 }{byHost: map[string]*cluster{}}
 
 func sharedCluster(kubeconfig string) (*cluster, error) {
-	// The usual loaders fall back on the environment, which may be another cluster.
+	// client-go's default loading rules fall back on the environment, which may name another cluster.
 	file, err := clientcmd.LoadFromFile(kubeconfig)
 	if err != nil {
 		return nil, fmt.Errorf("read the scenario's kubeconfig: %w", err)
@@ -50,7 +51,8 @@ func sharedCluster(kubeconfig string) (*cluster, error) {
 	clusters.Lock()
 	defer clusters.Unlock()
 	if clusters.byHost[config.Host] == nil {
-		if clusters.byHost[config.Host], err = newCluster(config); err != nil {
+		clusters.byHost[config.Host], err = newCluster(config)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -69,26 +71,31 @@ func newCluster(config *rest.Config) (*cluster, error) {
 		return nil, fmt.Errorf("connect to %s: %w", config.Host, err)
 	}
 	c := &cluster{config: config}
-	if c.mapper, err = apiutil.NewDynamicRESTMapper(config, httpClient); err != nil {
+	c.mapper, err = apiutil.NewDynamicRESTMapper(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
-	if c.discovery, err = discovery.NewDiscoveryClientForConfigAndClient(config, httpClient); err != nil {
+	c.discovery, err = discovery.NewDiscoveryClientForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
-	if c.dynamic, err = dynamic.NewForConfigAndClient(config, httpClient); err != nil {
+	c.dynamic, err = dynamic.NewForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
-	if c.core, err = corev1client.NewForConfigAndClient(config, httpClient); err != nil {
+	c.core, err = corev1client.NewForConfigAndClient(config, httpClient)
+	if err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-// makeClients opens no connection: client-go shares one transport among equal TLS settings.
+// makeClients sets s.Config and s.Client. It opens no connection: client-go shares one transport among equal TLS
+// settings.
 func (s *Scenario) makeClients() error {
 	s.Config = rest.CopyConfig(s.cluster.config)
 	s.Config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return gate{next: next, clock: s.clock, hold: s.hold, beforeWrite: func() {
+		return pausingTransport{next: next, clock: s.clock, hold: s.hold, beforeWrite: func() {
 			if outcomeOf(s.t) == failed {
 				s.saveEvidence()
 			}
@@ -100,8 +107,8 @@ func (s *Scenario) makeClients() error {
 		return fmt.Errorf("e2e.Scheme: %w", err)
 	}
 	options := client.Options{Scheme: scheme, Mapper: s.cluster.mapper}
-	// Newer controller-runtimes have this option, and without it use their global logger, which
-	// prints a stack trace if it is still unset after 30 seconds. That one is the user's to set.
+	// Newer versions of controller-runtime have the option Log. Without it they use their global logger, which
+	// prints a stack trace if nobody has set it after 30 seconds. Setting that logger is up to the user.
 	if field := reflect.ValueOf(&options).Elem().FieldByName("Log"); field.IsValid() && field.Type() == reflect.TypeFor[logr.Logger]() {
 		field.Set(reflect.ValueOf(logr.New(log.NullLogSink{})))
 	}
@@ -109,13 +116,13 @@ func (s *Scenario) makeClients() error {
 	if err != nil {
 		return err
 	}
-	s.Client = interceptor.NewClient(base, s.defaulting())
+	s.Client = interceptor.NewClient(base, s.namespaceDefaults())
 	return nil
 }
 
-// place puts a namespaced object that names no namespace into the scenario's. A kind that cannot
-// be looked up is left for the request itself to report.
-func (s *Scenario) place(obj client.Object) client.Object {
+// defaultNamespace gives the scenario's namespace to a namespaced object that has none. If the object's kind
+// cannot be looked up, the request that follows reports that.
+func (s *Scenario) defaultNamespace(obj client.Object) client.Object {
 	if obj.GetNamespace() == "" {
 		if namespaced, err := s.Client.IsObjectNamespaced(obj); err == nil && namespaced {
 			obj.SetNamespace(s.Namespace)
@@ -124,9 +131,10 @@ func (s *Scenario) place(obj client.Object) client.Object {
 	return obj
 }
 
-// defaulting differs from client.NewNamespacedClient in that other namespaces stay within reach.
-// The client ignores the namespace of a key or a list for cluster-scoped kinds.
-func (s *Scenario) defaulting() interceptor.Funcs {
+// namespaceDefaults makes requests use the scenario's namespace unless they name another, which
+// client.NewNamespacedClient would refuse. For cluster-scoped kinds the client ignores the namespace of a key or
+// a list.
+func (s *Scenario) namespaceDefaults() interceptor.Funcs {
 	here := client.InNamespace(s.Namespace)
 	return interceptor.Funcs{
 		Get: func(ctx context.Context, c client.WithWatch, key client.ObjectKey, obj client.Object, opts ...client.GetOption) error {
@@ -139,31 +147,32 @@ func (s *Scenario) defaulting() interceptor.Funcs {
 			return c.List(ctx, list, append([]client.ListOption{here}, opts...)...)
 		},
 		Create: func(ctx context.Context, c client.WithWatch, obj client.Object, opts ...client.CreateOption) error {
-			return c.Create(ctx, s.place(obj), opts...)
+			return c.Create(ctx, s.defaultNamespace(obj), opts...)
 		},
 		Update: func(ctx context.Context, c client.WithWatch, obj client.Object, opts ...client.UpdateOption) error {
-			return c.Update(ctx, s.place(obj), opts...)
+			return c.Update(ctx, s.defaultNamespace(obj), opts...)
 		},
 		Patch: func(ctx context.Context, c client.WithWatch, obj client.Object, patch client.Patch, opts ...client.PatchOption) error {
-			return c.Patch(ctx, s.place(obj), patch, opts...)
+			return c.Patch(ctx, s.defaultNamespace(obj), patch, opts...)
 		},
 		Delete: func(ctx context.Context, c client.WithWatch, obj client.Object, opts ...client.DeleteOption) error {
-			return c.Delete(ctx, s.place(obj), opts...)
+			return c.Delete(ctx, s.defaultNamespace(obj), opts...)
 		},
 		DeleteAllOf: func(ctx context.Context, c client.WithWatch, obj client.Object, opts ...client.DeleteAllOfOption) error {
 			return c.DeleteAllOf(ctx, obj, append([]client.DeleteAllOfOption{here}, opts...)...)
 		},
 		SubResourceGet: func(ctx context.Context, c client.Client, name string, obj, sub client.Object, opts ...client.SubResourceGetOption) error {
-			return c.SubResource(name).Get(ctx, s.place(obj), sub, opts...)
+			return c.SubResource(name).Get(ctx, s.defaultNamespace(obj), sub, opts...)
 		},
 		SubResourceCreate: func(ctx context.Context, c client.Client, name string, obj, sub client.Object, opts ...client.SubResourceCreateOption) error {
-			return c.SubResource(name).Create(ctx, s.place(obj), sub, opts...)
+			return c.SubResource(name).Create(ctx, s.defaultNamespace(obj), sub, opts...)
 		},
 		SubResourceUpdate: func(ctx context.Context, c client.Client, name string, obj client.Object, opts ...client.SubResourceUpdateOption) error {
-			return c.SubResource(name).Update(ctx, s.place(obj), opts...)
+			return c.SubResource(name).Update(ctx, s.defaultNamespace(obj), opts...)
 		},
-		SubResourcePatch: func(ctx context.Context, c client.Client, name string, obj client.Object, patch client.Patch, opts ...client.SubResourcePatchOption) error {
-			return c.SubResource(name).Patch(ctx, s.place(obj), patch, opts...)
+		SubResourcePatch: func(ctx context.Context, c client.Client, name string, obj client.Object, patch client.Patch,
+			opts ...client.SubResourcePatchOption) error {
+			return c.SubResource(name).Patch(ctx, s.defaultNamespace(obj), patch, opts...)
 		},
 	}
 }

@@ -9,13 +9,13 @@ import (
 const (
 	// tick is how often a pending timeout reads its clock.
 	tick = 50 * time.Millisecond
-	// longestGap is the most time that a running process leaves between two ticks. A longer gap
-	// means that the process was stopped, which is the only sign of a breakpoint that it gets.
+	// longestGap is the longest time between two ticks of a running process. A longer gap means that the process
+	// was stopped, which is the only way in which a test can notice its own breakpoint.
 	longestGap = time.Second
 )
 
-// A clock measures the time in which both the operator and the test process were running. It is
-// only right while it is read at every tick, which a pending withTimeout sees to.
+// A clock measures the time in which both the operator and the test process were running. It is accurate only
+// while something reads it at every tick, as each pending withTimeout does.
 type clock struct {
 	wall func() time.Time
 
@@ -101,7 +101,7 @@ func (c *clock) withTimeout(parent context.Context, limit time.Duration, cause e
 	return ctx, func() { cancel(nil) }
 }
 
-// sleep reports false if ctx ended first.
+// sleep waits for d, and reports false if ctx ended first.
 func sleep(ctx context.Context, d time.Duration) bool {
 	select {
 	case <-time.After(d):

@@ -15,7 +15,7 @@ type fakeWall struct{ nanos atomic.Int64 }
 
 func (w *fakeWall) now() time.Time { return time.Unix(0, w.nanos.Load()) }
 
-// run lets d pass as a running process sees it, a tick at a time.
+// run advances the wall clock by d one tick at a time, as a running process sees it.
 func (w *fakeWall) run(c *clock, d time.Duration) {
 	for range d / tick {
 		w.nanos.Add(int64(tick))
@@ -68,14 +68,15 @@ func TestGateRepeatsWhatAPauseMadeFail(t *testing.T) {
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
 			c, attempts := newClock(time.Now), 0
-			g := gate{clock: c, beforeWrite: func() {}, next: transportFunc(func(req *http.Request) (*http.Response, error) {
+			g := pausingTransport{clock: c, beforeWrite: func() {}, next: transportFunc(func(req *http.Request) (*http.Response, error) {
 				if sent, _ := io.ReadAll(req.Body); string(sent) != "object" {
 					t.Errorf("sent %q", sent)
 				}
 				if _, paused := c.pauseState(); paused != nil {
 					t.Error("sent a write during a pause")
 				}
-				if attempts++; attempts == 1 && test.pause {
+				attempts++
+				if attempts == 1 && test.pause {
 					c.setPaused(true)
 					go c.setPaused(false)
 				}
@@ -95,7 +96,7 @@ func TestGateRepeatsWhatAPauseMadeFail(t *testing.T) {
 func TestGateHoldsOnlyWrites(t *testing.T) {
 	c := newClock(time.Now)
 	c.setPaused(true)
-	g := gate{clock: c, beforeWrite: func() {}, next: transportFunc(func(*http.Request) (*http.Response, error) {
+	g := pausingTransport{clock: c, beforeWrite: func() {}, next: transportFunc(func(*http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: http.StatusOK}, nil
 	})}
 	ctx, cancel := context.WithCancel(t.Context())

@@ -36,7 +36,7 @@ func connect(t *testing.T) *Scenario {
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 
-// A recorder keeps a failure from the real test.
+// A recorder records a failure, which then does not fail the real test.
 type recorder struct {
 	testing.TB
 	failure string

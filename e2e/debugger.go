@@ -13,7 +13,7 @@ func debugged() bool {
 	return os.Getenv(envDebug) == "1" || strings.HasPrefix(filepath.Base(os.Args[0]), "__debug_bin") || traced()
 }
 
-// panicking reports whether the caller runs on top of a panic. Package testing runs a test's
+// panicking reports whether the calling goroutine is unwinding from a panic. Package testing runs a test's
 // clean-up before it marks a panic as a failure, and recovering would lose the panic's stack.
 func panicking() bool {
 	callers := make([]uintptr, 256)

@@ -13,17 +13,21 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/client-go/tools/portforward"
-	"k8s.io/client-go/transport/spdy"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// Dial opens a TCP connection into the cluster, and fits http.Transport's DialContext. The host is
-// the name of one of the scenario's pods, or a name that cluster DNS has: "service.namespace.svc" or
-// "pod.service.namespace.svc", with or without the cluster's domain. So a client can use the names
-// that are in a certificate, and reconnect after a pod has been replaced.
+// Dial opens a TCP connection into the cluster, and fits http.Transport's DialContext. A client can thus use the
+// names in a certificate, and reconnect after a pod has been replaced. The host is one of:
 //
-// Each connection is a port-forward of its own, which ends with the scenario at the latest. A port
-// on which nothing listens shows as a connection that closes at once.
+//   - "db-0": that pod in the scenario's namespace.
+//   - "db-0.db.NAMESPACE.svc": the pod db-0, under the name that a StatefulSet gives it.
+//   - "db.NAMESPACE.svc": a ready pod of the Service db, at the port's target.
+//
+// The cluster's domain may follow ".svc".
+//
+// Each connection is a port-forward of its own, which ends with the scenario at the latest. So Dial tests
+// neither cluster DNS nor network policies, and a port on which nothing listens shows as a connection that
+// closes at once.
 func (s *Scenario) Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	to, err := parseDestination(network, address, s.Namespace)
 	if err == nil && to.pod == "" {
@@ -84,10 +88,10 @@ func (s *Scenario) chooseEndpoint(ctx context.Context, to *destination) error {
 	return errors.New("the Service has no ready pod for that port")
 }
 
-// targetPort is 0 for a port that leads nowhere.
+// targetPort returns the pod's port for a port of the Service, or 0 if the Service has no such port.
 func targetPort(service corev1.ServiceSpec, slice discoveryv1.EndpointSlice, port int32) int32 {
 	if service.ClusterIP == corev1.ClusterIPNone {
-		// Its name leads straight to the pods.
+		// A headless Service's name resolves to its pods, so the port stays as it is.
 		return port
 	}
 	for _, outer := range service.Ports {
@@ -101,16 +105,12 @@ func targetPort(service corev1.ServiceSpec, slice discoveryv1.EndpointSlice, por
 }
 
 func (s *Scenario) tunnel(ctx context.Context, to destination) (net.Conn, error) {
-	transport, upgrader, err := spdy.RoundTripperFor(s.cluster.config)
-	if err != nil {
-		return nil, err
-	}
 	url := s.cluster.core.RESTClient().Post().Namespace(to.namespace).Resource("pods").Name(to.pod).SubResource("portforward").URL()
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url.String(), nil)
+	dialer, err := newPortDialer(ctx, s.cluster.config, url)
 	if err != nil {
 		return nil, err
 	}
-	session, _, err := spdy.Negotiate(upgrader, &http.Client{Transport: transport}, req, portforward.PortForwardProtocolV1Name)
+	session, _, err := dialer.Dial(portforward.PortForwardProtocolV1Name)
 	if err != nil {
 		return nil, err
 	}
@@ -121,7 +121,7 @@ func (s *Scenario) tunnel(ctx context.Context, to destination) (net.Conn, error)
 		headers.Set(corev1.PortForwardRequestIDHeader, "0")
 		return session.CreateStream(headers)
 	}
-	// The node waits for both streams.
+	// The kubelet forwards nothing until both streams are open.
 	var data io.ReadWriteCloser
 	failures, err := open(corev1.StreamTypeError)
 	if err == nil {

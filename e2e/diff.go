@@ -47,14 +47,16 @@ func diff(want, got []*unstructured.Unstructured) []string {
 	return lines
 }
 
-// byID numbers the objects that share a name, as generated names do once they are normalised.
+// byID indexes objects by "Kind/name". Generated names become equal when they are normalised, so repeats get
+// "#2", "#3" and so on.
 func byID(objects []*unstructured.Unstructured) map[string]map[string]any {
 	objects = slices.Clone(objects)
 	sortObjects(objects)
 	result, count := map[string]map[string]any{}, map[string]int{}
 	for _, u := range objects {
 		id := objectID(u)
-		if count[id]++; count[id] > 1 {
+		count[id]++
+		if count[id] > 1 {
 			id = fmt.Sprintf("%s#%d", id, count[id])
 		}
 		result[id] = u.Object
@@ -68,7 +70,7 @@ func keysOfBoth[V any](a, b map[string]V) []string {
 	return slices.Compact(keys)
 }
 
-// diffValues takes nil for a value that is absent.
+// diffValues returns a line for each difference at or below path. A nil value is one that is absent.
 func diffValues(path string, want, got any) []string {
 	var lines []string
 	switch want := want.(type) {
@@ -142,8 +144,8 @@ func (ig ignores) apply(objects []*unstructured.Unstructured) []*unstructured.Un
 	return objects
 }
 
-// prune reports whether it emptied a map, which then goes too: an object that has only the ignored
-// annotation must equal one that has none.
+// prune removes the ignored paths below value. It reports whether that emptied a map, which its caller then
+// removes too: an object that has only an ignored annotation must equal one that has no annotations.
 func (ig ignores) prune(path string, value any) bool {
 	switch value := value.(type) {
 	case map[string]any:

@@ -22,19 +22,41 @@ const (
 	longestDiff = 50
 )
 
-// Golden settles, and then waits until the objects in the namespace, and the cluster-scoped ones that
-// belong to it, match the YAML file at path. Whatever differs between runs and clusters is normalised, and the
-// values of Secrets are never written. Under `devloop test --update` it writes the file instead,
-// once the objects have stopped changing.
+// Golden calls [Scenario.Settle], and then waits until the scenario's objects match the YAML file at path. After
+// [Connect], and with `tap: false`, it does not settle. Under `devloop test --update`, or with DEVLOOP_UPDATE=1,
+// it writes the file instead, once the objects have not changed for a second; so first wait for the state that
+// you expect.
 //
 // Each of ignore leaves out an object or a field. It is a path as a mismatch prints it, in which *
 // stands for any text with no space in it: "Job/*", "ConfigMap/web data.port", "* status.message".
+//
+// The file holds every object in the namespace, at the cluster's preferred API version. It also holds each
+// cluster-scoped object that has the namespace's name in its own name, in a label's or annotation's value or
+// in an RBAC subject, and the objects that those own. So that one file passes in every run, on kind and on
+// the embedded cluster, these are left out:
+//
+//   - Events, endpoints, the default ServiceAccount, kube-root-ca.crt and provisioned volumes.
+//   - Pods, ReplicaSets, revisions and Jobs that a built-in controller owns.
+//   - The status of built-in kinds, a Pod's node, a claim's volume and class, and a Lease's holder.
+//   - Resource versions, generations and managed fields.
+//
+// And these are replaced:
+//
+//	<namespace>  the namespace's name
+//	<uid>        UIDs
+//	<time>       RFC 3339 times
+//	<ip>         IP addresses other than loopback and 0.0.0.0
+//	<port>       node ports
+//	<pem>        PEM blocks
+//	<random>     the random part of a generateName
+//	<redacted>   a Secret's values and copies of them, except those of other scenarios' Secrets
+//
+// Defaults that the API server fills in are kept, so a new Kubernetes version can call for --update.
 func (s *Scenario) Golden(path string, ignore ...string) {
 	s.t.Helper()
 	ignored, err := parseIgnores(ignore)
 	s.check(err)
-	// Where the operator cannot be watched, waiting for a match has to do.
-	_ = s.settle()
+	s.settleUnlessOptedOut()
 	if os.Getenv(envUpdate) == "1" {
 		s.updateGolden(path, ignored)
 		return
@@ -48,17 +70,38 @@ func (s *Scenario) Golden(path string, ignore ...string) {
 	s.must("read "+path, err)
 	want = ignored.apply(want)
 
-	look := s.looker(ignored)
+	read := s.objectReader()
 	s.Eventually("the objects to match "+path, func(ctx context.Context) error {
-		got, err := look(ctx)
+		objects, err := read(ctx)
 		if err != nil {
 			return err
 		}
-		if lines := diff(want, got); len(lines) > 0 {
+		lines, err := compare(want, objects, s.Namespace, ignored, s.redactor(ctx))
+		if err != nil {
+			return err
+		}
+		if len(lines) > 0 {
 			return fmt.Errorf("these differences; if they are right, %s\n%s", updateHint, abridge(lines))
 		}
 		return nil
 	})
+}
+
+// compare lists the differences between a golden file and the objects. The loop learns of more Secrets over
+// time, so a text that the file has in full still matches if the loop would now redact it.
+func compare(want, objects []*unstructured.Unstructured, namespace string, ignored ignores, secrets redactor) ([]string, error) {
+	if len(diff(want, ignored.apply(normalise(objects, namespace)))) == 0 {
+		return nil, nil
+	}
+	got, err := secrets.golden(objects, namespace)
+	if err != nil {
+		return nil, err
+	}
+	want, err = secrets.objects(want)
+	if err != nil {
+		return nil, err
+	}
+	return diff(want, ignored.apply(got)), nil
 }
 
 func (s *Scenario) updateGolden(path string, ignored ignores) {
@@ -69,15 +112,20 @@ func (s *Scenario) updateGolden(path string, ignored ignores) {
 		since   time.Duration
 		begun   bool
 	)
-	look := s.looker(ignored)
+	read := s.objectReader()
 	s.Eventually("the objects to stop changing", func(ctx context.Context) error {
-		// A slow look must not pass for a quiet period, so that is measured from the end of one
-		// look to the start of another.
+		// A slow read must not count as a quiet period, so the period runs from the end of one read to the start
+		// of a later one.
 		began := s.clock.elapsed()
-		got, err := look(ctx)
+		objects, err := read(ctx)
 		if err != nil {
 			return err
 		}
+		got, err := s.redactor(ctx).golden(objects, s.Namespace)
+		if err != nil {
+			return err
+		}
+		got = ignored.apply(got)
 		if lines := diff(state, got); len(lines) > 0 || !begun {
 			state, changes, since, begun = got, lines, s.clock.elapsed(), true
 		}
@@ -93,17 +141,13 @@ func (s *Scenario) updateGolden(path string, ignored ignores) {
 	s.t.Log(s.note("wrote %s", path))
 }
 
-// looker returns a function that reads the scenario's objects as a golden file would hold them.
-func (s *Scenario) looker(ignored ignores) func(context.Context) ([]*unstructured.Unstructured, error) {
+// objectReader returns a function that reads the scenario's objects.
+func (s *Scenario) objectReader() func(context.Context) ([]*unstructured.Unstructured, error) {
 	s.t.Helper()
 	resources, err := s.cluster.listable()
 	s.must("discover the cluster's kinds", err)
 	return func(ctx context.Context) ([]*unstructured.Unstructured, error) {
-		objects, err := s.cluster.snapshot(ctx, resources, s.Namespace)
-		if err != nil {
-			return nil, err
-		}
-		return ignored.apply(normalise(objects, s.Namespace)), nil
+		return s.cluster.snapshot(ctx, resources, s.Namespace)
 	}
 }
 

@@ -104,7 +104,8 @@ func TestDiff(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			ignored, err := parseIgnores(test.ignore)
 			check(t, err)
-			// What is wanted has been through it once when it was written.
+			// A golden file had the paths removed when it was written, so removing them again must change
+			// nothing.
 			want := ignored.apply(ignored.apply(parse(t, test.want)))
 			if got := diff(want, ignored.apply(parse(t, test.got))); !slices.Equal(got, test.lines) {
 				t.Errorf("got %q, want %q", got, test.lines)
@@ -130,7 +131,7 @@ func TestBelonging(t *testing.T) {
 		documents = append(documents, fmt.Sprintf("{apiVersion: v1, kind: %s, metadata: {uid: u%d, %s}", o[0], i, o[1]))
 	}
 	var got []string
-	for _, u := range belonging(parse(t, documents...), "test-1") {
+	for _, u := range objectsOf(parse(t, documents...), "test-1") {
 		got = append(got, u.GetName())
 	}
 	if want := []string{"owned", "db:test-1", "labelled", "bound", "member"}; !slices.Equal(got, want) {
@@ -148,7 +149,7 @@ func TestConditionGap(t *testing.T) {
 		`{observedGeneration: 1, conditions: [{type: Ready, status: "True", observedGeneration: 2}]}`: "",
 	} {
 		u := parse(t, "{apiVersion: v1, kind: Thing, metadata: {generation: 2}, status: "+status+"}")[0]
-		if got := conditionGap(u, "Ready", metav1.ConditionTrue); got != want {
+		if got := (condition{"Ready", metav1.ConditionTrue}).mismatch(u); got != want {
 			t.Errorf("%s: got %q, want %q", status, got, want)
 		}
 	}

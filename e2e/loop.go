@@ -13,9 +13,13 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 )
 
 const startLoop = "run `devloop up` in the project, or run this test with `devloop test`"
+
+// probeTimeout is how long the loop may take to answer a probe while a test waits for its turn.
+const probeTimeout = 10 * time.Second
 
 // findSocket returns the socket of the nearest loop at or above dir.
 func findSocket(dir string) (string, error) {
@@ -56,15 +60,10 @@ type hold struct {
 	updates *json.Decoder
 }
 
-// takeHold blocks until the loop lets the scenario start, and says whether the operator is paused.
-// The hold lasts no longer than ctx.
+// takeHold blocks until the loop lets the scenario start, and reports whether the operator is paused. The hold
+// ends with ctx at the latest.
 func takeHold(ctx context.Context, socket string, request begin) (*hold, bool, error) {
-	h := &hold{client: &http.Client{Transport: &http.Transport{
-		DisableKeepAlives: true,
-		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", socket)
-		},
-	}}}
+	h := &hold{client: loopClient(socket)}
 	body, err := post(ctx, h.client, pathScenarios, request)
 	if err != nil {
 		return nil, false, err
@@ -83,7 +82,34 @@ func takeHold(ctx context.Context, socket string, request begin) (*hold, bool, e
 	}
 }
 
-// follow passes on the operator's pauses until the stream ends.
+func loopClient(socket string) *http.Client {
+	return &http.Client{Transport: &http.Transport{
+		DisableKeepAlives: true,
+		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, "unix", socket)
+		},
+	}}
+}
+
+// watchLoop probes the loop until ctx ends, or until a probe times out, which it reports to lost. The probes are
+// needed because a suspended loop still accepts connections, and so looks like one that is busy with other
+// scenarios.
+func watchLoop(ctx context.Context, socket string, timeout time.Duration, lost func(error)) {
+	for sleep(ctx, timeout/10) {
+		asking, cancel := context.WithTimeout(ctx, timeout)
+		body, err := post(asking, loopClient(socket), pathBusy, end{})
+		if err == nil {
+			_ = body.Close()
+		}
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) {
+			lost(fmt.Errorf("the loop has not answered for %s, and may be suspended: see `devloop status`", timeout))
+			return
+		}
+	}
+}
+
+// follow calls setPaused with each update from the loop, until the stream ends.
 func (h *hold) follow(setPaused func(bool)) {
 	defer setPaused(false)
 	for {

@@ -13,8 +13,9 @@ import (
 
 // A Matrix runs one scenario over the combinations of some axes.
 //
-// Its methods take patterns such as "size=small,backup=s3". A combination matches a pattern if it
-// has the given value on every axis named. Several values for one axis are alternatives.
+// Its methods take patterns such as "size=small,backup=s3". A combination matches a pattern if it has the given
+// value on every axis named. Several values for one axis are alternatives. A pattern with an unknown axis or
+// value fails the test.
 type Matrix struct {
 	options []Option
 	axes    []axis
@@ -65,9 +66,12 @@ func (m *Matrix) With(pattern string, options ...Option) *Matrix {
 	return m
 }
 
-// Run makes t parallel, and starts a parallel subtest with its own scenario for each combination.
-// It returns before they run. A subtest's name is "axis=value,axis=value". DEVLOOP_AXES, if set, is
-// a pattern that selects among the combinations.
+// Run makes t parallel, and starts a parallel subtest with its own scenario for each combination. It returns
+// before they run. A subtest's name is "axis=value,axis=value".
+//
+// `devloop test --axis store=local`, or DEVLOOP_AXES=store=local under `go test`, selects among the
+// combinations, and skips a matrix in which none matches. The results come as a Markdown table, from `devloop
+// test` or in the log of `go test -v`.
 func (m *Matrix) Run(t *testing.T, body func(t *testing.T, s *Scenario, c Combination)) {
 	t.Helper()
 	rows, err := m.rows()
@@ -79,7 +83,8 @@ func (m *Matrix) Run(t *testing.T, body func(t *testing.T, s *Scenario, c Combin
 		if err != nil {
 			t.Fatalf("%s: %v", envAxes, err)
 		}
-		if rows = slices.DeleteFunc(rows, func(r *row) bool { return !selection.matches(r.values) }); len(rows) == 0 {
+		rows = slices.DeleteFunc(rows, func(r *row) bool { return !selection.matches(r.values) })
+		if len(rows) == 0 {
 			t.Skipf("no combination matches %s; the axes are %s", text, m.describeAxes())
 		}
 	}
@@ -172,8 +177,8 @@ func (m *Matrix) rows() ([]*row, error) {
 	return rows, nil
 }
 
-// matching refuses a pattern with an unknown axis or value, which would otherwise match nothing
-// without anyone noticing.
+// matching returns the rows that match any of the patterns. It refuses an unknown axis or value, which would
+// otherwise silently match nothing.
 func (m *Matrix) matching(rows []*row, patterns ...string) (map[*row]bool, error) {
 	matched := map[*row]bool{}
 	for _, text := range patterns {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"maps"
 	"net/netip"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -36,7 +37,7 @@ func normalise(objects []*unstructured.Unstructured, namespace string) []*unstru
 	for _, u := range objects {
 		n.learn(u)
 	}
-	// Where one text holds another, the longer has to go first.
+	// Replace longer texts first, since a longer one may contain a shorter one.
 	longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }
 	slices.SortFunc(n.secrets, longestFirst)
 	n.generatedNames = slices.SortedFunc(maps.Keys(n.generated), longestFirst)
@@ -47,7 +48,7 @@ func normalise(objects []*unstructured.Unstructured, namespace string) []*unstru
 		redact(u)
 		strip(u)
 		result[i] = &unstructured.Unstructured{Object: n.fields(u.Object)}
-		// These are never a run's own, whatever a Secret or the namespace happens to be called.
+		// Restore the apiVersion and kind, in case a Secret's value or the namespace's name occurs in them.
 		result[i].SetGroupVersionKind(u.GroupVersionKind())
 	}
 	sortObjects(result)
@@ -70,6 +71,8 @@ func isSecret(u *unstructured.Unstructured) bool {
 // redact removes a Secret's values, and the copy of them that `kubectl apply` keeps.
 func redact(u *unstructured.Unstructured) {
 	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration")
+	// devloop's hashes of the applied fields would help to guess a weak password.
+	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", "devloop.dev/applied")
 	if data, _ := u.Object["data"].(map[string]any); isSecret(u) {
 		for key := range data {
 			data[key] = redacted
@@ -130,7 +133,9 @@ func (n *normaliser) learn(u *unstructured.Unstructured) {
 		for _, encoded := range data {
 			value, _ := base64.StdEncoding.DecodeString(encoded) // The API server encoded it.
 			if text := strings.TrimSpace(string(value)); len(text) >= shortestSecret && text != n.namespace {
-				n.secrets = append(n.secrets, text, encoded)
+				// The loop's redactor knows more encodings. After Connect, only these are replaced.
+				inURL := strings.TrimPrefix(url.UserPassword("", text).String(), ":")
+				n.secrets = append(n.secrets, text, encoded, inURL, url.QueryEscape(text))
 			}
 		}
 	}
@@ -138,7 +143,7 @@ func (n *normaliser) learn(u *unstructured.Unstructured) {
 
 func (n *normaliser) fields(fields map[string]any) map[string]any {
 	result := make(map[string]any, len(fields))
-	// In order, so that the same one stays where two keys become equal.
+	// Sort the keys, so that the same value wins in every run if two keys become equal.
 	for _, key := range slices.Sorted(maps.Keys(fields)) {
 		switch key {
 		case "observedGeneration", "resourceVersion":

@@ -111,7 +111,7 @@ func (s *Scenario) Delete(objects ...client.Object) {
 	}
 }
 
-// identify gives obj its namespace, and returns its kind and its name for messages.
+// identify defaults obj's namespace, and returns its kind and, for messages, its "Kind/name".
 func (s *Scenario) identify(obj client.Object) (schema.GroupVersionKind, string) {
 	s.t.Helper()
 	kind, err := s.Client.GroupVersionKindFor(obj)
@@ -121,7 +121,7 @@ func (s *Scenario) identify(obj client.Object) (schema.GroupVersionKind, string)
 	if obj.GetName() == "" {
 		s.fatalf("this %s has no name: set metadata.name", kind.Kind)
 	}
-	return kind, kind.Kind + "/" + s.place(obj).GetName()
+	return kind, kind.Kind + "/" + s.defaultNamespace(obj).GetName()
 }
 
 // fill makes obj a copy of from. Decoding alone would keep the fields that from lacks.

@@ -22,8 +22,9 @@ func (s *Scenario) Image(env string) string {
 	return images[env]
 }
 
-// Metric reads the operator's Prometheus metrics, in any mode, and returns the sum of the series
-// with this name and these labels, each written "name=value". found is false if there is none.
+// Metric reads the operator's Prometheus metrics, in any mode, and returns the sum of the series with this name
+// and these labels, each written "name=value". found is false if there is none. The sum covers all operators
+// that serve metrics. It needs the tap, devloop's proxy in front of the API server, which is on by default.
 func (s *Scenario) Metric(name string, labels ...string) (value float64, found bool) {
 	s.t.Helper()
 	if s.hold == nil {

@@ -13,7 +13,7 @@ const (
 	defaultWaitTimeout = time.Minute
 )
 
-// An Option changes how a scenario is set up. Of two that set the same thing, the later counts.
+// An Option changes how a scenario is set up. If two options set the same thing, the later one wins.
 type Option func(*settings)
 
 type settings struct {
@@ -25,7 +25,8 @@ type settings struct {
 	needsEnv    []string
 	timeout     time.Duration
 	waitTimeout time.Duration
-	// onSkip hears why an option skipped the scenario.
+	quiet       time.Duration
+	// onSkip is called with the reason when an option skips the scenario.
 	onSkip func(reason string)
 }
 
@@ -46,7 +47,7 @@ func Profile(name string) Option {
 	return func(s *settings) { s.profile = name }
 }
 
-// NeedsPods skips the scenario on a cluster that runs no pods.
+// NeedsPods skips the scenario on a cluster that runs no pods, such as the embedded one.
 func NeedsPods() Option {
 	return func(s *settings) { s.needsPods = true }
 }
@@ -56,14 +57,14 @@ func NeedsEnv(names ...string) Option {
 	return func(s *settings) { s.needsEnv = append(s.needsEnv, names...) }
 }
 
-// Timeout limits the whole scenario, pauses aside. The default is the timeout in .devloop.yaml
-// under `devloop test`, and otherwise ten minutes. Zero means no limit.
+// Timeout limits the whole scenario. Time in which the operator or the test is paused does not count. The
+// default is the timeout in .devloop.yaml under `devloop test`, and otherwise ten minutes. Zero means no limit.
 func Timeout(limit time.Duration) Option {
 	return func(s *settings) { s.timeout = limit }
 }
 
-// WaitTimeout limits each wait, golden check and restart, pauses aside. The default is one minute.
-// Zero leaves only the scenario's [Timeout].
+// WaitTimeout limits each wait, golden check and restart. Paused time does not count. The default is one minute.
+// With zero, only the scenario's [Timeout] applies.
 func WaitTimeout(limit time.Duration) Option {
 	return func(s *settings) { s.waitTimeout = limit }
 }
@@ -72,7 +73,8 @@ func resolve(options []Option) (settings, error) {
 	s := settings{timeout: defaultTimeout, waitTimeout: defaultWaitTimeout, onSkip: func(string) {}}
 	if text := os.Getenv(envTimeout); text != "" {
 		var err error
-		if s.timeout, err = time.ParseDuration(text); err != nil {
+		s.timeout, err = time.ParseDuration(text)
+		if err != nil {
 			return s, fmt.Errorf("%s must be a duration such as 5m: %w", envTimeout, err)
 		}
 	}
@@ -81,6 +83,10 @@ func resolve(options []Option) (settings, error) {
 	}
 	if s.timeout < 0 || s.waitTimeout < 0 {
 		return s, fmt.Errorf("a timeout cannot be negative (%s, and %s for waits): use 0 for no limit", s.timeout, s.waitTimeout)
+	}
+	if s.quiet < 0 || s.waitTimeout > 0 && s.quiet >= s.waitTimeout {
+		return s, fmt.Errorf("e2e.QuietPeriod(%s) must be positive, and shorter than the timeout of a wait, which is %s: "+
+			"raise that with e2e.WaitTimeout", s.quiet, s.waitTimeout)
 	}
 	if os.Getenv(envDebug) == "1" {
 		s.timeout, s.waitTimeout = 0, 0

@@ -13,15 +13,15 @@ import (
 // loopTimeout bounds a call that reports to the loop.
 const loopTimeout = 2 * time.Minute
 
-// start begins the scenario's deadline, and arranges for its end. That clean-up is registered
-// before any of the test's own, so it runs after them.
+// start starts the scenario's timeout, and registers the clean-up that ends the scenario. That clean-up is
+// registered before any of the test's own, so it runs after them.
 func (s *Scenario) start(parent context.Context) {
 	s.t.Helper()
 	timedOut := fmt.Errorf("the scenario timed out after %s (raise it with e2e.Timeout)", s.settings.timeout)
 	ctx, cancel := s.clock.withTimeout(parent, s.settings.timeout, timedOut)
 	s.ctx = ctx
 
-	// This catches the failures that pass through no code of ours.
+	// Save evidence also for failures that bypass this package, such as a direct t.Fatal or the timeout.
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
@@ -69,7 +69,7 @@ func (s *Scenario) finish() {
 	}
 }
 
-// outcomeOf sees a panic only on the test's goroutine.
+// outcomeOf returns the test's outcome so far. It notices a panic only if called on the panicking goroutine.
 func outcomeOf(t testing.TB) outcome {
 	switch {
 	case t.Failed() || panicking():
@@ -80,13 +80,13 @@ func outcomeOf(t testing.TB) outcome {
 	return passed
 }
 
-// saveEvidence returns once the evidence is saved, whoever began saving it.
+// saveEvidence has the loop save the evidence, once. Every caller waits until that is done.
 func (s *Scenario) saveEvidence() {
 	if s.hold == nil {
 		return
 	}
 	s.evidence.Do(func() {
-		// The scenario's end saves what is missing, and reports a loop that does not answer.
+		// The error can be ignored: finish saves any missing evidence, and reports a loop that does not answer.
 		_, _ = s.report(pathEvidence, failed)
 	})
 }
@@ -98,7 +98,7 @@ func (s *Scenario) report(path string, result outcome) (record, error) {
 	request := end{Outcome: result, Output: s.output.String(), Timings: slices.Clone(s.timings)}
 	s.mu.Unlock()
 	if result == failed && os.Getenv(envRun) == "" {
-		// The testing package shows a test's output to no one but its own runner.
+		// Package testing offers no way to read a test's own log.
 		request.Output += "What the test logged itself is where `go test` printed it; under `devloop test` it is saved here too.\n"
 	}
 	return s.hold.call(ctx, path, request)
@@ -127,7 +127,8 @@ func (s *Scenario) check(err error) {
 	}
 }
 
-// must ends the test if what failed, and blames the deadline where that is the reason.
+// must ends the test if err is set, with what as the failed action. It replaces a cancellation by its cause,
+// such as the timeout.
 func (s *Scenario) must(what string, err error) {
 	s.t.Helper()
 	if errors.Is(err, context.Canceled) && s.ctx.Err() != nil {

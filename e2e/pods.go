@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/http"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,7 +12,6 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/tools/remotecommand"
-	"k8s.io/client-go/transport/spdy"
 )
 
 // Logs returns what a container has logged so far. Name it "pod", or "pod/container" in a pod
@@ -33,7 +31,7 @@ func (s *Scenario) Exec(pod string, command ...string) (string, error) {
 	name, container, _ := strings.Cut(pod, "/")
 	options := &corev1.PodExecOptions{Container: container, Command: command, Stdout: true, Stderr: true}
 	url := s.podRequest(name, "exec").VersionedParams(options, scheme.ParameterCodec).URL()
-	executor, err := remotecommand.NewSPDYExecutor(s.Config, http.MethodPost, url)
+	executor, err := newExecutor(s.Config, url)
 	if err != nil {
 		return "", fmt.Errorf("exec %q in %s: %w", command, pod, err)
 	}
@@ -59,11 +57,10 @@ func (s *Scenario) PortForward(pod string, port int) string {
 }
 
 func (s *Scenario) forward(pod string, port int) (string, error) {
-	transport, upgrader, err := spdy.RoundTripperFor(s.cluster.config)
+	dialer, err := newPortDialer(s.ctx, s.cluster.config, s.podRequest(pod, "portforward").URL())
 	if err != nil {
 		return "", err
 	}
-	dialer := spdy.NewDialer(upgrader, &http.Client{Transport: transport}, http.MethodPost, s.podRequest(pod, "portforward").URL())
 	ready := make(chan struct{})
 	forwarder, err := portforward.NewOnAddresses(dialer, []string{"127.0.0.1"}, []string{fmt.Sprintf("0:%d", port)}, s.ctx.Done(), ready, io.Discard, io.Discard)
 	if err != nil {

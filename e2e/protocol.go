@@ -1,16 +1,18 @@
 package e2e
 
-// This file mirrors the part of devloop's internal/keep/protocol*.go that a scenario needs. The two
-// modules are released apart and neither imports the other, so fields are only ever added.
+// This file mirrors the messages of devloop's internal/api that a scenario needs. The two modules are released
+// separately and neither imports the other, so fields are only ever added.
 
 import "time"
 
 const (
 	pathScenarios = "/v1/scenarios"
+	pathBusy      = "/v1/busy"
 	pathEvidence  = "/evidence"
 	pathEnd       = "/end"
 	pathRestart   = "/restart"
 	pathSwitch    = "/switch"
+	pathRedact    = "/redact"
 	pathSettle    = "/settle"
 	pathMetrics   = "/metrics"
 	pathArm       = "/arm"
@@ -51,6 +53,7 @@ type grant struct {
 	Pods       bool   `json:"pods"`
 
 	Images map[string]string `json:"images"`
+	Stale  string            `json:"stale"`
 }
 
 type outcome string
@@ -101,11 +104,11 @@ type faultState struct {
 	WasDown bool `json:"wasDown"`
 }
 
-// settling is a line of the loop's answer to pathSettle.
-type settling struct {
-	Waiting    string `json:"waiting"`
-	Settled    bool   `json:"settled"`
-	Impossible string `json:"impossible"`
+// redaction is both the request and the answer of pathRedact.
+type redaction struct {
+	Texts  []string `json:"texts,omitempty"`
+	Names  []string `json:"names,omitempty"`
+	Unread string   `json:"unread,omitempty"`
 }
 
 type switchRequest struct {
@@ -114,5 +117,5 @@ type switchRequest struct {
 
 // message is what a scenario sends.
 type message interface {
-	begin | end | faultRequest | switchRequest
+	begin | end | faultRequest | redaction | settleRequest | switchRequest
 }

@@ -1,18 +1,3 @@
-// Package e2e is for end-to-end tests of a Kubernetes operator that devloop runs.
-//
-// A scenario is a plain Go test. [New] gives it a namespace of its own, which is removed if the
-// test passes and kept, with evidence, if it fails:
-//
-//	func TestReady(t *testing.T) {
-//		s := e2e.New(t, e2e.Scheme(v1.AddToScheme))
-//		db := &v1.Database{ObjectMeta: metav1.ObjectMeta{Name: "db"}}
-//		s.Apply(db)
-//		s.WaitCondition(db, "Ready", metav1.ConditionTrue)
-//		s.Golden("testdata/ready.yaml")
-//	}
-//
-// Run it with `devloop test`, or with `go test` while `devloop up` runs. [Connect] offers the same
-// helpers on any other cluster, such as envtest's.
 package e2e
 
 import (
@@ -33,12 +18,12 @@ import (
 // A Scenario is a test's view of the cluster. Methods that return no error end the test on failure,
 // as t.Fatal does, so call them from the test's own goroutine.
 type Scenario struct {
-	// Namespace is the scenario's own.
+	// Namespace is the name of the scenario's own namespace.
 	Namespace string
-	// Client reads from the API server, with no cache. Objects, keys and lists that name no
-	// namespace get the scenario's.
+	// Client reads from the API server, with no cache. Objects, keys and lists that name no namespace get the
+	// scenario's. Use it for whatever the helpers lack, and for writes that should be refused.
 	Client client.Client
-	// Config is for making other clients. Like Client, they wait while the operator is paused.
+	// Config is for making other clients. Their writes, like Client's, wait while the operator is paused.
 	Config *rest.Config
 
 	t        testing.TB
@@ -57,14 +42,20 @@ type Scenario struct {
 // New makes t parallel, waits for its turn, and returns its scenario. It fails the test if no loop
 // is running, and never uses the user's kubeconfig.
 //
-// A test that calls New can have no subtest that calls New or t.Parallel.
+// After a save, New waits for the running scenarios to end and for the reload. The test fails if the
+// build fails, if the operator crashes or panics meanwhile, or if it is older than the code on disk, as while a
+// new build waits for a debugger to detach. Go's test cache does not keep the test's result.
+//
+// Call New once, in a test or in its subtests but not in both. The subtests of a test that calls New must not be
+// parallel.
 func New(t *testing.T, options ...Option) *Scenario {
 	t.Helper()
 	s := prepare(t, options)
 	if os.Getenv(envRun) != "" && os.Getenv(envNamespace) != "" {
-		s.fatalf("e2e.New would wait for the command that runs it, which is a scenario itself: list this package under `scenarios` with `go`, not `command`")
+		s.fatalf("e2e.New would wait for the command that runs it, which is a scenario itself: " +
+			"list this package under `scenarios` with `go`, not `command`")
 	}
-	s.check(claimLeaf(t))
+	s.check(registerTest(t))
 	parallel(t)
 
 	dir, err := os.Getwd()
@@ -74,10 +65,17 @@ func New(t *testing.T, options ...Option) *Scenario {
 	// Not t.Context, which ends before the test's clean-up.
 	ctx, lost := context.WithCancelCause(context.Background())
 	t.Cleanup(func() { lost(nil) })
+	waiting, stopWaiting := context.WithCancel(ctx)
+	// `devloop test` watches its loop itself. Under a debugger, a breakpoint in the test would make a probe time
+	// out.
+	if os.Getenv(envRun) == "" && !debugged() {
+		go watchLoop(waiting, socket, probeTimeout, lost)
+	}
 	h, paused, err := takeHold(ctx, socket, begin{
 		Run: os.Getenv(envRun), Test: t.Name(), Dir: dir,
 		Alone: s.settings.alone, Profile: s.settings.profile, Debugged: debugged(), Timeout: s.settings.timeout.String(),
 	})
+	stopWaiting()
 	s.check(err)
 	s.hold, s.Namespace = h, h.grant.Namespace
 	s.clock.setPaused(paused)
@@ -86,6 +84,9 @@ func New(t *testing.T, options ...Option) *Scenario {
 		lost(errors.New("the loop has stopped"))
 	}()
 	s.start(ctx)
+	if h.grant.Stale != "" {
+		t.Log(h.grant.Stale)
+	}
 
 	if s.settings.needsPods && !h.grant.Pods {
 		s.skip("needs pods, and this cluster runs none; use `devloop up --cluster kind`")
@@ -99,8 +100,17 @@ func New(t *testing.T, options ...Option) *Scenario {
 	return s
 }
 
-// Connect returns a scenario in an existing namespace of any cluster, and needs no loop. It does
-// not make t parallel, removes nothing and saves no evidence.
+// Connect returns a scenario in an existing namespace of any cluster, such as envtest's, and needs no loop. It
+// does not make t parallel, removes nothing and saves no evidence. Go's test cache does not keep the test's
+// result.
+//
+// The caller creates and removes the namespace. For golden files its name must occur nowhere else, so do not use
+// "default". [Scenario.Golden] only waits for a match, and redacts only the Secrets that the namespace has at
+// that moment: values of 8 or more bytes, plain, in base64 or in a URL.
+//
+// These need a loop, and fail the test: [Alone], [Profile], [StartOn], [Scenario.SwitchTo],
+// [Scenario.RestartOperator], [Scenario.Settle], [Scenario.WithoutRestarts], [Scenario.Image], [Scenario.Metric]
+// and every [Fault].
 func Connect(t testing.TB, config *rest.Config, namespace string, options ...Option) *Scenario {
 	t.Helper()
 	s := prepare(t, options)
@@ -128,12 +138,13 @@ func Connect(t testing.TB, config *rest.Config, namespace string, options ...Opt
 
 func prepare(t testing.TB, options []Option) *Scenario {
 	t.Helper()
+	preventCaching()
 	s := &Scenario{t: t, clock: newClock(time.Now)}
 	var err error
 	s.settings, err = resolve(options)
 	s.check(err)
-	// Skipped now, if it has to be, rather than after waiting for its turn.
-	s.name(s.settings.version)
+	// If the version is Previous and none is named, skip now rather than after waiting for a turn.
+	s.versionName(s.settings.version)
 	for _, name := range s.settings.needsEnv {
 		if os.Getenv(name) == "" {
 			s.skip("needs the environment variable " + name)
@@ -146,7 +157,7 @@ func prepare(t testing.TB, options []Option) *Scenario {
 // the test's t.Cleanup functions.
 func (s *Scenario) Context() context.Context { return s.ctx }
 
-// Time runs step and records how long it took, pauses aside, for `devloop timings`.
+// Time runs step, logs how long it took, and records that for `devloop timings`. Paused time does not count.
 func (s *Scenario) Time(name string, step func()) time.Duration {
 	s.t.Helper()
 	start := s.clock.elapsed()
@@ -159,8 +170,8 @@ func (s *Scenario) Time(name string, step func()) time.Duration {
 	return took
 }
 
-// RestartOperator replaces the operator's process and returns when the new one is ready. The
-// scenario must run [Alone].
+// RestartOperator replaces the operator's process and returns when the new one is ready. The old
+// process gets its pod's grace period. Several operators are all restarted. The scenario must run [Alone].
 func (s *Scenario) RestartOperator() {
 	s.t.Helper()
 	if !s.settings.alone {
@@ -173,37 +184,36 @@ func (s *Scenario) RestartOperator() {
 	}
 }
 
-// leaves holds the names of the running tests that have called New.
-var leaves = struct {
+// runningTests holds the names of the running tests that have called New.
+var runningTests = struct {
 	sync.Mutex
 	names map[string]bool
 }{names: map[string]bool{}}
 
-// claimLeaf refuses a second scenario in one line of descent. The parent keeps its hold until its
-// subtests end, so a subtest queued behind a scenario that runs alone would wait for ever.
-func claimLeaf(t testing.TB) error {
+// registerTest refuses a test if it, a parent or a subtest of it already has a scenario. A parent keeps its hold
+// until its subtests end, so a subtest queued behind a scenario that runs alone would wait for ever.
+func registerTest(t testing.TB) error {
 	name := t.Name()
-	leaves.Lock()
-	defer leaves.Unlock()
-	if leaves.names[name] {
+	runningTests.Lock()
+	defer runningTests.Unlock()
+	if runningTests.names[name] {
 		return errors.New("e2e.New was called twice in this test: call it once, or use a subtest for each scenario")
 	}
-	for other := range leaves.names {
+	for other := range runningTests.names {
 		if strings.HasPrefix(name, other+"/") || strings.HasPrefix(other, name+"/") {
 			return fmt.Errorf("both %s and its subtest %s call e2e.New: call it only in the subtests", min(name, other), max(name, other))
 		}
 	}
-	leaves.names[name] = true
+	runningTests.names[name] = true
 	t.Cleanup(func() {
-		leaves.Lock()
-		defer leaves.Unlock()
-		delete(leaves.names, name)
+		runningTests.Lock()
+		defer runningTests.Unlock()
+		delete(runningTests.names, name)
 	})
 	return nil
 }
 
-// parallel is t.Parallel for a test that may have called it already, which package testing reveals
-// only by a panic.
+// parallel calls t.Parallel, unless the test has done so already. Package testing reveals that only by a panic.
 func parallel(t *testing.T) {
 	defer func() {
 		if r := recover(); r != nil && !strings.Contains(fmt.Sprint(r), "called multiple times") {

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"net"
@@ -24,6 +25,15 @@ type fakeLoop struct {
 	socket string
 	mu     sync.Mutex
 	calls  []string
+	// profile is that of the latest scenario.
+	profile string
+}
+
+// settleAnswers are by the scenario's profile.
+var settleAnswers = map[string]settling{
+	"no-metrics": {Impossible: "the operator serves no metrics"},
+	"tap-failed": {Impossible: "the pod has its own token", Untapped: true},
+	"tap-false":  {Impossible: "the tap is off", Untapped: true, Disabled: true},
 }
 
 func (l *fakeLoop) record(parts ...string) {
@@ -56,7 +66,15 @@ func startFakeLoop(t *testing.T) *fakeLoop {
 		switch {
 		case request.Profile == "unknown":
 			http.Error(w, `{"message": "no such profile"}`, http.StatusBadRequest)
+		case r.URL.Path == pathBusy:
+		case path.Base(r.URL.Path) == path.Base(pathSettle):
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			_ = json.NewEncoder(w).Encode(settleAnswers[l.profile])
 		case r.URL.Path == pathScenarios:
+			l.mu.Lock()
+			l.profile = request.Profile
+			l.mu.Unlock()
 			l.record("begin", request.Profile, map[bool]string{true: "alone"}[request.Alone], map[bool]string{true: "debugged"}[request.Debugged])
 			_ = json.NewEncoder(w).Encode(update{Grant: &grant{ID: "1", Namespace: "granted", Kubeconfig: kubeconfig}})
 			w.(http.Flusher).Flush()
@@ -155,11 +173,18 @@ func TestLifecycle(t *testing.T) {
 			calls: []string{"begin", "end skipped"}, output: []string{"needs pods"}},
 		{name: "restart-in-company", body: func(t *testing.T) { New(t).RestartOperator() },
 			calls: []string{"begin", "evidence failed", "end failed"}, output: []string{"pass e2e.Alone()"}},
+		{name: "golden-without-metrics", body: func(t *testing.T) { New(t, Profile("no-metrics")).Golden("absent.yaml") },
+			calls: []string{"begin no-metrics", "evidence failed", "end failed"}, output: []string{"settle: the operator serves no metrics"}},
+		{name: "golden-with-a-failed-tap", body: func(t *testing.T) { New(t, Profile("tap-failed")).Golden("absent.yaml") },
+			calls: []string{"begin tap-failed", "evidence failed", "end failed"}, output: []string{"settle: the pod has its own token"}},
+		{name: "golden-goes-on-with-tap-false", body: func(t *testing.T) { New(t, Profile("tap-false")).Golden("absent.yaml") },
+			calls: []string{"begin tap-false", "evidence failed", "end failed"}, output: []string{"absent.yaml does not exist"}},
 		{name: "nested", body: func(t *testing.T) {
 			New(t, Alone())
 			t.Run("inner", func(t *testing.T) { New(t) })
 		}, calls: []string{"begin alone", "evidence failed", "end failed"}, output: []string{"call it only in the subtests"}},
-		{name: "in-a-command", env: []string{envRun + "=run", envNamespace + "=theirs"}, body: func(t *testing.T) { New(t) }, output: []string{"with `go`, not `command`"}},
+		{name: "in-a-command", env: []string{envRun + "=run", envNamespace + "=theirs"}, body: func(t *testing.T) { New(t) },
+			output: []string{"with `go`, not `command`"}},
 		{name: "refused", body: func(t *testing.T) { New(t, Profile("unknown")) }, output: []string{"no such profile"}},
 		{name: "no-loop", env: []string{envSocket + "="}, body: func(t *testing.T) { New(t) }, output: []string{"run `devloop up`"}},
 		{name: "stale-socket", env: []string{envSocket + "=gone"}, body: func(t *testing.T) { New(t) }, output: []string{"run `devloop up`"}},
@@ -169,7 +194,8 @@ func TestLifecycle(t *testing.T) {
 				"FAIL: TestLifecycle/matrix-selected/size=l,store=local ", "| size | store | result |", "| l | local | failed |",
 				"| l | gcs | skipped: needs the environment variable E2E_NO_SUCH_KEY |",
 			}},
-		{name: "matrix-unselected", passes: true, env: []string{envAxes + "=tls=on"}, body: sampleMatrix, output: []string{"no combination matches tls=on"}},
+		{name: "matrix-unselected", passes: true, env: []string{envAxes + "=tls=on"}, body: sampleMatrix,
+			output: []string{"no combination matches tls=on"}},
 	}
 	for _, test := range tests {
 		t.Run(test.name, func(t *testing.T) {
@@ -192,6 +218,23 @@ func TestLifecycle(t *testing.T) {
 			wantText(t, string(output), test.output...)
 		})
 	}
+}
+
+// A listener that accepts no connection imitates a suspended loop.
+func TestTheWaitForASuspendedLoopEnds(t *testing.T) {
+	dir, err := os.MkdirTemp("", "e2e")
+	check(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	socket := filepath.Join(dir, "socket")
+	listener, err := net.Listen("unix", socket)
+	check(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+
+	ctx, lost := context.WithCancelCause(t.Context())
+	defer lost(nil)
+	go watchLoop(ctx, socket, 50*time.Millisecond, lost)
+	_, _, err = takeHold(ctx, socket, begin{Test: "TestByHand"})
+	wantText(t, fmt.Sprint(err), "may be suspended", "devloop status")
 }
 
 func TestFindSocket(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 )
 
-// bookkeeping is the resources that describe the cluster and not what an operator did.
-var bookkeeping = []string{
+// ignoredResources describe the cluster itself and not what an operator did, so golden files leave them out.
+var ignoredResources = []string{
 	"apiservices.apiregistration.k8s.io", "componentstatuses", "csinodes.storage.k8s.io",
 	"customresourcedefinitions.apiextensions.k8s.io", "events", "events.events.k8s.io",
 	"ipaddresses.networking.k8s.io", "namespaces", "nodes", "nodes.metrics.k8s.io",
@@ -31,7 +31,8 @@ type resource struct {
 	namespaced bool
 }
 
-// listable asks afresh each time, since a scenario may have installed a CRD.
+// listable returns the resources that a golden file may hold. It runs discovery each time, since a scenario may
+// have installed a CRD.
 func (c *cluster) listable() ([]resource, error) {
 	lists, err := c.discovery.ServerPreferredResources()
 	// An aggregated API that is down, such as metrics, leaves the other groups usable.
@@ -46,7 +47,7 @@ func (c *cluster) listable() ([]resource, error) {
 		}
 		for _, r := range list.APIResources {
 			gvr := version.WithResource(r.Name)
-			if slices.Contains(r.Verbs, "list") && !slices.Contains(bookkeeping, gvr.GroupResource().String()) {
+			if slices.Contains(r.Verbs, "list") && !slices.Contains(ignoredResources, gvr.GroupResource().String()) {
 				resources = append(resources, resource{gvr, r.Namespaced})
 			}
 		}
@@ -72,7 +73,7 @@ func (c *cluster) snapshot(ctx context.Context, resources []resource, namespace 
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return belonging(slices.Concat(found...), namespace), nil
+	return objectsOf(slices.Concat(found...), namespace), nil
 }
 
 func (c *cluster) list(ctx context.Context, r resource, namespace string) ([]*unstructured.Unstructured, error) {
@@ -93,9 +94,9 @@ func (c *cluster) list(ctx context.Context, r resource, namespace string) ([]*un
 	return objects, nil
 }
 
-// belonging keeps the objects in the namespace, those that name it, and those that these own,
-// unless Kubernetes made them.
-func belonging(objects []*unstructured.Unstructured, namespace string) []*unstructured.Unstructured {
+// objectsOf keeps the objects that are in the namespace, refer to it, or are owned by such an object. It drops
+// those that Kubernetes made.
+func objectsOf(objects []*unstructured.Unstructured, namespace string) []*unstructured.Unstructured {
 	objects = slices.DeleteFunc(objects, madeByKubernetes)
 	kept := map[types.UID]bool{}
 	for before := -1; before != len(kept); {
@@ -143,8 +144,8 @@ func madeByKubernetes(u *unstructured.Unstructured) bool {
 	return false
 }
 
-// builtIn does not ask whether the group is in client-go's scheme alone, because envtest suites add
-// their own types to that.
+// builtIn reports whether an apiVersion belongs to Kubernetes itself. Being in client-go's scheme is not enough,
+// because envtest suites add their own types to that scheme.
 func builtIn(apiVersion string) bool {
 	group, _, grouped := strings.Cut(apiVersion, "/")
 	if !grouped || !strings.Contains(group, ".") {

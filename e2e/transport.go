@@ -7,9 +7,9 @@ import (
 	"time"
 )
 
-// A gate is the transport of a scenario's clients. Being below them, it covers every verb and
-// subresource, and the clients that a test makes from Scenario.Config.
-type gate struct {
+// A pausingTransport makes a scenario's requests wait while the operator is paused or restarting. As a transport
+// it covers every verb and subresource, and also the clients that a test makes from Scenario.Config.
+type pausingTransport struct {
 	next  http.RoundTripper
 	clock *clock
 	hold  *hold // Nil with no loop.
@@ -17,35 +17,36 @@ type gate struct {
 	beforeWrite func()
 }
 
-// RoundTrip holds a write while the operator is paused, and repeats a request that a pause or an
-// armed crash made fail.
-// Every write is held, since a webhook whose failure policy is Ignore would silently be left out.
-func (g gate) RoundTrip(req *http.Request) (*http.Response, error) {
+// RoundTrip delays a write while the operator is paused, and repeats a request that failed because of a pause or
+// an armed crash. It delays every write, because the API server would silently skip a webhook whose failure
+// policy is Ignore.
+func (t pausingTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	wait := req.Method != http.MethodGet
 	if wait {
-		g.beforeWrite()
+		t.beforeWrite()
 	}
 	for {
 		if wait {
-			if err := g.clock.awaitRunning(req.Context()); err != nil {
+			if err := t.clock.awaitRunning(req.Context()); err != nil {
 				return nil, err
 			}
 		}
-		before, paused := g.clock.pauseState()
+		before, paused := t.clock.pauseState()
 		sent := time.Now()
-		resp, err := g.next.RoundTrip(req)
+		resp, err := t.next.RoundTrip(req)
 		if err != nil {
 			return nil, err
 		}
-		after, _ := g.clock.pauseState()
+		after, _ := t.clock.pauseState()
 		repeatable := req.Body == nil || req.GetBody != nil
-		if !repeatable || !unanswered(resp) || (!g.hold.wasDown(req.Context(), sent) && paused == nil && before == after) {
+		if !repeatable || !webhookFailed(resp) || (!t.hold.wasDown(req.Context(), sent) && paused == nil && before == after) {
 			return resp, nil
 		}
 		_ = resp.Body.Close()
 		wait, req = true, req.Clone(req.Context())
 		if req.GetBody != nil {
-			if req.Body, err = req.GetBody(); err != nil {
+			req.Body, err = req.GetBody()
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -53,10 +54,10 @@ func (g gate) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 // WrappedRoundTripper lets client-go reach the transport below, to close idle connections.
-func (g gate) WrappedRoundTripper() http.RoundTripper { return g.next }
+func (t pausingTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
 
-// unanswered reports whether the API server gave up on a webhook. It leaves the body readable.
-func unanswered(resp *http.Response) bool {
+// webhookFailed reports whether the API server got no answer from a webhook. It leaves the body readable.
+func webhookFailed(resp *http.Response) bool {
 	if resp.StatusCode != http.StatusInternalServerError {
 		return resp.StatusCode == http.StatusGatewayTimeout
 	}

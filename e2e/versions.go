@@ -21,8 +21,8 @@ type Version string
 const (
 	// Working is the code on disk.
 	Working Version = ""
-	// Previous is the one that `devloop test --upgrade-from` names. With none, a scenario that asks
-	// for it is skipped.
+	// Previous is the version that `devloop test --upgrade-from` names. Without that flag, a scenario that asks
+	// for Previous is skipped.
 	Previous Version = ":previous"
 )
 
@@ -32,8 +32,8 @@ func StartOn(version Version) Option {
 	return func(s *settings) { s.alone, s.version = true, version }
 }
 
-// name is what the loop calls a version.
-func (s *Scenario) name(version Version) string {
+// versionName returns the version's name for the loop. It skips the test if Previous stands for no version.
+func (s *Scenario) versionName(version Version) string {
 	s.t.Helper()
 	if version != Previous {
 		return string(version)
@@ -48,18 +48,23 @@ func (s *Scenario) name(version Version) string {
 // SwitchTo upgrades or downgrades the operator, with its CRDs and RBAC, and returns when it is
 // ready. The scenario must run [Alone]. A version's first build is bounded only by the scenario's
 // [Timeout].
+//
+// The switch is refused, and nothing changes, if the version's CRDs would strip fields from objects in kept
+// namespaces or from objects made by hand. The scenario's own objects are not protected. In debug mode, another
+// version runs on the host without Delve, and the switch ends the editor's session.
 func (s *Scenario) SwitchTo(version Version) {
 	s.t.Helper()
 	if !s.settings.alone {
 		s.fatalf("SwitchTo would disturb other scenarios: pass e2e.Alone() or e2e.StartOn to e2e.New")
 	}
-	body, err := postAs(s.ctx, s.hold, pathSwitch, switchRequest{Version: s.name(version)})
+	body, err := postAs(s.ctx, s.hold, pathSwitch, switchRequest{Version: s.versionName(version)})
 	s.check(err)
 	_ = body.Close()
 }
 
-// WithoutRestarts runs step, lets the operator settle, and fails the test if a pod in the namespace
+// WithoutRestarts lets the operator settle before and after step. It fails the test if a pod in the namespace
 // was replaced or restarted meanwhile, or if a workload's pod template changed, so that one soon will be.
+// The pods of Jobs do not count.
 func (s *Scenario) WithoutRestarts(step func()) {
 	s.t.Helper()
 	s.Settle()
@@ -75,7 +80,7 @@ func disturbances(before, after map[string]workload) (disturbed []string) {
 	for _, name := range slices.Sorted(maps.Keys(before)) {
 		switch was, now := before[name], after[name]; {
 		case was.phase == corev1.PodSucceeded || was.phase == corev1.PodFailed:
-			// One that has finished may be cleared away.
+			// A pod that has finished may be deleted.
 		case now.uid != was.uid:
 			disturbed = append(disturbed, name+" was deleted or replaced")
 		case now.phase == corev1.PodFailed:
@@ -110,7 +115,8 @@ func (s *Scenario) workloads() map[string]workload {
 	}
 	found := map[string]workload{}
 	add := func(kind string, object client.Object, w workload) {
-		if w.uid = string(object.GetUID()); object.GetDeletionTimestamp() == nil {
+		w.uid = string(object.GetUID())
+		if object.GetDeletionTimestamp() == nil {
 			found[fmt.Sprintf("%s/%s", kind, object.GetName())] = w
 		}
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -16,22 +17,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// retryDelay separates the attempts at whatever cannot be watched.
+// retryDelay is the time between two polls, and before a watch that ended is started again.
 const retryDelay = 100 * time.Millisecond
-
-// WaitCondition waits until obj has a condition with this type and status, and fills obj in. A
-// condition does not count while its observedGeneration, or failing that the status's, is behind
-// the object's generation.
-func (s *Scenario) WaitCondition(obj client.Object, conditionType string, status metav1.ConditionStatus) {
-	s.t.Helper()
-	s.await(obj, fmt.Sprintf("%s=%s", conditionType, status), func(u *unstructured.Unstructured) (bool, string) {
-		if u == nil {
-			return false, ""
-		}
-		lacks := conditionGap(u, conditionType, status)
-		return lacks == "", lacks
-	})
-}
 
 // WaitExists waits until obj exists, and fills it in.
 func (s *Scenario) WaitExists(obj client.Object) {
@@ -39,11 +26,18 @@ func (s *Scenario) WaitExists(obj client.Object) {
 	s.await(obj, "existence", func(u *unstructured.Unstructured) (bool, string) { return u != nil, "" })
 }
 
-// WaitFor waits until obj exists and satisfies done, and fills it in. A timeout's message has what,
-// such as "three ready replicas", as the thing awaited.
+// WaitFor waits until obj exists and satisfies done, and fills it in. what names the awaited state in a
+// timeout's message, such as "three ready replicas".
+//
+// If done is true at once, and nobody has written obj since the test did, the status may date from before the
+// test's write. Unless observedGeneration shows otherwise, WaitFor then lets the operator reconcile the write
+// and checks again. It skips that second check where [Scenario.Settle] does not work.
 func WaitFor[T client.Object](s *Scenario, obj T, what string, done func(T) bool) {
 	s.t.Helper()
-	s.await(obj, what, func(u *unstructured.Unstructured) (bool, string) {
+	known := obj.GetResourceVersion()
+	w := s.beginWait(obj, what)
+	defer w.cancel()
+	check := func(u *unstructured.Unstructured) (bool, string) {
 		if u == nil {
 			return false, ""
 		}
@@ -51,7 +45,16 @@ func WaitFor[T client.Object](s *Scenario, obj T, what string, done func(T) bool
 			return false, err.Error()
 		}
 		return done(obj), ""
-	})
+	}
+	u := w.until(check)
+	if u.GetResourceVersion() == known && u.GetGeneration() > 1 && u.Object["status"] != nil && statusGeneration(u) != u.GetGeneration() {
+		var cannotSettle *cannotSettleError
+		if err := s.askToSettle(w.ctx, true); !errors.As(err, &cannotSettle) {
+			s.must(w.what+", whose status may be from before the last change", err)
+			u = w.until(check)
+		}
+	}
+	w.finish(u)
 }
 
 // WaitDeleted waits until obj is gone. If obj has a UID, a new object of the same name counts as gone.
@@ -71,8 +74,8 @@ func (s *Scenario) WaitDeleted(obj client.Object) {
 	})
 }
 
-// Eventually calls try until it returns nil. It is for what no watch can see, such as the data in
-// a server. A timeout's message has what, and the last error.
+// Eventually calls try until it returns nil. It is for state that a watch cannot see, such as the data in a
+// server. A timeout's message has what, and the last error.
 func (s *Scenario) Eventually(what string, try func(ctx context.Context) error) {
 	s.t.Helper()
 	ctx, cancel := s.waitContext()
@@ -98,42 +101,73 @@ func (s *Scenario) waitContext() (context.Context, context.CancelFunc) {
 	return s.clock.withTimeout(s.ctx, limit, fmt.Errorf("timed out after %s (raise it with e2e.WaitTimeout)", limit))
 }
 
-// await shows judge each state of obj, nil while it does not exist, until judge is content. Where
-// it is not, it may say what is lacking.
-func (s *Scenario) await(obj client.Object, what string, judge func(*unstructured.Unstructured) (done bool, lacks string)) {
+// A predicate checks one state of an object, which is nil while the object does not exist. If it is not done, it
+// may say why.
+type predicate func(*unstructured.Unstructured) (done bool, why string)
+
+// await waits until obj satisfies check, and fills it in.
+func (s *Scenario) await(obj client.Object, what string, check predicate) {
+	s.t.Helper()
+	w := s.beginWait(obj, what)
+	defer w.cancel()
+	w.finish(w.until(check))
+}
+
+// An objectWait is one wait for an object. All its steps share one timeout.
+type objectWait struct {
+	s        *Scenario
+	obj      client.Object
+	name     string
+	what     string
+	resource dynamic.ResourceInterface
+	ctx      context.Context
+	cancel   context.CancelFunc
+}
+
+func (s *Scenario) beginWait(obj client.Object, what string) *objectWait {
 	s.t.Helper()
 	kind, name := s.identify(obj)
-	what = fmt.Sprintf("waiting for %s of %s", what, name)
+	w := &objectWait{s: s, obj: obj, name: obj.GetName(), what: fmt.Sprintf("waiting for %s of %s", what, name)}
 	mapping, err := s.cluster.mapper.RESTMapping(kind.GroupKind(), kind.Version)
-	s.must(what, err)
-	resource, objectName := s.cluster.dynamic.Resource(mapping.Resource).Namespace(obj.GetNamespace()), obj.GetName()
+	s.must(w.what, err)
+	w.resource = s.cluster.dynamic.Resource(mapping.Resource).Namespace(obj.GetNamespace())
+	w.ctx, w.cancel = s.waitContext()
+	return w
+}
 
-	ctx, cancel := s.waitContext()
-	defer cancel()
+// until passes the object's current state and each later one to check, and returns the first that it accepts.
+func (w *objectWait) until(check predicate) *unstructured.Unstructured {
+	w.s.t.Helper()
 	var (
-		last          *unstructured.Unstructured
-		seen, trouble = "nothing", ""
+		last            *unstructured.Unstructured
+		seen, lastError = "nothing", ""
 	)
 	for {
-		done, err := observe(ctx, resource, objectName, func(u *unstructured.Unstructured) (done bool) {
-			last, trouble = u, ""
-			if done, seen = judge(u); u == nil {
+		done, err := observe(w.ctx, w.resource, w.name, func(u *unstructured.Unstructured) (done bool) {
+			last, lastError = u, ""
+			done, seen = check(u)
+			if u == nil {
 				seen = "it does not exist"
 			}
 			return done
 		})
 		if done {
-			if last != nil {
-				s.must(what, fill(obj, last))
-			}
-			return
+			return last
 		}
-		if err != nil && ctx.Err() == nil {
-			trouble = fmt.Sprintf("\nlast error: %v", err)
+		if err != nil && w.ctx.Err() == nil {
+			lastError = fmt.Sprintf("\nlast error: %v", err)
 		}
-		if !sleep(ctx, retryDelay) {
-			s.fatalf("%s: %v%s\nlast seen: %s%s", what, context.Cause(ctx), trouble, seen, describe(last))
+		if !sleep(w.ctx, retryDelay) {
+			w.s.fatalf("%s: %v%s\nlast seen: %s%s", w.what, context.Cause(w.ctx), lastError, seen, describe(last))
 		}
+	}
+}
+
+// finish copies u into the test's object. A nil u, for an object that does not exist, changes nothing.
+func (w *objectWait) finish(u *unstructured.Unstructured) {
+	w.s.t.Helper()
+	if u != nil {
+		w.s.must(w.what, fill(w.obj, u))
 	}
 }
 
@@ -170,35 +204,6 @@ func observe(ctx context.Context, resource dynamic.ResourceInterface, name strin
 		}
 	}
 	return false, nil
-}
-
-// conditionGap says how u falls short of the condition, or returns "".
-func conditionGap(u *unstructured.Unstructured, conditionType string, status metav1.ConditionStatus) string {
-	conditions, _, _ := unstructured.NestedSlice(u.Object, "status", "conditions")
-	for _, item := range conditions {
-		condition, _ := item.(map[string]any)
-		if condition["type"] != conditionType {
-			continue
-		}
-		observed, _, _ := unstructured.NestedInt64(condition, "observedGeneration")
-		if observed == 0 {
-			observed, _, _ = unstructured.NestedInt64(u.Object, "status", "observedGeneration")
-		}
-		if observed != 0 && observed < u.GetGeneration() {
-			return fmt.Sprintf("%s=%v, but for generation %d of %d", conditionType, condition["status"], observed, u.GetGeneration())
-		}
-		if condition["status"] == string(status) {
-			return ""
-		}
-		gap := fmt.Sprintf("%s=%v", conditionType, condition["status"])
-		for _, field := range []string{"reason", "message"} {
-			if text, _ := condition[field].(string); text != "" {
-				gap += ": " + text
-			}
-		}
-		return gap
-	}
-	return "it has no condition " + conditionType
 }
 
 // describe renders an object for a failure's message, starting on a new line.

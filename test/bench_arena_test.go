@@ -32,7 +32,7 @@ import (
 
 var keptScaffold = flag.String("scaffold", "", "a folder in which the benchmarks keep kubebuilder's project for their next run")
 
-// arena is the one kind cluster in which all entrants run, since even an idle cluster takes a good
+// arena is the one kind cluster in which all contenders run, since even an idle cluster takes a good
 // part of a core. It outlasts the benchmark that made it.
 var arena struct {
 	name, kubeconfig string
@@ -54,7 +54,8 @@ func openArena(b *testing.B) {
 
 func closeArena() error {
 	name := arena.name
-	if arena.name, arena.Client = "", nil; name == "" {
+	arena.name, arena.Client = "", nil
+	if name == "" {
 		return nil
 	}
 	return kind.NewProvider().Delete(name, arena.kubeconfig)
@@ -80,7 +81,7 @@ func awaitSystemPods(b *testing.B, kubeconfig string) {
 	})
 }
 
-// sharedScaffold returns the folder of the project that all entrants are copies of.
+// sharedScaffold returns the folder of the project that all contenders are copies of.
 func sharedScaffold(b *testing.B) string {
 	base, err := filepath.Abs(cmp.Or(*keptScaffold, binDir))
 	must(b, err)
@@ -91,7 +92,8 @@ func sharedScaffold(b *testing.B) string {
 		return dir
 	}
 	p := newScaffold(b)
-	// Greetings only ever grow, or an old pod would undo the writes of the one that is replacing it.
+	// The operator only ever raises a greeting. Otherwise an old pod would undo the writes of the pod that
+	// replaces it.
 	p.edit(widgetController, `== greeting`, ">= greeting")
 	p.greetWidgets(firstGreeting)
 	p.sh("make", "manifests", "generate")
@@ -106,25 +108,25 @@ const (
 	kustomization = "config/default/kustomization.yaml"
 )
 
-// nextGreeting is one that no build has had, so that none can come from the build cache.
+// nextGreeting returns a greeting that no build has had, so that no build can come from the cache.
 func nextGreeting() string { return fmt.Sprint("edit-", time.Now().UnixNano()) }
 
-// entrant is a copy of the scaffold with a module, an API group and a namespace of its own, so that
+// contender is a copy of the scaffold with a module, an API group and a namespace of its own, so that
 // it shares no compiled package of its own and no object with another.
-type entrant struct {
+type contender struct {
 	*project
 	b    *testing.B
 	name string
 }
 
-var entrants int
+var contenders int
 
-func newEntrant(b *testing.B) *entrant {
+func newContender(b *testing.B) *contender {
 	failLast(b)
-	entrants++
-	e := &entrant{b: b, name: fmt.Sprintf("entrant%02d", entrants)}
+	contenders++
+	e := &contender{b: b, name: fmt.Sprintf("entrant%02d", contenders)}
 	source := os.DirFS(sharedScaffold(b))
-	// Registered before the project's own, so that it follows the end of the loop.
+	// This clean-up is registered before the project's own, so that it runs after the loop has ended.
 	b.Cleanup(e.leave)
 	e.project = newProject(b)
 	rename := strings.NewReplacer("demo.example.com", e.group(), "example.com/widgets", "example.com/"+e.name,
@@ -140,15 +142,15 @@ func newEntrant(b *testing.B) *entrant {
 	return e
 }
 
-func (e *entrant) group() string     { return e.name + ".example.com" }
-func (e *entrant) namespace() string { return e.name + "-system" }
+func (e *contender) group() string     { return e.name + ".example.com" }
+func (e *contender) namespace() string { return e.name + "-system" }
 
-func (e *entrant) widgets() dynamic.ResourceInterface {
+func (e *contender) widgets() dynamic.ResourceInterface {
 	return arena.Dynamic.Resource(schema.GroupVersionResource{Group: e.group(), Version: "v1", Resource: "widgets"}).Namespace("default")
 }
 
 // leave takes the operator out of the arena.
-func (e *entrant) leave() {
+func (e *contender) leave() {
 	if arena.Client == nil {
 		return
 	}
@@ -157,7 +159,7 @@ func (e *entrant) leave() {
 	}
 }
 
-func (e *entrant) render() resmap.ResMap {
+func (e *contender) render() resmap.ResMap {
 	options := krusty.MakeDefaultOptions()
 	// As kustomize's command does, which puts the namespace first.
 	options.Reorder = krusty.ReorderOptionLegacy
@@ -167,17 +169,17 @@ func (e *entrant) render() resmap.ResMap {
 }
 
 // up starts a loop in the arena.
-func (e *entrant) up(flags ...string) {
+func (e *contender) up(flags ...string) {
 	openArena(e.b)
 	// A loop that is still pruning images could take this one's before its pod uses it.
-	calmDown(e.b)
+	awaitQuietMachine(e.b)
 	e.write(config.LocalFileName, fmt.Sprintf("cluster: {provider: kind, name: %s}\noperator: {debug: {port: %d}}\n", arena.name, freePort(e.b)))
 	e.devloop(append([]string{"up", "--detach"}, flags...)...)
 	e.giveWork()
 }
 
 // giveWork creates the Widget, and returns once the operator has reconciled it.
-func (e *entrant) giveWork() {
+func (e *contender) giveWork() {
 	sample := &unstructured.Unstructured{}
 	must(e.b, sample.UnmarshalJSON(fmt.Appendf(nil, `{"apiVersion": "%s/v1", "kind": "Widget", "metadata": {"name": "sample"}, "spec": {}}`, e.group())))
 	testenv.Eventually(e.b, "the CRD of "+e.name, func() error {
@@ -189,7 +191,7 @@ func (e *entrant) giveWork() {
 
 // save edits the controller and runs deliver, which is whatever a user must do next. It returns when
 // the file was written, and when the API server had a write that only the new code can have made.
-func (e *entrant) save(deliver func()) (saved, written time.Time) {
+func (e *contender) save(deliver func()) (saved, written time.Time) {
 	greeting := nextGreeting()
 	watch, err := e.widgets().Watch(e.b.Context(), metav1.ListOptions{TimeoutSeconds: new(int64(600))})
 	must(e.b, err)
@@ -209,14 +211,17 @@ func (e *entrant) save(deliver func()) (saved, written time.Time) {
 }
 
 // onlyPod returns the operator's pod once no other is left, not even one that is terminating.
-func (e *entrant) onlyPod() (pod corev1.Pod) {
+func (e *contender) onlyPod() (pod corev1.Pod) {
 	testenv.Eventually(e.b, "one running pod of "+e.name, func() error {
 		pods, err := arena.CoreV1().Pods(e.namespace()).List(e.b.Context(), metav1.ListOptions{})
 		if err != nil {
 			return err
-		} else if len(pods.Items) != 1 {
+		}
+		if len(pods.Items) != 1 {
 			return fmt.Errorf("there are %d", len(pods.Items))
-		} else if pod = pods.Items[0]; pod.Status.Phase != corev1.PodRunning {
+		}
+		pod = pods.Items[0]
+		if pod.Status.Phase != corev1.PodRunning {
 			return fmt.Errorf("it is %s", pod.Status.Phase)
 		}
 		return nil
@@ -224,9 +229,9 @@ func (e *entrant) onlyPod() (pod corev1.Pod) {
 	return pod
 }
 
-// plainBuild returns what times the yardstick: a plain `go build` of one edit, with all else cached.
+// plainBuild returns a function that times the baseline: a plain `go build` of one edit, with all else cached.
 func plainBuild(b *testing.B) (sample func() time.Duration) {
-	e := newEntrant(b)
+	e := newContender(b)
 	e.goBuild()
 	return func() time.Duration {
 		greeting, began := nextGreeting(), time.Now()
@@ -240,10 +245,10 @@ func plainBuild(b *testing.B) (sample func() time.Duration) {
 	}
 }
 
-func (e *entrant) goBuild() { e.sh("go", "build", "-o", "manager", "./cmd") }
+func (e *contender) goBuild() { e.sh("go", "build", "-o", "manager", "./cmd") }
 
 // script puts a program of testdata/bench beside the project, under another name, and returns its path.
-func (e *entrant) script(fixture, name string) string {
+func (e *contender) script(fixture, name string) string {
 	name = filepath.Join("..", "scripts", name)
 	e.install(filepath.Join("bench", fixture), name)
 	must(e.b, os.Chmod(e.path(name), 0o755))

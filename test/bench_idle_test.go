@@ -19,12 +19,12 @@ func BenchmarkIdle(b *testing.B) {
 	if runtime.GOOS != "linux" {
 		b.Skip("it reads /proc")
 	}
-	e := newEntrant(b)
+	e := newContender(b)
 	e.up()
 	for _, mode := range []string{"pod", "host"} {
 		e.devloop("mode", mode)
 		e.saveInLoop(new(stageTimes))
-		calmDown(b)
+		awaitQuietMachine(b)
 		status := e.status()
 		before, began := e.footprint(status.PID, status.Operator.PID), time.Now()
 		<-time.After(*idleWindow)
@@ -46,7 +46,7 @@ type footprint struct {
 }
 
 // footprint sums over the loop and its helpers on this machine, which is all its family but the operator.
-func (e *entrant) footprint(loop, operator int) (sum footprint) {
+func (e *contender) footprint(loop, operator int) (sum footprint) {
 	family := e.family(loop)
 	delete(family, operator)
 	for pid := range family {
@@ -70,11 +70,11 @@ func (e *entrant) footprint(loop, operator int) (sum footprint) {
 
 // BenchmarkCommands measures the commands that should answer at once, beside a running loop.
 func BenchmarkCommands(b *testing.B) {
-	rounds, e, build := eachRound(b), newEntrant(b), plainBuild(b)
+	rounds, e, build := eachRound(b), newContender(b), plainBuild(b)
 	e.up()
 	var builds, statuses, helps samples
 	for range rounds {
-		calmDown(b)
+		awaitQuietMachine(b)
 		builds = append(builds, build())
 		for range 5 {
 			statuses.time(func() { contains(b, e.devloop("status"), arena.name, "running") })

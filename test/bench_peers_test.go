@@ -14,15 +14,15 @@ import (
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// newPeer is an entrant for another tool than devloop, with the name of a base image in the engine.
+// newPeer is a contender for another tool than devloop, with the name of a base image in the engine.
 // Only a way that waits out a lease keeps the scaffold's leader election.
-func newPeer(b *testing.B, w *way) (e *entrant, base string) {
-	e = newEntrant(b)
+func newPeer(b *testing.B, w *way) (e *contender, base string) {
+	e = newContender(b)
 	e.env = append(e.env, "KUBECONFIG="+arena.kubeconfig, "KUBECACHEDIR="+b.TempDir())
 	if !w.leased {
 		e.edit(managerFile, ` *- --leader-elect\n`, "")
 	}
-	// The image's entry point takes its place.
+	// Drop the command, so that the image's entry point runs.
 	e.edit(managerFile, `- command:\s+- /manager\s+`, "- ")
 
 	if e.exec("docker", "image", "inspect", testenv.Image()).code != 0 {
@@ -36,7 +36,7 @@ func newPeer(b *testing.B, w *way) (e *entrant, base string) {
 }
 
 // writeManifests renders the scaffold's manifests into operator.yaml.
-func (e *entrant) writeManifests(image string) {
+func (e *contender) writeManifests(image string) {
 	e.edit(managerFile, `image: controller:latest`, "image: "+image)
 	rendered, err := e.render().AsYaml()
 	must(e.b, err)
@@ -96,14 +96,14 @@ func byTilt(b *testing.B, w *way) func() time.Duration {
 	}
 }
 
-// startTilt runs Tilt until the benchmark ends, with none of the user's state and no word to its makers.
-func (e *entrant) startTilt(env ...string) {
+// startTilt runs Tilt until the benchmark ends, with none of the user's state and with analytics off.
+func (e *contender) startTilt(env ...string) {
 	b, state := e.b, e.b.TempDir()
 	// Tilt asks its cloud for news whatever its settings say.
 	cloud := httptest.NewServer(http.NotFoundHandler())
 	b.Cleanup(cloud.Close)
 	env = append(env, "TILT_DISABLE_ANALYTICS=1", "TILT_CLOUD_ADDRESS="+cloud.Listener.Addr().String(), "TILT_DEV_DIR="+state)
-	// Go's own folders would move with the rest.
+	// Pin Go's folders, whose defaults would follow the changed home folder.
 	for _, name := range []string{"GOCACHE", "GOENV"} {
 		env = append(env, name+"="+strings.TrimSpace(e.sh("go", "env", name)))
 	}

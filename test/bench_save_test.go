@@ -12,7 +12,7 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -33,7 +33,7 @@ type way struct {
 
 	sample func() time.Duration
 	took   samples
-	// absence is why there are no samples.
+	// absence says why this way has no samples.
 	absence string
 	stages  stageTimes
 	// toDebug is the first switch to debug mode.
@@ -68,13 +68,14 @@ func BenchmarkSave(b *testing.B) {
 		fmt.Printf("%s is set up, after %.0fs\n", w.name, time.Since(began).Seconds())
 	}
 	for round := range rounds {
-		// The order turns, so that no way is always the first or the last. Fewer samples are spread over the rounds.
+		// The order rotates, so that no way is always the first or the last. A way with fewer samples spreads
+		// them over the rounds.
 		first := round % len(playing)
 		for _, w := range slices.Concat(playing[first:], playing[:first]) {
 			if w.leased && len(w.took)*rounds > round**leaseRounds {
 				continue
 			}
-			calmDown(b)
+			awaitQuietMachine(b)
 			w.took = append(w.took, w.sample())
 			fmt.Printf("round %d, %s: %.2fs\n", round+1, w.name, w.took[len(w.took)-1].Seconds())
 		}
@@ -112,21 +113,21 @@ func choose(b *testing.B, ways []*way) (playing []*way) {
 
 func byDevloop(flags ...string) func(*testing.B, *way) func() time.Duration {
 	return func(b *testing.B, w *way) func() time.Duration {
-		e := newEntrant(b)
+		e := newContender(b)
 		e.up(flags...)
 		return e.loopSampler(&w.stages)
 	}
 }
 
 func byDebugger(b *testing.B, w *way) func() time.Duration {
-	e := newEntrant(b)
+	e := newContender(b)
 	e.up()
-	calmDown(b)
+	awaitQuietMachine(b)
 	w.toDebug.time(func() { e.devloop("mode", "debug") })
 	return e.loopSampler(&w.stages)
 }
 
-func (e *entrant) loopSampler(stages *stageTimes) func() time.Duration {
+func (e *contender) loopSampler(stages *stageTimes) func() time.Duration {
 	return func() time.Duration {
 		saved, written := e.saveInLoop(stages)
 		return written.Sub(saved)
@@ -134,9 +135,9 @@ func (e *entrant) loopSampler(stages *stageTimes) func() time.Duration {
 }
 
 // saveInLoop is save where a loop delivers the edit. It returns once the loop has done all that follows.
-func (e *entrant) saveInLoop(stages *stageTimes) (saved, written time.Time) {
+func (e *contender) saveInLoop(stages *stageTimes) (saved, written time.Time) {
 	round := e.roundOf(func() { saved, written = e.save(nil) })
-	if round.Outcome != loop.Succeeded {
+	if round.Outcome != api.RoundSucceeded {
 		e.b.Fatalf("the round for %s %s", round.Cause, round.Outcome)
 	} else if !slices.Contains(round.Files, widgetController) {
 		fmt.Printf("a round for %q disturbed this sample\n", round.Cause)
@@ -203,7 +204,8 @@ func reportSaves(b *testing.B, ways []*way) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	rows := "\nway\tfrom a save to the first write\tmedian\trange\tsamples\tx go build\n"
 	for _, w := range ways {
-		if rows += w.name + "\t" + w.title + "\t"; w.absence != "" {
+		rows += w.name + "\t" + w.title + "\t"
+		if w.absence != "" {
 			rows += "-\t-\t0\t" + w.absence + "\n"
 			continue
 		}
@@ -211,7 +213,8 @@ func reportSaves(b *testing.B, ways []*way) {
 		if len(builds) > 0 {
 			ratio = fmt.Sprintf("%.2f", w.took.over(builds))
 		}
-		rows += fmt.Sprintf("%.2fs\t%.2f to %.2f\t%d\t%s\n", w.took.median().Seconds(), slices.Min(w.took).Seconds(), slices.Max(w.took).Seconds(), len(w.took), ratio)
+		rows += fmt.Sprintf("%.2fs\t%.2f to %.2f\t%d\t%s\n", w.took.median().Seconds(), slices.Min(w.took).Seconds(),
+			slices.Max(w.took).Seconds(), len(w.took), ratio)
 	}
 	_, err := fmt.Fprintln(table, rows)
 	must(b, err)

@@ -19,11 +19,11 @@ import (
 func BenchmarkScale(b *testing.B) {
 	rounds := eachRound(b)
 	sides := []struct {
-		*entrant
+		*contender
 		size   string
 		shares samples
 		stages stageTimes
-	}{{entrant: newEntrant(b)}, {entrant: newEntrant(b)}}
+	}{{contender: newContender(b)}, {contender: newContender(b)}}
 	small, large := &sides[0], &sides[1]
 	lastRole := large.grow(10)
 	for i := range sides {
@@ -38,7 +38,7 @@ func BenchmarkScale(b *testing.B) {
 	for range rounds {
 		for i := range sides {
 			side := &sides[i]
-			calmDown(b)
+			awaitQuietMachine(b)
 			saved, written := side.saveInLoop(&side.stages)
 			side.shares = append(side.shares, written.Sub(saved)-side.buildBetween(saved, written))
 		}
@@ -48,12 +48,12 @@ func BenchmarkScale(b *testing.B) {
 }
 
 // packages counts those of the project's own that the operator is built from.
-func (e *entrant) packages() int {
+func (e *contender) packages() int {
 	return strings.Count(e.sh("go", "list", "-deps", "./cmd"), "example.com/"+e.name+"/")
 }
 
 // grow multiplies the packages, the CRDs and the objects, and returns the name of the last Role that it added.
-func (e *entrant) grow(factor int) (lastRole string) {
+func (e *contender) grow(factor int) (lastRole string) {
 	packages, objects := e.packages(), e.render().Size()
 	imports := "package main\n\n"
 	for i := range packages * (factor - 1) {
@@ -87,7 +87,7 @@ func (e *entrant) grow(factor int) (lastRole string) {
 }
 
 // timeBuilds puts a `go` on the project's PATH that notes when each build begins and ends.
-func (e *entrant) timeBuilds() {
+func (e *contender) timeBuilds() {
 	goTool, err := exec.LookPath("go")
 	must(e.b, err)
 	scripts := filepath.Dir(e.script("go-timed.sh", "go"))
@@ -97,7 +97,7 @@ func (e *entrant) timeBuilds() {
 }
 
 // buildBetween returns for how long the latest `go build` ran between a save and its effect.
-func (e *entrant) buildBetween(saved, written time.Time) time.Duration {
+func (e *contender) buildBetween(saved, written time.Time) time.Duration {
 	noted := func(event string) time.Time {
 		info, err := os.Stat(e.path("../scripts/go." + event))
 		must(e.b, err)
@@ -105,7 +105,8 @@ func (e *entrant) buildBetween(saved, written time.Time) time.Duration {
 	}
 	began, ended := noted("began"), noted("ended")
 	if ended.Before(began) || ended.Before(saved) || ended.After(written) {
-		e.b.Fatalf("the latest `go build` ran from %v to %v after the save, so it is not the one whose code wrote after %v", began.Sub(saved), ended.Sub(saved), written.Sub(saved))
+		e.b.Fatalf("the latest `go build` ran from %v to %v after the save, so it is not the one whose code wrote after %v",
+			began.Sub(saved), ended.Sub(saved), written.Sub(saved))
 	}
 	return min(ended.Sub(began), ended.Sub(saved))
 }

@@ -50,8 +50,8 @@ func (s samples) String() string {
 
 var missed = map[*testing.B]bool{}
 
-// failLast keeps a missed target from failing the benchmark until what is set up from here on has
-// been cleaned up. That prints its logs after a failure, and they would bury the figures.
+// failLast delays the failure for a missed target until the clean-ups that are registered later have run. They
+// print their logs after a failure, which would bury the figures.
 func failLast(b *testing.B) {
 	if _, known := missed[b]; known {
 		return
@@ -84,12 +84,12 @@ func compare(b *testing.B, what string, measured samples, with string, base samp
 // tick is the unit of the times in /proc.
 const tick = 10 * time.Millisecond
 
-// calmDown lets background work end, so that it is charged to no side.
-func calmDown(b *testing.B) {
+// awaitQuietMachine waits for background work to end, so that it slows down no sample.
+func awaitQuietMachine(b *testing.B) {
 	if *benchCalm == 0 {
 		return
 	}
-	// Or the binaries of one sample would be written to the disk during the next.
+	// Flush now, or one sample's binaries would be written to the disk during the next.
 	syscall.Sync()
 	if runtime.GOOS != "linux" {
 		// There is no /proc to ask.
@@ -106,7 +106,8 @@ func calmDown(b *testing.B) {
 		}
 		before := busyTime(b)
 		<-time.After(look)
-		if quiet++; busyTime(b)-before >= look/2 {
+		quiet++
+		if busyTime(b)-before >= look/2 {
 			quiet = 0
 		}
 	}

@@ -10,9 +10,9 @@ import (
 
 	kind "sigs.k8s.io/kind/pkg/cluster"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/deploy"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -21,19 +21,19 @@ var warmCaches = flag.Bool("warm", false, "let BenchmarkFirstUp use the usual ca
 // BenchmarkKeptUp measures `up --detach` with nothing changed and no loop, after each way of
 // ending one that keeps the cluster.
 func BenchmarkKeptUp(b *testing.B) {
-	rounds, e, build := eachRound(b), newEntrant(b), plainBuild(b)
+	rounds, e, build := eachRound(b), newContender(b), plainBuild(b)
 	e.up()
 	upAgain := func(took *samples) {
 		if e.status().Running {
 			b.Fatal("a loop is still running")
 		}
-		calmDown(b)
+		awaitQuietMachine(b)
 		took.time(func() { e.devloop("up", "--detach") })
 		e.wantRunning()
 	}
 	var builds, afterQuit, afterDown samples
 	for range rounds {
-		calmDown(b)
+		awaitQuietMachine(b)
 		builds = append(builds, build())
 
 		pid := e.status().PID
@@ -48,8 +48,8 @@ func BenchmarkKeptUp(b *testing.B) {
 	compare(b, "up after down --keep-cluster", afterDown, "go build", builds, 1)
 }
 
-func (e *entrant) wantRunning() {
-	if s := e.status(); !s.Running || s.Operator.State != deploy.Running || s.Operator.Stale {
+func (e *contender) wantRunning() {
+	if s := e.status(); !s.Running || s.Operator.State != api.Running || s.Operator.Stale {
 		e.b.Fatalf("`up` returned with the operator %+v", s.Operator)
 	}
 }
@@ -59,20 +59,20 @@ func (e *entrant) wantRunning() {
 func BenchmarkFirstUp(b *testing.B) {
 	testenv.RequireKind(b)
 	must(b, closeArena())
-	plain, e := newEntrant(b), newEntrant(b)
+	plain, e := newContender(b), newContender(b)
 	caches := "warm caches"
 	if !*warmCaches {
 		caches = "empty caches"
-		for _, side := range []*entrant{plain, e} {
+		for _, side := range []*contender{plain, e} {
 			side.env = append(side.env, "GOCACHE="+side.path("../go-cache"), "DEVLOOP_CACHE_DIR="+side.path("../devloop-cache"))
 		}
 	}
 	var creation, build, up samples
-	calmDown(b)
+	awaitQuietMachine(b)
 	creation.timeKind(b, fmt.Sprint("devloop-bench-", os.Getpid()))
-	calmDown(b)
+	awaitQuietMachine(b)
 	build.time(plain.goBuild)
-	calmDown(b)
+	awaitQuietMachine(b)
 	up.time(func() { e.devloop("up", "--detach", "--cluster", "kind") })
 	e.wantRunning()
 
@@ -102,7 +102,7 @@ func BenchmarkClusterStart(b *testing.B) {
 		c, err := cluster.Open(b.Context(), options)
 		must(b, err)
 		embedded.time(func() { err = c.Ensure(b.Context()) })
-		_, _, deleteErr := cluster.Delete(b.Context(), options)
+		_, deleteErr := cluster.Delete(b.Context(), options)
 		must(b, err)
 		must(b, deleteErr)
 

@@ -17,10 +17,9 @@ import (
 	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/yaml"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/kube"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -60,7 +59,8 @@ func (p *project) apply(document string) (*unstructured.Unstructured, error) {
 	if namespace == "" {
 		namespace = "default"
 	}
-	return p.resource(object.GetAPIVersion(), object.GetKind(), namespace).Apply(p.t.Context(), object.GetName(), object, metav1.ApplyOptions{FieldManager: "test", Force: true})
+	resource := p.resource(object.GetAPIVersion(), object.GetKind(), namespace)
+	return resource.Apply(p.t.Context(), object.GetName(), object, metav1.ApplyOptions{FieldManager: "test", Force: true})
 }
 
 func (p *project) mustApply(document string) *unstructured.Unstructured {
@@ -105,6 +105,12 @@ func (p *project) greet(greeting string) {
 	p.edit(controllerFile, `const greeting = .*`, fmt.Sprintf("const greeting = %q", greeting))
 }
 
+// greeting returns the greeting in the example's source, whichever step wrote it.
+func (p *project) greeting() string {
+	p.t.Helper()
+	return p.constant(controllerFile, "greeting")
+}
+
 func (p *project) awaitGreeting(name, greeting string) {
 	p.t.Helper()
 	p.awaitField(p.appliances("v1alpha1"), name, "status.message", greeting)
@@ -114,14 +120,16 @@ func (p *project) awaitGreeting(name, greeting string) {
 // the validating and conversion webhooks answer.
 func (p *project) reconciles(name, greeting string) {
 	p.t.Helper()
-	if _, err := p.apply(appliance("bad", "{size: small, components: {backup: {enabled: true}}}")); err == nil || !strings.Contains(err.Error(), "backup needs size") {
+	bad := appliance("bad", "{size: small, components: {backup: {enabled: true}}}")
+	if _, err := p.apply(bad); err == nil || !strings.Contains(err.Error(), "backup needs size") {
 		p.t.Fatalf("a bad Appliance got %v; want the validating webhook's refusal", err)
 	}
 	created := p.mustApply(appliance(name, "{components: {metrics: {enabled: true}}}"))
 	if size, _, _ := unstructured.NestedString(created.Object, "spec", "size"); size != "small" {
 		p.t.Fatalf("size is %q; want the defaulting webhook's", size)
 	}
-	watch, err := p.appliances("v1alpha1").Watch(p.t.Context(), metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: created.GetResourceVersion()})
+	sinceCreation := metav1.ListOptions{FieldSelector: "metadata.name=" + name, ResourceVersion: created.GetResourceVersion()}
+	watch, err := p.appliances("v1alpha1").Watch(p.t.Context(), sinceCreation)
 	must(p.t, err)
 	defer watch.Stop()
 	p.awaitGreeting(name, greeting)
@@ -139,7 +147,7 @@ func (p *project) reconciles(name, greeting string) {
 	}
 }
 
-// pod is the operator's pod that is not on its way out.
+// pod waits until the operator has exactly one pod that is not terminating, and returns it.
 func (p *project) pod() (pod corev1.Pod) {
 	p.t.Helper()
 	testenv.Eventually(p.t, "one pod of the operator", func() error {
@@ -202,10 +210,10 @@ func (p *project) settle() {
 	root, err := config.FindRoot(p.dir)
 	must(p.t, err)
 	dial := func(context.Context, string, string) (net.Conn, error) {
-		return net.Dial("unix", loop.SocketPath(root))
+		return net.Dial("unix", api.SocketPath(root))
 	}
 	client := http.Client{Timeout: 2 * time.Minute, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
-	resp, err := client.Post("http://loop"+keep.PathScenarios+"/default"+keep.PathSettle, "", nil)
+	resp, err := client.Post("http://loop"+api.PathScenarios+"/default"+api.PathSettle, "", nil)
 	must(p.t, err)
 	defer func() { _ = resp.Body.Close() }()
 	answer, _ := io.ReadAll(resp.Body)

@@ -12,10 +12,9 @@ import (
 	"github.com/gofrs/flock"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
 // TestEmbedded runs the loop with no container engine. It also covers what does not depend on
@@ -24,11 +23,11 @@ func TestEmbedded(t *testing.T) {
 	t.Parallel()
 	p := newAppliance(t)
 	p.withoutEngine()
-	// Another project's operator has the example's ports.
-	runDir := filepath.Dir(loop.SocketPath(config.Root{}))
+	// Occupy the example's ports, as another project's operator would.
+	runDir := filepath.Dir(api.SocketPath(config.Root{}))
 	must(t, os.MkdirAll(runDir, 0o700))
 	for _, port := range []string{"8081", "9443"} {
-		// A loop that has the lock has the port, even between two of its operator's processes.
+		// Another test's loop may hold the lock. It then owns the port, even while its operator restarts.
 		lock := flock.New(filepath.Join(runDir, "port-"+port+".lock"))
 		if locked, _ := lock.TryLock(); !locked {
 			continue
@@ -39,7 +38,7 @@ func TestEmbedded(t *testing.T) {
 		}
 	}
 
-	p.step("auto falls back on it", func(t *testing.T, p *project) {
+	up := p.step("auto falls back on the embedded cluster", func(t *testing.T, p *project) {
 		contains(t, p.fails(1, "up", "--detach", "--cluster", "kind"), "no container engine")
 		contains(t, p.fails(2, "up", "--detach", "--mode", "pod"), "runs no pods")
 		p.devloop("up", "--detach")
@@ -50,6 +49,7 @@ func TestEmbedded(t *testing.T) {
 		contains(t, p.fails(2, "mode", "pod"), "runs no pods")
 		contains(t, p.fails(2, "up", "--plain", "--mode", "pod"), "runs no pods")
 	})
+	p = p.after(up)
 
 	p.step("only a real change does anything", func(t *testing.T, p *project) {
 		before := p.status().Last.Number
@@ -72,7 +72,8 @@ func TestEmbedded(t *testing.T) {
 	p.step("a newly imported package and its embedded file are watched", func(t *testing.T, p *project) {
 		p.write("internal/words/greeting.txt", "embedded")
 		p.write("internal/words/words.go", "package words\n\nimport _ \"embed\"\n\n//go:embed greeting.txt\nvar Greeting string\n")
-		undo := p.edit(controllerFile, `\)\n\n// greeting (.*\n)const greeting = .*`, "\"github.com/devloop-k8s/devloop/examples/appliance/internal/words\"\n)\nvar greeting = words.Greeting")
+		undo := p.edit(controllerFile, `\)\n\n// greeting (.*\n)const greeting = .*`,
+			"\"github.com/devloop-k8s/devloop/examples/appliance/internal/words\"\n)\nvar greeting = words.Greeting")
 		p.awaitGreeting("sample", "embedded")
 		p.write("internal/words/greeting.txt", "edited")
 		p.awaitGreeting("sample", "edited")
@@ -96,10 +97,10 @@ func TestEmbedded(t *testing.T) {
 		} {
 			undo := p.edit(c.file, c.pattern, c.replacement)
 			contains(t, p.fails(c.code, "reload"), c.want...)
-			if s := p.status(); !s.Operator.Stale || s.Operator.State != deploy.Running {
+			if s := p.status(); !s.Operator.Stale || s.Operator.State != api.Running {
 				t.Errorf("after %q the operator is %+v; want it running and stale", c.replacement, s.Operator)
 			}
-			if round := p.roundOf(undo); round.Outcome != loop.Succeeded || round.Operator.Stale || round.Operator.PID != pid {
+			if round := p.roundOf(undo); round.Outcome != api.RoundSucceeded || round.Operator.Stale || round.Operator.PID != pid {
 				t.Fatalf("undoing %q: the round %s, with the operator %+v; want process %d", c.replacement, round.Outcome, round.Operator, pid)
 			}
 		}
@@ -108,10 +109,10 @@ func TestEmbedded(t *testing.T) {
 	p.step("a crash shows its last output", func(t *testing.T, p *project) {
 		p.write(config.FileName, "operator: {host: {args: [--no-such-flag]}}\n")
 		contains(t, p.fails(1, "reload"), "crashed (exit status 2)", "-webhook-port")
-		if s := p.status(); s.Operator.State != deploy.Crashed {
+		if s := p.status(); s.Operator.State != api.Crashed {
 			t.Errorf("the operator is %s", s.Operator.State)
 		}
-		if round := p.roundOf(func() { must(t, os.Remove(p.path(config.FileName))) }); round.Operator.State != deploy.Running {
+		if round := p.roundOf(func() { must(t, os.Remove(p.path(config.FileName))) }); round.Operator.State != api.Running {
 			t.Errorf("after the repair the operator is %s", round.Operator.State)
 		}
 	})
@@ -159,7 +160,7 @@ func TestEmbedded(t *testing.T) {
 			t.Error("the operator or the loop still runs")
 		}
 		p.devloop("up", "--detach")
-		p.awaitGreeting("sample", "debugged")
+		p.awaitGreeting("sample", p.greeting())
 	})
 }
 
@@ -227,7 +228,7 @@ func debugging(t *testing.T, p *project) {
 		name, line := fmt.Sprint("debugged-", objects), p.lineOf(controllerFile, statement)
 		editor.Break(p.path(controllerFile), line)
 		editor.Continue()
-		// Not waited for: another object's turn may come first, and block the webhook.
+		// Create the object in the background: a breakpoint in another object's reconcile may block the webhook.
 		created := make(chan error, 1)
 		go func() {
 			_, err := p.apply(appliance(name, "{}"))
@@ -245,27 +246,28 @@ func debugging(t *testing.T, p *project) {
 		}
 	}
 
-	// A new operator goes over every object, and each stop meanwhile would block the webhook.
+	// A new operator reconciles every object, and each stop at the breakpoint meanwhile would block the webhook.
 	p.settle()
 	editor := debugtest.RPC(t, address)
 	name := stopInReconcile(editor)
 	editor.Detach()
-	p.awaitGreeting(name, "repaired")
+	p.awaitGreeting(name, p.greeting())
 
 	editor = debugtest.DAP(t, address)
 	name = stopInReconcile(editor)
 	leaseOver := time.After(16 * time.Second)
-	paused := p.awaitStatus("the pause", func(s loop.Status) bool {
-		return s.Operator.State == deploy.Paused && s.Debug.File == p.path(controllerFile)
+	paused := p.awaitStatus("the pause", func(s api.Status) bool {
+		return s.Operator.State == api.Paused && s.Debug.File == p.path(controllerFile)
 	})
 	if d := paused.Debug; fmt.Sprint(d.Clients) != "[DAP]" || d.Line != p.lineOf(controllerFile, statement) || !d.WebhooksBlocked {
 		t.Errorf("the debugger's status is %+v", d)
 	}
-	if round := p.roundOf(func() { p.greet("debugged") }); round.Outcome != loop.Deferred || !round.Operator.Stale {
+	if round := p.roundOf(func() { p.greet("debugged") }); round.Outcome != api.RoundDeferred || !round.Operator.Stale {
 		t.Fatalf("a save during the pause: the round %s, with the operator %+v", round.Outcome, round.Operator)
 	}
 	contains(t, p.fails(1, "test", "finalizer"), "the new build waits")
-	// Here time itself is the condition: the manifests ask for a lease of 15 seconds.
+	// This waits for real time on purpose: the pause must outlast the 15-second lease that the manifests ask
+	// for.
 	<-leaseOver
 	if editor.Local("appliance.ObjectMeta.Name") != name || p.status().Operator.PID != paused.Operator.PID {
 		t.Fatal("the paused operator was lost")
@@ -289,7 +291,7 @@ func debugging(t *testing.T, p *project) {
 	p.edit("config/manager/kustomization.yaml", `- manager.yaml`, "- manager.yaml\n  - late.yaml")
 	p.devloop("mode", "debug", "--wait")
 	must(t, p.loop().Pause(t.Context(), false))
-	if s := p.status(); s.Operator.State != deploy.Waiting {
+	if s := p.status(); s.Operator.State != api.Waiting {
 		t.Fatalf("with --wait the operator is %s", s.Operator.State)
 	}
 	editor = debugtest.DAP(t, address)

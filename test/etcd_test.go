@@ -47,7 +47,7 @@ func TestEtcd(t *testing.T) {
 		}
 	})
 
-	p.step("on the host, the operator dials its members, with TLS", func(t *testing.T, p *project) {
+	withoutRepair := p.step("on the host, the operator dials its members, with TLS", func(t *testing.T, p *project) {
 		p.write(config.LocalFileName, "operator: {mode: host, args: [--repair=false]}\n")
 		p.devloop("reload")
 		if mode := p.status().Mode; mode != config.ModeHost {
@@ -56,7 +56,7 @@ func TestEtcd(t *testing.T) {
 		p.scenarios(0, "lifecycle/reconcile=manual,members=1,backup=s3,client-tls=on,peer-tls=on,backup-tls=on")
 	})
 
-	p.step("without the repair, both crashes fail", func(t *testing.T, p *project) {
+	p.after(withoutRepair).step("without the repair, both crashes fail", func(t *testing.T, p *project) {
 		results := p.scenarios(1, "crash-after-*", "--keep", "none")
 		wantStatuses(t, results, "crash-after-add failed", "crash-after-remove failed")
 		contains(t, results["crash-after-add"].Output, "etcd's member list has 2 and the StatefulSet has 1")

@@ -34,17 +34,17 @@ import (
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// newOwner is a folder whose private kubeconfig a test writes itself, to act as a cluster's owner.
-// Made before the project, it outlasts it.
+// newOwner returns a folder whose private kubeconfig the test writes itself, to act as a cluster's owner. Call
+// it before making the project, so that it is cleaned up after the project.
 func newOwner(t testing.TB) *project {
 	owner := &project{t: t, dir: t.TempDir(), env: os.Environ()}
 	must(t, os.Mkdir(owner.path(config.StateDirName), 0o700))
 	return owner
 }
 
-// census lists what the cluster holds, but for what comes and goes by itself: events, and what
-// Kubernetes puts into every namespace in its own time.
-func (p *project) census() (objects []string) {
+// listObjects lists the cluster's objects, except for events and for those that Kubernetes adds to every
+// namespace.
+func (p *project) listObjects() (objects []string) {
 	p.t.Helper()
 	client := p.kube()
 	lists, err := client.Discovery().ServerPreferredResources()
@@ -54,7 +54,8 @@ func (p *project) census() (objects []string) {
 	for _, list := range discovery.FilteredBy(discovery.SupportsAllVerbs{Verbs: []string{"list", "delete"}}, lists) {
 		version, _ := schema.ParseGroupVersion(list.GroupVersion)
 		for _, r := range list.APIResources {
-			if items, err := client.Metadata.Resource(version.WithResource(r.Name)).List(p.t.Context(), metav1.ListOptions{}); err == nil && r.Kind != "Event" {
+			if items, err := client.Metadata.Resource(version.WithResource(r.Name)).List(p.t.Context(), metav1.ListOptions{}); err == nil &&
+				r.Kind != "Event" {
 				for _, item := range items.Items {
 					if r.Kind == "ServiceAccount" && item.Name == "default" || r.Kind == "ConfigMap" && item.Name == "kube-root-ca.crt" {
 						continue
@@ -67,13 +68,13 @@ func (p *project) census() (objects []string) {
 	return objects
 }
 
-// wantCensus fails the test unless the cluster has all that it had, and nothing more outside
-// kube-system or of devloop's there. A new cluster's own controllers are still filling that.
-func (p *project) wantCensus(before []string) {
+// wantObjects waits until the cluster has exactly the objects in before. It allows new objects in kube-system
+// unless they are devloop's, since a new cluster's own controllers are still creating some.
+func (p *project) wantObjects(before []string) {
 	p.t.Helper()
 	// What Kubernetes derives from an object, such as a Service's endpoints, goes a little after it.
 	testenv.Eventually(p.t, "the cluster to be as it was", func() (differences error) {
-		now := p.census()
+		now := p.listObjects()
 		for _, object := range before {
 			if !slices.Contains(now, object) {
 				p.t.Fatalf("%s is gone", object)
@@ -104,7 +105,7 @@ func TestExistingOwnership(t *testing.T) {
 	c, err := cluster.Open(t.Context(), o)
 	must(t, err)
 	t.Cleanup(func() {
-		_, _, err := cluster.Delete(context.Background(), o)
+		_, err := cluster.Delete(context.Background(), o)
 		must(t, err)
 	})
 	must(t, c.Ensure(t.Context()))
@@ -123,7 +124,8 @@ func TestExistingOwnership(t *testing.T) {
 	} {
 		owner.mustApply(document)
 	}
-	token, err := owner.kube().CoreV1().ServiceAccounts("default").CreateToken(t.Context(), "person", &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	token, err := owner.kube().CoreV1().ServiceAccounts("default").CreateToken(t.Context(), "person", &authenticationv1.TokenRequest{},
+		metav1.CreateOptions{})
 	must(t, err)
 
 	// The current context leads to another cluster, which must hear nothing until the named one is pointed at it.
@@ -155,21 +157,23 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 	}, "\n---\n"))
 	testenv.Eventually(t, "the cluster's controllers", func() error {
 		if !owner.exists("v1", "ServiceAccount", "team", "default") || !owner.exists("apiregistration.k8s.io/v1", "APIService", "", "v1.example.com") {
-			return errors.New("they have yet to furnish the owner's objects")
+			return errors.New("the default ServiceAccount or the CRD's APIService does not exist yet")
 		}
 		return nil
 	})
-	before := owner.census()
+	before := owner.listObjects()
 
-	p.step("it is never implied", func(t *testing.T, p *project) {
+	configured := p.step("an existing cluster must be configured explicitly", func(t *testing.T, p *project) {
 		contains(t, p.fails(2, "up", "--detach", "--cluster", "existing"), "cluster.kubeconfig", "cluster.context")
 		p.write(config.FileName, "cluster: {provider: existing, kubeconfig: user/config}\n")
 		contains(t, p.fails(2, "up", "--detach"), config.FileName+":1", "cluster.context is missing")
-		p.write(config.FileName, "cluster: {provider: existing, kubeconfig: user/config, context: dev, preload: [postgres:17]}\nscenarios: [{name: fails, command: ['false']}]\n")
+		p.write(config.FileName, "cluster: {provider: existing, kubeconfig: user/config, context: dev, preload: [postgres:17]}\n"+
+			"scenarios: [{name: fails, command: ['false']}]\n")
 		contains(t, p.fails(2, "up", "--detach", "--mode", "pod"), "cluster.registry")
 	})
+	p = p.after(configured)
 
-	p.step("other people's objects are not taken over", func(t *testing.T, p *project) {
+	up := p.step("other people's objects are not taken over", func(t *testing.T, p *project) {
 		owner := owner.in(t)
 		owner.mustApply(operator)
 		contains(t, p.fails(1, "up", "--detach"), "runs the operator already", "Deployment team/plain")
@@ -183,17 +187,20 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 		p.awaitNotice("ClusterRole reader was there already")
 		p.awaitNotice("cluster.preload does nothing")
 		role, err := owner.kube().RbacV1().ClusterRoles().Get(t.Context(), "reader", metav1.GetOptions{})
-		if must(t, err); len(role.Labels) > 0 || len(role.ManagedFields) != 1 {
+		must(t, err)
+		if len(role.Labels) > 0 || len(role.ManagedFields) != 1 {
 			t.Errorf("the ClusterRole was changed to %v", role.ObjectMeta)
 		}
-		// Nor pruned.
+		// An object that was there already is not pruned either.
 		p.edit("deploy/rest.yaml", `.*name: reader.*`, "")
 		p.devloop("reload")
 	})
+	p = p.after(up)
 
-	p.step("the operator and scenarios get in", func(t *testing.T, p *project) {
+	kept := p.step("the operator and scenarios can authenticate", func(t *testing.T, p *project) {
 		whoIs := func(client *kube.Client) string {
-			review, err := client.AuthenticationV1().SelfSubjectReviews().Create(t.Context(), &authenticationv1.SelfSubjectReview{}, metav1.CreateOptions{})
+			review, err := client.AuthenticationV1().SelfSubjectReviews().Create(t.Context(), &authenticationv1.SelfSubjectReview{},
+				metav1.CreateOptions{})
 			must(t, err)
 			return review.Status.UserInfo.Username
 		}
@@ -203,12 +210,13 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 		must(t, err)
 		contains(t, whoIs(client), "serviceaccount:default:person")
 		info, err := os.Stat(p.path(".devloop/kubeconfig"))
-		if must(t, err); info.Mode().Perm() != 0o600 || strings.Contains(p.read(".devloop/kubeconfig"), "prod") {
+		must(t, err)
+		if info.Mode().Perm() != 0o600 || strings.Contains(p.read(".devloop/kubeconfig"), "prod") {
 			t.Errorf("the private kubeconfig has mode %v, and is:\n%s", info.Mode(), p.read(".devloop/kubeconfig"))
 		}
 	})
 
-	p.step("a context that leads elsewhere is refused", func(t *testing.T, p *project) {
+	p.after(kept).step("a context that leads elsewhere is refused", func(t *testing.T, p *project) {
 		if len(heard) > 0 {
 			t.Fatalf("the current context got %s", <-heard)
 		}
@@ -230,10 +238,10 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 		})
 	})
 
-	p.step("so is a cluster that another machine uses from the same path", func(t *testing.T, p *project) {
+	p.step("a cluster that another machine uses from the same path is refused", func(t *testing.T, p *project) {
 		root, err := config.FindRoot(p.dir)
 		must(t, err)
-		claims := owner.kube().CoreV1().ConfigMaps("kube-system")
+		claims := owner.in(t).kube().CoreV1().ConfigMaps("kube-system")
 		claim, err := claims.Get(t.Context(), "devloop-claim-"+root.ID, metav1.GetOptions{})
 		must(t, err)
 		claim.Data = map[string]string{"holder": "user 7 on elsewhere", "token": "theirs"}
@@ -244,17 +252,18 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 		must(t, claims.Delete(t.Context(), claim.Name, metav1.DeleteOptions{}))
 	})
 
-	p.step("down keeps what holds other people's objects", func(t *testing.T, p *project) {
+	down := p.step("down keeps what holds other people's objects", func(t *testing.T, p *project) {
 		owner := owner.in(t)
 		mine, err := owner.kube().CoreV1().Secrets("busy").Get(t.Context(), "mine", metav1.GetOptions{})
 		must(t, err)
 		theirs := [][]string{{"v1", "Secret", "busy"}, {"example.com/v1", "Popular", "default"}, {"example.com/v1", "Lent", "team"}}
 		for _, object := range theirs {
-			// As if copied from one of devloop's.
+			// The label makes the object look like a copy of one of devloop's.
 			owner.mustApply(fmt.Sprintf(`{apiVersion: %s, kind: %s, metadata: {name: theirs, namespace: %s, labels: {devloop.dev/checkout: %q}}}`,
 				object[0], object[1], object[2], mine.Labels["devloop.dev/checkout"]))
 		}
-		r := p.try("down")
+		contains(t, p.fails(1, "down"), "Private quiet/mine (finalizer example.com/never)", "down --force")
+		r := p.try("down", "--force")
 		contains(t, r.String(), "exit 0", "finalizer example.com/never of Private quiet/mine",
 			"Kept Namespace busy: it holds Secret busy/theirs", "Kept CustomResourceDefinition populars.example.com: it holds Popular default/theirs")
 		if strings.Count(r.stdout, "Kept ") != 2 {
@@ -270,10 +279,10 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 		}
 	})
 
-	p.step("and removes that once it is free, with no record", func(t *testing.T, p *project) {
+	p.after(down).step("a later down removes the rest, even with no .devloop", func(t *testing.T, p *project) {
 		testenv.RemoveBusy(t, p.path(config.StateDirName))
 		p.devloop("down")
-		owner.in(t).wantCensus(before)
+		owner.in(t).wantObjects(before)
 		if p.read("user/config") != kubeconfig {
 			t.Errorf("the user's kubeconfig was changed to:\n%s", p.read("user/config"))
 		}
@@ -285,7 +294,8 @@ contexts: [{name: dev, context: {cluster: team, user: me}}, {name: prod, context
 func newKindWithRegistry(t *testing.T) (owner *project, contextName, registryHost string) {
 	owner = newOwner(t)
 	engine, err := cluster.ProbeEngine(t.Context(), owner.env)
-	if must(t, err); engine != "docker" {
+	must(t, err)
+	if engine != "docker" {
 		t.Skip("the registry is reached through a Docker network")
 	}
 	clusterName, kubeconfig := "by-hand-"+strings.ToLower(rand.Text()[:8]), owner.path(".devloop/kubeconfig")
@@ -329,13 +339,14 @@ func TestExistingKind(t *testing.T) {
 		}
 		return nil
 	})
-	before := owner.census()
+	before := owner.listObjects()
 
-	p.step("the pod pulls its image", func(t *testing.T, p *project) {
+	up := p.step("the pod pulls its image", func(t *testing.T, p *project) {
 		p.devloop("up", "--detach")
 		p.awaitGreeting("sample", "hello")
 		contains(t, p.pod().Spec.Containers[0].Image, registryHost+"/me/appliance:swap-")
 	})
+	p = p.after(up)
 
 	p.step("a swapped build is pushed, for a pod that starts with no loop", func(t *testing.T, p *project) {
 		pod := p.pod()
@@ -364,8 +375,9 @@ func TestExistingKind(t *testing.T) {
 
 	p.step("webhooks reach the host", func(t *testing.T, p *project) {
 		p.devloop("up", "--detach", "--mode", "host")
-		p.awaitGreeting("sample", "swapped")
-		if _, err := p.apply(appliance("bad", "{size: small, components: {backup: {enabled: true}}}")); err == nil || !strings.Contains(err.Error(), "backup needs size") {
+		p.awaitGreeting("sample", p.greeting())
+		bad := appliance("bad, namespace: "+operatorNamespace, "{size: small, components: {backup: {enabled: true}}}")
+		if _, err := p.apply(bad); err == nil || !strings.Contains(err.Error(), "backup needs size") {
 			t.Fatalf("a bad Appliance got %v; want the validating webhook's refusal", err)
 		}
 	})
@@ -375,6 +387,6 @@ func TestExistingKind(t *testing.T) {
 			t.Fatal("the sample has no ClusterRole for its finalizer to remove")
 		}
 		contains(t, p.devloop("down"), "Removed what devloop made", registryHost)
-		owner.in(t).wantCensus(before)
+		owner.in(t).wantObjects(before)
 	})
 }

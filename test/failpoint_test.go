@@ -38,7 +38,8 @@ func TestFailpoints(t *testing.T) {
 	})
 
 	p.step("terms, and crashes at writes", func(t *testing.T, p *project) {
-		// The dry run that foresees a write has to pass this too.
+		// This policy admits only the operator's own account, so the tap's dry run of a write must use that
+		// account too.
 		p.mustApply(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingAdmissionPolicy, metadata: {name: operators-own}, spec: {
   matchConstraints: {resourceRules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]},
   validations: [{expression: "!object.metadata.name.endsWith('-metrics') || request.userInfo.username.startsWith('system:serviceaccount:')"}]}}`)
@@ -50,7 +51,8 @@ func TestFailpoints(t *testing.T) {
 			}
 			return nil
 		})
-		wantStatuses(t, p.scenarios(0, "good-terms", "good-sides", "good-writes-*"), "good-sides passed", "good-terms passed", "good-writes-outlast-a-crash passed")
+		wantStatuses(t, p.scenarios(0, "good-terms", "good-sides", "good-writes-*"), "good-sides passed", "good-terms passed",
+			"good-writes-outlast-a-crash passed")
 	})
 
 	p.step("a fault that cannot do its work fails the scenario", func(t *testing.T, p *project) {

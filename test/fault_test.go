@@ -10,7 +10,6 @@ import (
 	"testing"
 
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/fault"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
@@ -22,7 +21,8 @@ func newPlantedProject(t *testing.T, otherSteps string) *project {
 	p := newAppliance(t)
 	p.withoutEngine()
 	for fixture, name := range map[string]string{
-		"devloop.yaml": config.FileName, "planted.go.txt": plantedFile, "planted_test.go.txt": "test/planted/planted_test.go", "member.sh": "test/member.sh",
+		"devloop.yaml": config.FileName, "planted.go.txt": plantedFile, "planted_test.go.txt": "test/planted/planted_test.go",
+		"member.sh": "test/member.sh",
 	} {
 		p.install("sweep/"+fixture, name)
 	}
@@ -34,7 +34,7 @@ func newPlantedProject(t *testing.T, otherSteps string) *project {
 }
 
 // reportOf runs `devloop test --json`, which must end with code.
-func reportOf[Report fault.SweepReport | fault.StressReport](p *project, code int, args ...string) (report Report, shown string) {
+func reportOf[Report scenario.SweepReport | scenario.StressReport](p *project, code int, args ...string) (report Report, shown string) {
 	p.t.Helper()
 	r := p.try(append([]string{"test", "--json"}, args...)...)
 	if err := json.Unmarshal([]byte(r.stdout), &report); err != nil || r.code != code {
@@ -53,7 +53,7 @@ func TestSweepAndStress(t *testing.T) {
 		for args, want := range map[string]string{
 			"--crash-sweep":                  "takes one scenario",
 			"--crash-sweep --stress script":  "cannot be combined",
-			"--crash-at somewhere script":    "is no crash point",
+			"--crash-at somewhere script":    "is not a crash point",
 			"--seed 1 script":                "need --stress",
 			"--stress --delay 0 script":      "above zero",
 			"--crash-sweep --ignore= script": "--ignore",
@@ -63,11 +63,12 @@ func TestSweepAndStress(t *testing.T) {
 	})
 
 	p.step("a scenario that always fails is neither swept nor flaky", func(t *testing.T, p *project) {
-		sweep, shown := reportOf[fault.SweepReport](p, 1, "--crash-sweep", "--keep", "none", "broken")
-		if contains(t, shown, "fails with no crash at all", "out of order"); sweep.OK || len(sweep.Points) > 0 {
+		sweep, shown := reportOf[scenario.SweepReport](p, 1, "--crash-sweep", "--keep", "none", "broken")
+		contains(t, shown, "fails with no crash at all", "out of order")
+		if sweep.OK || len(sweep.Points) > 0 {
 			t.Errorf("the report is %+v", sweep)
 		}
-		if stress, _ := reportOf[fault.StressReport](p, 1, "--stress", "--keep", "none", "broken"); stress.Verdict != fault.Broken {
+		if stress, _ := reportOf[scenario.StressReport](p, 1, "--stress", "--keep", "none", "broken"); stress.Verdict != scenario.StressFailed {
 			t.Errorf("the report is %+v", stress)
 		}
 	})
@@ -76,9 +77,10 @@ func TestSweepAndStress(t *testing.T) {
 		if p.exec("sh", "-c", "PATH=$KUBEBUILDER_ASSETS:$PATH; command -v kubectl").code != 0 {
 			t.Skip("the command needs kubectl, which is neither on PATH nor in KUBEBUILDER_ASSETS")
 		}
-		report, shown := reportOf[fault.SweepReport](p, 1, "--crash-sweep", "script")
-		found := slices.DeleteFunc(report.Points, func(r fault.PointResult) bool { return r.Verdict == fault.Survived })
-		if len(found) != 2 || found[0].Point != lostKey || found[1].Point != "before:create:secrets:key:1" || report.Findings != 2 || report.Survived != 4 {
+		report, shown := reportOf[scenario.SweepReport](p, 1, "--crash-sweep", "script")
+		found := slices.DeleteFunc(report.Points, func(r scenario.PointResult) bool { return r.Verdict == scenario.PointSurvived })
+		if len(found) != 2 || found[0].Point != lostKey || found[1].Point != "before:create:secrets:key:1" || report.Findings != 2 ||
+			report.Survived != 4 {
 			t.Fatalf("the findings are %+v", found)
 		}
 		contains(t, shown, "with a crash just after: create configmaps member", `secrets "key" not found`, "[1/6; about ")
@@ -86,15 +88,16 @@ func TestSweepAndStress(t *testing.T) {
 			p.awaitKept(finding.Failure.Namespace)
 		}
 		replay := p.exec("sh", "-c", found[0].Replay)
-		if contains(t, replay.stdout, `secrets "key" not found`, "0 of 1 crash points survived"); replay.code != 1 {
+		contains(t, replay.stdout, `secrets "key" not found`, "0 of 1 crash points survived")
+		if replay.code != 1 {
 			t.Errorf("the replay ended with %s", replay)
 		}
 	})
 
 	p.step("a pass with another end state is a finding, and is kept", func(t *testing.T, p *project) {
-		report, _ := reportOf[fault.SweepReport](p, 1, "--crash-at", lostKey, "member")
+		report, _ := reportOf[scenario.SweepReport](p, 1, "--crash-at", lostKey, "member")
 		got := report.Points[0]
-		if got.Verdict != fault.Differs || got.Name != "member/one" || fmt.Sprint(got.Differences) != "[Secret/key is missing]" {
+		if got.Verdict != scenario.PointDiffers || got.Name != "member/one" || fmt.Sprint(got.Differences) != "[Secret/key is missing]" {
 			t.Fatalf("the result is %+v", got)
 		}
 		p.awaitKept(got.Failure.Namespace)
@@ -102,27 +105,28 @@ func TestSweepAndStress(t *testing.T) {
 	})
 
 	p.step("waiting for one more event fails under a delay, and Settle does not", func(t *testing.T, p *project) {
-		racy, _ := reportOf[fault.StressReport](p, 1, "--stress", "--delay", "4s", "one-more-event")
-		if racy.Verdict != fault.Flaky || racy.Replay != "devloop test --stress --delay 4s one-more-event" {
+		racy, _ := reportOf[scenario.StressReport](p, 1, "--stress", "--delay", "4s", "one-more-event")
+		if racy.Verdict != scenario.StressFlaky || racy.Replay != "devloop test --stress --delay 4s one-more-event" {
 			t.Fatalf("the report is %+v", racy)
 		}
 		contains(t, racy.Failure.Output, "the operator reconciled the size")
 		p.awaitKept(racy.Failure.Namespace)
-		if settled, _ := reportOf[fault.StressReport](p, 0, "--stress", "--delay", "1500ms", "--count", "1", "settled"); settled.Passed != 1 {
+		if settled, _ := reportOf[scenario.StressReport](p, 0, "--stress", "--delay", "1500ms", "--count", "1", "settled"); settled.Passed != 1 {
 			t.Errorf("the report is %+v", settled)
 		}
 	})
 
 	p.step("the repaired operator survives every point", func(t *testing.T, p *project) {
 		p.edit(plantedFile, `return nil // The bug.`, "")
-		report, _ := reportOf[fault.SweepReport](p, 0, "--crash-sweep", "--patience", "5m", "member")
+		report, _ := reportOf[scenario.SweepReport](p, 0, "--crash-sweep", "--patience", "5m", "member")
 		if report.Survived != 6 || !slices.Equal(report.Varying, []string{"Secret/key data.token"}) {
 			t.Errorf("the report is %+v", report)
 		}
 	})
 }
 
-// TestFlake is a measurement, and one that chance can fail.
+// TestFlake measures how much sooner --stress finds a race than plain runs do. It is statistical, and can fail
+// by chance.
 func TestFlake(t *testing.T) {
 	if os.Getenv("DEVLOOP_FLAKE") == "" {
 		t.Skip("`make flake` runs it")
@@ -131,15 +135,18 @@ func TestFlake(t *testing.T) {
 
 	var plain scenario.Report
 	must(t, json.Unmarshal([]byte(p.try("test", "--json", "--count", "100", "--keep", "none", "one-more-event").stdout), &plain))
-	if t.Logf("plain: %d of 100 runs passed, in %.0f s", plain.Passed, plain.Seconds); plain.Passed < 95 {
+	t.Logf("plain: %d of 100 runs passed, in %.0f s", plain.Passed, plain.Seconds)
+	if plain.Passed < 95 {
 		t.Errorf("want at least 95")
 	}
 
-	racy, _ := reportOf[fault.StressReport](p, 1, "--stress", "--count", "10", "one-more-event")
-	if t.Logf("stressed: %s in run %d, with seed %d, in %.0f s", racy.Verdict, racy.Runs, racy.Seed, racy.Seconds); racy.Verdict != fault.Flaky {
+	racy, _ := reportOf[scenario.StressReport](p, 1, "--stress", "--count", "10", "one-more-event")
+	t.Logf("stressed: %s in run %d, with seed %d, in %.0f s", racy.Verdict, racy.Runs, racy.Seed, racy.Seconds)
+	if racy.Verdict != scenario.StressFlaky {
 		t.Errorf("want it to be flaky")
 	}
 
-	settled, _ := reportOf[fault.StressReport](p, 0, "--stress", "--count", "200", "settled")
-	t.Logf("stressed, with Settle: %d of 200 runs passed, in %.0f s; the failure rate is at most %.2f%%", settled.Passed, settled.Seconds, 100*settled.RateAtMost)
+	settled, _ := reportOf[scenario.StressReport](p, 0, "--stress", "--count", "200", "settled")
+	t.Logf("stressed, with Settle: %d of 200 runs passed, in %.0f s; the failure rate is at most %.2f%%", settled.Passed,
+		settled.Seconds, 100*settled.RateAtMost)
 }

@@ -15,9 +15,9 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -26,9 +26,11 @@ type project struct {
 	t   testing.TB
 	dir string
 	env []string
+	// needs holds the steps without which this value's own steps are skipped.
+	needs []stepResult
 }
 
-// userKubeconfig is no kubeconfig at all, so anything that read it would fail.
+// userKubeconfig is deliberately invalid, so that any command that reads the user's kubeconfig fails.
 const userKubeconfig = "this is the user's: [\n"
 
 func newProject(t testing.TB) *project {
@@ -43,7 +45,7 @@ func newProject(t testing.TB) *project {
 	t.Cleanup(func() {
 		if _, err := os.Stat(p.path(config.StateDirName)); err == nil {
 			if t.Failed() {
-				t.Logf("status:\n%s\nthe operator's last lines:\n%s", p.try("status").stdout, lastLines(p.try("logs").stdout, 30))
+				p.logState("at the end")
 			}
 			if r := p.try("down"); r.code != 0 {
 				t.Errorf("devloop down: %s", r)
@@ -54,6 +56,10 @@ func newProject(t testing.TB) *project {
 		}
 	})
 	return p
+}
+
+func (p *project) logState(when string) {
+	p.t.Logf("status %s:\n%s\nthe operator's last lines:\n%s", when, p.try("status").stdout, lastLines(p.try("logs").stdout, 30))
 }
 
 func newAppliance(t testing.TB) *project {
@@ -84,22 +90,11 @@ func newExample(t testing.TB, name string) *project {
 	return p
 }
 
-// in returns the project as a subtest sees it.
+// in returns a copy of the project that reports failures to t, for use in a subtest.
 func (p *project) in(t testing.TB) *project { return &project{t: t, dir: p.dir, env: p.env} }
 
-// step runs a subtest that later ones build on, so a failure ends the test.
-func (p *project) step(name string, run func(t *testing.T, p *project)) {
-	parent := p.t.(*testing.T)
-	if !parent.Run(name, func(t *testing.T) { run(t, p.in(t)) }) {
-		parent.FailNow()
-	}
-}
-
-// withoutEngine points every container CLI at a socket that does not exist.
-func (p *project) withoutEngine() {
-	nowhere := filepath.Join(p.dir, "no-engine.sock")
-	p.env = append(p.env, "DOCKER_HOST=unix://"+nowhere, "CONTAINER_HOST=unix://"+nowhere, "CONTAINERD_ADDRESS="+nowhere)
-}
+// withoutEngine makes devloop look only for a container engine that is not installed.
+func (p *project) withoutEngine() { p.env = append(p.env, "KIND_EXPERIMENTAL_PROVIDER=nerdctl.lima") }
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -110,8 +105,8 @@ func must(t testing.TB, err error) {
 
 var portsGiven atomic.Int32
 
-// freePort returns one that is free, as is the next. It is below the range that the system hands
-// out, so it stays free until it is used, which may be minutes later.
+// freePort returns a free port whose successor is free too. Both are below the system's ephemeral range, so they
+// stay free until they are used, which may be minutes later.
 func freePort(t testing.TB) int {
 	t.Helper()
 	free := func(port int) bool { return debug.CheckPort(config.Debug{Port: port}.Address()) == nil }
@@ -176,6 +171,16 @@ func (p *project) edit(name, pattern, replacement string) (undo func()) {
 	return func() { p.write(name, before) }
 }
 
+// constant returns the value of a string constant, as a Go file has it now.
+func (p *project) constant(file, name string) string {
+	p.t.Helper()
+	match := regexp.MustCompile(`const ` + name + ` = "(.+)"`).FindStringSubmatch(p.read(file))
+	if match == nil {
+		p.t.Fatalf("%s has no string constant %s", file, name)
+	}
+	return match[1]
+}
+
 // lineOf returns the number of the first line that holds text.
 func (p *project) lineOf(name, text string) int {
 	p.t.Helper()
@@ -222,7 +227,7 @@ func (p *project) sh(program string, args ...string) string {
 	return r.stdout
 }
 
-// try runs devloop, whatever comes of it.
+// try runs devloop and returns its result, whether or not it succeeds.
 func (p *project) try(args ...string) result {
 	p.t.Helper()
 	return p.exec(devloopPath(), args...)
@@ -244,26 +249,27 @@ func (p *project) fails(code int, args ...string) string {
 	return r.stderr
 }
 
-func (p *project) status() loop.Status {
+func (p *project) status() api.Status {
 	p.t.Helper()
-	var status loop.Status
+	var status api.Status
 	must(p.t, json.Unmarshal([]byte(p.devloop("status", "--json")), &status))
 	return status
 }
 
-func (p *project) loop() *loop.Client {
+func (p *project) loop() *api.Client {
 	p.t.Helper()
 	root, err := config.FindRoot(p.dir)
 	must(p.t, err)
-	return loop.NewClient(root)
+	return api.NewClient(root)
 }
 
 // awaitStatus waits until the loop's status is as wanted.
-func (p *project) awaitStatus(what string, wanted func(loop.Status) bool) (status loop.Status) {
+func (p *project) awaitStatus(what string, wanted func(api.Status) bool) (status api.Status) {
 	p.t.Helper()
 	client := p.loop()
 	testenv.Eventually(p.t, what, func() (err error) {
-		if status, err = client.Status(p.t.Context()); err == nil && !wanted(status) {
+		status, err = client.Status(p.t.Context())
+		if err == nil && !wanted(status) {
 			seen, _ := json.Marshal(status)
 			return fmt.Errorf("the status is %s", seen)
 		}
@@ -272,28 +278,29 @@ func (p *project) awaitStatus(what string, wanted func(loop.Status) bool) (statu
 	return status
 }
 
-// roundOf makes a change, and returns the round with which the loop answers it by itself.
-func (p *project) roundOf(change func()) loop.Round {
+// roundOf makes a change, and returns the round that the loop starts for it without being asked.
+func (p *project) roundOf(change func()) api.Round {
 	p.t.Helper()
-	before := p.awaitStatus("an idle loop", func(s loop.Status) bool { return s.Round == nil }).Last.Number
+	before := p.awaitStatus("an idle loop", func(s api.Status) bool { return s.Round == nil }).Last.Number
 	change()
-	return *p.awaitStatus("a round", func(s loop.Status) bool {
-		return s.Round == nil && s.Last.Number > before && s.Last.Outcome != loop.Superseded
+	return *p.awaitStatus("a round", func(s api.Status) bool {
+		return s.Round == nil && s.Last.Number > before && s.Last.Outcome != api.RoundSuperseded
 	}).Last
 }
 
-// wantStages fails the test unless the round succeeded with just these stages, waits aside.
-func wantStages(t testing.TB, round loop.Round, want ...string) {
+// wantStages fails the test unless the round succeeded with exactly these stages, not counting "ready" and
+// "wait".
+func wantStages(t testing.TB, round api.Round, want ...string) {
 	t.Helper()
 	var got []string
 	for _, stage := range round.Stages {
-		if stage.Name != "ready" {
+		if stage.Name != "ready" && stage.Name != "wait" {
 			got = append(got, stage.Name)
 		}
 	}
 	slices.Sort(got)
 	slices.Sort(want)
-	if round.Outcome != loop.Succeeded || !slices.Equal(got, want) {
+	if round.Outcome != api.RoundSucceeded || !slices.Equal(got, want) {
 		t.Fatalf("the round for %s %s with the stages %v; want success with %v", round.Cause, round.Outcome, got, want)
 	}
 }

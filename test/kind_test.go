@@ -10,39 +10,42 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// TestKind takes the example through a working day on one cluster.
+// TestKind takes the example through reloads, mode switches, crashes and upgrades on one kind cluster.
 func TestKind(t *testing.T) {
 	t.Parallel()
 	testenv.RequireKind(t)
 	p := newAppliance(t)
 
-	p.step("a first build that fails is repaired by a save", func(t *testing.T, p *project) {
+	up := p.step("a first build that fails is repaired by a save", func(t *testing.T, p *project) {
 		undo := p.edit(controllerFile, `const greeting = .*`, "const greeting = hello")
-		contains(t, p.fails(1, "up", "--detach", "--cluster", "kind"), fmt.Sprintf("appliance_controller.go:%d", p.lineOf(controllerFile, "const greeting")))
-		if s := p.status(); !s.Running || !s.Operator.Stale || s.Operator.State != deploy.Stopped {
+		contains(t, p.fails(1, "up", "--detach", "--cluster", "kind"),
+			fmt.Sprintf("appliance_controller.go:%d", p.lineOf(controllerFile, "const greeting")))
+		if s := p.status(); !s.Running || !s.Operator.Stale || s.Operator.State != api.Stopped {
 			t.Fatalf("the status is %+v; want a loop with a stale, stopped operator", s)
 		}
 		p.roundOf(undo)
 		p.reconciles("sample", "hello")
 		info, err := os.Stat(strings.TrimSpace(p.devloop("kubeconfig")))
-		if must(t, err); info.Mode().Perm() != 0o600 {
+		must(t, err)
+		if info.Mode().Perm() != 0o600 {
 			t.Errorf("the kubeconfig has mode %v", info.Mode())
 		}
 	})
+	p = p.after(up)
 
 	p.step("swap keeps the pod", func(t *testing.T, p *project) {
 		before := p.pod()
 		round := p.roundOf(func() { p.greet("swapped") })
 		wantStages(t, round, "build", "swap")
 		p.reconciles("swapped", "swapped")
-		// What came through the port-forward instead would belong to the pod's user.
+		// A binary that the engine copied belongs to root. One sent by port-forward would belong to the pod's
+		// user.
 		contains(t, p.sh(p.status().Cluster.Engine, "exec", p.pod().Spec.NodeName, "find", "/var/lib/kubelet/pods/"+string(p.pod().UID), "-user", "root",
 			"-path", "*/devloop-builds/*"), "/"+round.Operator.Build)
 		if after := p.pod(); after.UID != before.UID || after.Status.ContainerStatuses[0].RestartCount != 0 {
@@ -54,17 +57,18 @@ func TestKind(t *testing.T) {
 	})
 
 	p.step("a compile error leaves the last build running", compileError)
-	p.step("a new CRD field", newField)
+	field := p.step("a new CRD field", newField)
 
-	p.step("a changed ConfigMap restarts the operator that reads it", func(t *testing.T, p *project) {
+	settings := p.step("a changed ConfigMap restarts the operator that reads it", func(t *testing.T, p *project) {
 		p.write("config/manager/settings.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings, namespace: system}, data: {colour: red}}")
 		p.edit("config/manager/kustomization.yaml", `- manager.yaml`, "- manager.yaml\n  - settings.yaml")
-		p.edit(managerFile, `command: \[/manager\]`, "command: [/manager]\n          imagePullPolicy: Always\n          envFrom: [{configMapRef: {name: settings}}]")
+		p.edit(managerFile, `command: \[/manager\]`,
+			"command: [/manager]\n          imagePullPolicy: Always\n          envFrom: [{configMapRef: {name: settings}}]")
 		p.devloop("reload")
 		before := p.pod()
 		round := p.roundOf(func() { p.edit("config/manager/settings.yaml", "red", "blue") })
 		// The new pod needs a swap only while the last one's image is still on its way.
-		round.Stages = slices.DeleteFunc(round.Stages, func(s loop.Stage) bool { return s.Name == "swap" })
+		round.Stages = slices.DeleteFunc(round.Stages, func(s api.Stage) bool { return s.Name == "swap" })
 		wantStages(t, round, "render", "apply", "pod")
 		if p.pod().UID == before.UID {
 			t.Error("the pod was kept")
@@ -86,7 +90,7 @@ func TestKind(t *testing.T) {
 		})
 		p.devloop("up", "--detach")
 		p.reconciles("replaced", "newest")
-		if stages := p.status().Last.Stages; slices.ContainsFunc(stages, func(s loop.Stage) bool { return s.Name == "generate" || s.Name == "pod" }) {
+		if stages := p.status().Last.Stages; slices.ContainsFunc(stages, func(s api.Stage) bool { return s.Name == "generate" || s.Name == "pod" }) {
 			t.Errorf("with nothing changed, `up` went through %v", stages)
 		}
 		if logs := p.devloop("logs"); strings.Contains(logs, `"message": "swapped"`) || strings.Contains(logs, `"message": "repaired"`) {
@@ -99,12 +103,12 @@ func TestKind(t *testing.T) {
 		contains(t, p.fails(1, "reload"), "manager.yaml", "containerPort")
 		old := p.pod()
 		must(t, p.kube().CoreV1().Pods(old.Namespace).Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
-		p.awaitStatus("a new pod", func(s loop.Status) bool { return s.Operator.State == deploy.Running && s.Operator.Pod != old.Name })
-		p.reconciles("found", "newest")
+		p.awaitStatus("a new pod", func(s api.Status) bool { return s.Operator.State == api.Running && s.Operator.Pod != old.Name })
+		p.reconciles("found", p.greeting())
 		p.roundOf(undo)
 	})
 
-	p.step("a lease is released where election is hard-coded", func(t *testing.T, p *project) {
+	byImage := p.step("a lease is released where election is hard-coded", func(t *testing.T, p *project) {
 		// The lease lasts an hour, so no operator would start before the test gave up.
 		p.write("cmd/lease.go", "package main\n\nimport \"time\"\n\nvar lease = time.Hour\n")
 		undo := p.edit("cmd/main.go", `opts.leaderElect,\n`, "true,\nLeaseDuration: &lease,\n")
@@ -119,12 +123,13 @@ func TestKind(t *testing.T) {
 		p.devloop("reload")
 	})
 
-	p.step("image replaces the pod, and old images go", func(t *testing.T, p *project) {
+	p.after(byImage).step("image replaces the pod, and old images go", func(t *testing.T, p *project) {
 		before := p.pod()
 		wantStages(t, p.roundOf(func() { p.greet("imaged") }), "build", "ko", "load", "pod")
 		p.reconciles("imaged", "imaged")
 		after := p.pod()
-		if c := after.Spec.Containers[0]; after.UID == before.UID || c.Image == before.Spec.Containers[0].Image || c.LivenessProbe == nil || c.Resources.Limits == nil {
+		if c := after.Spec.Containers[0]; after.UID == before.UID || c.Image == before.Spec.Containers[0].Image ||
+			c.LivenessProbe == nil || c.Resources.Limits == nil {
 			t.Errorf("the pod %s became %s with the container %+v", before.Name, after.Name, c)
 		}
 		testenv.Eventually(t, "old images to be pruned", func() error {
@@ -151,7 +156,8 @@ func TestKind(t *testing.T) {
 			}
 			p.reconciles(string(mode), "anywhere")
 			s, inPods := p.status(), p.operatorsInPods()
-			if s.Mode != mode || (inPods == 1) != (mode == config.ModePod) || (s.Operator.PID != 0) == (mode == config.ModePod) || host != 0 && alive(host) {
+			if s.Mode != mode || (inPods == 1) != (mode == config.ModePod) || (s.Operator.PID != 0) == (mode == config.ModePod) ||
+				host != 0 && alive(host) {
 				t.Fatalf("in mode %s: %d operators in pods, the last host process alive: %v, status %+v", mode, inPods, host != 0 && alive(host), s)
 			}
 		}
@@ -159,11 +165,11 @@ func TestKind(t *testing.T) {
 
 	p.step("a failpoint crash replaces the process in the pod", crashInPod)
 
-	p.step("a save that would replace the pod waits for the debugger too", func(t *testing.T, p *project) {
+	p.after(settings).step("a save that would replace the pod waits for the debugger too", func(t *testing.T, p *project) {
 		p.devloop("mode", "debug")
 		editor := debugtest.RPC(t, p.status().Debug.Address)
-		before := p.awaitStatus("the editor", func(s loop.Status) bool { return len(s.Debug.Clients) > 0 }).Operator.PID
-		if round := p.roundOf(func() { p.edit("config/manager/settings.yaml", "blue", "green") }); round.Outcome != loop.Deferred || !alive(before) {
+		before := p.awaitStatus("the editor", func(s api.Status) bool { return len(s.Debug.Clients) > 0 }).Operator.PID
+		if round := p.roundOf(func() { p.edit("config/manager/settings.yaml", "blue", "green") }); round.Outcome != api.RoundDeferred || !alive(before) {
 			t.Fatalf("the round %s, and the operator is alive: %v", round.Outcome, alive(before))
 		}
 		wantStages(t, p.roundOf(editor.Detach), "pod", "start")
@@ -173,13 +179,14 @@ func TestKind(t *testing.T) {
 	p.step("a node that is restarted is brought back", func(t *testing.T, p *project) {
 		info := p.status().Cluster
 		p.sh(info.Engine, "stop", "-t", "3", info.Name+"-control-plane")
-		p.awaitStatus("the operator", func(s loop.Status) bool {
-			return s.Operator.State == deploy.Running && s.Round == nil && slices.ContainsFunc(s.Last.Stages, func(s loop.Stage) bool { return s.Name == "apply" })
+		p.awaitStatus("the operator", func(s api.Status) bool {
+			return s.Operator.State == api.Running && s.Round == nil &&
+				slices.ContainsFunc(s.Last.Stages, func(s api.Stage) bool { return s.Name == "apply" })
 		})
-		p.reconciles("rebooted", "anywhere")
+		p.reconciles("rebooted", p.greeting())
 	})
 
-	p.step("upgrades from a commit and from an image", upgradeInPod)
+	p.after(field).step("upgrades from a commit and from an image", upgradeInPod)
 
 	p.step("the example's scenarios pass", func(t *testing.T, p *project) {
 		if image := os.Getenv("DEVLOOP_TEST_IMAGE"); image != "" {
@@ -188,7 +195,7 @@ func TestKind(t *testing.T) {
 		t.Log(p.devloop("test"))
 	})
 
-	p.step("the pod takes over from a loop that is killed in host mode", func(t *testing.T, p *project) {
+	noLoop := p.step("the pod takes over from a loop that is killed in host mode", func(t *testing.T, p *project) {
 		p.devloop("mode", "host")
 		host := p.status().Operator.PID
 		testenv.Eventually(t, "the pod to be given the build", func() error {
@@ -206,18 +213,19 @@ func TestKind(t *testing.T) {
 			_, err := p.apply(appliance("orphan", "{}"))
 			return err
 		})
-		p.awaitGreeting("orphan", "anywhere")
+		p.awaitGreeting("orphan", p.greeting())
 	})
 
-	p.step("leaving up leaves a pod that needs no loop", func(t *testing.T, p *project) {
+	p.after(noLoop).step("leaving up leaves a pod that needs no loop", func(t *testing.T, p *project) {
 		up := p.command(devloopPath(), "up", "--json")
 		var events strings.Builder
 		up.Stdout = &events
 		must(t, up.Start())
-		p.awaitStatus("the operator", func(s loop.Status) bool { return s.Last != nil })
+		p.awaitStatus("the operator", func(s api.Status) bool { return s.Last != nil })
 		p.roundOf(func() { p.greet("alone") })
 		must(t, up.Process.Signal(os.Interrupt))
-		if _ = up.Wait(); up.ProcessState.ExitCode() != 130 {
+		_ = up.Wait()
+		if up.ProcessState.ExitCode() != 130 {
 			t.Errorf("up ended with %v; want 130", up.ProcessState)
 		}
 		contains(t, events.String(), `"type":"round-ended"`, `"files":["`+controllerFile+`"]`)
@@ -256,7 +264,7 @@ func alive(pid int) bool {
 	return syscall.Kill(pid, 0) == nil
 }
 
-// kill ends the loop as a power cut would.
+// kill ends the loop with SIGKILL, so that it cleans nothing up.
 func (p *project) kill() {
 	p.t.Helper()
 	pid := p.status().PID
@@ -273,14 +281,14 @@ func (p *project) kill() {
 }
 
 func compileError(t *testing.T, p *project) {
-	good := p.status().Operator.Build
+	good, greeting := p.status().Operator.Build, p.greeting()
 	p.roundOf(func() { p.edit(controllerFile, `const greeting = .*`, "const greeting = missing") })
 	place := fmt.Sprintf("%s:%d:", controllerFile, p.lineOf(controllerFile, "const greeting"))
 	contains(t, p.fails(1, "reload"), place, "undefined: missing")
-	if s := p.status(); !s.Operator.Stale || s.Operator.State != deploy.Running || s.Operator.Build != good {
+	if s := p.status(); !s.Operator.Stale || s.Operator.State != api.Running || s.Operator.Build != good {
 		t.Fatalf("the operator is %+v; want %s running and stale", s.Operator, good)
 	}
-	p.reconciles("during-error", "swapped")
+	p.reconciles("during-error", greeting)
 
 	p.roundOf(func() { p.greet("repaired") })
 	p.awaitGreeting("during-error", "repaired")
@@ -302,6 +310,6 @@ func newField(t *testing.T, p *project) {
 		_, err := p.apply(appliance("coloured", "{colour: green}"))
 		return err
 	})
-	p.awaitGreeting("coloured", "repaired")
+	p.awaitGreeting("coloured", p.greeting())
 	p.awaitField(p.appliances("v1alpha1"), "coloured", "spec.colour", "green")
 }

@@ -31,10 +31,12 @@ func TestMain(m *testing.M) {
 }
 
 func run(m *testing.M) (code int, err error) {
-	if repository, err = filepath.Abs(".."); err != nil {
+	repository, err = filepath.Abs("..")
+	if err != nil {
 		return 0, err
 	}
-	if binDir, err = os.MkdirTemp("", "devloop-test-"); err != nil {
+	binDir, err = os.MkdirTemp("", "devloop-test-")
+	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = os.RemoveAll(binDir) }()

@@ -17,14 +17,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// carelessly runs devloop under a umask that protects nothing, and returns its standard error.
-func (p *project) carelessly(code int, args ...string) string {
+// withOpenUmask runs devloop under a umask that protects nothing, and returns its standard error.
+func (p *project) withOpenUmask(code int, args ...string) string {
 	p.t.Helper()
 	r := p.exec("sh", append([]string{"-c", `umask 0 && exec "$@"`, "sh", devloopPath()}, args...)...)
 	if r.code != code {
@@ -33,7 +33,8 @@ func (p *project) carelessly(code int, args ...string) string {
 	return r.stderr
 }
 
-// privateOnHost expects a loop that was started carelessly, on the embedded cluster.
+// privateOnHost checks file modes and listening ports. It expects a loop that withOpenUmask started on the
+// embedded cluster.
 func privateOnHost(t *testing.T, p *project) {
 	var found string
 	for _, mode := range []string{"debug", "host"} {
@@ -62,9 +63,9 @@ func (p *project) wantPrivateFiles(more ...string) string {
 			p.t.Errorf("%s has the mode %v", path, info.Mode())
 		}
 	}
-	closed(loop.StateDir(root))
+	closed(root.StateDir())
 	var found []string
-	for _, dir := range append(more, loop.StateDir(root), filepath.Dir(loop.SocketPath(root)), cache) {
+	for _, dir := range append(more, root.StateDir(), filepath.Dir(api.SocketPath(root)), cache) {
 		must(p.t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 			var info fs.FileInfo
 			if err == nil {
@@ -90,7 +91,7 @@ func (p *project) wantPrivateFiles(more ...string) string {
 			return nil
 		}))
 	}
-	contains(p.t, strings.Join(found, "\n"), loop.SocketPath(root))
+	contains(p.t, strings.Join(found, "\n"), api.SocketPath(root))
 	return strings.Join(found, "\n")
 }
 
@@ -134,7 +135,8 @@ func (p *project) wantLoopback(all processes, atLeast int) {
 	count := 0
 	for _, l := range listenersIn(p.exec("cat", "/proc/net/tcp", "/proc/net/tcp6").stdout) {
 		if owner, ours := owners["socket:["+l.inode+"]"]; ours {
-			if count++; !l.onLoopback() {
+			count++
+			if !l.onLoopback() {
 				p.t.Errorf("port %d is open on the address %s, in: %s", l.port, l.address, owner)
 			}
 		}
@@ -144,7 +146,8 @@ func (p *project) wantLoopback(all processes, atLeast int) {
 	}
 }
 
-// privateInPod expects a loop that was started carelessly, in pod mode.
+// privateInPod checks file modes, and that another pod cannot reach the supervisor. It expects a loop that
+// withOpenUmask started in pod mode.
 func privateInPod(t *testing.T, p *project, neighbour *corev1.Pod) {
 	s := p.status()
 	contains(t, p.wantPrivateFiles(), ".devloop/kubeconfig")
@@ -158,10 +161,11 @@ func privateInPod(t *testing.T, p *project, neighbour *corev1.Pod) {
 	call := func(port int) result {
 		return p.onNode("crictl", "exec", container, "timeout", "5", "nc", operator, strconv.Itoa(port))
 	}
-	// The operator's own port shows that the way is open, and tells where the tap and the failpoints are.
+	// The operator's own port proves that the second pod can reach it. Its answer names the ports of the tap and
+	// the failpoints.
 	var word, failpoints string
 	var tapPort int
-	answer := call(steadyPort)
+	answer := call(recoveryPort)
 	if _, err := fmt.Sscan(answer.stdout, &word, &tapPort, &failpoints); err != nil {
 		t.Fatalf("the operator answered the second pod with %s", answer)
 	}
@@ -172,7 +176,7 @@ func privateInPod(t *testing.T, p *project, neighbour *corev1.Pod) {
 
 	var ports []int
 	for _, l := range listenersIn(p.onNode("sh", "-c", `cat /proc/$(pgrep -f ^/steady)/net/tcp*`).stdout) {
-		if l.port == steadyPort {
+		if l.port == recoveryPort {
 			continue
 		} else if r := call(l.port); !l.onLoopback() || !strings.Contains(r.stderr, "Connection refused") {
 			t.Errorf("port %d is on the address %s, and the second pod got: %s", l.port, l.address, r)

@@ -16,14 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/keep"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// gadgetCRD has the given versions, of which the last is stored, and fields of spec.
+// gadgetCRD returns a CRD with these versions, of which the last is the storage version, and these fields in its
+// spec.
 func gadgetCRD(versions []string, fields ...string) string {
 	var listed []string
 	for i, version := range versions {
@@ -34,7 +33,7 @@ func gadgetCRD(versions []string, fields ...string) string {
   spec: {group: example.test, scope: Namespaced, names: {kind: Gadget, plural: gadgets}, versions: [` + strings.Join(listed, ", ") + "]}}\n"
 }
 
-// crdOf has the version v1, with no fields.
+// crdOf returns a CRD with the one version v1, which has no fields.
 func crdOf(group, kind, scope string) string {
 	return fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[4]s.%[1]s},
   spec: {group: %[1]s, scope: %[3]s, names: {kind: %[2]s, plural: %[4]s},
@@ -51,7 +50,7 @@ func TestUnusualProjects(t *testing.T) {
 	p.write("deploy/crd.yaml", gadgetCRD([]string{"v1"}, "colour", "size", "unused"))
 	p.write("deploy/monitor.yaml", "{apiVersion: monitoring.coreos.com/v1, kind: ServiceMonitor, metadata: {name: metrics}}")
 
-	p.step("no Deployment, and an object whose CRD is absent", func(t *testing.T, p *project) {
+	up := p.step("no Deployment, and an object whose CRD is absent", func(t *testing.T, p *project) {
 		r := p.try("up", "--detach", "--cluster", "embedded")
 		if r.code != 0 {
 			t.Fatal(r)
@@ -59,15 +58,17 @@ func TestUnusualProjects(t *testing.T) {
 		contains(t, r.stderr, "hold no Deployment", "cluster-admin", "skipping every ServiceMonitor")
 		_, err := p.asOperator().CoreV1().Secrets("").List(t.Context(), metav1.ListOptions{})
 		must(t, err)
-		for _, misspelt := range []string{"example.test/v1, kind: Gadgit", "exampel.test/v1, kind: Gadget", "apps/v1, kind: Deploymnet", "app/v1, kind: Thing"} {
+		for _, misspelt := range []string{"example.test/v1, kind: Gadgit", "exampel.test/v1, kind: Gadget", "apps/v1, kind: Deploymnet",
+			"app/v1, kind: Thing"} {
 			p.write("deploy/misspelt.yaml", "{apiVersion: "+misspelt+", metadata: {name: a}}")
 			contains(t, p.fails(1, "reload"), "misspelt.yaml", "no such kind")
 		}
 		must(t, os.Remove(p.path("deploy/misspelt.yaml")))
 	})
+	p = p.after(up)
 
-	p.step("a dependency is applied once, before the manifests", func(t *testing.T, p *project) {
-		// It starts among the manifests, from which it must not be pruned when it moves.
+	dependency := p.step("a dependency is applied once, before the manifests", func(t *testing.T, p *project) {
+		// The ConfigMap starts among the manifests, and must not be pruned when it moves to the dependency.
 		const theirs = "{apiVersion: v1, kind: ConfigMap, metadata: {name: theirs}, data: {value: first}}"
 		p.write("deploy/theirs.yaml", theirs)
 		p.devloop("reload")
@@ -100,7 +101,7 @@ func TestUnusualProjects(t *testing.T) {
 		p.devloop("reload")
 	})
 
-	p.step("a dependency that is edited while it is rendered", func(t *testing.T, p *project) {
+	p.after(dependency).step("a dependency that is edited while it is rendered", func(t *testing.T, p *project) {
 		const slow = "{apiVersion: v1, kind: ConfigMap, metadata: {name: slow}, data: {value: %s}}"
 		p.write("hack/slow.yaml", fmt.Sprintf(slow, "first"))
 		p.write("hack/slow.sh", `cat "$1"; PROJECT=.; `+gate)
@@ -113,7 +114,7 @@ func TestUnusualProjects(t *testing.T) {
 		p.wantValue("slow", "second")
 	})
 
-	p.step("a skipped kind is applied once the manifests have its CRD", func(t *testing.T, p *project) {
+	tenant := p.step("a skipped kind is applied once the manifests have its CRD", func(t *testing.T, p *project) {
 		p.roundOf(func() {
 			p.write("deploy/tenant.yaml", "{apiVersion: tenancy.test/v1, kind: Tenant, metadata: {name: acme}}")
 		})
@@ -123,12 +124,13 @@ func TestUnusualProjects(t *testing.T) {
 		}
 	})
 
-	p.step("what owns a namespace is not pruned", func(t *testing.T, p *project) {
+	p.after(tenant).step("what owns a namespace is not pruned", func(t *testing.T, p *project) {
 		tenant, err := p.resource("tenancy.test/v1", "Tenant", "").Get(t.Context(), "acme", metav1.GetOptions{})
 		must(t, err)
 		p.mustApply(fmt.Sprintf("{apiVersion: v1, kind: Namespace, metadata: {name: acme, ownerReferences: [{apiVersion: tenancy.test/v1, kind: Tenant, name: acme, uid: %q}]}}", tenant.GetUID()))
 		must(t, os.Remove(p.path("deploy/tenant.yaml")))
-		if p.devloop("reload"); !p.exists("tenancy.test/v1", "Tenant", "", "acme") {
+		p.devloop("reload")
+		if !p.exists("tenancy.test/v1", "Tenant", "", "acme") {
 			t.Error("the Tenant was deleted, and its namespace goes with it")
 		}
 	})
@@ -136,7 +138,8 @@ func TestUnusualProjects(t *testing.T) {
 	p.step("cert-manager's CRD alone issues nothing, so devloop does", func(t *testing.T, p *project) {
 		p.write("deploy/certificate.yaml", crdOf("cert-manager.io", "Certificate", "Namespaced")+
 			"---\n{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {name: serving, namespace: default}, spec: {secretName: serving, dnsNames: [a.test]}}")
-		if p.devloop("reload"); !p.exists("v1", "Secret", "default", "serving") {
+		p.devloop("reload")
+		if !p.exists("v1", "Secret", "default", "serving") {
 			t.Error("the Certificate has no Secret")
 		}
 	})
@@ -148,7 +151,7 @@ func TestUnusualProjects(t *testing.T) {
 
 		p.write("deploy/crd.yaml", gadgetCRD([]string{"v1"}, "size"))
 		contains(t, p.fails(1, "reload"), "Gadget default/mine: spec.colour", "--confirm")
-		if s := p.status(); s.Problem.Stage != loop.StageUnconfirmed || s.Operator.State != deploy.Running || !s.Operator.Stale {
+		if s := p.status(); s.Problem.Stage != api.StageUnconfirmed || s.Operator.State != api.Running || !s.Operator.Stale {
 			t.Fatalf("the status is %+v, with the problem %+v", s, s.Problem)
 		}
 		p.devloop("down", "--keep-cluster")
@@ -187,22 +190,23 @@ profiles: {loud: {values: {level: high}}}`)
 		p.write("chart/templates/later.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: later} }")
 		p.devloop("reload")
 		p.edit("chart/templates/later.yaml", "name: later", `name: later, annotations: {helm.sh/hook: "pre-install,pre-upgrade"} `)
-		if p.devloop("reload"); !p.exists("v1", "ConfigMap", "default", "later") {
-			t.Error("an object that became a hook was pruned")
+		p.devloop("reload")
+		if p.exists("v1", "ConfigMap", "default", "later") {
+			t.Error("an object that became a pre-upgrade hook is still there, although Helm deletes it")
 		}
 
 		root, err := config.FindRoot(p.dir)
 		must(t, err)
 		scenario, end := context.WithCancel(t.Context())
 		defer end()
-		_, err = keep.NewClient(loop.SocketPath(root)).Begin(scenario, keep.Begin{Test: "loud", Profile: "loud"})
+		_, err = api.NewClient(root).Begin(scenario, api.Begin{Test: "loud", Profile: "loud"})
 		must(t, err)
 		p.wantValue("charted", "high")
 		end()
 		p.awaitField(p.resource("v1", "ConfigMap", "default"), "charted", "data.value", "middle")
 
-		// So it does when the loop ends in the middle of a scenario.
-		_, err = keep.NewClient(loop.SocketPath(root)).Begin(t.Context(), keep.Begin{Test: "loud", Profile: "loud"})
+		// The default values also come back when the loop ends in the middle of a scenario.
+		_, err = api.NewClient(root).Begin(t.Context(), api.Begin{Test: "loud", Profile: "loud"})
 		must(t, err)
 		pid := p.status().PID
 		must(t, p.loop().Quit(t.Context()))
@@ -215,7 +219,8 @@ profiles: {loud: {values: {level: high}}}`)
 func (p *project) wantValue(name, value string) {
 	p.t.Helper()
 	got, err := p.kube().CoreV1().ConfigMaps("default").Get(p.t.Context(), name, metav1.GetOptions{})
-	if must(p.t, err); got.Data["value"] != value {
+	must(p.t, err)
+	if got.Data["value"] != value {
 		p.t.Fatalf("the ConfigMap %s holds %q; want %q", name, got.Data["value"], value)
 	}
 }
@@ -233,11 +238,11 @@ func TestChartOnKind(t *testing.T) {
 	p.install("charted/template.yaml", "chart/templates/all.yaml")
 	p.install("charted/dependency.yaml", "hack/dependency.yaml")
 	p.edit("hack/dependency.yaml", "IMAGE", testenv.Image())
-	// The operator's own port is not the one that leads to it, so that host mode needs the forward too.
+	// The forwarded port differs from the operator's own, so that host mode needs the forward too.
 	own, toOperator, toService, toHelper, taken := freePort(t), freePort(t), freePort(t), freePort(t), freePort(t)
-	squatter, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", taken))
+	portHolder, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", taken))
 	must(t, err)
-	defer func() { _ = squatter.Close() }()
+	defer func() { _ = portHolder.Close() }()
 	p.write(config.FileName, fmt.Sprintf(`operator: {main: ., image: charted}
 images: [{main: ./helper, image: helper}]
 dependencies: [{files: hack/dependency.yaml}]
@@ -255,25 +260,27 @@ forward:
 			resp, err := client.Get(fmt.Sprint("http://127.0.0.1:", port))
 			must(t, err)
 			body, _ := io.ReadAll(resp.Body)
-			if _ = resp.Body.Close(); string(body) != want {
+			_ = resp.Body.Close()
+			if string(body) != want {
 				t.Fatalf("port %d answers %q; want %q", port, body, want)
 			}
 		}
 	}
 	hook := func(t *testing.T) metav1.Object {
 		t.Helper()
-		job, err := p.kube().BatchV1().Jobs("charted").Get(t.Context(), "migrate", metav1.GetOptions{})
+		job, err := p.in(t).kube().BatchV1().Jobs("charted").Get(t.Context(), "migrate", metav1.GetOptions{})
 		must(t, err)
 		return job
 	}
 
-	p.step("up", func(t *testing.T, p *project) {
+	up := p.step("up", func(t *testing.T, p *project) {
 		r := p.try("up", "--detach", "--cluster", "kind")
 		if r.code != 0 {
 			t.Fatal(r)
 		}
 		contains(t, r.stderr, "cannot forward", fmt.Sprint(taken))
-		if p.exists("v1", "ConfigMap", "charted", "fleeting") || p.exists("v1", "ConfigMap", "charted", "upgraded") || !p.exists("v1", "ConfigMap", "charted", "afterwards") {
+		if p.exists("v1", "ConfigMap", "charted", "fleeting") || p.exists("v1", "ConfigMap", "charted", "upgraded") ||
+			!p.exists("v1", "ConfigMap", "charted", "afterwards") {
 			t.Error("of the hooks' ConfigMaps, want only that of post-install")
 		}
 		if job, pod := hook(t), p.pod(); pod.CreationTimestamp.Before(new(job.GetCreationTimestamp())) {
@@ -292,53 +299,63 @@ forward:
 		answers(t, "operator one", toOperator, toService)
 		answers(t, "helper one", toHelper)
 	})
+	p = p.after(up)
 
-	p.step("forwards survive a swap, a new pod and host mode", func(t *testing.T, p *project) {
+	onHost := p.step("forwards survive a swap, a new pod and host mode", func(t *testing.T, p *project) {
 		first := hook(t)
 		p.edit("main.go", "operator one", "operator two")
 		p.devloop("reload")
 		answers(t, "operator two", toOperator, toService)
+		if hook(t).GetUID() != first.GetUID() {
+			t.Error("a change of the Go code ran the hook again")
+		}
 		p.edit("chart/templates/all.yaml", "note: a", "note: b")
-		must(t, squatter.Close())
+		must(t, portHolder.Close())
 		p.devloop("reload")
 		answers(t, "operator two", toOperator, toService)
 		answers(t, "helper one", taken)
+		upgraded := hook(t)
+		if upgraded.GetUID() == first.GetUID() || !p.exists("v1", "ConfigMap", "charted", "upgraded") {
+			t.Error("a change of the chart did not run the hooks of an upgrade")
+		}
 		p.edit("main.go", "operator two", "operator three")
 		p.devloop("mode", "host")
 		answers(t, "operator three", toOperator, toService)
-		if hook(t).GetUID() != first.GetUID() {
-			t.Error("a hook that has not changed ran again")
+		if hook(t).GetUID() != upgraded.GetUID() || p.exists("v1", "Secret", "charted", "sh.helm.release.v1.charted.v3") {
+			t.Error("a change of mode upgraded the release")
 		}
 	})
 
-	p.step("a save during a hook does not start it again", func(t *testing.T, p *project) {
+	savedDuringHook := p.after(onHost).step("a save during a hook does not start it again", func(t *testing.T, p *project) {
 		earlier := hook(t).GetUID()
 		p.edit("chart/templates/all.yaml", "10.96.0.200", "10.96.0.201")
 		var begun types.UID
 		testenv.Eventually(t, "the changed hook to begin", func() error {
 			job, err := p.kube().BatchV1().Jobs("charted").Get(t.Context(), "migrate", metav1.GetOptions{})
-			if begun = job.GetUID(); err == nil && begun == earlier {
+			begun = job.GetUID()
+			if err == nil && begun == earlier {
 				return errors.New("the Job is the earlier one")
 			}
 			return err
 		})
 		held := p.status().Round.Number
 		p.edit("main.go", "operator three", "operator four")
-		p.awaitStatus("a later round to await the hook", func(s loop.Status) bool {
-			return s.Round != nil && s.Round.Number > held && slices.ContainsFunc(s.Round.Stages, func(s loop.Stage) bool { return s.Name == "hooks" })
+		p.awaitStatus("a later round to await the hook", func(s api.Status) bool {
+			return s.Round != nil && s.Round.Number > held && slices.ContainsFunc(s.Round.Stages, func(s api.Stage) bool { return s.Name == "hooks" })
 		})
 		answers(t, "operator three", toOperator)
-		_, err := p.kube().CoreV1().Services("theirs").Patch(t.Context(), "gate", types.MergePatchType, []byte(`{"spec": {"selector": {"app": "dependency"}}}`), metav1.PatchOptions{})
+		_, err := p.kube().CoreV1().Services("theirs").Patch(t.Context(), "gate", types.MergePatchType,
+			[]byte(`{"spec": {"selector": {"app": "dependency"}}}`), metav1.PatchOptions{})
 		must(t, err)
-		p.awaitStatus("the round to end", func(s loop.Status) bool { return s.Round == nil })
+		p.awaitStatus("the round to end", func(s api.Status) bool { return s.Round == nil })
 		answers(t, "operator four", toOperator)
 		if hook(t).GetUID() != begun {
 			t.Error("the hook ran twice")
 		}
 	})
 
-	var undoFailure func()
-	p.step("a hook that fails shows its output", func(t *testing.T, p *project) {
+	undoFailure := func() {}
+	p.after(savedDuringHook).step("a hook that fails shows its output", func(t *testing.T, p *project) {
 		undoFailure = p.edit("chart/templates/all.yaml", "http://", "bad://")
 		contains(t, p.fails(1, "reload"), "Job charted/migrate", "unsupported protocol scheme")
 		answers(t, "operator four", toOperator)
@@ -360,4 +377,7 @@ forward:
 			t.Error("the pod still has the first base")
 		}
 	})
+
+	p.step("every container with the operator's image and program runs each build", sameImage)
+	p.step("two operators are swapped, moved and removed apart", severalInPods)
 }

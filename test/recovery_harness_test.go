@@ -15,18 +15,17 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// steadyPort is where the operator of testdata/recovery answers.
-const steadyPort = 18080
+// recoveryPort is where the operator of testdata/recovery answers.
+const recoveryPort = 18080
 
-// newSteadyProject is an operator that builds in a moment, in a path that is very long and has
-// spaces and accents. Any run of Go's tools or of a container engine can be held up.
-func newSteadyProject(t testing.TB) *project {
+// newRecoveryProject returns an operator that builds quickly, in a very long path with spaces and accents.
+// Wrappers on its PATH let blockCommand block any run of Go's tools or of a container engine.
+func newRecoveryProject(t testing.TB) *project {
 	t.Helper()
 	p := newProject(t)
 	tools := filepath.Join(filepath.Dir(p.dir), "tools")
@@ -54,12 +53,13 @@ func newSteadyProject(t testing.TB) *project {
 		}
 	}
 	p.env = append(p.env, "PROJECT="+p.dir, "PATH="+tools+":"+os.Getenv("PATH"))
-	t.Cleanup(p.release)
+	t.Cleanup(p.unblockCommand)
 	return p
 }
 
-// holdAt makes a change, and returns once that has led to a command line that matches a shell pattern.
-func (p *project) holdAt(pattern string, change func()) (pid int) {
+// blockCommand makes a change, and returns once that has started a command that matches a shell pattern. The
+// command stays blocked until unblockCommand is called.
+func (p *project) blockCommand(pattern string, change func()) (pid int) {
 	p.t.Helper()
 	_ = os.Remove(p.path("arrived"))
 	p.write("shut", pattern)
@@ -72,12 +72,18 @@ func (p *project) holdAt(pattern string, change func()) (pid int) {
 	return pid
 }
 
-func (p *project) release() { _ = os.Remove(p.path("shut")) }
+func (p *project) unblockCommand() { _ = os.Remove(p.path("shut")) }
 
 // say edits the operator so that it logs word, and answers with it.
 func (p *project) say(word string) {
 	p.t.Helper()
 	p.edit("main.go", `const word = .*`, fmt.Sprintf("const word = %q", word))
+}
+
+// word returns the word in the operator's source, whichever step wrote it.
+func (p *project) word() string {
+	p.t.Helper()
+	return p.constant("main.go", "word")
 }
 
 // processes holds command lines by pid.
@@ -96,8 +102,8 @@ func (p *project) processes() (all processes, parents map[int]int) {
 	return all, parents
 }
 
-// running returns the processes that name something below the state folder. ps may garble accents,
-// so the project is known by its temporary folder.
+// running returns the processes whose command line has a path that starts with .devloop/ and below. ps may
+// garble accents, so the project is recognised by its temporary folder.
 func (p *project) running(below string) processes {
 	p.t.Helper()
 	all, _ := p.processes()
@@ -125,7 +131,8 @@ func (all processes) String() string {
 	return strings.Join(slices.Sorted(maps.Values(all)), "\n")
 }
 
-// crash sends SIGKILL to one process alone, and returns its family, in which it expects each of among.
+// crash sends SIGKILL to one process only, and returns that process and its descendants. Their command lines
+// must contain each of among.
 func (p *project) crash(pid int, among ...string) processes {
 	p.t.Helper()
 	if pid == 0 {
@@ -138,21 +145,22 @@ func (p *project) crash(pid int, among ...string) processes {
 	return family
 }
 
-func (p *project) awaitNoOrphan(family processes) {
+func (p *project) awaitAllGone(family processes) {
 	p.t.Helper()
 	testenv.Eventually(p.t, "the orphans to end", func() error {
-		if maps.DeleteFunc(family, func(pid int, _ string) bool { return !alive(pid) }); len(family) > 0 {
+		maps.DeleteFunc(family, func(pid int, _ string) bool { return !alive(pid) })
+		if len(family) > 0 {
 			return errors.New(family.String())
 		}
 		return nil
 	})
 }
 
-// crashLoop kills the loop, and lets what is held go on only once nothing of the loop's is left.
+// crashLoop kills the loop, waits until its descendants have exited, and only then unblocks a blocked command.
 func (p *project) crashLoop(among ...string) {
 	p.t.Helper()
-	p.awaitNoOrphan(p.crash(p.status().PID, among...))
-	p.release()
+	p.awaitAllGone(p.crash(p.status().PID, among...))
+	p.unblockCommand()
 }
 
 // keepNamespace has a scenario fail, and returns a check that its namespace, with what it holds,
@@ -160,24 +168,26 @@ func (p *project) crashLoop(among ...string) {
 func (p *project) keepNamespace() (intact func(*project)) {
 	p.t.Helper()
 	p.scenarios(1, "fails")
-	kept := p.awaitStatus("a kept namespace", func(s loop.Status) bool { return len(s.Kept) == 1 }).Kept[0]
+	kept := p.awaitStatus("a kept namespace", func(s api.Status) bool { return len(s.Kept) == 1 }).Kept[0]
 	clue := p.mustApply("{apiVersion: v1, kind: ConfigMap, metadata: {name: clue, namespace: " + kept.Namespace + "}}")
 	evidence := filesIn(p.t, kept.Evidence)
 	return func(p *project) {
 		p.t.Helper()
 		p.awaitKept(kept.Namespace)
 		now, err := p.kube().CoreV1().ConfigMaps(kept.Namespace).Get(p.t.Context(), "clue", metav1.GetOptions{})
-		if must(p.t, err); now.UID != clue.GetUID() || filesIn(p.t, kept.Evidence) != evidence {
+		must(p.t, err)
+		if now.UID != clue.GetUID() || filesIn(p.t, kept.Evidence) != evidence {
 			p.t.Fatalf("the objects or the evidence of %s changed", kept.Namespace)
 		}
 	}
 }
 
-// wantOneOperator checks that there is just one, where the mode says, and that it says word.
+// wantOneOperator checks that exactly one operator runs, in the place that the mode calls for, and that it logs
+// word.
 func (p *project) wantOneOperator(word string) {
 	p.t.Helper()
 	s := p.status()
-	if s.Operator.State != deploy.Running || s.Operator.Stale || s.Problem != nil {
+	if s.Operator.State != api.Running || s.Operator.Stale || s.Problem != nil {
 		p.t.Fatalf("the operator is %+v, with the problem %v", s.Operator, s.Problem)
 	}
 	logs := p.devloop("logs")
@@ -185,14 +195,14 @@ func (p *project) wantOneOperator(word string) {
 	onHost, inPods := p.running("host/bin/steady"), 0
 	maps.DeleteFunc(onHost, func(_ int, args string) bool { return strings.HasPrefix(args, devloopPath()) })
 	if s.Cluster.Provider == config.ProviderKind {
-		inPods = p.steadyInPods()
+		inPods = p.recoveryOperatorsInPods()
 	}
 	if len(onHost)+inPods != 1 || (inPods == 1) != (s.Mode == config.ModePod) {
 		p.t.Fatalf("in %s mode, %d operators run in pods, and on the host:\n%s", s.Mode, inPods, onHost)
 	}
 }
 
-func (p *project) steadyInPods() int {
+func (p *project) recoveryOperatorsInPods() int {
 	p.t.Helper()
 	return len(strings.Fields(p.onNode("pgrep", "-f", "^/steady").stdout))
 }

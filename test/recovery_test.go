@@ -10,21 +10,20 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 // TestRecovery has the faults that need no pods.
 func TestRecovery(t *testing.T) {
 	t.Parallel()
-	p := newSteadyProject(t)
+	p := newRecoveryProject(t)
 	p.withoutEngine()
 	must(t, os.Mkdir(p.path(config.StateDirName), 0o777))
 	must(t, os.Chmod(p.path(config.StateDirName), 0o777))
-	p.carelessly(0, "up", "--detach")
+	p.withOpenUmask(0, "up", "--detach")
 	intact := p.keepNamespace()
 	recovers := func(p *project, word string, flags ...string) {
 		p.t.Helper()
@@ -33,46 +32,48 @@ func TestRecovery(t *testing.T) {
 		intact(p)
 	}
 
-	p.step("nobody else gets in", privateOnHost)
+	p.step("files and ports are private", privateOnHost)
 
-	p.step("a port that is taken", func(t *testing.T, p *project) {
+	inDebugMode := p.step("a port that is taken", func(t *testing.T, p *project) {
 		port := p.moveDebugPorts()
 		p.devloop("reload")
 		listener, err := net.Listen("tcp", config.Debug{Port: port}.Address())
 		must(t, err)
 		defer func() { _ = listener.Close() }()
 		contains(t, p.fails(1, "mode", "debug"), "port is taken", "operator.debug.port")
-		if s := p.status(); s.Operator.State != deploy.Running || s.Mode != config.ModeHost || s.WantedMode != config.ModeDebug {
+		if s := p.status(); s.Operator.State != api.Running || s.Mode != config.ModeHost || s.WantedMode != config.ModeDebug {
 			t.Fatalf("the status is %+v; want the operator running on the host", s)
 		}
-		if p.devloop("mode", "host"); p.status().WantedMode != "" {
+		p.devloop("mode", "host")
+		if p.status().WantedMode != "" {
 			t.Fatal("the switch cannot be taken back")
 		}
 		p.fails(1, "mode", "debug")
 		must(t, listener.Close())
-		p.awaitStatus("debug mode", func(s loop.Status) bool { return s.Mode == config.ModeDebug && s.Round == nil })
+		p.awaitStatus("debug mode", func(s api.Status) bool { return s.Mode == config.ModeDebug && s.Round == nil })
 	})
 
-	p.step("killed while paused in Delve", func(_ *testing.T, p *project) {
+	p.after(inDebugMode).step("killed while paused in Delve", func(_ *testing.T, p *project) {
 		editor := debugtest.RPC(p.t, p.status().Debug.Address)
 		editor.Break(p.path("main.go"), p.lineOf("main.go", "ticks++"))
 		editor.Continue()
 		editor.WaitStopped()
-		p.awaitStatus("the pause", func(s loop.Status) bool { return s.Operator.State == deploy.Paused })
+		p.awaitStatus("the pause", func(s api.Status) bool { return s.Operator.State == api.Paused })
 		p.crashLoop("--listen=unix:", "host/bin/steady")
 		recovers(p, "first", "--mode", "debug")
 	})
 
 	p.step("killed while generating", func(t *testing.T, p *project) {
-		p.holdAt("cp word.txt*", func() { p.write("word.txt", "new") })
+		p.blockCommand("cp word.txt*", func() { p.write("word.txt", "new") })
 		p.crashLoop("hold cp word.txt")
-		if recovers(p, "first"); p.read("generated.txt") != "new" {
+		recovers(p, "first")
+		if p.read("generated.txt") != "new" {
 			t.Error("the generator was not run again")
 		}
 	})
 
 	p.step("killed while building", func(t *testing.T, p *project) {
-		p.holdAt("*/link -o *", func() { p.say("linked") })
+		p.blockCommand("*/link -o *", func() { p.say("linked") })
 		p.crashLoop("go build", "/link -o")
 		recovers(p, "linked")
 		if left, _ := filepath.Glob(p.path(".devloop/building/*")); len(left) > 0 {
@@ -86,7 +87,7 @@ func TestRecovery(t *testing.T) {
 		for _, victim := range []string{"the loop", "devloop test"} {
 			before := p.namespaces()
 			var run *job
-			p.holdAt("true scenario", func() { run = p.background("test", "waits") })
+			p.blockCommand("true scenario", func() { run = p.background("test", "waits") })
 			if len(p.namespaces()) != len(before)+1 {
 				t.Fatalf("the scenario has no namespace among %v", p.namespaces())
 			}
@@ -94,11 +95,11 @@ func TestRecovery(t *testing.T) {
 				contains(t, family.String(), "hold true scenario")
 				p.crash(p.status().PID)
 				contains(t, run.ends(1), "the loop")
-				p.awaitNoOrphan(family)
+				p.awaitAllGone(family)
 			} else {
-				p.awaitNoOrphan(p.crash(run.cmd.Process.Pid, "hold true scenario"))
+				p.awaitAllGone(p.crash(run.cmd.Process.Pid, "hold true scenario"))
 			}
-			p.release()
+			p.unblockCommand()
 			recovers(p, word)
 			if victim == "devloop test" {
 				p.scenarios(0, "passes")
@@ -115,19 +116,19 @@ func TestRecovery(t *testing.T) {
 	p.step("Ctrl-C during a round", func(t *testing.T, p *project) {
 		p.crashLoop()
 		var up *job
-		link := p.holdAt("*/link -o *", func() {
+		link := p.blockCommand("*/link -o *", func() {
 			p.say("interrupted")
 			up = p.background("up", "--plain")
 		})
 		up.interrupt()
 		contains(t, up.ends(130), "#1 interrupted")
 		awaitGone(t, link)
-		p.release()
+		p.unblockCommand()
 		recovers(p, "interrupted")
 	})
 
 	p.step("two projects side by side", func(t *testing.T, p *project) {
-		other := newSteadyProject(t)
+		other := newRecoveryProject(t)
 		other.withoutEngine()
 		other.say("other")
 		other.devloop("up", "--detach")
@@ -137,12 +138,13 @@ func TestRecovery(t *testing.T) {
 			t.Errorf("the other project keeps %v", kept)
 		}
 
-		// It is not needed any more, so it can lose what cannot be made again.
+		// The other project is not needed any more, so it can lose its whole .devloop folder, cluster data
+		// included.
 		before := other.running("embedded/")
 		must(t, os.Rename(other.path(config.StateDirName), filepath.Join(t.TempDir(), "cleaned")))
 		other.devloop("reload")
 		other.wantOneOperator("other")
-		other.awaitNoOrphan(before)
+		other.awaitAllGone(before)
 		other.scenarios(1, "fails")
 
 		other.devloop("down")
@@ -155,7 +157,7 @@ func TestRecovery(t *testing.T) {
 		for _, damage := range damages {
 			p.crashLoop()
 			p.damageState(damage)
-			recovers(p, "beside")
+			recovers(p, p.word())
 			p.scenarios(0, "passes")
 			p.devloop("timings")
 		}
@@ -164,7 +166,7 @@ func TestRecovery(t *testing.T) {
 	p.step("a kubeconfig that is damaged under the loop", func(t *testing.T, p *project) {
 		whole := p.read(".devloop/kubeconfig")
 		p.roundOf(func() { p.write(".devloop/kubeconfig", whole[:len(whole)/2]) })
-		p.wantOneOperator("beside")
+		p.wantOneOperator(p.word())
 		intact(p)
 	})
 }
@@ -188,7 +190,8 @@ func (p *project) damageState(damage func([]byte) []byte) {
 			return err
 		}
 		content, err := os.ReadFile(path)
-		if names = append(names, name); err != nil {
+		names = append(names, name)
+		if err != nil {
 			return err
 		}
 		return os.WriteFile(path, damage(content), 0o600)

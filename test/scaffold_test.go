@@ -71,14 +71,15 @@ func TestScaffoldNeedsNoConfiguration(t *testing.T) {
 		p.awaitField(p.resource(widgetVersion, "Widget", "default"), "sample", "metadata.annotations.greeting", greeting)
 	}
 
-	p.step("up writes only what the generator does", func(t *testing.T, p *project) {
+	up := p.step("up writes only what the generator does", func(t *testing.T, p *project) {
 		p.devloop("up", "--detach")
 		p.mustApply(widget("sample", "{}"))
 		awaitGreeting(p, "hello")
-		// `create api` leaves the CRD and the role for `make manifests` to write.
+		// `create api` leaves the CRD and the role for `make manifests` to write, so the commit does not render.
 		p.wantChanges(" M config/rbac/role.yaml\n?? config/crd/bases/\n")
 		p.commit()
 	})
+	p = p.after(up)
 
 	p.step("swap, after a compile error", func(t *testing.T, p *project) {
 		p.edit(widgetController, `const greeting = .*`, "const greeting = missing")
@@ -119,7 +120,7 @@ func TestScaffoldNeedsNoConfiguration(t *testing.T) {
 		}
 	})
 
-	p.step("from the host it reaches what it manages", func(t *testing.T, p *project) {
+	onHost := p.step("from the host it reaches what it manages", func(t *testing.T, p *project) {
 		for from, to := range map[string]string{"server.go.txt": "cmd/server/main.go", "dial.go.txt": "cmd/dial.go", "server.yaml": "server.yaml"} {
 			p.install("reach/"+from, to)
 		}
@@ -145,12 +146,12 @@ images: [{main: ./cmd/server, env: SERVER_IMAGE}]
 		}
 	})
 
-	p.step("a port-forward passes through the tap", func(t *testing.T, p *project) {
+	p.after(onHost).step("a port-forward passes through the tap", func(t *testing.T, p *project) {
 		p.grantOperator("edit")
-		tunnel, err := p.asOperator().Tunnel(t.Context(), "default", "server-0")
-		must(t, err)
-		defer tunnel.Close()
-		client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return tunnel.Dial(8080) }}}
+		operator := p.asOperator()
+		client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return operator.DialPod(t.Context(), "default", "server-0", 8080)
+		}}}
 		resp, err := client.Get("http://server-0")
 		must(t, err)
 		defer func() { _ = resp.Body.Close() }()

@@ -16,13 +16,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// meeting returns the project with the fixture's pairs of scenarios set to wait for each other.
+// meeting returns a copy of the project in which each pair of fixture scenarios waits until both have a
+// namespace.
 func (p *project) meeting() *project {
 	return &project{t: p.t, dir: p.dir, env: append(slices.Clone(p.env), "MEET=1")}
 }
@@ -43,19 +44,20 @@ func (p *project) scenarios(code int, args ...string) map[string]scenario.Result
 	return results
 }
 
-// wantStatuses takes "name status", in alphabetical order.
+// wantStatuses checks the results against strings of the form "name status", in alphabetical order.
 func wantStatuses(t testing.TB, results map[string]scenario.Result, want ...string) {
 	t.Helper()
 	var got []string
 	for name, r := range results {
 		got = append(got, name+" "+string(r.Status))
 	}
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		t.Fatalf("the results are %q; want %q", got, want)
 	}
 }
 
-// namespaces lists those that are not on their way out.
+// namespaces lists the namespaces that are not terminating.
 func (p *project) namespaces() (names []string) {
 	p.t.Helper()
 	list, err := p.kube().CoreV1().Namespaces().List(p.t.Context(), metav1.ListOptions{})
@@ -70,8 +72,8 @@ func (p *project) namespaces() (names []string) {
 
 func (p *project) awaitKept(namespace string) {
 	p.t.Helper()
-	p.awaitStatus(namespace+" to be kept", func(s loop.Status) bool {
-		return slices.ContainsFunc(s.Kept, func(k loop.Kept) bool { return k.Namespace == namespace })
+	p.awaitStatus(namespace+" to be kept", func(s api.Status) bool {
+		return slices.ContainsFunc(s.Kept, func(k api.Kept) bool { return k.Namespace == namespace })
 	})
 	if !p.exists("v1", "Namespace", "", namespace) {
 		p.t.Fatalf("the namespace %s is gone", namespace)

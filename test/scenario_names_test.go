@@ -29,7 +29,7 @@ func shardedScenarios(t *testing.T, p *project) {
 	const log = `echo "$0" >> ran.log`
 	defer p.withCommands(map[string]string{"ran-a": log, "ran-b": log})()
 	var results []string
-	// The third shard is dealt only a test that skips, and the last nothing.
+	// The third shard gets only a test that skips, and the fourth gets none.
 	for shard := range 4 {
 		for name, r := range p.scenarios(0, "ran-*", "skipped", "--shard", fmt.Sprint(shard+1, "/4")) {
 			results = append(results, name+" "+string(r.Status))
@@ -37,12 +37,13 @@ func shardedScenarios(t *testing.T, p *project) {
 	}
 	ran := strings.Fields(p.read("ran.log"))
 	slices.Sort(ran)
-	if slices.Sort(results); fmt.Sprint(results, ran) != "[ran-a passed ran-b passed skipped skipped] [ran-a ran-b]" {
+	slices.Sort(results)
+	if fmt.Sprint(results, ran) != "[ran-a passed ran-b passed skipped skipped] [ran-a ran-b]" {
 		t.Errorf("the results are %q, and %q have run", results, ran)
 	}
 }
 
-func awkwardScenarios(t *testing.T, p *project) {
+func oddlyNamedScenarios(t *testing.T, p *project) {
 	const echo = `printf '%s\n' "$0"; exit 1`
 	names := []string{"../../../up", "it's \"$(touch obeyed)\" | ]]><b>", "a\nPASS    forged\x1b[2J", "試験" + strings.Repeat("é", 300)}
 	defer p.withCommands(map[string]string{names[0]: echo, names[1]: echo, names[2]: echo, names[3]: echo})()
@@ -60,7 +61,8 @@ func awkwardScenarios(t *testing.T, p *project) {
 		}
 		// The namespace has gone or is going, so there is nothing to point kubectl at.
 		shown := p.devloop("inspect", name)
-		if contains(t, shown, r.Namespace); strings.Contains(shown, "kubectl") || strings.Contains(shown, "\x1b") || strings.Contains(shown, "\nPASS") {
+		contains(t, shown, r.Namespace)
+		if strings.Contains(shown, "kubectl") || strings.Contains(shown, "\x1b") || strings.Contains(shown, "\nPASS") {
 			t.Errorf("inspect shows %q", shown)
 		}
 	}

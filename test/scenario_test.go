@@ -13,10 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
@@ -57,21 +56,23 @@ func TestScenarios(t *testing.T) {
 	})
 
 	var bad scenario.Result
-	p.step("of two concurrent scenarios the failed one stays", func(t *testing.T, p *project) {
+	kept := p.step("of two concurrent scenarios the failed one stays", func(t *testing.T, p *project) {
 		results := p.meeting().scenarios(1, "pair-*", "--junit", "reports/junit.xml")
 		wantStatuses(t, results, "pair-bad failed", "pair-good passed")
-		if bad = results["pair-bad"]; p.status().Running {
+		bad = results["pair-bad"]
+		if p.status().Running {
 			t.Error("the loop that was started for the run is still there")
 		}
 		namespaces := p.namespaces()
-		if !slices.Contains(namespaces, bad.Namespace) || slices.Contains(namespaces, results["pair-good"].Namespace) || results["pair-good"].Namespace == "" {
+		if !slices.Contains(namespaces, bad.Namespace) || slices.Contains(namespaces, results["pair-good"].Namespace) ||
+			results["pair-good"].Namespace == "" {
 			t.Fatalf("the namespaces are %v after %+v", namespaces, results)
 		}
 		contains(t, filesIn(t, bad.Evidence), "logged by the test itself", "not repaired yet", "kind: Appliance")
 		contains(t, p.read("reports/junit.xml"), `tests="2" failures="1"`, bad.Namespace)
 	})
 
-	p.step("it outlives the loop, and --failed runs it again", func(t *testing.T, p *project) {
+	up := p.after(kept).step("a kept namespace outlives the loop, and --failed runs its scenario again", func(t *testing.T, p *project) {
 		p.devloop("down", "--keep-cluster")
 		inspectsWithNoOperator(t, p, bad.Namespace)
 		p.devloop("up", "--detach")
@@ -83,6 +84,10 @@ func TestScenarios(t *testing.T) {
 		wantStatuses(t, p.scenarios(0, "--failed"))
 		must(t, os.Remove(p.path("test/library/repaired")))
 	})
+	if !up.ok() {
+		// The remaining steps need only the loop that this step leaves running.
+		t.Log(p.try("up", "--detach"))
+	}
 
 	p.step("a failure under go test is kept", func(t *testing.T, p *project) {
 		r := p.exec("go", "test", "-count=1", "-vet=off", "-run=TestPairBad", "./test/library")
@@ -99,9 +104,9 @@ func TestScenarios(t *testing.T) {
 
 	p.step("shards run each scenario once", shardedScenarios)
 
-	p.step("names and logs stay text", awkwardScenarios)
+	p.step("names and logs stay text", oddlyNamedScenarios)
 
-	p.step("a panic takes its package with it", func(t *testing.T, p *project) {
+	p.step("a panic ends the other tests of its package", func(t *testing.T, p *project) {
 		results := p.meeting().scenarios(1, "crash-*")
 		wantStatuses(t, results, "crash-bystander not-run", "crash-culprit failed")
 		p.awaitKept(results["crash-culprit"].Namespace)
@@ -114,10 +119,11 @@ func TestScenarios(t *testing.T) {
 	p.step("a profile is applied, and the default comes back", func(t *testing.T, p *project) {
 		contains(t, p.devloop("test", "manners", "--markdown", "table.md"), "| plain | passed |", "| polite | passed |")
 		contains(t, p.read("table.md"), "| tone | Result |", "| polite | passed |")
-		if subtests := p.scenarios(0, "manners", "--axis", "tone=polite")["manners"].Subtests; len(subtests) != 1 || subtests[0].Name != "manners/tone=polite" {
+		if subtests := p.scenarios(0, "manners", "--axis", "tone=polite")["manners"].Subtests; len(subtests) != 1 ||
+			subtests[0].Name != "manners/tone=polite" {
 			t.Errorf("--axis ran %+v", subtests)
 		}
-		p.awaitStatus("the default profile", func(s loop.Status) bool { return s.Profile == "" && s.Round == nil && !s.Held })
+		p.awaitStatus("the default profile", func(s api.Status) bool { return s.Profile == "" && s.Round == nil && !s.Held })
 		p.mustApply(appliance("afterwards", "{}"))
 		p.awaitGreeting("afterwards", "hello")
 	})
@@ -151,17 +157,18 @@ func TestScenarios(t *testing.T) {
 		p.awaitKept(namespace)
 	})
 
-	p.step("timeouts stand still while the operator is paused", func(t *testing.T, p *project) {
+	p.step("timeouts do not run while the operator is paused", func(t *testing.T, p *project) {
 		p.devloop("mode", "debug")
 		editor := debugtest.RPC(t, p.status().Debug.Address)
 		editor.Break(p.path(controllerFile), p.lineOf(controllerFile, "if appliance.DeletionTimestamp.IsZero() {"))
 		editor.Continue()
 		go func() { _, _ = p.apply(appliance("pausing", "{}")) }()
 		editor.WaitStopped()
-		p.awaitStatus("the pause", func(s loop.Status) bool { return s.Operator.State == deploy.Paused })
+		p.awaitStatus("the pause", func(s api.Status) bool { return s.Operator.State == api.Paused })
 		run := p.background("test", "outlasts", "until-told")
 		run.await("in namespace", 2)
-		// Here time itself is the condition: both may take three seconds.
+		// This waits for real time on purpose: the pause must outlast the three-second timeout of both
+		// scenarios.
 		<-time.After(4 * time.Second)
 		p.write("told", "")
 		run.await("OK: 2 passed", 1)
@@ -171,12 +178,13 @@ func TestScenarios(t *testing.T) {
 	})
 
 	p.step("--down leaves no cluster", func(t *testing.T, p *project) {
-		must(t, os.Remove(p.path("child.pid")))
+		must(t, os.RemoveAll(p.path("child.pid")))
 		run := p.background("test", "--down", "patient")
 		child := p.awaitChild()
 		// An impatient user presses Ctrl-C until it is over.
 		testenv.Eventually(t, "the run to end", func() error {
-			if run.interrupt(); !run.over() {
+			run.interrupt()
+			if !run.over() {
 				return errors.New("it has not")
 			}
 			return nil
@@ -198,14 +206,17 @@ func TestScenarios(t *testing.T) {
 
 // inspectsWithNoOperator needs a kept namespace with an Appliance, whose conversion webhook is down.
 func inspectsWithNoOperator(t *testing.T, p *project, namespace string) {
-	_, err := p.resource("demo.devloop.dev/v1alpha1", "Appliance", namespace).Patch(t.Context(), "sample", types.MergePatchType, []byte(`{"metadata": {"labels": {"looked": "at"}}}`), metav1.PatchOptions{})
+	_, err := p.resource("demo.devloop.dev/v1alpha1", "Appliance", namespace).Patch(t.Context(), "sample", types.MergePatchType,
+		[]byte(`{"metadata": {"labels": {"looked": "at"}}}`), metav1.PatchOptions{})
 	must(t, err)
 	contains(t, p.devloop("inspect", namespace), "changed Appliance/sample", "metadata.labels")
 
 	shell := p.command(devloopPath(), "inspect", namespace, "--shell")
-	shell.Env, shell.Stdin = append(slices.Clone(p.env), "SHELL=/bin/sh"), strings.NewReader(`echo "in $DEVLOOP_NAMESPACE"; grep namespace: "$KUBECONFIG"; exit 3`)
+	shell.Env, shell.Stdin = append(slices.Clone(p.env), "SHELL=/bin/sh"),
+		strings.NewReader(`echo "in $DEVLOOP_NAMESPACE"; grep namespace: "$KUBECONFIG"; exit 3`)
 	said, _ := shell.Output()
-	if contains(t, string(said), "in "+namespace, "namespace: "+namespace); shell.ProcessState.ExitCode() != 3 {
+	contains(t, string(said), "in "+namespace, "namespace: "+namespace)
+	if shell.ProcessState.ExitCode() != 3 {
 		t.Errorf("the shell's exit status became %d", shell.ProcessState.ExitCode())
 	}
 }
@@ -229,5 +240,6 @@ func plainScenarios(t *testing.T, p *project) {
 	}
 
 	defer p.edit(plainSuite, `t.Skip`, "t.Skipp")()
-	contains(t, p.try("test", "own-namespace", "smoke").String(), "exit 1", "test/plain/plain_test.go:", "t.Skipp", "NOT RUN own-namespace", "PASS    smoke")
+	contains(t, p.try("test", "own-namespace", "smoke").String(), "exit 1", "test/plain/plain_test.go:", "t.Skipp",
+		"NOT RUN own-namespace", "PASS    smoke")
 }

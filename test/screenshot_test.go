@@ -50,7 +50,8 @@ func svg(e *vt.Emulator) string {
 	palette := []string{background, "#f0717a", "#8fd07a", "#e5c07b", "#61afef", "#c98ae6", "#56c2cc", foreground}
 	var out strings.Builder
 	fmt.Fprintf(&out, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="Menlo,'DejaVu Sans Mono',Consolas,monospace" font-size="15">`+"\n"+
-		`<title>devloop up</title><rect width="100%%" height="100%%" rx="8" fill="%s"/>`+"\n", e.Width()*cellWidth+2*margin, e.Height()*cellHeight+2*margin, background)
+		`<title>devloop up</title><rect width="100%%" height="100%%" rx="8" fill="%s"/>`+"\n", e.Width()*cellWidth+2*margin,
+		e.Height()*cellHeight+2*margin, background)
 	for y := range e.Height() {
 		for x := 0; x < e.Width(); {
 			style, from, top := e.CellAt(x, y).Style, x, margin+y*cellHeight
@@ -65,7 +66,8 @@ func svg(e *vt.Emulator) string {
 				fill = palette[colour%8]
 			}
 			if style.Attrs&uv.AttrReverse != 0 {
-				fmt.Fprintf(&out, `<rect x="%d" y="%d" width="%d" height="%d" fill="%s"/>`, margin+from*cellWidth, top, (x-from)*cellWidth, cellHeight, fill)
+				fmt.Fprintf(&out, `<rect x="%d" y="%d" width="%d" height="%d" fill="%s"/>`, margin+from*cellWidth, top, (x-from)*cellWidth,
+					cellHeight, fill)
 				fill = background
 			}
 			if style.Attrs&uv.AttrBold != 0 {

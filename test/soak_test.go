@@ -13,8 +13,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -35,18 +35,19 @@ var (
 // gauge is something that must not grow with the saves.
 type gauge struct {
 	name string
-	// slack is less than a leak of one thing in each lap would add, or what is bounded elsewhere.
+	// slack is the growth that is allowed: less than one leak in each lap would add, or the size of a bounded
+	// buffer.
 	slack  int
 	read   func() int
 	values []int
 }
 
-// TestSoak compares the last laps with the second and third. The first fills what is filled once.
+// TestSoak compares the last laps with the second and third. It leaves out the first, which fills the caches.
 func TestSoak(t *testing.T) {
 	if *soakSaves == 0 || runtime.GOOS != "linux" {
 		t.Skip("`make soak` runs it, on Linux")
 	}
-	p := newSteadyProject(t)
+	p := newRecoveryProject(t)
 	p.edit(config.FileName, "shortcuts: false", "shortcuts: true")
 	temporary := t.TempDir()
 	p.env = append(p.env, "TMPDIR="+temporary)
@@ -63,19 +64,19 @@ func TestSoak(t *testing.T) {
 			p.devloop(strings.Fields("up --detach " + leg.flags)...)
 			for range leg.saves {
 				saves++
-				if round := p.roundOf(func() { p.say(fmt.Sprint("save ", saves)) }); round.Outcome != loop.Succeeded {
+				if round := p.roundOf(func() { p.say(fmt.Sprint("save ", saves)) }); round.Outcome != api.RoundSucceeded {
 					t.Fatalf("save %d %s", saves, round.Outcome)
 				}
 				// Some images are overtaken by the next save, and the others get into the node.
 				if p.status().Mode == config.ModePod && saves%2 == 0 {
-					p.awaitRest(pid)
+					p.awaitNoChildren(pid)
 				}
 			}
 		}
 		p.wantOneOperator(fmt.Sprint("save ", saves))
 		line := fmt.Sprint("after ", saves, " saves:")
 		for _, g := range gauges {
-			// The least of several readings leaves out what is only passing.
+			// Take the minimum of several readings, to ignore short-lived peaks.
 			g.values = append(g.values, min(g.read(), g.read(), g.read()))
 			line += fmt.Sprintf(" %s %d,", g.name, g.values[len(g.values)-1])
 		}
@@ -89,19 +90,21 @@ func TestSoak(t *testing.T) {
 	}
 	for _, g := range gauges {
 		early, late := slices.Max(g.values[1:3]), slices.Min(g.values[len(g.values)-2:])
-		if t.Logf("%-28s %v", g.name, g.values); late > early+g.slack {
+		t.Logf("%-28s %v", g.name, g.values)
+		if late > early+g.slack {
 			t.Errorf("%s grew from %d to %d", g.name, early, late)
 		}
 	}
 }
 
-// awaitRest returns once the loop has had no child for several looks in a row, so its work in the background is done.
-func (p *project) awaitRest(pid int) {
+// awaitNoChildren returns once the loop has had no child for several looks in a row, so its work in the background is done.
+func (p *project) awaitNoChildren(pid int) {
 	p.t.Helper()
 	quiet := 0
 	testenv.Eventually(p.t, "the loop to rest", func() error {
 		family := p.family(pid)
-		if quiet++; len(family) > 1 {
+		quiet++
+		if len(family) > 1 {
 			quiet = 0
 		}
 		if quiet < 3 {
@@ -113,7 +116,7 @@ func (p *project) awaitRest(pid int) {
 
 func (p *project) gauges(temporary string, pods bool) []*gauge {
 	pid := p.status().PID
-	usage := func() loop.Usage {
+	usage := func() api.Usage {
 		usage, err := p.loop().Usage(p.t.Context())
 		must(p.t, err)
 		return usage

@@ -14,14 +14,15 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/kube"
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
-// newMisbehaving is the example with the faults and the suite of testdata/tap.
-func newMisbehaving(t testing.TB) *project {
+// newMisbehavingProject is the example with the faults and the suite of testdata/tap.
+func newMisbehavingProject(t testing.TB) *project {
 	p := newAppliance(t)
 	p.install("tap/planted.go.txt", "internal/controller/planted.go")
 	p.install("tap/settle_test.go.txt", "test/settle/settle_test.go")
@@ -30,7 +31,8 @@ func newMisbehaving(t testing.TB) *project {
 	return p
 }
 
-// asOperator has the credentials, and the way to the API server, of the operator on the host.
+// asOperator returns a client with the kubeconfig of the operator on the host, so its requests pass through the
+// tap.
 func (p *project) asOperator() *kube.Client {
 	p.t.Helper()
 	client, err := kube.Connect(p.path(".devloop/host/kubeconfig"))
@@ -41,11 +43,11 @@ func (p *project) asOperator() *kube.Client {
 func (p *project) awaitNotice(parts ...string) {
 	p.t.Helper()
 	testenv.Eventually(p.t, fmt.Sprint("a notice with ", parts), func() error {
-		events, err := p.loop().Events(p.t.Context(), loop.Span{History: true})
+		events, err := p.loop().Events(p.t.Context(), api.Span{History: true})
 		must(p.t, err)
 		var notices []string
 		for e := range events {
-			if e.Type == loop.EventNotice {
+			if e.Type == api.EventNotice {
 				notices = append(notices, e.Text)
 			}
 		}
@@ -60,14 +62,18 @@ func (p *project) awaitNotice(parts ...string) {
 
 func TestTap(t *testing.T) {
 	t.Parallel()
-	p := newMisbehaving(t)
+	p := newMisbehavingProject(t)
 	p.devloop("up", "--detach", "--cluster", "embedded")
 
 	p.step("Settle waits out slow and repeated reconciles, side by side", func(_ *testing.T, p *project) {
 		p.devloop("test", "good-*", "--count", "2")
 	})
 
-	p.step("and watch events that are late", func(_ *testing.T, p *project) {
+	p.step("Settle waits out a short RequeueAfter, and no wait accepts a status from before an update", func(_ *testing.T, p *project) {
+		p.devloop("test", "alone-*")
+	})
+
+	p.step("Settle waits for watch events that are late", func(_ *testing.T, p *project) {
 		p.devloop("test", "good-deletion", "--stress", "--delay", "400ms", "--count", "1")
 	})
 
@@ -75,7 +81,8 @@ func TestTap(t *testing.T) {
 		r := p.try("test", "bad-failing", "bad-denied")
 		contains(t, r.String(), "exit 1", "has failed to reconcile failing", "too small to work", "has failed to reconcile denied",
 			`missing RBAC: // +kubebuilder:rbac:groups="",resources=serviceaccounts,verbs=create`)
-		contains(t, p.devloop("inspect", "bad-denied"), "waiting for the operator to settle", "create serviceaccounts: forbidden; add: // +kubebuilder:rbac:")
+		contains(t, p.devloop("inspect", "bad-denied"), "waiting for the operator to settle",
+			"create serviceaccounts: forbidden; add: // +kubebuilder:rbac:")
 		contains(t, p.try("test", "bad-hot").String(), "exit 1", "waiting for the operator to settle: timed out")
 		// On a busy machine the scenario's own object may not have lived long enough for the warning.
 		p.mustApply(appliance("hot", "{}"))
@@ -95,11 +102,12 @@ func TestTap(t *testing.T) {
 		}
 	})
 
-	p.step("a crash during a run is told to it", func(t *testing.T, p *project) {
-		contains(t, p.try("test", "crashing").String(), "during this run, the operator crashed (exit status 7)")
+	p.step("a crash or a recovered panic fails the run", func(t *testing.T, p *project) {
+		contains(t, p.try("test", "--keep", "none", "crashing").String(), "exit 1", "the operator crashed (exit status 7)")
+		contains(t, p.try("test", "--keep", "none", "panicking").String(), "exit 1", "panicked", "controller/planted.go")
 	})
 
-	p.step("it lends no credentials", func(t *testing.T, p *project) {
+	p.step("the tap adds no credentials to a request", func(t *testing.T, p *project) {
 		tapped := p.asOperator()
 		if tapped.Config.Host == p.kube().Config.Host {
 			t.Fatal("the operator talks to the API server directly")
@@ -113,19 +121,33 @@ func TestTap(t *testing.T) {
 		}
 	})
 
-	p.step("it can be turned off", func(t *testing.T, p *project) {
+	p.step("with no metrics Settle fails, unless the test states a quiet period", func(t *testing.T, p *project) {
+		p.roundOf(func() { p.edit("cmd/main.go", `flag\.StringVar\(&opts\.metricsAddress.*`, `opts.metricsAddress = "0"`) })
+		for _, name := range []string{"good-chain", "golden", "alone-waits-after-an-update"} {
+			contains(t, p.try("test", "--keep", "none", name).String(), "exit 1", "cannot tell when the operator is idle",
+				"--metrics-bind-address", "e2e.QuietPeriod")
+		}
+		p.devloop("test", "stated-quiet")
+		sweep, _ := reportOf[scenario.SweepReport](p, 0, "--crash-at", "after:update:appliances.demo.devloop.dev/status:chain:2", "without-settle")
+		if sweep.Survived != 1 || sweep.QuietSeconds != 1 {
+			t.Errorf("the sweep's report is %+v", sweep)
+		}
+	})
+
+	p.step("the tap can be turned off", func(t *testing.T, p *project) {
 		p.roundOf(func() { p.write(config.FileName, p.read(config.FileName)+"operator: {tap: false}\n") })
 		if p.asOperator().Config.Host != p.kube().Config.Host {
 			t.Error("the operator still talks to the tap")
 		}
 		p.reconciles("direct", "hello")
 		contains(t, p.try("test", "good-chain").String(), "exit 1", "the tap is off")
+		contains(t, p.try("test", "golden").String(), "the golden file missing.yaml does not exist")
 	})
 }
 
 // BenchmarkTap compares the same requests, with the same credentials, through the tap and directly.
 func BenchmarkTap(b *testing.B) {
-	p := newMisbehaving(b)
+	p := newMisbehavingProject(b)
 	p.devloop("up", "--detach", "--cluster", "embedded")
 	p.mustApply("{apiVersion: v1, kind: ConfigMap, metadata: {name: target}}")
 	p.grantOperator("edit")
@@ -143,13 +165,15 @@ func BenchmarkTap(b *testing.B) {
 				if request == "get" {
 					_, err = configMaps.Get(b.Context(), "target", metav1.GetOptions{})
 				} else {
-					_, err = configMaps.Patch(b.Context(), "target", "application/merge-patch+json", fmt.Appendf(nil, `{"data":{"n":"%d"}}`, i), metav1.PatchOptions{})
+					_, err = configMaps.Patch(b.Context(), "target", "application/merge-patch+json", fmt.Appendf(nil, `{"data":{"n":"%d"}}`, i),
+						metav1.PatchOptions{})
 				}
 			})
 			must(b, err)
 		}
 		added := took[1].median() - took[0].median()
-		if fmt.Printf("the tap adds %v to the median %s of %v; target 1ms\n", added, request, took[0].median()); added > time.Millisecond {
+		fmt.Printf("the tap adds %v to the median %s of %v; target 1ms\n", added, request, took[0].median())
+		if added > time.Millisecond {
 			b.Errorf("the tap missed its target for %s", request)
 		}
 	}

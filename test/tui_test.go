@@ -14,8 +14,8 @@ import (
 	"github.com/charmbracelet/x/vt"
 	"github.com/creack/pty"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -110,7 +110,7 @@ func TestOnScreen(t *testing.T) {
 }
 `
 
-// TestScreen spends a short day in front of `devloop up`.
+// TestScreen drives the TUI of `devloop up` through a terminal emulator.
 func TestScreen(t *testing.T) {
 	t.Parallel()
 	p := newAppliance(t)
@@ -139,7 +139,7 @@ func TestScreen(t *testing.T) {
 	s.press("/a-secret\r\r", "password: '[redacted]'")
 	s.press("qx", "Delete namespace "+namespace)
 	s.press("y")
-	p.awaitStatus("no kept namespace", func(s loop.Status) bool { return len(s.Kept) == 0 })
+	p.awaitStatus("no kept namespace", func(s api.Status) bool { return len(s.Kept) == 0 })
 
 	s.press("d", "debug mode", "✓ up to date", "debugger 127.0.0.1:")
 
@@ -162,7 +162,7 @@ func TestScreen(t *testing.T) {
 	s.await("host mode")
 	must(t, s.cmd.Process.Kill())
 	testenv.Eventually(t, "the loop to follow its screen", func() error {
-		if _, err := p.loop().Status(t.Context()); !errors.Is(err, loop.ErrNotRunning) {
+		if _, err := p.loop().Status(t.Context()); !errors.Is(err, api.ErrNotRunning) {
 			return errors.New("it still answers")
 		}
 		return nil

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
 const upgradeSuite = "scenarios: [{go: ./test/upgrade}]\n"
@@ -15,7 +15,7 @@ const upgradeSuite = "scenarios: [{go: ./test/upgrade}]\n"
 // awaitWorking waits until the loop is idle with the given build.
 func (p *project) awaitWorking(build string) {
 	p.t.Helper()
-	p.awaitStatus("the working version", func(s loop.Status) bool {
+	p.awaitStatus("the working version", func(s api.Status) bool {
 		return s.Round == nil && !s.Held && s.Operator.Build == build && s.Problem == nil
 	})
 }
@@ -88,7 +88,7 @@ func TestUpgrade(t *testing.T) {
 	})
 }
 
-// upgradeInPod is a step of TestKind, whose operator says "anywhere" and has the field colour by now.
+// upgradeInPod is a step of TestKind. It expects the field colour, which the step newField adds.
 func upgradeInPod(t *testing.T, p *project) {
 	engine, image := p.status().Cluster.Engine, fmt.Sprint("localhost/devloop-test-published:", os.Getpid())
 	p.install("upgrade/upgrade_test.go.txt", "test/upgrade/upgrade_test.go")

@@ -1,158 +1,100 @@
 package build
 
 import (
+	"archive/zip"
 	"context"
-	"errors"
+	"encoding/pem"
 	"fmt"
-	"os"
+	"io/fs"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
-	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/remote"
-	"github.com/google/go-containerregistry/pkg/v1/tarball"
-	"github.com/google/renameio/v2"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
-	// koLocal is ko's name for the local container engine.
-	koLocal = "ko.local"
-	// A cached tag is looked up again after refreshAfter. With a copy at hand, a registry that
-	// does not answer is given only refreshTimeout.
-	refreshAfter   = 24 * time.Hour
-	refreshTimeout = 30 * time.Second
+	builtinBaseName = "devloop.local/base:builtin"
+	nonRootID       = 65532
+	certFile        = "/etc/ssl/certs/ca-certificates.crt"
+
+	passwd = `root:x:0:0:root:/root:/sbin/nologin
+nonroot:x:65532:65532:nonroot:/home/nonroot:/sbin/nologin
+nobody:x:65534:65534:nobody:/nonexistent:/sbin/nologin
+`
+	group = "root:x:0:\nnonroot:x:65532:\nnobody:x:65534:\n"
 )
 
-var errNotInEngine = errors.New("the local container engine does not have it")
+// builtinBase returns an image like distroless/static:nonroot, made without a registry.
+func builtinBase(ctx context.Context, p Platform, goTool string) (v1.Image, error) {
+	zones, err := zoneFiles(ctx, goTool)
+	if err != nil {
+		return nil, fmt.Errorf("read Go's time zone data: %w", err)
+	}
+	image, err := emptyImage(p)
+	if err != nil {
+		return nil, err
+	}
+	image, err = mutate.Config(image, v1.Config{
+		User:       "65532:65532",
+		WorkingDir: "/",
+		Env:        []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "SSL_CERT_FILE=" + certFile},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return withLayer(image, append([]layerFile{
+		{path: "/etc/passwd", mode: 0o644, data: []byte(passwd)},
+		{path: "/etc/group", mode: 0o644, data: []byte(group)},
+		{path: "/etc/nsswitch.conf", mode: 0o644, data: []byte("hosts: files dns\n")},
+		{path: certFile, mode: 0o644, data: caRoots()},
+		{path: "/home/nonroot", mode: 0o700, dir: true, owner: nonRootID},
+		{path: "/tmp", mode: 0o1777, dir: true},
+	}, zones...), false)
+}
 
-// base returns the image on which the job's binary goes.
-func (j koJob) base(ctx context.Context) (v1.Image, error) {
-	platform := j.Image.Binary.Platform
-	if j.Recipe.Base == "" {
-		zones, err := zoneFiles(ctx, j.Go)
-		if err != nil {
-			return nil, fmt.Errorf("read Go's time zone data: %w", err)
+func emptyImage(p Platform) (v1.Image, error) {
+	return mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: p.OS, Architecture: p.Arch, RootFS: v1.RootFS{Type: "layers"}})
+}
+
+// caRoots returns Mozilla's root certificates, except those with trust constraints, which PEM cannot express.
+func caRoots() []byte {
+	var roots []byte
+	for root := range bundle.Roots() {
+		if root.Constraint == nil {
+			roots = append(roots, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
 		}
-		return builtinBase(platform, zones)
 	}
-	image, err := j.named(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("get the base image %s for %s: %w\nPull or build it with your container engine, "+
-			"or take it out of .devloop.yaml, .ko.yaml and KO_DEFAULTBASEIMAGE to use devloop's built-in base", j.Recipe.Base, platform, err)
-	}
-	return image, nil
+	return roots
 }
 
-// named returns the image that the recipe names, from the engine or else from its registry.
-func (j koJob) named(ctx context.Context) (v1.Image, error) {
-	ref, err := name.ParseReference(j.Recipe.Base)
-	if err != nil {
-		return nil, err
+// zoneFiles returns the time zone data that comes with Go, or nothing if the distribution leaves it out.
+func zoneFiles(ctx context.Context, goTool string) ([]layerFile, error) {
+	root, _ := exec.CommandContext(ctx, goTool, "env", "GOROOT").Output()
+	file := filepath.Join(strings.TrimSpace(string(root)), "lib", "time", "zoneinfo.zip")
+	if !disk.Exists(file) {
+		return nil, nil
 	}
-	image, err := j.baseFromEngine(ctx)
-	if err != nil && ref.Context().RegistryStr() != koLocal {
-		return j.baseFromRegistry(ctx, ref)
-	}
-	return image, err
-}
-
-// BaseID tells apart the images that the engine has had under the name of a recipe's base. It is
-// empty where the base is not the engine's.
-func (b *Builder) BaseID(ctx context.Context, r Recipe) string {
-	return imageID(ctx, b.opts.Engine, r.Base)
-}
-
-func imageID(ctx context.Context, engine, image string) string {
-	if engine == "" || image == "" {
-		return ""
-	}
-	id, err := exec.CommandContext(ctx, engine, "image", "inspect", "--format", "{{.ID}}", image).Output()
-	if err != nil {
-		return ""
-	}
-	return string(id)
-}
-
-func (j koJob) baseFromEngine(ctx context.Context) (v1.Image, error) {
-	id := imageID(ctx, j.Engine, j.Recipe.Base)
-	if id == "" {
-		return nil, errNotInEngine
-	}
-	file := j.cachedBase(id)
-	if image, err := tarball.ImageFromPath(file, nil); err == nil {
-		return image, nil
-	}
-	saved := j.path("base.tar")
-	if out, err := exec.CommandContext(ctx, j.Engine, "save", "-o", saved, j.Recipe.Base).CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("%s save: %w: %s", j.Engine, err, strings.TrimSpace(string(out)))
-	}
-	image, err := tarball.ImageFromPath(saved, nil)
+	archive, err := zip.OpenReader(file)
 	if err != nil {
 		return nil, err
 	}
-	return j.cacheBase(file, image)
-}
-
-func (j koJob) baseFromRegistry(ctx context.Context, ref name.Reference) (v1.Image, error) {
-	file := j.cachedBase(ref.Name())
-	cached, err := tarball.ImageFromPath(file, nil)
-	if err != nil {
-		return j.pullBase(ctx, ref, file)
+	defer func() { _ = archive.Close() }()
+	var files []layerFile
+	for _, zone := range archive.File {
+		if zone.FileInfo().IsDir() {
+			continue
+		}
+		data, err := fs.ReadFile(archive, zone.Name)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, layerFile{path: "/usr/share/zoneinfo/" + zone.Name, mode: 0o644, data: data})
 	}
-	if _, pinned := ref.(name.Digest); pinned || !olderThan(refreshAfter)(file) {
-		return cached, nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, refreshTimeout)
-	defer cancel()
-	if fresh, err := j.pullBase(ctx, ref, file); err == nil {
-		return fresh, nil
-	}
-	// Someone who works offline should not wait for the registry on every save.
-	_ = os.Chtimes(file, time.Time{}, time.Now())
-	return cached, nil
-}
-
-func (j koJob) pullBase(ctx context.Context, ref name.Reference, file string) (v1.Image, error) {
-	p := j.Image.Binary.Platform
-	image, err := remote.Image(ref, remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain),
-		remote.WithPlatform(v1.Platform{OS: p.OS, Architecture: p.Arch}))
-	if err != nil {
-		return nil, err
-	}
-	return j.cacheBase(file, image)
-}
-
-func (j koJob) cachedBase(identity string) string {
-	return filepath.Join(j.CacheDir, "bases", nameFor(identity, j.Image.Binary.Platform.String())+".tar")
-}
-
-// cacheBase stores image with compressed layers, and returns the stored copy, so that the first
-// build has the same digest as later ones.
-func (j koJob) cacheBase(file string, image v1.Image) (v1.Image, error) {
-	config, err := image.ConfigFile()
-	if err != nil {
-		return nil, err
-	}
-	if got := (Platform{OS: config.OS, Arch: config.Architecture}); got != j.Image.Binary.Platform {
-		return nil, fmt.Errorf("it is an image for %s", got)
-	}
-	if err := os.MkdirAll(filepath.Dir(file), 0o700); err != nil {
-		return nil, err
-	}
-	pending, err := renameio.NewPendingFile(file)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = pending.Cleanup() }()
-	if err := tarball.Write(name.MustParseReference("devloop.local/base:cached"), image, pending); err != nil {
-		return nil, err
-	}
-	if err := pending.CloseAtomicallyReplace(); err != nil {
-		return nil, err
-	}
-	return tarball.ImageFromPath(file, nil)
+	return files, nil
 }

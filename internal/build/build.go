@@ -1,12 +1,13 @@
-// Package build compiles Go programs the way ko would, only faster, and packages the results as
-// images with ko. It is the only package that imports ko.
+// Package build compiles the operator and packages it as a container image, with the same result as ko but faster.
+// It is the only package that imports ko.
 //
-// A Recipe says how to compile one main package, Compile turns it into a stored Binary, and
-// Package wraps that very binary in an image, so that each save costs one link.
+// A Recipe says how to compile one main package, Compile turns it into a stored Binary, and Package puts that same
+// binary into an image, so that each save links only once.
 package build
 
 import (
-	"path/filepath"
+	"cmp"
+	"runtime"
 	"sync"
 
 	"github.com/devloop-k8s/devloop/internal/disk"
@@ -20,17 +21,17 @@ func (p Platform) String() string { return p.OS + "/" + p.Arch }
 
 // Options configures a Builder.
 type Options struct {
-	// Dir is the operator's module. ko's configuration is looked for here.
+	// Dir is the root of the operator's module, where ko looks for its configuration.
 	Dir string
 	// StateDir holds this project's binaries, archives and temporary files.
 	StateDir string
 	// CacheDir holds base images, and may be shared between projects.
 	CacheDir string
-	// Env is the whole environment that child processes start from.
+	// Env is the base environment of every child process. Nothing else is inherited.
 	Env []string
 	// Self is devloop's executable. Its main must call RunChild first.
 	Self string
-	// Engine is the container CLI in which a base image is looked for first. It may be empty.
+	// Engine is the container CLI to ask for a base image before the registry. It may be empty.
 	Engine string
 }
 
@@ -41,28 +42,22 @@ type Builder struct {
 	store store
 	// gcEnv tunes the garbage collector of the Go tools.
 	gcEnv []string
-	// longBuild says when a build deserves progress reports.
+	// longBuild says when a build starts to report progress.
 	longBuild threshold
 
 	mu sync.Mutex
-	// recordings hold the latest `go build` of each kind that can be replayed.
+	// recordings holds the latest recording of each kind of build.
 	recordings map[string]*recording
+	// koRecipes caches the latest recipe that ko gave for each main package, by a digest of ko's inputs.
+	koRecipes map[string]Recipe
 }
 
 // New returns a Builder. It creates nothing until it is used.
 func New(o Options) *Builder {
 	o.Dir, o.StateDir = disk.Absolute(o.Dir), disk.Absolute(o.StateDir)
-	if o.CacheDir == "" {
-		o.CacheDir = o.StateDir
+	o.CacheDir = disk.Absolute(cmp.Or(o.CacheDir, o.StateDir))
+	return &Builder{
+		opts: o, store: store{o.StateDir}, gcEnv: gcEnv(totalMemory(), runtime.GOMAXPROCS(0)), longBuild: longBuild,
+		recordings: map[string]*recording{}, koRecipes: map[string]Recipe{},
 	}
-	o.CacheDir = disk.Absolute(o.CacheDir)
-	return &Builder{opts: o, store: store{o.StateDir}, gcEnv: gcEnv(totalMemory(), processors()), longBuild: longBuild, recordings: map[string]*recording{}}
-}
-
-// resolve returns path, taken from base where it is relative.
-func resolve(base, path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(base, path)
 }

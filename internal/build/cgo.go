@@ -13,31 +13,36 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"runtime/debug"
 	"slices"
 	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
+// These are parts of the messages that advise a setting in .devloop.yaml.
 const (
 	libcBase  = "base: gcr.io/distroless/base-debian13:nonroot"
-	turnOnCgo = "needs cgo, which is off, as it is in ko. To turn it on, with a base image that has a C library, put this in .devloop.yaml:\n" +
+	turnOnCgo = "needs cgo, which devloop turns off by default, as ko does. To turn it on, with a base image that has a C library, put this in .devloop.yaml:\n" +
 		"  build: {env: {CGO_ENABLED: 1}, " + libcBase + "}"
 )
 
-// With cgo off, the go command drops files that import "C" without a word. These are the effects.
+// With cgo off, the go command silently skips files that import "C". These match the compile errors that result:
+// in the package that has such files, and in a package that imports it.
 var (
 	allExcluded       = regexp.MustCompile(`(?m)build constraints exclude all Go files in (.+)$`)
 	undefinedInside   = regexp.MustCompile(`(?m)^(.+)/[^/\n]+\.go:\d+:\d+: undefined: `)
 	undefinedImported = regexp.MustCompile(`(?m)^(.+\.go):\d+:\d+: undefined: (\w+)\.`)
 )
 
-// cgoHint explains a failure within a package that has files for cgo.
+// cgoHint returns advice to turn cgo on if output has an error in a package that imports "C", or else "".
 func cgoHint(output, dir string) string {
 	for _, symptom := range []*regexp.Regexp{allExcluded, undefinedInside} {
 		for _, match := range symptom.FindAllStringSubmatch(output, -1) {
-			names, _ := fs.Glob(os.DirFS(resolve(dir, match[1])), "*.go")
+			folder := disk.Resolve(dir, match[1])
+			names, _ := fs.Glob(os.DirFS(folder), "*.go")
 			for _, name := range names {
-				file := filepath.Join(resolve(dir, match[1]), name)
+				file := filepath.Join(folder, name)
 				if slices.ContainsFunc(importsOf(file), func(spec *ast.ImportSpec) bool { return spec.Path.Value == `"C"` }) {
 					return "\n" + file + " " + turnOnCgo
 				}
@@ -47,24 +52,26 @@ func cgoHint(output, dir string) string {
 	return ""
 }
 
-// importedCgoHint explains the use of a name that an imported package has only with cgo.
-func (b *Builder) importedCgoHint(ctx context.Context, output string, r Request) string {
+// importedCgoHint returns advice to turn cgo on if an undefined name belongs to an imported package that uses cgo.
+func importedCgoHint(ctx context.Context, output string, r Recipe, env []string) string {
 	match := undefinedImported.FindStringSubmatch(output)
 	if match == nil {
 		return ""
 	}
+	file, qualifier := disk.Resolve(r.Dir, match[1]), match[2]
 	var candidates []string
-	for _, spec := range importsOf(resolve(r.Recipe.Dir, match[1])) {
-		// A package's name is as good as always a part of its path.
-		if path := strings.Trim(spec.Path.Value, "\"`"); spec.Name == nil && strings.Contains(path, match[2]) || spec.Name != nil && spec.Name.Name == match[2] {
+	for _, spec := range importsOf(file) {
+		path := strings.Trim(spec.Path.Value, "\"`")
+		// A package's name is almost always a part of its import path.
+		if spec.Name == nil && strings.Contains(path, qualifier) || spec.Name != nil && spec.Name.Name == qualifier {
 			candidates = append(candidates, path)
 		}
 	}
 	if len(candidates) == 0 {
 		return ""
 	}
-	if found := b.cgoPackages(ctx, r.Recipe, r.Platform, append([]string{"-find", "--"}, candidates...)...); found != "" {
-		return "\nUnless that name is misspelt, " + found + " " + turnOnCgo
+	if found := cgoPackages(ctx, r, env, append([]string{"-find", "--"}, candidates...)...); found != "" {
+		return "\nUnless the undefined name is misspelt, " + found + " " + turnOnCgo
 	}
 	return ""
 }
@@ -77,42 +84,41 @@ func importsOf(file string) []*ast.ImportSpec {
 	return parsed.Imports
 }
 
-// cgoPackages names those of `go list args` that have files for cgo, the standard library aside.
-func (b *Builder) cgoPackages(ctx context.Context, r Recipe, p Platform, args ...string) string {
+// cgoPackages returns, separated by commas, the non-standard packages in `go list args` that use cgo.
+func cgoPackages(ctx context.Context, r Recipe, env []string, args ...string) string {
 	const format = "-f={{if and .CgoFiles (not .Standard)}}{{.ImportPath}}{{end}}"
-	cmd, err := Go(ctx, r.Dir, append(b.GoEnv(r, p), "CGO_ENABLED=1"), slices.Concat([]string{"list", "-e", format}, r.Flags, args)...)
-	if err != nil {
-		return ""
-	}
-	// This only adds to a message, which has to do without where the go command fails.
+	cmd := child.Go(ctx, r.Dir, mergeEnv(env, []string{"CGO_ENABLED=1"}), slices.Concat([]string{"list", "-e", format}, r.Flags, args)...)
+	// The result only adds detail to an error message, so a failure of `go list` is ignored.
 	out, _ := cmd.Output()
 	return strings.Join(strings.Fields(string(out)), ", ")
 }
 
-// stubbedWithoutCgo are the modules that compile without cgo, and then fail at their first use.
-var stubbedWithoutCgo = []string{"github.com/mattn/go-sqlite3"}
-
-// stubNotice warns of such a module in a binary that was built without cgo.
-func stubNotice(binary string) string {
+// sqliteNotice returns a warning if a binary that was built without cgo includes go-sqlite3, which compiles without cgo
+// and then fails when it is first used.
+func sqliteNotice(binary string) string {
 	info, err := buildinfo.ReadFile(binary)
 	if err != nil {
 		return ""
 	}
-	if at := slices.IndexFunc(info.Deps, func(m *debug.Module) bool { return slices.Contains(stubbedWithoutCgo, m.Path) }); at >= 0 {
-		return info.Deps[at].Path + " will fail when it is used: it " + turnOnCgo
+	for _, module := range info.Deps {
+		if module.Path == "github.com/mattn/go-sqlite3" {
+			return module.Path + " will fail when it is used: it " + turnOnCgo
+		}
 	}
 	return ""
 }
 
-// checkLibc refuses a binary that could not start on the built-in base. The kernel would only say
-// that there is no such file.
+// checkLibc rejects a dynamically linked binary on the built-in base image, which has no C library. The container
+// would otherwise fail with a misleading "no such file".
 func (b *Builder) checkLibc(ctx context.Context, r ImageRequest) error {
 	if r.Recipe.Base != "" || !needsLoader(r.Binary.Path) {
 		return nil
 	}
-	users := cmp.Or(b.cgoPackages(ctx, r.Recipe, r.Binary.Platform, "-deps", "--", r.Recipe.Package), "the standard library, or a linker flag")
-	return fmt.Errorf("the binary needs a C library, for %s, and the built-in base image has none. In .devloop.yaml, name a base that has one, or link statically:\n"+
-		"  build: {%s}\n  build: {ldflags: [-linkmode=external, -extldflags=-static]}", users, libcBase)
+	withCgo := cgoPackages(ctx, r.Recipe, b.GoEnv(r.Recipe, r.Binary.Platform), "-deps", "--", r.Recipe.Package)
+	return fmt.Errorf("the binary needs a C library (because of %s), and the built-in base image has none. "+
+		"Put one of these lines in .devloop.yaml, to use a base that has one or to link statically:\n"+
+		"  build: {%s}\n  build: {ldflags: [-linkmode=external, -extldflags=-static]}",
+		cmp.Or(withCgo, "cgo in the standard library or a linker flag"), libcBase)
 }
 
 func needsLoader(binary string) bool {

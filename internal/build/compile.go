@@ -1,17 +1,22 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
 // Request asks for one binary.
@@ -20,12 +25,12 @@ type Request struct {
 	Platform Platform
 	// Debug keeps debugging information, and leaves the user's own packages unoptimised.
 	Debug bool
-	// Sources are the build's inputs in which to look for failpoints, by absolute path.
+	// Sources are the absolute paths of the files to search for failpoint markers.
 	Sources []string
-	// Inputs, if set, allow shortcuts.
+	// Inputs, if set, lets Compile skip the go command where the result would be the same.
 	Inputs *Inputs
-	// Progress, if set, is told during a long build how many packages have been compiled. The
-	// total is 0 while unknown. Calls never overlap, and end before Compile returns.
+	// Progress, if set, is called during a long build with the number of packages compiled so far. total is 0 until
+	// it is known. Calls never overlap, and end before Compile returns.
 	Progress func(done, total int)
 }
 
@@ -36,122 +41,105 @@ type Binary struct {
 	Sum      string
 	Platform Platform
 	Debug    bool
-	// Failpoints holds the type of each one that is compiled in, by its name.
+	// Failpoints maps the name of each compiled-in failpoint to its Go type.
 	Failpoints map[string]string
-	// Notice, if set, is why the program may fail although it compiled.
+	// Notice, if set, warns that the program may fail at run time although it compiled.
 	Notice string
 }
 
-// Compile stores what `go build` makes of the request. Where nothing changed since the last such
-// build, it does not link. A build that the go command refuses gives an *Error. Cancelling ctx
-// kills the build at once, and gives ctx's error.
+// Compile builds the request as `go build` would, and stores the binary. It does not link if nothing has changed
+// since the last build of the same kind. If the code does not compile, the error is an *Error. Cancelling ctx kills
+// the build at once, and Compile returns ctx's error.
 func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	env := b.GoEnv(r.Recipe, r.Platform)
-	failpoints, err := b.instrument(r, env)
+	settings, err := goenv.Read(ctx, r.Recipe.Dir, env)
 	if err != nil {
 		return Binary{}, err
 	}
-	key, flags := nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug)), buildFlags(r.Recipe, r.Debug, env)
-	short := b.newShortcut(ctx, r, key, flags, env, failpoints)
-	path, sum, stored := short.stored(r.Recipe.name())
-	if !stored {
-		if path, sum, err = b.produce(ctx, order{r, key, flags, env, failpoints, short}); err != nil {
-			return Binary{}, err
-		}
-		short.note(sum)
+	job := &compileJob{
+		Request: r, builder: b, key: nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug)),
+		flags: r.Recipe.BuildFlags(r.Debug), env: env, cgo: settings.Cgo(),
 	}
-	binary := Binary{Path: path, Sum: sum, Platform: r.Platform, Debug: r.Debug, Failpoints: failpoints.types}
-	if child.Getenv(env, "CGO_ENABLED") != "1" {
-		binary.Notice = stubNotice(path)
+	job.failpoints, err = job.instrument(ctx)
+	if err != nil {
+		return Binary{}, err
+	}
+	build := job.run
+	if s := newShortcut(job, settings); s != nil {
+		build = s.run
+	}
+	binary, err := build(ctx)
+	if err != nil {
+		return Binary{}, err
+	}
+	binary.Platform, binary.Debug, binary.Failpoints = r.Platform, r.Debug, job.failpoints.types
+	if !job.cgo {
+		binary.Notice = sqliteNotice(binary.Path)
 	}
 	return binary, nil
 }
 
-// order is a request, with all that has been worked out from it.
-type order struct {
+// compileJob is the state of one call of Compile.
+type compileJob struct {
 	Request
-	// key tells this kind of build from others.
+	builder *Builder
+	// key identifies the kind of build: its main package, its platform, and whether it is for debugging.
 	key        string
 	flags, env []string
+	cgo        bool
 	failpoints overlay
-	short      *shortcut
 }
 
-// produce adds the program to the store, by a replay or else by the go command.
-func (b *Builder) produce(ctx context.Context, o order) (path, sum string, err error) {
-	w, err := b.store.newWorkspace()
+func (j *compileJob) run(ctx context.Context) (Binary, error) {
+	w, err := j.builder.store.newScratchDir()
 	if err != nil {
-		return "", "", err
+		return Binary{}, err
 	}
-	out, last := w.path("out"), ""
-	defer func() {
-		if err != nil || last == "" || !o.short.learn(w) {
-			w.remove()
-		}
-	}()
-	if !o.short.replay(ctx, out) {
-		last = o.key
-		b.store.offerLast(last, out)
-		if err := b.goBuild(ctx, o, w, out); err != nil {
-			return "", "", err
-		}
-	}
-	if path, sum, err = b.store.add(w, out, last, o.Recipe.name()); err != nil {
-		return "", "", fmt.Errorf("store the binary: %w", err)
-	}
-	return path, sum, nil
+	defer w.remove()
+	return j.goBuild(ctx, w)
 }
 
-func (b *Builder) goBuild(ctx context.Context, o order, w workspace, out string) error {
-	r, env := o.Request, o.env
-	goTool, err := child.FindGo(env)
-	if err == nil {
-		err = o.failpoints.write(w)
+// goBuild runs `go build` in w, and adds the binary to the store.
+func (j *compileJob) goBuild(ctx context.Context, w scratchDir, recordFlags ...string) (Binary, error) {
+	if err := j.failpoints.write(w); err != nil {
+		return Binary{}, err
 	}
-	var recorded []string
-	if err == nil && o.short != nil {
-		go o.short.fixed()
-		recorded, err = record(w)
+	out := w.path("out")
+	j.builder.store.linkLast(j.key, out)
+	command := func(ctx context.Context, extra ...string) *child.Cmd {
+		args := slices.Concat([]string{"build"}, j.flags, j.failpoints.flags(w), extra, []string{j.Recipe.Package})
+		return child.Go(ctx, j.Recipe.Dir, mergeEnv(j.env, w.env()), args...)
 	}
-	if err != nil {
-		return err
-	}
-	goBuild := func(ctx context.Context, extra ...string) *child.Cmd {
-		args := slices.Concat([]string{"build"}, o.flags, o.failpoints.flags(w), extra, []string{r.Recipe.Package})
-		return child.Group(ctx, r.Recipe.Dir, mergeEnv(env, w.env()), goTool, args...)
-	}
-	output := newProgress(ctx, b.longBuild, r.Progress, func(ctx context.Context) ([]byte, error) {
-		return goBuild(ctx, "-n", "-o", w.path("plan")).CombinedOutput()
+	output := newProgress(ctx, j.builder.longBuild, j.Progress, func(ctx context.Context) ([]byte, error) {
+		return command(ctx, "-n", "-o", w.path("plan")).CombinedOutput()
 	})
-	cmd := goBuild(ctx, append(recorded, "-v", "-o", out)...)
+	cmd := command(ctx, append(recordFlags, "-v", "-o", out)...)
 	cmd.Stdout, cmd.Stderr = output, output
-	err = cmd.Run()
-	messages := o.failpoints.originals(w, r.Recipe.Dir).Replace(output.finish())
+	err := cmd.Run()
+	messages := j.failpoints.pathRestorer(w, j.Recipe.Dir).Replace(output.finish())
 
-	cgo := child.Getenv(env, "CGO_ENABLED") == "1"
 	var exit *exec.ExitError
 	switch {
 	case ctx.Err() != nil:
-		return ctx.Err()
+		return Binary{}, ctx.Err()
 	case errors.As(err, &exit):
-		if messages == "" {
-			messages = "go build: " + exit.Error()
+		messages = cmp.Or(messages, "go build: "+exit.Error())
+		failure := compileError(messages, j.Recipe.Dir, j.builder.opts.Dir, j.cgo)
+		if !j.cgo && !strings.Contains(failure.Output, turnOnCgo) {
+			failure.Output += importedCgoHint(ctx, messages, j.Recipe, j.env)
 		}
-		refusal := compileError(messages, r.Recipe.Dir, b.opts.Dir, cgo)
-		if !cgo && !strings.Contains(refusal.Output, turnOnCgo) {
-			refusal.Output += b.importedCgoHint(ctx, messages, r)
-		}
-		return refusal
+		return Binary{}, failure
 	case err != nil:
-		return fmt.Errorf("run go build: %w", err)
+		return Binary{}, fmt.Errorf("run go build: %w", err)
 	case isLibrary(out):
-		return &Error{Output: r.Recipe.Package + " is not a main package: set operator.main in .devloop.yaml to the folder that holds func main"}
+		const next = "set operator.main in .devloop.yaml to the folder that holds func main"
+		return Binary{}, &Error{Output: j.Recipe.Package + " is not a main package: " + next}
 	}
-	return nil
+	return j.builder.store.add(w, out, j.key, j.Recipe.name())
 }
 
-// isLibrary recognises the archive that `go build -o` writes, without complaint, for a package
-// other than main.
+// isLibrary reports whether path is an archive. `go build -o` writes one, and succeeds, when the package is not
+// main.
 func isLibrary(path string) bool {
 	const magic = "!<arch>"
 	f, err := os.Open(path)
@@ -161,4 +149,56 @@ func isLibrary(path string) bool {
 	defer func() { _ = f.Close() }()
 	head, _ := io.ReadAll(io.LimitReader(f, int64(len(magic))))
 	return string(head) == magic
+}
+
+// Error is a failed compile.
+type Error struct {
+	// Output is the go command's own message, with file paths relative to Options.Dir.
+	Output string
+}
+
+func (e *Error) Error() string { return e.Output }
+
+// relativePosition matches the file in a line that starts with file:line.
+var relativePosition = regexp.MustCompile(`(?m)^([ \t]*)([^\s/:#][^\n:]*\.(?:go|s|c|h|mod|work))(:\d+)`)
+
+// compileError turns the output of a failed go command into an Error. It adds a hint about cgo or build tags, and
+// makes paths that were relative to ranIn relative to projectDir.
+func compileError(output, ranIn, projectDir string, cgo bool) *Error {
+	hint := ""
+	if !cgo {
+		hint = cgoHint(output, ranIn)
+	}
+	if hint == "" && allExcluded.MatchString(output) {
+		hint = "\nIf those files need a build tag, put `build: {tags: [TAG]}` in .devloop.yaml."
+	}
+	if ranIn != projectDir {
+		output = relativePosition.ReplaceAllStringFunc(output, func(position string) string {
+			parts := relativePosition.FindStringSubmatch(position)
+			file := filepath.Join(ranIn, parts[2])
+			if rel, err := filepath.Rel(projectDir, file); err == nil {
+				file = rel
+			}
+			return parts[1] + file + parts[3]
+		})
+	}
+	return &Error{Output: output + hint}
+}
+
+// OutdatedParser explains why go/parser rejected a file with parseErr. If the user's gofmt accepts the file, the
+// syntax is newer than devloop, and the error says to upgrade. Otherwise it returns nil.
+func OutdatedParser(ctx context.Context, env []string, file string, parseErr error) error {
+	dir := filepath.Dir(file)
+	settings, err := goenv.Read(ctx, dir, env)
+	gofmt := filepath.Join(settings["GOROOT"], "bin", "gofmt")
+	if err != nil || child.Group(ctx, dir, env, gofmt, "-l", file).Run() != nil {
+		return nil
+	}
+	return fmt.Errorf("this devloop was built with %s, and cannot read code that %s accepts: %w; "+
+		"upgrade devloop, or build it again with your Go", runtime.Version(), settings["GOVERSION"], parseErr)
+}
+
+// Explain turns the output of a failed go command, which ran in dir with env, into an Error like those of Compile.
+func (b *Builder) Explain(output, dir string, env []string) *Error {
+	return compileError(output, dir, b.opts.Dir, child.Getenv(env, "CGO_ENABLED") != "0")
 }

@@ -24,7 +24,7 @@ func TestCompileStoresEachBuildAndSkipsAnUnchangedLink(t *testing.T) {
 	b := project(t, nil, "GOOS=plan9", "GOARCH=386", "CGO_ENABLED=1")
 	first := compile(t, b)
 
-	// Only a file that the go command left alone can still be the stored one.
+	// If the go command did not link, its last output is still a hard link to the stored binary.
 	again := compile(t, New(b.opts))
 	last := must(filepath.Glob(b.store.path(lastDir, nameFor(request(t, b).Recipe.Main, host.String(), "false"))))(t)
 	if again.Path != first.Path || len(last) != 1 || !os.SameFile(must(os.Stat(last[0]))(t), must(os.Stat(first.Path))(t)) {
@@ -38,9 +38,9 @@ func TestCompileStoresEachBuildAndSkipsAnUnchangedLink(t *testing.T) {
 	if sum := must(fileSum(first.Path))(t); sum != first.Sum || first.Path != b.store.path("bin", sum, "cmd") {
 		t.Errorf("%+v has the sum %s", first, sum)
 	}
-	wantNoWorkspaces(t, b)
+	wantNoScratch(t, b)
 
-	live := must(b.store.newWorkspace())(t)
+	live := must(b.store.newScratchDir())(t)
 	defer live.remove()
 	write(t, b.store.path(workDir), map[string]string{"killed/out": ""})
 	b.Prune([]string{second.Sum})
@@ -64,7 +64,10 @@ func TestCompileErrors(t *testing.T) {
 		"position under builds.dir": {map[string]string{"cmd/main.go": broken, ".ko.yaml": "builds: [{dir: cmd}]"}, "\ncmd/main.go:3:15: undefined: missing"},
 		"library":                   {map[string]string{"cmd/main.go": "package lib\n"}, "example.test/op/cmd is not a main package"},
 		"only cgo":                  {map[string]string{"cmd/main.go": useNative, "native/c.go": cgoFile}, "native/c.go needs cgo"},
-		"partly cgo":                {map[string]string{"cmd/main.go": useNative, "native/c.go": cgoFile, "native/go.go": "package native\n\nvar _ = open\n"}, "native/c.go needs cgo"},
+		"partly cgo": {
+			map[string]string{"cmd/main.go": useNative, "native/c.go": cgoFile, "native/go.go": "package native\n\nvar _ = open\n"},
+			"native/c.go needs cgo",
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := project(t, test.files)
@@ -73,7 +76,7 @@ func TestCompileErrors(t *testing.T) {
 				t.Errorf("got a %T, want an *Error", err)
 			}
 			wantError(t, err, test.want)
-			wantNoWorkspaces(t, b)
+			wantNoScratch(t, b)
 		})
 	}
 }
@@ -101,7 +104,7 @@ func TestCancelKillsTheWholeBuild(t *testing.T) {
 	}
 	// The pipe ends only when the go command's children have died too.
 	must(io.ReadAll(tool))(t)
-	wantNoWorkspaces(t, b)
+	wantNoScratch(t, b)
 }
 
 func TestDebugLeavesOnlyOwnPackagesUnoptimised(t *testing.T) {
@@ -138,7 +141,7 @@ func TestDebugLeavesOnlyOwnPackagesUnoptimised(t *testing.T) {
 	}
 }
 
-func TestDebugFlagsFollowWorkspacesAndSpareNestedDependencies(t *testing.T) {
+func TestDebugFlagsFollowWorkspacesAndKeepNestedDependenciesOptimised(t *testing.T) {
 	b := project(t, map[string]string{
 		"go.mod":       "module example.test/op\n\nrequire (\n\texample.test/op/api v1.0.0\n\texample.test/far v1.0.0\n)\n",
 		"go.work":      "go 1.24\n\nuse (\n\t.\n\t./tools\n)\n",
@@ -146,7 +149,8 @@ func TestDebugFlagsFollowWorkspacesAndSpareNestedDependencies(t *testing.T) {
 	})
 	want := []string{"-gcflags=example.test/op/...=-N -l", "-gcflags=example.test/op/api/...=", "-gcflags=example.test/tools/...=-N -l"}
 	for goWork, want := range map[string][]string{"": want, "off": want[:2]} {
-		if diff := cmp.Diff(want, debugGcflags(request(t, b).Recipe, []string{"GOWORK=" + goWork})); diff != "" {
+		b.opts.Env = append(b.opts.Env, "GOWORK="+goWork)
+		if diff := cmp.Diff(want, debugGcflags(request(t, b).Recipe.Modules.Ownership())); diff != "" {
 			t.Errorf("GOWORK=%s: %s", goWork, diff)
 		}
 	}

@@ -8,22 +8,25 @@ import (
 	"io"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
-// Extract stores the program that a container with this image and command would run. The image
-// is found as a base image is.
+// Extract copies into the store the program that a container with this image and command would run. It looks for
+// the image in the container engine, and then in its registry.
 func (b *Builder) Extract(ctx context.Context, image string, command []string, p Platform) (Binary, error) {
-	w, err := b.store.newWorkspace()
+	w, err := b.store.newScratchDir()
 	if err != nil {
 		return Binary{}, err
 	}
 	defer w.remove()
-	job := koJob{Recipe: Recipe{Base: image}, Image: &ImageRequest{Binary: Binary{Platform: p}}, Workspace: w.dir, CacheDir: b.opts.CacheDir, Engine: b.opts.Engine}
-	content, err := job.named(ctx)
+	source := imageSource{engine: b.opts.Engine, cacheDir: b.opts.CacheDir, tempDir: w.dir, platform: p}
+	content, err := source.get(ctx, image)
 	if err != nil {
 		return Binary{}, fmt.Errorf("get the image %s for %s: %w", image, p, err)
 	}
@@ -35,49 +38,50 @@ func (b *Builder) Extract(ctx context.Context, image string, command []string, p
 		command = append(config.Config.Entrypoint, config.Config.Cmd...)
 	}
 	if len(command) == 0 {
-		return Binary{}, fmt.Errorf("neither the image %s nor its container in the manifests has a command", image)
+		return Binary{}, fmt.Errorf("cannot find the program in %s: neither the image nor the manifests give a command", image)
 	}
 	out := w.path("program")
-	for _, candidate := range places(command[0], config.Config) {
-		if err = copyOut(content, candidate, out); !errors.Is(err, os.ErrNotExist) {
+	for _, candidate := range searchPaths(command[0], config.Config) {
+		err = copyOut(content, candidate, out)
+		if !errors.Is(err, os.ErrNotExist) {
 			break
 		}
 	}
 	if err != nil {
-		return Binary{}, fmt.Errorf("take %s out of the image %s: %w", command[0], image, err)
+		return Binary{}, fmt.Errorf("extract %s from the image %s: %w", command[0], image, err)
 	}
-	binary := Binary{Platform: p}
-	binary.Path, binary.Sum, err = b.store.add(w, out, nameFor("extracted", image), path.Base(command[0]))
+	binary, err := b.store.add(w, out, nameFor("extracted", image), path.Base(command[0]))
+	binary.Platform = p
 	return binary, err
 }
 
-// places lists where a container's runtime would look for a program.
-func places(program string, config v1.Config) []string {
+// searchPaths returns the paths at which a container runtime would look for a program.
+func searchPaths(program string, config v1.Config) []string {
 	if path.IsAbs(program) {
 		return []string{program}
 	}
 	found := []string{path.Join("/", config.WorkingDir, program)}
-	for _, variable := range config.Env {
-		if dirs, ok := strings.CutPrefix(variable, "PATH="); ok && !strings.Contains(program, "/") {
-			for dir := range strings.SplitSeq(dirs, ":") {
-				found = append(found, path.Join("/", dir, program))
-			}
+	if !strings.Contains(program, "/") {
+		for _, dir := range filepath.SplitList(child.Getenv(config.Env, "PATH")) {
+			found = append(found, path.Join("/", dir, program))
 		}
 	}
 	return found
 }
 
-// copyOut writes one file of an image to out, following a few links.
-func copyOut(image v1.Image, name, out string) (err error) {
-	for hops := 0; hops < 8 && name != "" && err == nil; hops++ {
-		name, err = copyOrFollow(image, name, out)
+// copyOut writes one file of an image to out. It follows a short chain of links.
+func copyOut(image v1.Image, name, out string) error {
+	for range 8 {
+		target, err := copyOrFollow(image, name, out)
+		if err != nil || target == "" {
+			return err
+		}
+		name = target
 	}
-	if err == nil && name != "" {
-		return errors.New("too many links")
-	}
-	return err
+	return errors.New("too many links")
 }
 
+// copyOrFollow writes the named file to out or, if the file is a link, returns its target.
 func copyOrFollow(image v1.Image, name, out string) (link string, err error) {
 	flat := mutate.Extract(image)
 	defer func() { _ = flat.Close() }()

@@ -1,100 +1,110 @@
 package build
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	gobuild "go/build"
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/failpoint"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
-// overlay is a build's failpoints: what it reads in place of the files at these paths.
+// overlay holds a build's failpoints: the `// gofail:` comments that tests can make fail or crash. files maps a source
+// path to the content that the compiler reads instead, and types maps a failpoint's name to the type of its value.
 type overlay struct {
 	files map[string][]byte
 	types map[string]string
 }
 
-// instrument finds the markers in r.Sources.
-func (b *Builder) instrument(r Request, env []string) (overlay, error) {
-	args := append(goFlags(env), r.Recipe.Flags...)
-	target := gobuild.Default
-	target.GOOS, target.GOARCH, target.CgoEnabled, target.BuildTags = r.Platform.OS, r.Platform.Arch, child.Getenv(env, "CGO_ENABLED") == "1", tagsIn(args)
-	found, err := failpoint.Instrument(ownSources(r.Sources, r.Recipe.Dir, env), func(file string) bool {
-		match, _ := target.MatchFile(filepath.Split(file))
-		return match
-	})
+// instrument turns the failpoint markers in j.Sources into an overlay.
+func (j *compileJob) instrument(ctx context.Context) (overlay, error) {
+	sources := ownSources(j.Sources, j.Recipe.Modules.Ownership())
+	found, err := failpoint.Instrument(sources, func(file string) bool { return j.isIncluded(ctx, file) })
+	if ctx.Err() != nil {
+		return overlay{}, ctx.Err()
+	}
+	for file, parseErr := range found.Unparsed {
+		err = errors.Join(err, OutdatedParser(ctx, j.env, file, parseErr))
+	}
 	if err != nil {
-		return overlay{}, &Error{Output: strings.ReplaceAll(err.Error(), b.opts.Dir+string(filepath.Separator), "")}
-	} else if len(found.Files) > 0 && slices.ContainsFunc(args, func(arg string) bool { return flagName(arg) == "overlay" }) {
-		return overlay{}, &Error{Output: "failpoints need the go command's one -overlay, which GOFLAGS or .ko.yaml has taken; remove that flag, or the `// gofail:` markers"}
+		return overlay{}, &Error{Output: strings.ReplaceAll(err.Error(), j.builder.opts.Dir+string(filepath.Separator), "")}
+	} else if len(found.Files) > 0 && goenv.HasFlag(slices.Concat(j.Recipe.GoFlags, j.Recipe.Flags), "overlay") {
+		return overlay{}, &Error{Output: "cannot compile failpoints: they need -overlay, which GOFLAGS or .ko.yaml already sets; " +
+			"remove that flag, or the `// gofail:` markers"}
 	}
 	return overlay{files: found.Files, types: found.Types}, nil
 }
 
-// standIn is where the overlay's version of a file lies in w.
-func standIn(w workspace, file string) string { return w.path("overlay-" + nameFor(file) + ".go") }
+// isIncluded reports whether the build includes a Go file. For a file with a build constraint it asks the go command,
+// whose version and settings add tags.
+func (j *compileJob) isIncluded(ctx context.Context, file string) bool {
+	dir, name := filepath.Split(file)
+	source, _ := os.ReadFile(file) // MatchFile reports false for an unreadable file.
+	if !mayBeConstrained.Match(source) {
+		target := gobuild.Context{GOOS: j.Platform.OS, GOARCH: j.Platform.Arch, Compiler: "gc"}
+		match, _ := target.MatchFile(dir, name)
+		return match
+	}
+	const format = "-f={{range .GoFiles}}{{println .}}{{end}}{{range .CgoFiles}}{{println .}}{{end}}"
+	args := slices.Concat([]string{"list", "-e", "-find", format}, j.Recipe.Flags, []string{filepath.Clean(dir)})
+	// If `go list` fails, the build that follows fails too, and reports why.
+	names, _ := child.Go(ctx, j.Recipe.Dir, j.env, args...).Output()
+	return slices.Contains(strings.Split(string(names), "\n"), name)
+}
 
-// write puts the stand-ins into w, with the list that flags names.
-func (o overlay) write(w workspace) (err error) {
+// mayBeConstrained also matches an import of "C", since such a file is built only with cgo.
+var mayBeConstrained = regexp.MustCompile(`//go:build|//\s*\+build|(?m:^(import)?\s*"C")`)
+
+// overlayPath returns the path in w of the overlay's version of a file.
+func overlayPath(w scratchDir, file string) string { return w.path("overlay-" + nameFor(file) + ".go") }
+
+// write writes the overlay's files to w, along with the JSON file that -overlay names.
+func (o overlay) write(w scratchDir) (err error) {
 	replace := map[string]string{}
 	for file, content := range o.files {
-		replace[file] = standIn(w, file)
+		replace[file] = overlayPath(w, file)
 		err = errors.Join(err, os.WriteFile(replace[file], content, 0o600))
 	}
-	list, _ := json.Marshal(struct{ Replace map[string]string }{replace})
-	if err = errors.Join(err, os.WriteFile(w.path("overlay.json"), list, 0o600)); err != nil {
+	err = errors.Join(err, writeJSON(w.path("overlay.json"), struct{ Replace map[string]string }{replace}))
+	if err != nil {
 		return fmt.Errorf("write the failpoints' overlay: %w", err)
 	}
 	return nil
 }
 
-func (o overlay) flags(w workspace) []string {
+func (o overlay) flags(w scratchDir) []string {
 	if len(o.files) == 0 {
 		return nil
 	}
 	return []string{"-overlay=" + w.path("overlay.json")}
 }
 
-// originals takes the stand-ins' paths out of the messages of a go command that ran in dir.
-func (o overlay) originals(w workspace, dir string) *strings.Replacer {
+// pathRestorer returns a replacer for the messages of a go command that ran in dir. It turns the paths of the
+// overlay's files back into those of the user's files.
+func (o overlay) pathRestorer(w scratchDir, dir string) *strings.Replacer {
 	var pairs []string
 	for file := range o.files {
 		// The go command shortens paths where it can.
-		if relative, err := filepath.Rel(dir, standIn(w, file)); err == nil {
+		if relative, err := filepath.Rel(dir, overlayPath(w, file)); err == nil {
 			original, _ := filepath.Rel(dir, file)
-			pairs = append(pairs, standIn(w, file), original, "./"+relative, original, relative, original)
+			pairs = append(pairs, overlayPath(w, file), original, "./"+relative, original, relative, original)
 		}
 	}
 	return strings.NewReplacer(pairs...)
 }
 
-// tagsIn returns the build tags among the arguments of `go build`. The last -tags wins, as it does there.
-func tagsIn(args []string) (tags []string) {
-	for i, arg := range args {
-		if flagName(arg) != "tags" {
-			continue
-		}
-		_, value, joined := strings.Cut(arg, "=")
-		if !joined && i+1 < len(args) {
-			value = args[i+1]
-		}
-		tags = strings.Fields(strings.ReplaceAll(value, ",", " "))
-	}
-	return tags
-}
-
-// ownSources leaves out what is not the Go source of a program, and the vendored copies of other
-// people's modules: etcd's, for one, are full of markers.
-func ownSources(files []string, dir string, env []string) []string {
-	ownership := sync.OnceValue(func() map[string]bool { return moduleOwnership(dir, env) })
+// ownSources returns the non-test Go files among files, without vendored copies of other people's modules. Those
+// can have gofail markers of their own, as etcd's do. ownership says of each module whether it is the user's own.
+func ownSources(files []string, ownership map[string]bool) []string {
 	isVendor := map[string]bool{}
 	return slices.DeleteFunc(slices.Clone(files), func(file string) bool {
 		if !strings.HasSuffix(file, ".go") || strings.HasSuffix(file, "_test.go") {
@@ -106,11 +116,11 @@ func ownSources(files []string, dir string, env []string) []string {
 		}
 		vendor, imported := file[:at+len("/vendor/")], file[at+len("/vendor/"):]
 		if _, known := isVendor[vendor]; !known {
-			_, err := os.Stat(vendor + "modules.txt")
-			isVendor[vendor] = err == nil
+			isVendor[vendor] = disk.Exists(vendor + "modules.txt")
 		}
+		// The file belongs to the module with the longest path that is a prefix of its own.
 		for ; isVendor[vendor] && imported != "."; imported = path.Dir(imported) {
-			if own, isModule := ownership()[imported]; isModule {
+			if own, isModule := ownership[imported]; isModule {
 				return !own
 			}
 		}

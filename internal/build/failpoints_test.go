@@ -68,7 +68,8 @@ func TestFailpoints(t *testing.T) {
 	}))
 	t.Cleanup(supervisor.Close)
 
-	const requires = "module example.test/op\n\ngo 1.24\n\nrequire (\n\texample.test/op/lib v1.0.0\n\texample.test/other v1.0.0\n)\n\nreplace example.test/op/lib => ./elsewhere\n"
+	const requires = "module example.test/op\n\ngo 1.24\n\nrequire (\n\texample.test/op/lib v1.0.0\n\texample.test/other v1.0.0\n)\n\n" +
+		"replace example.test/op/lib => ./elsewhere\n"
 	for name, files := range map[string]map[string]string{
 		"plain": {"lib/lib.go": markedLib, "lib/lib_plan9.go": markedLib, "lib/tagged.go": "//go:build other\n\n" + markedLib, "lib/lib_test.go": markedLib},
 		"go.work": {

@@ -1,87 +1,72 @@
 package build
 
 import (
+	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
-	"golang.org/x/mod/modfile"
-
-	"github.com/devloop-k8s/devloop/internal/child"
-	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
-// quotedField matches a field as the go command splits -ldflags and GOFLAGS: quotes count only
-// around a whole field.
-var quotedField = regexp.MustCompile(`'[^']*'|"[^"]*"|\S+`)
-
-// flagName returns the name in -name, --name or -name=value, and "" for anything else.
-func flagName(arg string) string {
-	if !strings.HasPrefix(arg, "-") {
-		return ""
-	}
-	name, _, _ := strings.Cut(strings.TrimLeft(arg, "-"), "=")
-	return name
-}
-
 func without(args []string, names ...string) []string {
-	return slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return slices.Contains(names, flagName(arg)) })
+	return slices.DeleteFunc(slices.Clone(args), func(arg string) bool { return slices.Contains(names, goenv.FlagName(arg)) })
 }
 
-// goFlags returns the arguments that GOFLAGS gives every go command.
-func goFlags(env []string) []string {
-	fields := quotedField.FindAllString(child.Getenv(env, "GOFLAGS"), -1)
-	for i, field := range fields {
-		fields[i] = strings.Trim(field, `'"`)
-	}
-	return fields
+// tagsIn returns the build tags among the arguments of `go build`.
+func tagsIn(args []string) []string {
+	return strings.Fields(strings.NewReplacer(",", " ", "'", " ", `"`, " ").Replace(goenv.FlagValue(args, "tags")))
 }
 
-// splitLdflags takes -ldflags out of the arguments of `go build`. The last one wins, as it does there.
+// splitLdflags separates -ldflags from the other arguments of `go build`. As in `go build`, the last one wins.
 func splitLdflags(args []string) (flags, ldflags []string) {
 	for i := 0; i < len(args); i++ {
-		if flagName(args[i]) != "ldflags" {
+		if goenv.FlagName(args[i]) != "ldflags" {
 			flags = append(flags, args[i])
-			continue
+		} else if !strings.Contains(args[i], "=") {
+			i++ // The next argument is the value.
 		}
-		_, value, joined := strings.Cut(args[i], "=")
-		if !joined && i+1 < len(args) {
-			i++
-			value = args[i]
-		}
-		ldflags = quotedField.FindAllString(strings.TrimPrefix(value, "all="), -1)
 	}
-	return flags, ldflags
+	return flags, goenv.Fields(strings.TrimPrefix(goenv.FlagValue(args, "ldflags"), "all="))
 }
 
-// buildFlags returns the flags of `go build`. Debug and normal builds give dependencies the same
-// flags, so that they share the build cache.
-func buildFlags(r Recipe, debug bool, env []string) []string {
-	ldflags := r.Ldflags
-	if len(ldflags) == 0 {
-		// The -ldflags below would hide those in GOFLAGS.
-		_, ldflags = splitLdflags(goFlags(env))
+// BuildFlags returns the flags with which Compile builds r. Debug and normal builds give dependencies the same flags,
+// so that they share the build cache. So does any other build that uses these flags and GoEnv.
+func (r Recipe) BuildFlags(debug bool) []string {
+	var flags []string
+	if !goenv.HasFlag(r.GoFlags, "buildvcs") {
+		// Without version control stamps, a new commit of the same code gives the same binary.
+		flags = []string{"-buildvcs=false"}
 	}
-	// Without version control stamps, a commit alone changes no binary.
-	flags := append([]string{"-buildvcs=false"}, r.Flags...)
+	flags = append(flags, r.Flags...)
 	if debug {
-		flags = slices.Concat(without(flags, "trimpath"), []string{"-trimpath=false"}, debugGcflags(r, env))
-		// Compressing the debugging information costs both the linker and Delve.
-		ldflags = append([]string{"-compressdwarf=false"}, without(ldflags, "s", "w")...)
-	} else {
-		ldflags = append([]string{"-s", "-w"}, ldflags...)
+		flags = slices.Concat(without(flags, "trimpath"), []string{"-trimpath=false"}, debugGcflags(r.Modules.Ownership()))
 	}
-	return append(flags, "-ldflags="+strings.Join(ldflags, " "))
+	// An -ldflags argument overrides those in GOFLAGS. So repeat each of those with its package pattern, and let
+	// the go command pick the one that applies.
+	for _, inherited := range append([]string{""}, goenv.FlagValues(r.GoFlags, "ldflags")...) {
+		var pattern string
+		inherited = strings.TrimSpace(inherited)
+		if !strings.HasPrefix(inherited, "-") {
+			end := strings.Index(inherited, "=") + 1
+			pattern, inherited = inherited[:end], inherited[end:]
+		}
+		ldflags := append(goenv.Fields(inherited), r.Ldflags...)
+		if debug {
+			// Compressed debugging information slows both the linker and Delve.
+			ldflags = append([]string{"-compressdwarf=false"}, without(ldflags, "s", "w")...)
+		} else {
+			ldflags = append([]string{"-s", "-w"}, ldflags...)
+		}
+		flags = append(flags, "-ldflags="+pattern+strings.Join(ldflags, " "))
+	}
+	return flags
 }
 
 // debugGcflags turns optimisation and inlining off in the user's own modules.
-func debugGcflags(r Recipe, env []string) []string {
-	own := moduleOwnership(r.Dir, env)
+func debugGcflags(own map[string]bool) []string {
 	var flags, ownPaths []string
-	// The last matching pattern wins, and a module sorts after those whose paths contain it.
+	// The last matching pattern wins. Sorting puts a nested module, such as op/api, after its parent, op.
 	for _, path := range slices.Sorted(maps.Keys(own)) {
 		switch {
 		case own[path]:
@@ -94,45 +79,58 @@ func debugGcflags(r Recipe, env []string) []string {
 	return flags
 }
 
-// moduleOwnership tells for each module of the build whether it is the user's own: the main
-// module, one in go.work, or one replaced by a folder. Files that cannot be read are skipped,
-// since the go command is about to report them.
-func moduleOwnership(dir string, env []string) map[string]bool {
-	own := map[string]bool{}
-	goMods := []string{disk.FindUp(dir, "go.mod")}
-	var replaces []*modfile.Replace
+// WithTags adds build tags to flags. A later -tags overrides an earlier one, so the added flag repeats the tags in
+// flags, or else those in goFlags.
+func WithTags(goFlags, flags, tags []string) []string {
+	if len(tags) == 0 {
+		return flags
+	}
+	all := append(tagsIn(slices.Concat(goFlags, flags)), tags...)
+	return append(slices.Clone(flags), "-tags="+strings.Join(all, ","))
+}
 
-	goWork := child.Getenv(env, "GOWORK")
-	if goWork == "" || goWork == "auto" {
-		goWork = disk.FindUp(dir, "go.work")
+const (
+	mib = 1 << 20
+	gib = 1 << 30
+)
+
+// GoEnv returns the whole environment of a go command that builds r for p. Each variable appears once. The recipe
+// may turn cgo on, but cannot override the platform.
+func (b *Builder) GoEnv(r Recipe, p Platform) []string {
+	return mergeEnv(
+		b.gcEnv,
+		b.opts.Env,
+		// The go command derives source paths from PWD, and breakpoints must match those paths.
+		[]string{"CGO_ENABLED=0", "PWD=" + r.Dir},
+		r.Env,
+		[]string{"GOOS=" + p.OS, "GOARCH=" + p.Arch},
+	)
+}
+
+// gcEnv turns off garbage collection in the compiler and the linker until each reaches its share of the memory; a
+// cold build runs one compiler per processor. The limit is at least 1 GiB, because a limit below the linker's live
+// heap would make it collect all the time.
+func gcEnv(memory uint64, processors int) []string {
+	if memory < 3*gib {
+		return nil
 	}
-	if text, err := os.ReadFile(goWork); err == nil && goWork != "off" {
-		if work, err := modfile.ParseWork(goWork, text, nil); err == nil {
-			replaces = work.Replace
-			for _, use := range work.Use {
-				goMods = append(goMods, filepath.Join(resolve(filepath.Dir(goWork), use.Path), "go.mod"))
-			}
-		}
-	}
-	for _, goMod := range goMods {
-		text, _ := os.ReadFile(goMod)
-		own[modfile.ModulePath(text)] = true
-		mod, err := modfile.Parse(goMod, text, nil)
-		if err != nil {
+	limit := min(max(memory/uint64(processors+1), gib), 4*gib)
+	return []string{"GOGC=off", fmt.Sprintf("GOMEMLIMIT=%dMiB", limit/mib)}
+}
+
+// mergeEnv joins environments; the last value of a variable wins. The result is never nil,
+// which os/exec would take for this process's own environment.
+func mergeEnv(envs ...[]string) []string {
+	merged := []string{}
+	index := map[string]int{}
+	for _, entry := range slices.Concat(envs...) {
+		key, _, _ := strings.Cut(entry, "=")
+		if i, ok := index[key]; ok {
+			merged[i] = entry
 			continue
 		}
-		replaces = append(replaces, mod.Replace...)
-		for _, require := range mod.Require {
-			if _, seen := own[require.Mod.Path]; !seen {
-				own[require.Mod.Path] = false
-			}
-		}
+		index[key] = len(merged)
+		merged = append(merged, entry)
 	}
-	for _, replace := range replaces {
-		if modfile.IsDirectoryPath(replace.New.Path) {
-			own[replace.Old.Path] = true
-		}
-	}
-	delete(own, "")
-	return own
+	return merged
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
-// SupervisorPath is where ImageRequest.Supervisor lands in the image.
+// SupervisorPath is the path of ImageRequest.Supervisor in the image.
 const SupervisorPath = "/devloop/supervisor"
 
 // ImageRequest asks for an image of a compiled binary.
@@ -24,8 +24,10 @@ type ImageRequest struct {
 	Aliases []string
 	// Supervisor is a file to place at SupervisorPath, or empty.
 	Supervisor string
-	// Uncompressed skips gzip for the binary and the supervisor,
-	// which is quicker where no network lies ahead.
+	// Command, if set, is a further name by which a container can start the binary: a path, or a name on the PATH.
+	Command string
+	// Uncompressed skips gzip for the binary and the supervisor, which is faster unless the image goes over a
+	// network.
 	Uncompressed bool
 	// Background lowers the priority of the work.
 	Background bool
@@ -39,29 +41,26 @@ type Image struct {
 	Archive string
 }
 
-// Package has ko put the binary and the recipe's kodata on the base image. It neither compiles
-// nor reads Go source, so it may overlap with later edits and builds.
-func (b *Builder) Package(ctx context.Context, r ImageRequest) (Image, error) {
-	image, err := b.packageImage(ctx, r)
-	if err != nil {
-		return Image{}, fmt.Errorf("package %s: %w", r.Recipe.Package, err)
-	}
-	return image, nil
-}
-
-func (b *Builder) packageImage(ctx context.Context, r ImageRequest) (Image, error) {
+// Package uses ko to add the binary and the recipe's kodata to the base image. It neither compiles nor reads Go
+// source, so it can run during later edits and builds.
+func (b *Builder) Package(ctx context.Context, r ImageRequest) (_ Image, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("package %s: %w", r.Recipe.Package, err)
+		}
+	}()
 	if _, err := name.NewRepository(r.Repository); err != nil {
 		return Image{}, fmt.Errorf("image name %q: %w", r.Repository, err)
 	}
-	w, err := b.store.newWorkspace()
+	w, err := b.store.newScratchDir()
 	if err != nil {
 		return Image{}, err
 	}
 	defer w.remove()
 
-	// The workspace's own link keeps the binary through a Prune.
+	// A link in the scratch folder keeps the binary available if Prune removes the stored one.
 	binary := w.path("binary")
-	if err := linkOrCopy(r.Binary.Path, binary); err != nil {
+	if err := disk.LinkOrCopy(r.Binary.Path, binary); err != nil {
 		return Image{}, err
 	}
 	r.Binary.Path = binary

@@ -46,7 +46,7 @@ func unpack(t *testing.T, archive, ref string) (v1.Config, map[string]layerFile)
 			return must(image.ConfigFile())(t).Config, files
 		}
 		must(header, err)(t)
-		files[path.Join("/", header.Name)] = layerFile{mode: header.Mode, owner: header.Uid, data: must(io.ReadAll(r))(t)}
+		files[path.Join("/", header.Name)] = layerFile{mode: header.Mode, owner: header.Uid, target: header.Linkname, data: must(io.ReadAll(r))(t)}
 	}
 }
 
@@ -55,6 +55,7 @@ func TestPackage(t *testing.T) {
 	b := project(t, map[string]string{"cmd/kodata/web/index.html": "hello", "supervisor": "super"})
 	r := imageRequest(t, b)
 	r.Aliases, r.Supervisor = []string{"devloop.local/op:stable"}, filepath.Join(b.opts.Dir, "supervisor")
+	r.Command = "/manager"
 	// Packaging happens in the background, while the source is being edited.
 	write(t, b.opts.Dir, map[string]string{"cmd/main.go": "broken", "go.mod": "broken"})
 	image := must(b.Package(t.Context(), r))(t)
@@ -70,6 +71,9 @@ func TestPackage(t *testing.T) {
 		if got := string(files[file].data); !strings.Contains(got, want) {
 			t.Errorf("%s holds %q, want %q", file, got, want)
 		}
+	}
+	if got := files["/manager"].target; got != "/ko-app/cmd" {
+		t.Errorf("/manager leads to %q", got)
 	}
 	if files["/tmp"].mode != 0o1777 || files["/home/nonroot"].owner != 65532 || files[SupervisorPath].mode != 0o555 {
 		t.Error("/tmp, the home folder or the supervisor is not usable by the non-root user")
@@ -87,12 +91,13 @@ func TestPackage(t *testing.T) {
 	if changed := must(b.Package(t.Context(), r))(t); changed.Ref == image.Ref {
 		t.Error("new kodata did not change the reference")
 	}
-	wantNoWorkspaces(t, b)
+	wantNoScratch(t, b)
 }
 
-func TestAnUncompressedImageIsKos(t *testing.T) {
+func TestAnUncompressedImageHasTheSameContentAsKos(t *testing.T) {
 	t.Parallel()
-	b := project(t, map[string]string{"cmd/kodata/index.html": "hello", "supervisor": "super", ".ko.yaml": "builds: [{main: ./cmd, linux_capabilities: [NET_ADMIN]}]"})
+	b := project(t, map[string]string{"cmd/kodata/index.html": "hello", "supervisor": "super",
+		".ko.yaml": "builds: [{main: ./cmd, linux_capabilities: [NET_ADMIN]}]"})
 	r := imageRequest(t, b)
 	r.Supervisor = filepath.Join(b.opts.Dir, "supervisor")
 	// The configuration holds a digest of each layer's content, modes and capabilities included.
@@ -175,12 +180,13 @@ case "$*" in
 esac
 `}, "KO_DEFAULTBASEIMAGE=ko.local/base")
 	b.opts.Engine = filepath.Join(b.opts.Dir, "engine")
-	if err := tarball.WriteToFile(filepath.Join(b.opts.Dir, "saved.tar"), name.MustParseReference("ko.local/base"), markedBase(t, node, "local")); err != nil {
+	saved := filepath.Join(b.opts.Dir, "saved.tar")
+	if err := tarball.WriteToFile(saved, name.MustParseReference("ko.local/base"), markedBase(t, node, "local")); err != nil {
 		t.Fatal(err)
 	}
 	r := imageRequest(t, b)
 	wantBase(t, b, r, "local")
-	// The engine can save only once, so this one comes from the cache.
+	// The fake engine can save the image only once, so this base must come from the cache.
 	wantBase(t, b, r, "local")
 
 	r.Recipe.Base = "ko.local/other"

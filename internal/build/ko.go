@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path"
 	"runtime"
 	"slices"
 	"strconv"
@@ -19,12 +20,13 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // koDefaultBase is what ko's configuration reports when it names no base.
 const koDefaultBase = "cgr.dev/chainguard/static:latest"
 
-// completeRecipe adds ko's configuration to the job's recipe. It runs in the child.
+// completeRecipe adds ko's configuration to the job's recipe. It runs in the ko process.
 func (j koJob) completeRecipe(ctx context.Context, env []string) (Recipe, error) {
 	config := options.BuildOptions{WorkingDirectory: j.Dir}
 	if err := config.LoadConfig(); err != nil {
@@ -33,19 +35,21 @@ func (j koJob) completeRecipe(ctx context.Context, env []string) (Recipe, error)
 	r := j.Recipe
 	own, configured := config.BuildConfigs[r.Package]
 	if configured {
-		r.Dir = resolve(j.Dir, own.Dir)
+		r.Dir = disk.Resolve(j.Dir, own.Dir)
 	}
 	r.Capabilities = own.LinuxCapabilities
-	if r.Env = own.Env; len(r.Env) == 0 {
+	r.Env = own.Env
+	if len(r.Env) == 0 {
 		r.Env = config.DefaultEnv
 	}
 	if config.BaseImage != koDefaultBase || j.namesBase(env) {
 		r.Base = config.BaseImage
 	}
-	// ko lowers the case of these keys.
+	// ko converts these keys to lower case.
 	r.Base = cmp.Or(config.BaseImageOverrides[strings.ToLower(r.Package)], r.Base)
 
-	// ko expands templates only on its way to `go build`, so let it get that far.
+	// ko expands templates only when it runs `go build`, so start a build. answerBuild saves the flags and fails
+	// it.
 	platform := Platform{OS: "linux", Arch: runtime.GOARCH}
 	base, err := emptyImage(platform)
 	if err != nil {
@@ -62,7 +66,7 @@ func (j koJob) completeRecipe(ctx context.Context, env []string) (Recipe, error)
 	return r, nil
 }
 
-// namesBase tells a user who asks for ko's default base from one who asks for none.
+// namesBase reports whether the user set a default base image, which may be the same as ko's own default.
 func (j koJob) namesBase(env []string) bool {
 	return child.Getenv(env, "KO_DEFAULTBASEIMAGE") != "" || slices.ContainsFunc(j.ConfigFiles, func(file string) bool {
 		var config struct{ DefaultBaseImage string }
@@ -71,24 +75,39 @@ func (j koJob) namesBase(env []string) bool {
 	})
 }
 
-// writeImage writes the job's archive and returns the image's reference. It runs in the child.
+// commandPath returns the file that a container's command starts. ko puts the entrypoint's folder on the PATH.
+func commandPath(command, entrypoint string) string {
+	if strings.Contains(command, "/") {
+		return path.Join("/", command)
+	}
+	return path.Join(path.Dir(entrypoint), cmp.Or(command, path.Base(entrypoint)))
+}
+
+// writeImage writes the job's archive and returns the image's reference. It runs in the ko process.
 func (j koJob) writeImage(ctx context.Context, env []string) (string, error) {
 	base, err := j.base(ctx)
 	if err != nil {
 		return "", err
 	}
-	// The supervisor goes beneath ko's layers, so that nodes unpack it once rather than per build.
+	// The supervisor goes below ko's layers, so that a node unpacks it once and not for every build.
 	if j.Image.Supervisor != "" {
 		program, err := os.ReadFile(j.Image.Supervisor)
 		if err != nil {
 			return "", fmt.Errorf("read the supervisor: %w", err)
 		}
-		if base, err = withLayer(base, []layerFile{{path: SupervisorPath, mode: 0o555, data: program}}, j.Image.Uncompressed); err != nil {
+		base, err = withLayer(base, []layerFile{{path: SupervisorPath, mode: 0o555, data: program}}, j.Image.Uncompressed)
+		if err != nil {
+			return "", err
+		}
+	}
+	if link := commandPath(j.Image.Command, j.Recipe.Entrypoint()); link != j.Recipe.Entrypoint() {
+		base, err = withLayer(base, []layerFile{{path: link, target: j.Recipe.Entrypoint()}}, j.Image.Uncompressed)
+		if err != nil {
 			return "", err
 		}
 	}
 	r := j.Recipe
-	r.Dir = j.Workspace
+	r.Dir = j.Scratch
 	result, err := koBuild(ctx, r, env, j.Image.Binary.Platform, base,
 		ko.WithConfig(map[string]ko.Config{r.Package: {LinuxCapabilities: r.Capabilities}}))
 	if err != nil {
@@ -96,10 +115,11 @@ func (j koJob) writeImage(ctx context.Context, env []string) (string, error) {
 	}
 	image, ok := result.(v1.Image)
 	if !ok {
-		return "", fmt.Errorf("ko made a %T rather than an image", result)
+		return "", fmt.Errorf("ko returned a %T, not an image", result)
 	}
 	if j.Image.Uncompressed {
-		if image, err = withBinary(image, base, j.Image.Binary.Path); err != nil {
+		image, err = withBinary(image, base, j.Image.Binary.Path)
+		if err != nil {
 			return "", err
 		}
 	}
@@ -117,6 +137,21 @@ func (j koJob) writeImage(ctx context.Context, env []string) (string, error) {
 		tags[tag] = image
 	}
 	return ref, tarball.MultiWriteToFile(j.path(archiveFile), tags)
+}
+
+// base returns the recipe's base image, or the built-in one if the recipe names none.
+func (j koJob) base(ctx context.Context) (v1.Image, error) {
+	platform := j.Image.Binary.Platform
+	if j.Recipe.Base == "" {
+		return builtinBase(ctx, platform, j.Go)
+	}
+	source := imageSource{engine: j.Engine, cacheDir: j.CacheDir, tempDir: j.Scratch, platform: platform}
+	image, err := source.get(ctx, j.Recipe.Base)
+	if err != nil {
+		return nil, fmt.Errorf("get the base image %s for %s: %w\nPull or build it with your container engine, "+
+			"or take it out of .devloop.yaml, .ko.yaml and KO_DEFAULTBASEIMAGE to use devloop's built-in base", j.Recipe.Base, platform, err)
+	}
+	return image, nil
 }
 
 func koBuild(ctx context.Context, r Recipe, env []string, p Platform, base v1.Image, opts ...ko.Option) (ko.Result, error) {

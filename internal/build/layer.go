@@ -22,9 +22,11 @@ type layerFile struct {
 	owner int
 	dir   bool
 	data  []byte
+	// target makes the file a symbolic link.
+	target string
 }
 
-// withLayer adds the files, and the folders above them, to image. The layer holds no times.
+// withLayer adds a layer with the files and their parent folders. It has no timestamps, so it is reproducible.
 func withLayer(image v1.Image, files []layerFile, uncompressed bool) (v1.Image, error) {
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
@@ -35,6 +37,10 @@ func withLayer(image v1.Image, files []layerFile, uncompressed bool) (v1.Image, 
 			return nil
 		}
 		written[f.path] = true
+		if f.target != "" {
+			// Write no parent folders, which would replace a link of the base image, such as /bin.
+			return w.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: f.path[1:], Linkname: f.target, Mode: 0o777})
+		}
 		if err := add(layerFile{path: path.Dir(f.path), mode: 0o755, dir: true}); err != nil {
 			return err
 		}
@@ -68,10 +74,10 @@ func withLayer(image v1.Image, files []layerFile, uncompressed bool) (v1.Image, 
 	return mutate.AppendLayers(image, layer)
 }
 
-// withBinary takes what ko made of an empty program on base, and puts the real one in its place,
-// uncompressed. ko cannot be told to skip gzip, which with the node's gunzip takes as long as the link.
-func withBinary(hollow, base v1.Image, binary string) (v1.Image, error) {
-	layers, err := hollow.Layers()
+// withBinary takes the image that ko built on base from an empty program, and puts the real binary in its place,
+// uncompressed. ko has no option to skip gzip, and compressing and unpacking take as long as linking.
+func withBinary(placeholder, base v1.Image, binary string) (v1.Image, error) {
+	layers, err := placeholder.Layers()
 	if err != nil {
 		return nil, err
 	}
@@ -88,24 +94,25 @@ func withBinary(hollow, base v1.Image, binary string) (v1.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	config, err := hollow.ConfigFile()
+	config, err := placeholder.ConfigFile()
 	if err != nil {
 		return nil, err
 	}
 	config = config.DeepCopy()
-	if config.RootFS.DiffIDs[top], err = filled.DiffID(); err != nil {
+	config.RootFS.DiffIDs[top], err = filled.DiffID()
+	if err != nil {
 		return nil, err
 	}
 	return mutate.ConfigFile(image, config)
 }
 
-// fill copies a layer with its modes and capabilities, giving its only file the content of binary.
+// fill copies a layer with its modes and capabilities, and gives its only file the content of binary.
 func fill(layer v1.Layer, binary string) (v1.Layer, error) {
-	hollow, err := layer.Uncompressed()
+	placeholder, err := layer.Uncompressed()
 	if err != nil {
 		return nil, err
 	}
-	defer func() { _ = hollow.Close() }()
+	defer func() { _ = placeholder.Close() }()
 	program, err := os.Open(binary)
 	if err != nil {
 		return nil, err
@@ -117,7 +124,7 @@ func fill(layer v1.Layer, binary string) (v1.Layer, error) {
 	}
 	const roomForHeaders = 16 << 10
 	archive := bytes.NewBuffer(make([]byte, 0, info.Size()+roomForHeaders))
-	in, out, files := tar.NewReader(hollow), tar.NewWriter(archive), 0
+	in, out, files := tar.NewReader(placeholder), tar.NewWriter(archive), 0
 	for {
 		header, err := in.Next()
 		if errors.Is(err, io.EOF) {
@@ -136,7 +143,7 @@ func fill(layer v1.Layer, binary string) (v1.Layer, error) {
 		}
 	}
 	if files != 1 {
-		return nil, fmt.Errorf("it has %d files", files)
+		return nil, fmt.Errorf("the layer has %d files, want 1", files)
 	}
 	err = out.Close()
 	return static.NewLayer(archive.Bytes(), types.DockerUncompressedLayer), err

@@ -12,7 +12,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
-// Each layout goes the loop's whole way: recipe, inputs, failpoints, compile and image.
+// Each layout goes through the same steps as in the loop: recipe, inputs, failpoints, compile and image.
 func TestLayouts(t *testing.T) {
 	t.Parallel()
 	const (
@@ -35,7 +35,10 @@ func TestLayouts(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			files := map[string]string{"op/cmd/main.go": main, "op/cmd/kodata/a": "data", "lib/go.mod": "module example.test/lib\n\ngo 1.24\n", test.lib + "/lib.go": tagged + markedLib}
+			files := map[string]string{
+				"op/cmd/main.go": main, "op/cmd/kodata/a": "data",
+				"lib/go.mod": "module example.test/lib\n\ngo 1.24\n", test.lib + "/lib.go": tagged + markedLib,
+			}
 			maps.Copy(files, test.files)
 			root := t.TempDir()
 			write(t, root, files)
@@ -44,7 +47,8 @@ func TestLayouts(t *testing.T) {
 			b := New(o)
 
 			recipe := must(b.Recipe(t.Context(), "cmd", config.Build{Tags: []string{"operator"}, Ldflags: []string{"-X 'main.version=in dev'"}}))(t)
-			inputs := must(watch.GoInputs(t.Context(), watch.GoQuery{Dir: recipe.Dir, Package: recipe.Package, Env: b.GoEnv(recipe, node), Flags: recipe.Flags}))(t)
+			query := watch.GoQuery{Dir: recipe.Dir, Package: recipe.Package, Env: b.GoEnv(recipe, node), Flags: recipe.Flags}
+			inputs := must(watch.GoInputs(t.Context(), query))(t)
 			sources := watch.NewScanner().Scan(inputs).Paths()
 			if !slices.Contains(sources, filepath.Join(root, test.lib, "lib.go")) {
 				t.Errorf("the dependency is not among the inputs %v", sources)
@@ -55,7 +59,8 @@ func TestLayouts(t *testing.T) {
 				t.Errorf("the failpoints are %v", binary.Failpoints)
 			}
 			image := must(b.Package(t.Context(), ImageRequest{Recipe: recipe, Binary: binary, Repository: "devloop.local/op"}))(t)
-			if _, packed := unpack(t, image.Archive, image.Ref); len(packed["/ko-app/cmd"].data) == 0 || string(packed["/var/run/ko/a"].data) != "data" {
+			_, packed := unpack(t, image.Archive, image.Ref)
+			if len(packed["/ko-app/cmd"].data) == 0 || string(packed["/var/run/ko/a"].data) != "data" {
 				t.Error("the image lacks the binary or kodata")
 			}
 		})
@@ -95,7 +100,7 @@ func TestDependencyThatNeedsCgo(t *testing.T) {
 		_, err := b.Package(t.Context(), ImageRequest{Recipe: recipe, Binary: binary, Repository: "devloop.local/op"})
 		return err
 	}
-	wantError(t, withCgo(), "needs a C library, for github.com/mattn/go-sqlite3,", "build: {base: ", "[-linkmode=external, -extldflags=-static]")
+	wantError(t, withCgo(), "needs a C library (because of github.com/mattn/go-sqlite3)", "build: {base: ", "[-linkmode=external, -extldflags=-static]")
 	if err := withCgo("-linkmode=external", "-extldflags=-static"); err != nil {
 		t.Errorf("linked statically: %v", err)
 	}

@@ -53,7 +53,10 @@ func project(t *testing.T, files map[string]string, env ...string) *Builder {
 	dir := t.TempDir()
 	write(t, dir, map[string]string{"go.mod": "module example.test/op\n\ngo 1.24\n", "cmd/main.go": program("one")})
 	write(t, dir, files)
-	isolated := []string{"GOPROXY=off", "GOFLAGS=", "GOWORK=", "KO_CONFIG_PATH=", "KO_DEFAULTBASEIMAGE=", "DOCKER_CONFIG=" + t.TempDir()}
+	isolated := []string{
+		"GOPROXY=off", "GOFLAGS=", "GOWORK=", "GOENV=" + filepath.Join(dir, "goenv"),
+		"KO_CONFIG_PATH=", "KO_DEFAULTBASEIMAGE=", "DOCKER_CONFIG=" + t.TempDir(),
+	}
 	return New(Options{
 		Dir: dir, StateDir: filepath.Join(dir, ".devloop"), CacheDir: t.TempDir(),
 		Env: mergeEnv(os.Environ(), isolated, env), Self: must(os.Executable())(t),
@@ -86,7 +89,7 @@ func wantError(t *testing.T, err error, parts ...string) {
 	}
 }
 
-func wantNoWorkspaces(t *testing.T, b *Builder) {
+func wantNoScratch(t *testing.T, b *Builder) {
 	t.Helper()
 	if left := must(os.ReadDir(b.store.path(workDir)))(t); len(left) > 0 {
 		t.Errorf("temporary folders are left: %v", left)

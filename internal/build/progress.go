@@ -11,8 +11,8 @@ import (
 	"golang.org/x/mod/module"
 )
 
-// threshold is what a build must have passed, on both counts, to be a long one. The count keeps
-// an ordinary edit on a slow machine from paying for the total.
+// threshold defines a long build: one that has passed both the time and the number of packages. The number spares
+// an ordinary edit on a slow machine the cost of the dry run that finds the total.
 type threshold struct {
 	elapsed  time.Duration
 	packages int
@@ -23,24 +23,24 @@ var longBuild = threshold{elapsed: 2 * time.Second, packages: 15}
 // plannedPackage matches the heading that `go build -n` gives each package it would compile.
 var plannedPackage = regexp.MustCompile(`(?m)^#\n# (\S+)\n#$`)
 
-// progress takes the output of `go build -v`, and separates package names from messages.
+// progress is a writer for the output of `go build -v`. It counts package names, and collects the other lines.
 type progress struct {
 	start     time.Time
 	threshold threshold
 	report    func(done, total int)
-	// findTotal starts the dry run, once. stop ends it and waits for it.
+	// findTotal starts `go build -n`, at most once. stop cancels that command and waits for it.
 	findTotal, stop func()
 
 	mu       sync.Mutex
 	partial  []byte
 	messages strings.Builder
 	done     int
-	// known holds the packages that were compiled or are planned.
+	// known holds the packages that have been compiled, or that the dry run lists.
 	known   map[string]bool
 	planned bool
 }
 
-// newProgress returns a writer on which finish must be called. plan runs `go build -n`.
+// newProgress returns a writer on which the caller must call finish. plan runs `go build -n`.
 func newProgress(ctx context.Context, t threshold, report func(done, total int), plan func(context.Context) ([]byte, error)) *progress {
 	p := &progress{start: time.Now(), threshold: t, report: report, known: map[string]bool{}}
 	ctx, cancel := context.WithCancel(ctx)

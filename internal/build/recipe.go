@@ -8,14 +8,14 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
-
-	"golang.org/x/mod/modfile"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
 // Recipe says how ko would compile and package one main package.
@@ -28,11 +28,15 @@ type Recipe struct {
 	Package string
 	// Kodata is the folder of static files, which may not exist.
 	Kodata string
-	// Flags are for `go build`, and hold no -ldflags.
+	// Flags are the flags of `go build`, except -ldflags.
 	Flags []string
 	// Ldflags are for the linker, quoted as the go command expects.
 	Ldflags []string
-	// Env holds only what ko's configuration and devloop's set; see Builder.GoEnv.
+	// GoFlags are the flags in GOFLAGS, without -ldflags if ko's configuration sets its own.
+	GoFlags []string
+	// Modules are the modules that the build can import from.
+	Modules goenv.Modules
+	// Env holds only the variables from ko's and devloop's configuration; Builder.GoEnv adds the rest.
 	Env []string
 	// Base names the base image. Empty means the built-in one.
 	Base string
@@ -45,10 +49,10 @@ func (r Recipe) Entrypoint() string { return "/ko-app/" + r.name() }
 
 func (r Recipe) name() string { return path.Base(r.Package) }
 
-// ConfigFiles returns the files that Recipe depends on, whether they exist or not.
+// ConfigFiles returns the files that configure ko, whether they exist or not.
 func (b *Builder) ConfigFiles() []string {
 	if override := child.Getenv(b.opts.Env, "KO_CONFIG_PATH"); override != "" {
-		override = resolve(b.opts.Dir, override)
+		override = disk.Resolve(b.opts.Dir, override)
 		if info, err := os.Stat(override); err == nil && info.IsDir() {
 			override = filepath.Join(override, ".ko.yaml")
 		}
@@ -61,48 +65,78 @@ func (b *Builder) ConfigFiles() []string {
 	return files
 }
 
-// Recipe returns the recipe for the main package in mainDir, which is absolute or relative to
-// Options.Dir. It starts a process only where ko is configured. Templates in that configuration
-// are expanded now, so a recipe keeps its dates and commits for as long as it is used.
-// What added holds comes on top of it.
+// Recipe returns the recipe for the main package in mainDir, which is absolute or relative to Options.Dir. The
+// settings in added apply on top of ko's configuration. The recipe is valid until the ConfigFiles, the module files
+// or the go command's settings change.
 func (b *Builder) Recipe(ctx context.Context, mainDir string, added config.Build) (Recipe, error) {
-	r, err := b.koRecipe(ctx, mainDir)
+	addedEnv := child.Environ(added.Env)
+	r, err := plainRecipe(disk.Resolve(b.opts.Dir, mainDir))
 	if err != nil {
 		return Recipe{}, err
 	}
-	for _, name := range slices.Sorted(maps.Keys(added.Env)) {
-		r.Env = append(r.Env, name+"="+added.Env[name])
+	host := Platform{OS: runtime.GOOS, Arch: runtime.GOARCH}
+	settings, err := goenv.Read(ctx, r.Dir, b.GoEnv(Recipe{Dir: r.Dir, Env: addedEnv}, host))
+	if err != nil {
+		return Recipe{}, err
 	}
-	// A second -tags or -ldflags would hide the first, so each repeats what is there.
-	inherited := goFlags(mergeEnv(b.opts.Env, r.Env))
-	if len(added.Tags) > 0 {
-		tags := append(tagsIn(slices.Concat(inherited, r.Flags)), added.Tags...)
-		r.Flags = append(r.Flags, "-tags="+strings.Join(tags, ","))
+	modules := settings.Modules(r.Dir, nil)
+	if len(modules.Local) == 0 || modules.Local[0].Path == "" {
+		return Recipe{}, fmt.Errorf("%s has no module line: add one", filepath.Join(r.Dir, "go.mod"))
 	}
-	if len(added.Ldflags) > 0 && len(r.Ldflags) == 0 {
-		_, r.Ldflags = splitLdflags(inherited)
+	r.Package = path.Join(modules.Local[0].Path, strings.TrimPrefix(r.Main, r.Dir))
+
+	if b.koConfigured() {
+		r, err = b.koRecipe(ctx, r)
+		if err != nil {
+			return Recipe{}, err
+		}
+		// ko's configuration can set GOFLAGS and GOWORK too.
+		settings, err = goenv.Read(ctx, r.Dir, b.GoEnv(Recipe{Dir: r.Dir, Env: slices.Concat(r.Env, addedEnv)}, host))
+		if err != nil {
+			return Recipe{}, err
+		}
+		modules = settings.Modules(r.Dir, r.Flags)
 	}
+	r.Env, r.GoFlags, r.Modules = slices.Concat(r.Env, addedEnv), settings.Flags(), modules
+	if len(r.Ldflags) > 0 {
+		r.GoFlags = without(r.GoFlags, "ldflags")
+	}
+	r.Flags = WithTags(r.GoFlags, r.Flags, added.Tags)
 	for _, flags := range added.Ldflags {
-		r.Ldflags = append(r.Ldflags, quotedField.FindAllString(flags, -1)...)
+		r.Ldflags = slices.Concat(r.Ldflags, goenv.Fields(flags))
 	}
 	r.Base = cmp.Or(added.Base, r.Base)
 	return r, nil
 }
 
-func (b *Builder) koRecipe(ctx context.Context, mainDir string) (Recipe, error) {
-	r, err := plainRecipe(resolve(b.opts.Dir, mainDir))
-	if err != nil || !b.koConfigured() {
-		return r, err
+// koRecipe adds ko's configuration to a plain recipe. It caches the result until that configuration changes, so
+// that a template that inserts the date does not make every build differ.
+func (b *Builder) koRecipe(ctx context.Context, plain Recipe) (Recipe, error) {
+	parts := []string{plain.Main, plain.Dir, plain.Package}
+	for _, file := range b.ConfigFiles() {
+		sum, _ := fileSum(file) // A missing file counts as an empty sum.
+		parts = append(parts, sum)
 	}
-	w, err := b.store.newWorkspace()
+	key := nameFor(parts...)
+	b.mu.Lock()
+	known, ok := b.koRecipes[key]
+	b.mu.Unlock()
+	if ok {
+		return known, nil
+	}
+	w, err := b.store.newScratchDir()
 	if err != nil {
 		return Recipe{}, err
 	}
 	defer w.remove()
-	result, err := b.runKo(ctx, w, koJob{Recipe: r, ConfigFiles: b.ConfigFiles()})
+	result, err := b.runKo(ctx, w, koJob{Recipe: plain, ConfigFiles: b.ConfigFiles()})
 	if err != nil {
 		return Recipe{}, fmt.Errorf("read ko's configuration (%s): %w", b.ConfigFiles()[0], err)
 	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	maps.DeleteFunc(b.koRecipes, func(_ string, r Recipe) bool { return r.Main == plain.Main })
+	b.koRecipes[key] = result.Recipe
 	return result.Recipe, nil
 }
 
@@ -113,6 +147,7 @@ func (b *Builder) koConfigured() bool {
 	})
 }
 
+// plainRecipe returns a recipe that has only its folders set. main is a folder, or a file in it.
 func plainRecipe(main string) (Recipe, error) {
 	if info, err := os.Stat(main); err == nil && info.Mode().IsRegular() {
 		main = filepath.Dir(main)
@@ -123,19 +158,5 @@ func plainRecipe(main string) (Recipe, error) {
 	if goMod == "" {
 		return Recipe{}, fmt.Errorf("%s is not in a Go module: run `go mod init`, or set `dir` in .devloop.yaml", main)
 	}
-	text, err := os.ReadFile(goMod)
-	if err != nil {
-		return Recipe{}, err
-	}
-	module := modfile.ModulePath(text)
-	if module == "" {
-		return Recipe{}, fmt.Errorf("%s has no module line: add one", goMod)
-	}
-	root := filepath.Dir(goMod)
-	return Recipe{
-		Main:    main,
-		Dir:     root,
-		Package: path.Join(module, strings.TrimPrefix(main, root)),
-		Kodata:  filepath.Join(main, "kodata"),
-	}, nil
+	return Recipe{Main: main, Dir: filepath.Dir(goMod), Kodata: filepath.Join(main, "kodata")}, nil
 }

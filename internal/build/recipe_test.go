@@ -23,8 +23,9 @@ func TestRecipe(t *testing.T) {
 			want:  Recipe{Env: []string{"CGO_ENABLED=1"}, Flags: []string{"-tags=a"}, Ldflags: []string{"-X", "main.os=linux"}},
 		},
 		"a build replaces the defaults": {
-			files: map[string]string{".ko.yaml": "defaultEnv: [A=1]\ndefaultFlags: [-tags=a]\nbuilds:\n- {dir: cmd, main: main.go, env: [B=2], flags: [-tags, 'b{{.Env.B}}', -ldflags, -s]}"},
-			want:  Recipe{Dir: "cmd", Env: []string{"B=2"}, Flags: []string{"-tags", "b2"}, Ldflags: []string{"-s"}},
+			files: map[string]string{".ko.yaml": "defaultEnv: [A=1]\ndefaultFlags: [-tags=a]\nbuilds:\n" +
+				"- {dir: cmd, main: main.go, env: [B=2], flags: [-tags, 'b{{.Env.B}}', -ldflags, -s]}"},
+			want: Recipe{Dir: "cmd", Env: []string{"B=2"}, Flags: []string{"-tags", "b2"}, Ldflags: []string{"-s"}},
 		},
 		"KO_CONFIG_PATH and an override": {
 			files: map[string]string{"hack/.ko.yaml": "defaultBaseImage: ko.local/base-a\nbaseImageOverrides: {example.test/op/cmd: ko.local/base-b}"},
@@ -39,7 +40,7 @@ func TestRecipe(t *testing.T) {
 		"added to GOFLAGS": {
 			env:   []string{"GOFLAGS=-tags=a -ldflags=-s"},
 			added: config.Build{Tags: []string{"b"}, Ldflags: []string{"-w"}},
-			want:  Recipe{Flags: []string{"-tags=a,b"}, Ldflags: []string{"-s", "-w"}},
+			want:  Recipe{GoFlags: []string{"-tags=a", "-ldflags=-s"}, Flags: []string{"-tags=a,b"}, Ldflags: []string{"-w"}},
 		},
 		"KO_DEFAULTBASEIMAGE":    {env: []string{"KO_DEFAULTBASEIMAGE=ko.local/base-c"}, want: Recipe{Base: "ko.local/base-c"}},
 		"ko's own base, by name": {files: map[string]string{".ko.yaml": "defaultBaseImage: " + koDefaultBase}, want: Recipe{Base: koDefaultBase}},
@@ -49,15 +50,16 @@ func TestRecipe(t *testing.T) {
 			want := test.want
 			want.Dir, want.Package = filepath.Join(b.opts.Dir, want.Dir), "example.test/op/cmd"
 			want.Main, want.Kodata = filepath.Join(b.opts.Dir, "cmd"), filepath.Join(b.opts.Dir, "cmd", "kodata")
-			if diff := cmp.Diff(want, must(b.Recipe(t.Context(), "cmd", test.added))(t), cmpopts.EquateEmpty()); diff != "" {
+			got := must(b.Recipe(t.Context(), "cmd", test.added))(t)
+			if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(Recipe{}, "Modules")); diff != "" {
 				t.Error(diff)
 			}
 		})
 	}
 }
 
-func TestRecipeWithoutConfigurationStartsNoProcess(t *testing.T) {
-	b := project(t, nil, "PATH=")
+func TestRecipeWithoutConfigurationStartsNoKo(t *testing.T) {
+	b := project(t, nil)
 	b.opts.Self = ""
 	if got := request(t, b).Recipe.Entrypoint(); got != "/ko-app/cmd" {
 		t.Errorf("got the entrypoint %s", got)

@@ -4,61 +4,56 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 )
 
-// compile makes the recorded calls of the compiler that are due. After a change on disk meanwhile,
-// the recording is fit for another replay only once forget has been called.
+// compile repeats the recorded compiler calls that are out of date.
 //
-// A package is compiled if its sources changed, or what it reads of an import. Should one that the
-// recording lacks be due too, the linker notices, by the fingerprints that it checks on every import.
+// A package is out of date if its sources changed, or the export data of an import did. If that is true of a
+// package outside the recording, the link fails, because the linker checks the fingerprint of every import.
 func (r *recording) compile(ctx context.Context, env []string, o overlay) error {
-	if err := o.write(r.workspace); err != nil {
+	if err := o.write(r.scratch); err != nil {
 		return err
 	}
 	group, compiling := errgroup.WithContext(ctx)
-	turns := make(chan struct{}, processors())
-	done := map[*compilation]chan struct{}{}
+	slots := make(chan struct{}, runtime.GOMAXPROCS(0))
+	update := map[*compilation]func() error{}
 	for _, c := range r.compiles {
-		done[c] = make(chan struct{})
-	}
-	for _, c := range r.compiles {
-		group.Go(func() error {
+		update[c] = sync.OnceValue(func() error {
 			for _, imported := range c.imports {
-				select {
-				case <-done[imported]:
-				case <-compiling.Done():
-					return compiling.Err()
+				if err := update[imported](); err != nil {
+					return err
 				}
 			}
-			turns <- struct{}{}
-			defer func() { <-turns }()
-			err := c.update(compiling, env)
-			if err == nil {
-				close(done[c])
-			}
-			return err
+			slots <- struct{}{}
+			defer func() { <-slots }()
+			return c.update(compiling, env)
 		})
+	}
+	for _, once := range update {
+		group.Go(once)
 	}
 	return group.Wait()
 }
 
-// linkTo makes the recorded call of the linker.
+// linkTo repeats the recorded linker call, with out as its output.
 func (r *recording) linkTo(ctx context.Context, env []string, out string) error {
-	// The recorded build ID is another program's. The user's own, if any, comes later and wins.
+	// The recorded build ID belongs to the old binary, so replace it. A -buildid that the user set comes later in
+	// the arguments, and still wins.
 	var sums []string
 	for _, archive := range slices.Sorted(maps.Keys(r.compiles)) {
-		sums = append(sums, r.compiles[archive].from)
+		sums = append(sums, r.compiles[archive].builtFrom)
 	}
 	link := r.link
 	link.args = slices.Clone(link.args)
@@ -69,28 +64,21 @@ func (r *recording) linkTo(ctx context.Context, env []string, out string) error 
 	return link.run(ctx, env)
 }
 
-// forget has the next replay compile every package.
-func (r *recording) forget() {
-	for _, c := range r.compiles {
-		c.from = ""
-	}
-}
-
 func (c *compilation) update(ctx context.Context, env []string) error {
 	from, err := c.digest()
-	if err != nil || from == c.from {
+	if err != nil || from == c.builtFrom {
 		return err
 	}
-	c.from = ""
+	c.builtFrom = ""
 	if err := c.run(ctx, env); err != nil {
 		return err
 	}
-	c.from = from
+	c.builtFrom = from
 	c.exports, err = exportsOf(c.value("-o"))
 	return err
 }
 
-// digest covers all that can change of what the compiler reads.
+// digest identifies the compiler's inputs that can change between replays: the sources and the imports.
 func (c *compilation) digest() (string, error) {
 	var parts []string
 	for _, source := range c.sources {
@@ -106,23 +94,22 @@ func (c *compilation) digest() (string, error) {
 	return nameFor(parts...), nil
 }
 
+// run discards the tool's output, because `go build` runs after a failed replay and prints the same errors.
 func (c call) run(ctx context.Context, env []string) error {
-	output, err := child.Group(ctx, c.dir, mergeEnv(env, []string{"PWD=" + c.dir, "GOROOT=" + c.goroot}), c.args[0], c.args[1:]...).CombinedOutput()
-	if err != nil {
-		return fmt.Errorf("%w: %s", err, output)
-	}
-	return nil
+	env = mergeEnv(env, []string{"PWD=" + c.dir, "GOROOT=" + c.goroot})
+	return child.Group(ctx, c.dir, env, c.args[0], c.args[1:]...).Run()
 }
 
-// exportsOf digests an archive's first member, which is all that an importer reads, from where its
-// header with the build ID ends.
+// exportsOf returns a digest of the export data in an archive's first member. It skips the member's header, whose
+// build ID changes with every edit.
 func exportsOf(archive string) (string, error) {
 	const magic, headerSize, sizeAt = "!<arch>\n", 60, 48
 	content, err := os.ReadFile(archive)
 	if err != nil {
 		return "", err
 	}
-	if member, ok := bytes.CutPrefix(content, []byte(magic)); ok && bytes.HasPrefix(member, []byte("__.PKGDEF")) && len(member) > headerSize {
+	member, isArchive := bytes.CutPrefix(content, []byte(magic))
+	if isArchive && bytes.HasPrefix(member, []byte("__.PKGDEF")) && len(member) > headerSize {
 		size, err := strconv.Atoi(strings.TrimSpace(string(member[sizeAt : sizeAt+10])))
 		if body := member[headerSize:]; err == nil && size >= 0 && size <= len(body) {
 			if _, exports, ok := bytes.Cut(body[:size], []byte("\n$$B\n")); ok {
@@ -130,5 +117,5 @@ func exportsOf(archive string) (string, error) {
 			}
 		}
 	}
-	return "", errors.New(archive + " is not in the form that the compiler is known to write")
+	return "", fmt.Errorf("read the export data of %s: unknown archive format", archive)
 }

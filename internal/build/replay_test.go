@@ -21,7 +21,8 @@ func TestAReplayIsWhatGoBuildMakes(t *testing.T) {
 	const hidden = "//go:noinline\nfunc Word() string { return %q }"
 	const failing = "//go:noinline\nfunc Word() string {\n// gofail: var Here struct{}\nreturn %q\n}"
 	tools := t.TempDir()
-	write(t, tools, map[string]string{"go": fmt.Sprintf("#!/bin/sh\n[ \"$1\" != build ] || echo >>\"$0.builds\"\nexec %q \"$@\"\n", must(exec.LookPath("go"))(t))})
+	const countingGo = "#!/bin/sh\n[ \"$1\" != build ] || echo >>\"$0.builds\"\nexec %q \"$@\"\n"
+	write(t, tools, map[string]string{"go": fmt.Sprintf(countingGo, must(exec.LookPath("go"))(t))})
 	files := low(fmt.Sprintf(hidden, "a"))
 	files["mid/mid.go"] = "package mid\n\nimport \"example.test/op/low\"\n\nfunc Word() string { return low.Word() }\n"
 	files["side/side.go"] = "package side\n\nconst Word = \"1\"\n"
@@ -30,7 +31,7 @@ func TestAReplayIsWhatGoBuildMakes(t *testing.T) {
 	b := project(t, files, "PATH="+tools+":"+os.Getenv("PATH"))
 	plain := b.opts
 	plain.StateDir = t.TempDir()
-	// The standard library is no part of what is recorded.
+	// Fill the build cache first, because a build that compiles the standard library is not recorded.
 	compile(t, New(plain))
 
 	goBuilds := func() int {
@@ -38,10 +39,11 @@ func TestAReplayIsWhatGoBuildMakes(t *testing.T) {
 		return len(builds)
 	}
 	r := request(t, b)
-	see := func() Request {
+	scanned := func() Request {
 		set := must(watch.GoInputs(t.Context(), watch.GoQuery{Dir: r.Recipe.Dir, Package: r.Recipe.Package, Env: b.GoEnv(r.Recipe, host)}))(t)
 		seen := watch.NewScanner().Scan(set)
-		r.Sources, r.Inputs = seen.Paths(), &Inputs{Set: set, Seen: seen, Unchanged: func() bool { return len(watch.NewScanner().Scan(set).Changed(seen)) == 0 }}
+		unchanged := func() bool { return len(watch.NewScanner().Scan(set).Changed(seen)) == 0 }
+		r.Sources, r.Inputs = seen.Paths(), &Inputs{Set: set, Seen: seen, Unchanged: unchanged}
 		return r
 	}
 	embedding := "package side\n\nimport _ \"embed\"\n\n//go:embed word.go\nvar source string\n\nvar Word = source[len(source)-2:]\n"
@@ -52,23 +54,26 @@ func TestAReplayIsWhatGoBuildMakes(t *testing.T) {
 		want     string
 	}{
 		{"a first edit", low(fmt.Sprintf(hidden, "b")), false, "b1"},
-		{"a body", low(fmt.Sprintf(hidden, "c")), true, "c1"},
+		{"a function body", low(fmt.Sprintf(hidden, "c")), true, "c1"},
 		{"a body that is inlined into a package that was not recorded", low(`func Word() string { return "x" }`), false, "x1"},
-		{"and now that it is", low(`func Word() string { return "d" }`), true, "d1"},
-		{"a mistake", low(`func Word() string { return 1 }`), false, "low/low.go:3"},
-		{"its repair", low(`func Word() string { return "e" }`), true, "e1"},
+		{"an inlined body, once its importers are recorded", low(`func Word() string { return "d" }`), true, "d1"},
+		{"a compile error", low(`func Word() string { return 1 }`), false, "low/low.go:3"},
+		{"the fix of the compile error", low(`func Word() string { return "e" }`), true, "e1"},
 		{"another package", map[string]string{"side/side.go": "package side\n\nconst Word = \"2\"\n"}, false, "e2"},
-		{"that one again", map[string]string{"side/side.go": "package side\n\nconst Word = \"3\"\n"}, true, "e3"},
+		{"the other package again", map[string]string{"side/side.go": "package side\n\nconst Word = \"3\"\n"}, true, "e3"},
 		{"a new import", low("import \"strings\"\n\nfunc Word() string { return strings.ToLower(\"F\") }"), false, "f3"},
 		{"a failpoint", low(fmt.Sprintf(failing, "g")), false, "g3"},
-		{"an edit beside it", low(fmt.Sprintf(failing, "i")), true, "i3"},
+		{"an edit beside the failpoint", low(fmt.Sprintf(failing, "i")), true, "i3"},
 		{"a runtime setting", map[string]string{"cmd/main.go": "//go:debug panicnil=1\n\n" + files["cmd/main.go"]}, false, "i3"},
+		{"a function beside the setting", map[string]string{"cmd/main.go": "//go:debug panicnil=1\n\n" + files["cmd/main.go"] + "func f() {}\n"}, true, "i3"},
+		{"the setting where it has no effect", map[string]string{"cmd/main.go": files["cmd/main.go"] + "\n//go:debug panicnil=1\n"}, false, "i3"},
+		{"a flag from go env -w", map[string]string{"goenv": "GOFLAGS=-tags=mine\n"}, false, "i3"},
 		{"an embedded Go file", map[string]string{"side/side.go": embedding, "side/word.go": "package side //44"}, false, "i44"},
-		{"its edit", map[string]string{"side/word.go": "package side //55"}, false, "i55"},
+		{"an edit of the embedded file", map[string]string{"side/word.go": "package side //55"}, false, "i55"},
 	} {
 		write(t, b.opts.Dir, step.files)
 		before := goBuilds()
-		got, err := b.Compile(t.Context(), see())
+		got, err := b.Compile(t.Context(), scanned())
 		if replayed := goBuilds() == before; replayed != step.replayed {
 			t.Fatalf("%s: replayed = %t", step.what, replayed)
 		} else if strings.Contains(step.want, ".go") {
@@ -76,7 +81,7 @@ func TestAReplayIsWhatGoBuildMakes(t *testing.T) {
 			continue
 		}
 		wantOutput(t, must(got, err)(t), step.want)
-		// Asked second, or it would leave the go command nothing to record.
+		// Run the plain build second: it fills the build cache, after which there would be no compile to record.
 		r.Inputs = nil
 		if want := must(New(plain).Compile(t.Context(), r))(t); got.Sum != want.Sum {
 			t.Fatalf("%s: the binary is not the go command's", step.what)
@@ -85,12 +90,14 @@ func TestAReplayIsWhatGoBuildMakes(t *testing.T) {
 
 	before := goBuilds()
 	b.Close()
-	wantNoWorkspaces(t, b)
-	if wantOutput(t, must(New(b.opts).Compile(t.Context(), see()))(t), "i55"); goBuilds() != before {
+	wantNoScratch(t, b)
+	wantOutput(t, must(New(b.opts).Compile(t.Context(), scanned()))(t), "i55")
+	if goBuilds() != before {
 		t.Error("a new Builder built an unchanged program again")
 	}
 	r.Recipe.Env = []string{"GOFLAGS=-tags=other"}
-	if must(b.Compile(t.Context(), see()))(t); goBuilds() == before {
+	must(b.Compile(t.Context(), scanned()))(t)
+	if goBuilds() == before {
 		t.Error("a change in the environment went unnoticed")
 	}
 	b.Close()

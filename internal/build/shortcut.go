@@ -2,7 +2,6 @@ package build
 
 import (
 	"context"
-	"encoding/json"
 	"maps"
 	"os"
 	"path/filepath"
@@ -12,162 +11,148 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
-// Inputs are all the files that a build reads, outside GOROOT and the module cache. Knowing them
-// lets Compile do without the go command where the outcome is sure to be the same.
+// Inputs are all the files that a build reads outside GOROOT and the module cache. With them, Compile can skip the
+// go command where the result is sure to be the same.
 type Inputs struct {
 	Set  watch.Set
 	Seen watch.Snapshot
-	// Unchanged reports whether the files have been left alone since they were seen.
+	// Unchanged reports whether no file has been written since the snapshot Seen was taken.
 	Unchanged func() bool
 }
 
-// shortcut is one build's way round the go command. A nil one leads nowhere.
+// shortcut lets one build skip the go command, by reusing the stored binary if no input has changed, or by
+// replaying a recording.
 type shortcut struct {
-	*Builder
-	key     string
-	inputs  *Inputs
-	overlay overlay
-	// env is the tools' environment, and setting a digest of the go command's and of its flags.
-	env     []string
-	setting string
-	// fixed is worked out beside the build, since it takes a look at thousands of files.
-	fixed func() string
+	*compileJob
+	// toolEnv is the environment of the compiler and the linker.
+	toolEnv []string
+	// settings is a digest of the go command's settings, flags and package.
+	settings string
+	// libraries returns a digest of the build's files in GOROOT and the module cache. Its first call stats
+	// thousands of files, so builds start it in a goroutine.
+	libraries func() string
 }
+
+// uncacheableFlags make `go build` read or run things that Inputs does not list.
+var uncacheableFlags = []string{"a", "buildvcs", "modfile", "overlay", "pgo", "toolexec"}
 
 // newShortcut returns nil for a build that may read more than its inputs.
-func (b *Builder) newShortcut(ctx context.Context, r Request, key string, flags, env []string, o overlay) *shortcut {
-	reaching := func(arg string) bool {
-		return !strings.HasSuffix(arg, "=false") && slices.Contains([]string{"a", "buildvcs", "modfile", "overlay", "pgo", "toolexec"}, flagName(arg))
-	}
-	if r.Inputs == nil || child.Getenv(env, "CGO_ENABLED") == "1" || slices.ContainsFunc(append(goFlags(env), r.Recipe.Flags...), reaching) ||
-		disk.Exists(filepath.Join(r.Recipe.Main, "default.pgo")) {
+func newShortcut(j *compileJob, settings goenv.Settings) *shortcut {
+	uncacheable := slices.ContainsFunc(append(settings.Flags(), j.Recipe.Flags...), func(arg string) bool {
+		return !strings.HasSuffix(arg, "=false") && slices.Contains(uncacheableFlags, goenv.FlagName(arg))
+	})
+	if j.Inputs == nil || j.cgo || uncacheable || disk.Exists(filepath.Join(j.Recipe.Main, "default.pgo")) {
 		return nil
 	}
-	// It has what `go env -w` and a toolchain line have chosen, which the tools must be told too.
-	var settings map[string]string
-	query, err := Go(ctx, r.Recipe.Dir, env, "env", "-json")
-	if err != nil {
-		return nil
-	} else if answer, err := query.Output(); err != nil || json.Unmarshal(answer, &settings) != nil {
-		return nil
+	// The compiler and the linker learn of `go env -w` and toolchain lines only through their environment.
+	variables := child.Environ(settings)
+	return &shortcut{
+		compileJob: j,
+		toolEnv:    mergeEnv(j.env, variables),
+		settings:   nameFor(slices.Concat(variables, j.flags, []string{j.Recipe.Package})...),
+		libraries:  sync.OnceValue(j.Inputs.Set.LibraryDigest),
 	}
-	// It names a new temporary folder every time.
-	delete(settings, "GOGCCFLAGS")
-	var variables []string
-	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		variables = append(variables, name+"="+settings[name])
-	}
-	if slices.ContainsFunc(goFlags(variables), reaching) {
-		return nil
-	}
-	return &shortcut{fixed: sync.OnceValue(r.Inputs.Set.Fixed), Builder: b, key: key, inputs: r.Inputs, overlay: o, env: mergeEnv(env, variables),
-		setting: nameFor(slices.Concat(variables, flags, []string{r.Recipe.Package})...)}
 }
 
-// result is the latest binary of one kind of build, and a digest of all that it came from. It is a cache.
+// result is a cache file that names the latest binary of one kind of build, with digests of its inputs.
 type result struct {
-	From  string `json:"from"`
-	Fixed string `json:"fixed"`
-	Sum   string `json:"sum"`
+	Inputs    string `json:"from"`
+	Libraries string `json:"fixed"`
+	Sum       string `json:"sum"`
 }
 
-func (s *shortcut) resultPath() string { return s.store.path(lastDir, s.key+".json") }
-
-func (s *shortcut) from() string {
-	parts := []string{s.setting, s.inputs.Seen.Digest()}
-	for _, path := range slices.Sorted(maps.Keys(s.overlay.files)) {
-		parts = append(parts, string(s.overlay.files[path]))
+// run returns the binary that an earlier build made from the same inputs, if its checksum still matches. Otherwise it
+// builds one.
+func (s *shortcut) run(ctx context.Context) (Binary, error) {
+	parts := []string{s.settings, s.Inputs.Seen.Digest()}
+	for _, path := range slices.Sorted(maps.Keys(s.failpoints.files)) {
+		parts = append(parts, string(s.failpoints.files[path]))
 	}
-	return nameFor(parts...)
-}
-
-// stored returns the binary that an earlier build made of the same inputs, if it is still whole.
-func (s *shortcut) stored(name string) (path, sum string, ok bool) {
+	inputs, resultPath := nameFor(parts...), s.builder.store.path(lastDir, s.key+".json")
 	var last result
-	if s == nil {
-		return "", "", false
-	} else if text, err := os.ReadFile(s.resultPath()); err != nil || json.Unmarshal(text, &last) != nil || last.From != s.from() || last.Fixed != s.fixed() {
-		return "", "", false
+	err := readJSON(resultPath, &last)
+	if err == nil && last.Inputs == inputs && last.Libraries == s.libraries() {
+		path := s.builder.store.path(binDir, last.Sum, s.Recipe.name())
+		if sum, err := fileSum(path); err == nil && sum == last.Sum {
+			return Binary{Path: path, Sum: sum}, nil
+		}
 	}
-	path = s.store.path(binDir, last.Sum, name)
-	sum, err := fileSum(path)
-	return path, sum, err == nil && sum == last.Sum
+	binary, err := s.build(ctx)
+	if err == nil && s.Inputs.Unchanged() {
+		// If this fails, a later build is only slower.
+		_ = disk.WriteJSON(resultPath, result{Inputs: inputs, Libraries: s.libraries(), Sum: binary.Sum})
+	}
+	return binary, err
 }
 
-// note records the outcome for stored. A failure only costs a later build its shortcut.
-func (s *shortcut) note(sum string) {
-	if s != nil && s.inputs.Unchanged() {
-		text, _ := json.Marshal(result{From: s.from(), Fixed: s.fixed(), Sum: sum})
-		_ = disk.WritePrivate(s.resultPath(), text)
+// build replays a recording, or else runs `go build` and records it.
+func (s *shortcut) build(ctx context.Context) (binary Binary, err error) {
+	w, err := s.builder.store.newScratchDir()
+	if err != nil {
+		return Binary{}, err
 	}
+	out := w.path("out")
+	replayed := s.replay(ctx, out)
+	if replayed {
+		defer w.remove()
+		// Pass no key, because the go command can reuse only its own output.
+		return s.builder.store.add(w, out, "", s.Recipe.name())
+	}
+	go s.libraries()
+	flags, err := record(w)
+	if err == nil {
+		binary, err = s.goBuild(ctx, w, flags...)
+	}
+	if err != nil {
+		w.remove()
+		return Binary{}, err
+	}
+	s.keepRecording(w)
+	return binary, nil
 }
 
-// replay writes the program to out if a recording covers the build. Whatever goes wrong is left
-// for the go command to find and to word.
-func (s *shortcut) replay(ctx context.Context, out string) (ok bool) {
-	if s == nil {
-		return false
-	}
-	r := s.swapRecording(s.key, nil)
+// replay writes the binary to out, if a recording covers the build. It reports false on any error: the
+// caller then runs `go build`, which meets the same error and has the better message.
+func (s *shortcut) replay(ctx context.Context, out string) bool {
+	r := s.builder.swapRecording(s.key, nil)
 	if r == nil {
 		return false
 	}
-	defer s.keep(r)
-	if !r.covers(s.setting, s.inputs, s.overlay) {
+	defer s.builder.putRecording(s.key, r)
+	if !r.covers(s.settings, s.Inputs, s.failpoints) {
 		return false
 	}
-	env := mergeEnv(s.env, r.workspace.env())
-	err := r.compile(ctx, env, s.overlay)
+	env := mergeEnv(s.toolEnv, r.scratch.env())
+	err := r.compile(ctx, env, s.failpoints)
 	if err == nil {
-		// The compiler uses every processor, and the linker mostly one.
-		go s.fixed()
+		// Start the digest only now: the compiler uses every processor, but the linker mostly one.
+		go s.libraries()
 		err = r.linkTo(ctx, env, out)
 	}
-	if !s.inputs.Unchanged() {
-		r.forget()
+	if !s.Inputs.Unchanged() {
+		// The compiler may have read other text than was digested, so the next replay must compile every package.
+		for _, c := range r.compiles {
+			c.builtFrom = ""
+		}
 	}
-	if ok = err == nil && r.fixed == s.fixed(); !ok {
+	if err != nil || r.libraries != s.libraries() {
 		_ = os.Remove(out)
-	}
-	return ok
-}
-
-// learn takes over w if the `go build` that ran there can be replayed.
-func (s *shortcut) learn(w workspace) (taken bool) {
-	if s == nil {
 		return false
 	}
-	r := readRecording(w, s.setting, s.inputs.Seen, s.overlay)
-	if r == nil || !s.inputs.Unchanged() {
-		return false
-	}
-	r.fixed = s.fixed()
-	s.keep(r)
 	return true
 }
 
-func (s *shortcut) keep(r *recording) {
-	if old := s.swapRecording(s.key, r); old != nil {
-		old.workspace.remove()
+// keepRecording keeps w as a recording if the `go build` that ran in it can be replayed. Otherwise it removes w.
+func (s *shortcut) keepRecording(w scratchDir) {
+	r := readRecording(w, s.settings, s.Inputs.Seen, s.failpoints)
+	if r == nil || !s.Inputs.Unchanged() {
+		w.remove()
+		return
 	}
-}
-
-// swapRecording gives the caller sole use of the recording that was there.
-func (b *Builder) swapRecording(key string, r *recording) (old *recording) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	old, b.recordings[key] = b.recordings[key], r
-	return old
-}
-
-// Close removes what the Builder keeps for its next builds. None may be under way.
-func (b *Builder) Close() {
-	for key := range b.recordings {
-		if r := b.swapRecording(key, nil); r != nil {
-			r.workspace.remove()
-		}
-	}
+	r.libraries = s.libraries()
+	s.builder.putRecording(s.key, r)
 }

@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash"
+	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
@@ -15,9 +17,9 @@ import (
 
 // The folders of a store.
 const (
-	binDir     = "bin"      // <sum>/<name>, replaced only if damaged
+	binDir     = "bin"      // binaries, as <sum>/<name>; replaced only if damaged
 	lastDir    = "last"     // a hard link to the latest result of each kind of build
-	workDir    = "building" // a folder for each job, locked while the job lives
+	workDir    = "building" // a folder for each job, locked while the job runs
 	archiveDir = "archives" // images that wait for the caller to load them
 )
 
@@ -26,7 +28,7 @@ const (
 	keepArchive = time.Hour
 )
 
-// store is what a Builder keeps under StateDir.
+// store manages the binaries, archives and temporary folders under StateDir.
 type store struct{ root string }
 
 func (s store) path(elem ...string) string { return filepath.Join(s.root, filepath.Join(elem...)) }
@@ -46,33 +48,34 @@ func (s store) locked(f func() error) error {
 	return f()
 }
 
-// workspace is a job's temporary folder. It is on the store's file system, so that results move
+// scratchDir is a job's temporary folder. It is on the store's file system, so that results move
 // into the store without a copy.
-type workspace struct {
+type scratchDir struct {
 	dir  string
 	lock *flock.Flock
 }
 
-func workspaceLock(dir string) *flock.Flock { return flock.New(filepath.Join(dir, "lock")) }
+func scratchLock(dir string) *flock.Flock { return flock.New(filepath.Join(dir, "lock")) }
 
-func (s store) newWorkspace() (workspace, error) {
-	var w workspace
+func (s store) newScratchDir() (scratchDir, error) {
+	var w scratchDir
 	err := s.locked(func() (err error) {
-		if w.dir, err = os.MkdirTemp(s.path(workDir), ""); err != nil {
+		w.dir, err = os.MkdirTemp(s.path(workDir), "")
+		if err != nil {
 			return err
 		}
-		w.lock = workspaceLock(w.dir)
+		w.lock = scratchLock(w.dir)
 		return w.lock.Lock()
 	})
 	return w, err
 }
 
-func (w workspace) path(name string) string { return filepath.Join(w.dir, name) }
+func (w scratchDir) path(name string) string { return filepath.Join(w.dir, name) }
 
-// env sends the temporary files of child processes here, as killed ones cannot remove their own.
-func (w workspace) env() []string { return []string{"GOTMPDIR=" + w.dir, "TMPDIR=" + w.dir} }
+// env points the temporary files of child processes at w, because a killed process cannot remove its own.
+func (w scratchDir) env() []string { return []string{"GOTMPDIR=" + w.dir, "TMPDIR=" + w.dir} }
 
-func (w workspace) remove() {
+func (w scratchDir) remove() {
 	// A compiler that has just been killed may still finish creating a file.
 	for try := 0; os.RemoveAll(w.dir) != nil && try < 10; try++ {
 		time.Sleep(10 * time.Millisecond)
@@ -80,25 +83,25 @@ func (w workspace) remove() {
 	_ = w.lock.Unlock()
 }
 
-// offerLast puts the previous result of the same kind of build at out, where the go command finds
-// it up to date or else replaces it. The go command renames over its output or unlinks it first,
-// so it never writes to the shared file. Without a previous result, it only has to link.
-func (s store) offerLast(key, out string) {
+// linkLast hard-links the previous result of the same kind of build to out, so that the go command can find it up
+// to date and skip the link step. The go command replaces its output and never writes into it, so the stored file
+// is safe. There is no fallback to a copy, which would slow every build to speed up a few.
+func (s store) linkLast(key, out string) {
 	DropDamaged(s.path(lastDir, key))
 	_ = os.Link(s.path(lastDir, key), out)
 }
 
-// add moves the file out into the store, and remembers it as the go command's last result for key,
-// unless that is empty.
-func (s store) add(w workspace, out, key, name string) (path, sum string, err error) {
-	if sum, err = fileSum(out); err != nil {
-		return "", "", err
+// add moves the file out into the store. Unless key is empty, it also keeps the file for linkLast.
+func (s store) add(w scratchDir, out, key, name string) (Binary, error) {
+	sum, err := fileSum(out)
+	if err != nil {
+		return Binary{}, err
 	}
-	path = s.path(binDir, sum, name)
+	path := s.path(binDir, sum, name)
 	err = s.locked(func() error {
 		if link := w.path("last"); key != "" && os.Link(out, link) == nil {
 			_ = os.Rename(link, s.path(lastDir, key))
-			Vouch(s.path(lastDir, key))
+			SaveChecksum(s.path(lastDir, key))
 		}
 		if stored, _ := fileSum(path); stored == sum {
 			return os.Remove(out)
@@ -108,11 +111,14 @@ func (s store) add(w workspace, out, key, name string) (path, sum string, err er
 		}
 		return os.Rename(out, path)
 	})
-	return path, sum, err
+	if err != nil {
+		return Binary{}, fmt.Errorf("store the binary: %w", err)
+	}
+	return Binary{Path: path, Sum: sum}, nil
 }
 
-// Prune removes the stored binaries whose Sum is not in keep, and what killed builds left behind.
-// It leaves builds under way alone. What cannot be removed stays for the next call.
+// Prune removes the stored binaries whose Sum is not in keep, and the leftovers of killed builds. It does not touch
+// running builds. A file that cannot be removed stays until the next call.
 func (b *Builder) Prune(keep []string) {
 	s := b.store
 	_ = s.locked(func() error {
@@ -134,7 +140,7 @@ func (s store) removeIf(dir string, unwanted func(path string) bool) {
 }
 
 func abandoned(dir string) bool {
-	lock := workspaceLock(dir)
+	lock := scratchLock(dir)
 	defer func() { _ = lock.Unlock() }()
 	free, _ := lock.TryLock()
 	return free
@@ -147,33 +153,43 @@ func olderThan(age time.Duration) func(string) bool {
 	}
 }
 
-func fileSum(path string) (string, error) {
+func fileSum(path string) (string, error) { return hashFile(path, sha256.New()) }
+
+// hashFile returns the digest of a file's content, in hexadecimal.
+func hashFile(path string, digest hash.Hash) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
 	}
 	defer func() { _ = f.Close() }()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, f); err != nil {
+	if _, err := io.Copy(digest, f); err != nil {
 		return "", err
 	}
-	return hex.EncodeToString(hash.Sum(nil)), nil
+	return hex.EncodeToString(digest.Sum(nil)), nil
 }
 
-// nameFor returns a file name that stands for the given values.
+// nameFor returns a short digest of values that can be used as a file name.
 func nameFor(values ...string) string {
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q", values))
 	return hex.EncodeToString(sum[:12])
 }
 
-// linkOrCopy makes the contents of from available at to.
-func linkOrCopy(from, to string) error {
-	if os.Link(from, to) == nil {
-		return nil
+// The go command checks only the first bytes of an existing output file. It takes a file that a power cut has
+// truncated to be up to date, and refuses to replace one that does not look like a program.
+
+// SaveChecksum saves the checksum of a file that the go command has just written, for DropDamaged. If that fails, the next
+// build only has to link again.
+func SaveChecksum(path string) { _ = os.WriteFile(path+".crc", []byte(checksum(path)), 0o600) }
+
+// DropDamaged removes a file unless it has the checksum that SaveChecksum saved.
+func DropDamaged(path string) {
+	if saved, err := os.ReadFile(path + ".crc"); err != nil || string(saved) != checksum(path) {
+		_ = os.Remove(path)
 	}
-	data, err := os.ReadFile(from)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(to, data, 0o755)
+}
+
+// checksum uses a CRC, which is enough to notice damage, and is faster than fileSum.
+func checksum(path string) string {
+	sum, _ := hashFile(path, crc32.NewIEEE()) // An unreadable file has an empty sum.
+	return sum
 }

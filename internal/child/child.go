@@ -13,27 +13,30 @@ import (
 	"time"
 )
 
-// guardScript reads whom to end, and then waits for a line that dismisses it. Its input ends
-// without one only if devloop has died. Linux's death signal would not do: it reaches no
-// grandchild, and macOS has none.
+// guardScript kills a process, or a group, when devloop dies. It reads the ID from its first line of input, and
+// exits when it reads a second. Its input ends without a second line only if devloop has died. Linux's Pdeathsig is
+// not enough: it does not reach grandchildren, and macOS has nothing like it.
 const guardScript = `read -r target || exit 0
 read -r dismissed && exit 0
 kill -TERM "$target" || exit 0
 for turn in 1 2 3 4 5 6 7 8 9 10; do sleep 0.1; kill -0 "$target" || exit 0; done
 kill -KILL "$target"`
 
-// Cmd is an exec.Cmd that is ended if this process dies between Start and the return of Wait. If
-// it leads a process group, all of the group is.
+// Cmd is an exec.Cmd that is killed if devloop dies between Start and the return of Wait. If the command leads a
+// process group, the whole group is killed.
 type Cmd struct {
 	*exec.Cmd
-	guard *exec.Cmd
-	life  io.WriteCloser
+	guard      *exec.Cmd
+	guardInput io.WriteCloser
+	// keepsGroup keeps the guard running after Wait, for as long as the process group has members.
+	keepsGroup bool
 }
 
 // Guarded wraps a command that has not been started.
 func Guarded(cmd *exec.Cmd) *Cmd { return &Cmd{Cmd: cmd} }
 
-// Group prepares a program in a process group of its own, all of which dies with ctx, or with devloop.
+// Group prepares a program in a new process group. If ctx ends while the program runs, the whole group is killed.
+// Processes that the program leaves behind in the group keep running until devloop exits.
 func Group(ctx context.Context, dir string, env []string, program string, args ...string) *Cmd {
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir, cmd.Env, cmd.WaitDelay = dir, env, 5*time.Second
@@ -45,22 +48,23 @@ func Group(ctx context.Context, dir string, env []string, program string, args .
 		}
 		return err
 	}
-	return Guarded(cmd)
+	return &Cmd{Cmd: cmd, keepsGroup: true}
 }
 
-// Start starts the guard, and then the command.
+// Start starts the guard, a shell that runs guardScript, and then the command.
 func (c *Cmd) Start() (err error) {
 	c.guard = exec.Command("/bin/sh", "-c", guardScript, "devloop-guard")
-	// Its own group keeps away what is sent to devloop's.
+	// The guard has its own process group, so that signals to devloop's group, such as Ctrl-C, do not reach it.
 	c.guard.Dir, c.guard.Env, c.guard.SysProcAttr = "/", []string{"PATH=/usr/bin:/bin"}, &syscall.SysProcAttr{Setpgid: true}
-	if c.life, err = c.guard.StdinPipe(); err == nil {
+	c.guardInput, err = c.guard.StdinPipe()
+	if err == nil {
 		err = c.guard.Start()
 	}
 	if err != nil {
 		return fmt.Errorf("start a guard for %s: %w", c.Path, err)
 	}
 	if err := c.Cmd.Start(); err != nil {
-		_ = c.life.Close()
+		_ = c.guardInput.Close()
 		_ = c.guard.Wait()
 		return err
 	}
@@ -68,21 +72,37 @@ func (c *Cmd) Start() (err error) {
 	if c.SysProcAttr != nil && c.SysProcAttr.Setpgid {
 		target = -target
 	}
-	_, _ = fmt.Fprintln(c.life, target)
+	_, _ = fmt.Fprintln(c.guardInput, target)
 	return nil
 }
 
-// Wait waits for the command, and dismisses the guard.
+// Wait waits for the command.
 func (c *Cmd) Wait() error {
 	err := c.Cmd.Wait()
-	if c.Process != nil {
-		_, _ = fmt.Fprintln(c.life)
-		_ = c.guard.Wait()
+	switch {
+	case c.Process == nil:
+	case c.keepsGroup && c.groupHasMembers():
+		go func() {
+			// Stop the guard when the group is empty, because the system may then reuse the ID.
+			for c.groupHasMembers() {
+				time.Sleep(time.Second)
+			}
+			c.stopGuard()
+		}()
+	default:
+		c.stopGuard()
 	}
 	return err
 }
 
-// Run is Start and Wait.
+func (c *Cmd) groupHasMembers() bool { return syscall.Kill(-c.Process.Pid, 0) == nil }
+
+func (c *Cmd) stopGuard() {
+	_, _ = fmt.Fprintln(c.guardInput)
+	_ = c.guard.Wait()
+}
+
+// Run starts the command and waits for it.
 func (c *Cmd) Run() error {
 	if err := c.Start(); err != nil {
 		return err
@@ -90,20 +110,21 @@ func (c *Cmd) Run() error {
 	return c.Wait()
 }
 
-// Output is that of exec.Cmd.
+// Output is like exec.Cmd.Output. Unless Stderr is set, the error ends with what the program wrote there.
 func (c *Cmd) Output() ([]byte, error) {
 	var stdout, stderr bytes.Buffer
-	if c.Stdout = &stdout; c.Stderr == nil {
+	c.Stdout = &stdout
+	if c.Stderr == nil {
 		c.Stderr = &stderr
 	}
 	err := c.Run()
-	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-		exit.Stderr = stderr.Bytes()
+	if message := bytes.TrimSpace(stderr.Bytes()); err != nil && len(message) > 0 {
+		err = fmt.Errorf("%w: %s", err, message)
 	}
 	return stdout.Bytes(), err
 }
 
-// CombinedOutput is that of exec.Cmd.
+// CombinedOutput is like exec.Cmd.CombinedOutput.
 func (c *Cmd) CombinedOutput() ([]byte, error) {
 	var output bytes.Buffer
 	c.Stdout, c.Stderr = &output, &output

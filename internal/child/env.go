@@ -2,7 +2,9 @@ package child
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"maps"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -19,8 +21,17 @@ func Getenv(env []string, name string) string {
 	return ""
 }
 
-// LookPath searches the PATH of env. A nil env stands for this process's, as in os/exec, and a
-// name with a slash for itself.
+// Environ returns variables as an environment, sorted by name.
+func Environ(variables map[string]string) []string {
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		env = append(env, name+"="+variables[name])
+	}
+	return env
+}
+
+// LookPath searches the PATH in env, or this process's PATH if env is nil. A name with a slash is returned as it
+// is.
 func LookPath(env []string, name string) (string, error) {
 	if strings.ContainsRune(name, filepath.Separator) {
 		return name, nil
@@ -43,4 +54,15 @@ func FindGo(env []string) (string, error) {
 		return "", fmt.Errorf("find the go command: %w; install Go from https://go.dev/dl and put it on PATH", err)
 	}
 	return path, nil
+}
+
+// Go is Group for the go command. A nil env means this process's environment. If there is no go command, the result's
+// Err says so, and Start returns that error.
+func Go(ctx context.Context, dir string, env []string, args ...string) *Cmd {
+	goTool, err := FindGo(env)
+	cmd := Group(ctx, dir, env, goTool, args...)
+	// With PWD set, the go command keeps the symbolic links in dir in the paths that it reports.
+	cmd.Env = append(cmd.Environ(), "PWD="+dir)
+	cmd.Err = err
+	return cmd
 }

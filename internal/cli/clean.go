@@ -8,65 +8,70 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/keep"
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-func (a *app) cleanCommand() *cobra.Command {
+func newCleanCommand(e *environment) *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "clean [SCENARIO...]",
-		Short: "Remove the namespaces that scenarios have left",
-		Long: "Removes the kept, abandoned and stuck namespaces of the named scenarios, or of all. A name may also be a\n" +
-			"glob or a namespace. Running scenarios are left alone, and evidence stays.",
-		RunE: a.inProject(func(ctx context.Context, root config.Root, names []string) error {
-			return a.clean(ctx, root, names, force)
+		Short: "Remove the namespaces that scenarios have left behind",
+		Long: "Remove the kept, abandoned and stuck namespaces of the named scenarios, or of all scenarios. A name may also be a\n" +
+			"glob or a namespace. Running scenarios are left alone, and saved evidence is not deleted.\n\n" +
+			"It waits until the namespaces have gone, and exits with 1 if a finalizer keeps one for more than 20 seconds.\n" +
+			"--force gives the operator 3 seconds and then removes the finalizers, so what they would have cleaned up remains.\n" +
+			"It needs no loop, unless deleting an object needs one of the operator's webhooks.",
+		RunE: e.inProject(func(ctx context.Context, root config.Root, names []string) error {
+			return clean(ctx, e, root, names, force)
 		}),
 	}
-	cmd.Flags().BoolVar(&force, "force", false, "remove the finalizers that are in the way")
+	cmd.Flags().BoolVar(&force, "force", false, "remove the finalizers that block the deletion")
 	return cmd
 }
 
-func (a *app) clean(ctx context.Context, root config.Root, names []string, force bool) error {
-	namespaces := loop.Namespaces(root)
-	var records []keep.Record
-	if info, ok := cluster.Recorded(loop.StateDir(root)); ok {
+func clean(ctx context.Context, e *environment, root config.Root, names []string, force bool) error {
+	// A loop that does not answer may be running scenarios, whose namespaces must not be removed.
+	if _, err := api.NewClient(root).Status(ctx); err != nil && !errors.Is(err, api.ErrNotRunning) {
+		return err
+	}
+	namespaces := namespace.Of(root)
+	var records []api.Record
+	if info, ok := cluster.Recorded(root.StateDir()); ok {
 		var err error
-		if records, err = namespaces.Namespaces(ctx); err != nil && info.Shared() {
-			return fmt.Errorf("the cluster %s does not answer; if you have logged in anew, `devloop up` takes the new credentials: %w", info.Name, err)
+		records, err = namespaces.Namespaces(ctx)
+		if err != nil && info.Shared() {
+			return fmt.Errorf("the cluster %s does not answer; "+
+				"if you have logged in again, `devloop up` picks up the new credentials: %w", info.Name, err)
 		} else if err != nil {
 			return fmt.Errorf("the cluster %s does not answer; `devloop up` starts it, and `devloop down` deletes it: %w", info.Name, err)
 		}
 	}
-	// Asked after the listing, so that a scenario which starts in between is not in it.
-	busy, err := keep.NewClient(loop.SocketPath(root)).Busy(ctx)
-	noLoop := errors.Is(err, keep.ErrNoLoop)
+	// Ask after listing the namespaces, so that every listed scenario that is running is reported as busy.
+	busy, err := api.NewClient(root).Busy(ctx)
+	noLoop := errors.Is(err, api.ErrNotRunning)
 	if err != nil && !noLoop {
 		return err
 	}
-	for _, name := range names {
-		if _, err := recordsNamed(records, name, "namespace"); err != nil {
-			return err
-		}
+	records, err = recordsNamed(records, names, "namespace")
+	if err != nil {
+		return err
 	}
-	records = slices.DeleteFunc(records, func(r keep.Record) bool {
-		if len(names) > 0 && !slices.ContainsFunc(names, r.Matches) {
-			return true
-		}
+	records = slices.DeleteFunc(records, func(r api.Record) bool {
 		running := !r.Kept && slices.Contains(busy, r.Namespace)
 		if running {
-			a.progressf("leaving %s, as %s is running", r.Namespace, ui.OneLine(r.Scenario))
+			e.progressf("leaving %s, as %s is running", r.Namespace, ui.OneLine(r.Scenario))
 		} else {
-			a.progressf("removing %s", r.Namespace)
+			e.progressf("removing %s", r.Namespace)
 		}
 		return running
 	})
 	if len(records) == 0 {
-		a.resultf("Nothing to remove.")
+		e.resultf("Nothing to remove.")
 		return nil
 	}
 	stuck, err := namespaces.Remove(ctx, force, records...)
@@ -75,34 +80,37 @@ func (a *app) clean(ctx context.Context, root config.Root, names []string, force
 	}
 	for _, r := range records {
 		if reason, ok := stuck[r.Namespace]; ok {
-			a.progressf("devloop: %s", reason)
+			e.progressf("devloop: %s", reason)
 		} else {
-			a.resultf("Removed %s, of %s.", r.Namespace, ui.OneLine(r.Scenario))
+			e.resultf("Removed %s, of %s.", r.Namespace, ui.OneLine(r.Scenario))
 		}
 	}
 	if len(stuck) == 0 {
 		return nil
 	} else if noLoop {
-		a.progressf("No loop is running. After `devloop up`, the operator can run its finalizers.")
+		e.progressf("No loop is running. After `devloop up`, the operator can run its finalizers.")
 	}
-	return shown(exitFailed)
+	return exitStatus(exitFailed)
 }
 
-// recordsNamed returns the records that a word from the command line names, and refuses a word
-// that names none. what is the thing that the user is looking for.
-func recordsNamed(records []keep.Record, word, what string) ([]keep.Record, error) {
-	var found []keep.Record
-	var names []string
-	for _, r := range records {
-		if names = append(names, r.Scenario); r.Matches(word) {
-			found = append(found, r)
+// recordsNamed returns the records that match any of the words from the command line, or all records if there
+// are no words. A word that matches nothing is a usage error, in which what is the noun, such as "failure".
+func recordsNamed(records []api.Record, words []string, what string) ([]api.Record, error) {
+	for _, word := range words {
+		if slices.ContainsFunc(records, func(r api.Record) bool { return r.Matches(word) }) {
+			continue
 		}
+		if near, ok := phrase.Nearest(word, scenariosOf(records)); ok {
+			return nil, usagef("found no %s of %q; did you mean %q?", what, word, near)
+		}
+		return nil, usagef("found no %s of %q", what, word)
 	}
-	if len(found) > 0 {
-		return found, nil
+	return slices.DeleteFunc(records, func(r api.Record) bool { return len(words) > 0 && !slices.ContainsFunc(words, r.Matches) }), nil
+}
+
+func scenariosOf(records []api.Record) (names []string) {
+	for _, r := range records {
+		names = append(names, r.Scenario)
 	}
-	if near, ok := phrase.Nearest(word, names); ok {
-		return nil, usagef("found no %s of %q; did you mean %q?", what, word, near)
-	}
-	return nil, usagef("found no %s of %q", what, word)
+	return names
 }

@@ -1,9 +1,10 @@
-// Package cli is devloop's command line: one file per command, each parsing flags and making a
-// call. It is the only package that prints, picks exit codes or reads the environment.
+// Package cli is devloop's command line: it parses flags, calls the other packages and prints the
+// results. It is the only package that prints, picks exit codes or reads the environment.
 package cli
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,12 +14,14 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	"k8s.io/klog/v2"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -27,7 +30,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-// The exit codes.
+// The exit codes other than 0.
 const (
 	exitFailed      = 1
 	exitUsage       = 2
@@ -40,23 +43,15 @@ type Streams struct {
 	Out, Err io.Writer
 }
 
-// app is what every command has at hand.
-type app struct {
-	Streams
-	env []string
-	// dir is the value of -C.
-	dir string
-}
-
 // usageError is a mistake on the command line.
 type usageError struct{ error }
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// shown is a failure that has been reported already, with the exit code that it calls for.
-type shown int
+// exitStatus is the error of a command that has already reported its failure. Main prints nothing for it.
+type exitStatus int
 
-func (s shown) Error() string { return fmt.Sprint("exit status ", int(s)) }
+func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 
 // Main runs devloop, and returns its exit code.
 func Main(args, env []string, streams Streams) int {
@@ -66,17 +61,18 @@ func Main(args, env []string, streams Streams) int {
 	if code, handled := debug.RunChild(args, streams.Out, streams.Err); handled {
 		return code
 	}
-	// Libraries log by themselves, into the middle of our output.
+	// Libraries would log into the middle of a command's output. The default slog logger writes through
+	// package log, so that runLoop can redirect both with one call, which is safe while goroutines log.
 	log.SetOutput(io.Discard)
-	klog.SetSlogLogger(slog.New(slog.DiscardHandler))
+	klog.SetSlogLogger(slog.Default())
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
 
-	a := &app{Streams: streams, env: env}
-	root, started := a.rootCommand(), false
+	e := &environment{Streams: streams, env: env}
+	root, started := newRootCommand(e), false
 	root.PersistentPreRun = func(*cobra.Command, []string) { started = true }
 	root.SetArgs(args)
 	cmd, err := root.ExecuteContextC(ctx)
@@ -84,83 +80,130 @@ func Main(args, env []string, streams Streams) int {
 		return exitInterrupted
 	} else if err == nil {
 		return 0
-	} else if code, ok := errors.AsType[shown](err); ok {
+	} else if code, ok := errors.AsType[exitStatus](err); ok {
 		return int(code)
 	}
-	a.progressf("devloop: %s", strings.TrimSpace(err.Error()))
-	if _, misused := errors.AsType[usageError](err); misused || !started {
-		a.progressf("See `%s --help`.", cmd.CommandPath())
+	e.progressf("devloop: %s", strings.TrimSpace(err.Error()))
+	if isA[usageError](err) || !started {
+		e.progressf("See `%s --help`.", cmd.CommandPath())
 		return exitUsage
 	}
-	return exitCode(err)
-}
-
-func exitCode(err error) int {
-	_, misconfigured := errors.AsType[*config.Error](err)
-	if problem, ok := errors.AsType[*loop.Problem](err); misconfigured || ok && problem.Stage == loop.StageConfig {
+	if isUsageOrConfigError(err) {
 		return exitUsage
 	}
 	return exitFailed
 }
 
-func (a *app) rootCommand() *cobra.Command {
+// isA reports whether err wraps an error of type E.
+func isA[E error](err error) bool {
+	_, ok := errors.AsType[E](err)
+	return ok
+}
+
+// isUsageOrConfigError reports whether err calls for the exit code exitUsage.
+func isUsageOrConfigError(err error) bool {
+	problem, isProblem := errors.AsType[*api.Problem](err)
+	return isA[usageError](err) || isA[*config.Error](err) || isProblem && problem.Stage == api.StageConfig
+}
+
+func newRootCommand(e *environment) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "devloop",
 		Short: "The inner loop for Kubernetes operators",
 		Long: "devloop keeps a cluster running, and on every save rebuilds your operator and runs it there.\n" +
-			"In a kubebuilder project, `devloop up` is all it takes.",
+			"In a kubebuilder project, `devloop up` needs no configuration.",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetOut(a.Out)
-	root.SetErr(a.Err)
-	root.PersistentFlags().StringVarP(&a.dir, "dir", "C", ".", "look for the project upward from `DIR`")
-	root.AddCommand(a.upCommand(), a.reloadCommand(), a.modeCommand(), a.statusCommand(), a.logsCommand(), a.kubeconfigCommand(),
-		a.testCommand(), a.downCommand(), a.initCommand(), a.ideCommand(), a.versionCommand())
-	root.AddCommand(a.inspectCommand(), a.cleanCommand(), a.timingsCommand(), a.doctorCommand(), a.schemaCommand())
-	a.addCompletions(root)
+	root.SetOut(e.Out)
+	root.SetErr(e.Err)
+	root.PersistentFlags().StringVarP(&e.dir, "dir", "C", ".", "look for the project upward from `DIR`")
+	root.AddCommand(
+		newUpCommand(e), newDownCommand(e), newReloadCommand(e), newModeCommand(e),
+		newStatusCommand(e), newLogsCommand(e), newKubeconfigCommand(e), newDoctorCommand(e), newVersionCommand(e),
+		newTestCommand(e), newInspectCommand(e), newCleanCommand(e), newTimingsCommand(e),
+		newInitCommand(e), newIDECommand(e), newSchemaCommand(e),
+	)
+	completer{e}.register(root)
 	return root
 }
 
-// inProject makes a command's body, which gets the project that -C leads to.
-func (a *app) inProject(run func(ctx context.Context, root config.Root, args []string) error) func(*cobra.Command, []string) error {
+// environment is what all commands share: the process's streams and variables, and the -C flag.
+type environment struct {
+	Streams
+	env []string
+	// dir is the value of -C.
+	dir string
+}
+
+// inProject returns a command's body, which finds the project that -C leads to and calls run.
+func (e *environment) inProject(run func(ctx context.Context, root config.Root, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		root, err := config.FindRoot(a.dir)
+		root, err := config.FindRoot(e.dir)
 		if err != nil {
 			return err
 		}
+		defer e.warnOfSuspension(cmd.Context(), root)()
 		return run(cmd.Context(), root, args)
 	}
 }
 
+// warnOfSuspension prints a note if the project's loop is suspended before stop is called. A command
+// that waits for the loop would otherwise hang in silence.
+func (e *environment) warnOfSuspension(ctx context.Context, root config.Root) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() {
+		api.WatchSuspension(ctx, root, func(err *api.SuspendedError) { e.progressf("note: %v", err) })
+	})
+	return func() {
+		cancel()
+		watching.Wait()
+	}
+}
+
 // loopOptions gathers what a loop needs to know about this machine.
-func (a *app) loopOptions(root config.Root) (loop.Options, error) {
-	o := loop.Options{Root: root, Env: a.env, CacheDir: child.Getenv(a.env, "DEVLOOP_CACHE_DIR"), Overrides: config.Overrides{NodeImage: child.Getenv(a.env, "DEVLOOP_NODE_IMAGE")}}
-	var err error
-	if o.CacheDir == "" {
-		if o.CacheDir, err = os.UserCacheDir(); err != nil {
+func (e *environment) loopOptions(root config.Root) (o loop.Options, err error) {
+	o = loop.Options{Root: root, Env: e.env}
+	o.Overrides.NodeImage = child.Getenv(e.env, "DEVLOOP_NODE_IMAGE")
+	cacheDir := child.Getenv(e.env, "DEVLOOP_CACHE_DIR")
+	if cacheDir == "" {
+		userCache, err := os.UserCacheDir()
+		if err != nil {
 			return o, fmt.Errorf("%w; set DEVLOOP_CACHE_DIR to a folder for devloop's cache", err)
 		}
-		o.CacheDir = filepath.Join(o.CacheDir, "devloop")
+		cacheDir = filepath.Join(userCache, "devloop")
 	}
-	if o.CacheDir, err = filepath.Abs(o.CacheDir); err != nil {
+	o.CacheDir, err = filepath.Abs(cacheDir)
+	if err != nil {
 		return o, err
 	}
 	o.Self, err = os.Executable()
 	return o, err
 }
 
-func (a *app) resultf(format string, args ...any) {
-	_, _ = fmt.Fprintln(a.Out, ui.Inert(fmt.Sprintf(format, args...)))
+// resultf prints a line to standard output, with terminal control characters made harmless.
+func (e *environment) resultf(format string, args ...any) { ui.Linef(e.Out, format, args...) }
+
+// progressf is resultf for standard error.
+func (e *environment) progressf(format string, args ...any) { ui.Linef(e.Err, format, args...) }
+
+// showProgress is the ui.View of the loop's steps on standard error. It omits the operator's log, and
+// problems, which the command returns as its error.
+func (e *environment) showProgress(event api.Event) {
+	if event.Type != api.EventLog && event.Type != api.EventProblem {
+		ui.Plain(e.Err)(event)
+	}
 }
 
-func (a *app) progressf(format string, args ...any) {
-	_, _ = fmt.Fprintln(a.Err, ui.Inert(fmt.Sprintf(format, args...)))
+func writeJSON[T any](out io.Writer, value T) error {
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
 }
 
-// interactive reports whether a person is at the other end of both streams.
-func (a *app) interactive() bool {
-	in, fromFile := a.In.(*os.File)
-	out, toFile := a.Out.(*os.File)
-	return fromFile && toFile && term.IsTerminal(int(in.Fd())) && term.IsTerminal(int(out.Fd()))
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }

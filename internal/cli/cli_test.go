@@ -60,9 +60,8 @@ scenarios:
 `
 
 func newProject(t *testing.T) project {
-	// The engine's CLI finds no engine, so that nothing depends on this machine's.
-	nowhere := filepath.Join(t.TempDir(), "none")
-	p := project{t, t.TempDir(), append(os.Environ(), "GOPROXY=off", "KIND_EXPERIMENTAL_PROVIDER=docker", "DOCKER_HOST=unix://"+nowhere)}
+	// Name a container engine that is not installed, so that the tests do not depend on this machine's engine.
+	p := project{t, t.TempDir(), append(os.Environ(), "GOPROXY=off", "KIND_EXPERIMENTAL_PROVIDER=nerdctl.lima")}
 	p.write("go.mod", "module example.com/operator\n\ngo 1.22\n")
 	p.write("main.go", "package main\n\nfunc main() {}\n")
 	p.write("e2e/e2e_test.go", suite)
@@ -151,7 +150,7 @@ func TestTimingsByName(t *testing.T) {
 	}
 }
 
-// Each shard is listed in a checkout with a past of its own, as each CI job has.
+// Each shard is listed in a checkout with its own recorded timings and failures, as in separate CI jobs.
 func TestShardsListEachScenarioOnce(t *testing.T) {
 	list := func(p project, args ...string) (names []string) {
 		var scenarios []scenario.Scenario
@@ -174,7 +173,8 @@ func TestShardsListEachScenarioOnce(t *testing.T) {
 		}
 		whole := list(fresh, c.args...)
 		slices.Sort(all)
-		if slices.Sort(whole); len(whole) != c.total || !slices.Equal(all, whole) {
+		slices.Sort(whole)
+		if len(whole) != c.total || !slices.Equal(all, whole) {
 			t.Errorf("%d shards of %q hold %q; want %q", c.count, c.args, all, whole)
 		}
 	}
@@ -212,10 +212,10 @@ func TestDoctor(t *testing.T) {
 	p.env = append(p.env, "PATH=/nowhere")
 	examine(p, 1, "configuration failed", "go failed", "engine warning")
 	if out := p.run(1, "doctor"); !strings.Contains(out, config.LocalFileName+":1: unknown key") || !strings.Contains(out, "remedy: install Docker") {
-		t.Errorf("it says:\n%s", out)
+		t.Errorf("doctor printed:\n%s", out)
 	}
 	if _, err := os.Stat(filepath.Join(p.dir, config.StateDirName)); err == nil {
-		t.Error("it has made the state folder")
+		t.Error("doctor created the state folder")
 	}
 	p.run(2, "doctor", "-C", "missing")
 }

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"maps"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -9,42 +11,45 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/git"
-	"github.com/devloop-k8s/devloop/internal/keep"
-	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/timing"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-// completeTimeout bounds how long the Tab key can hold up a shell.
+// completeTimeout limits how long the Tab key can block the shell.
 const completeTimeout = 10 * time.Second
 
-// words finds what may be typed in a project. It has no way to fail: a prompt is no place for errors.
-type words func(context.Context, config.Root) []string
+// wordSource lists the candidates for a completion. It returns no error, because a shell prompt cannot show one.
+type wordSource func(context.Context, config.Root) []string
 
-// addCompletions teaches the commands their arguments and their flags' values. Nothing here asks
-// the cluster, or runs the project's code.
-func (a *app) addCompletions(root *cobra.Command) {
-	arguments := map[string]words{"test": a.scenarioNames, "inspect": failureNames, "clean": failureNames, "timings": timingNames}
+// completer provides shell completion. It never queries the cluster or runs the project's code.
+type completer struct{ *environment }
+
+// register adds completion of arguments and flag values to the subcommands of root.
+func (c completer) register(root *cobra.Command) {
+	arguments := map[string]wordSource{"test": c.scenarioNames, "inspect": failureNames, "clean": failureNames, "timings": timingNames}
 	values := map[string]cobra.CompletionFunc{
 		"mode":         choices(config.ModePod, config.ModeHost, config.ModeDebug),
 		"reload":       choices(config.ReloadSwap, config.ReloadImage),
 		"cluster":      choices(config.ProviderAuto, config.ProviderKind, config.ProviderEmbedded, config.ProviderExisting),
-		"keep":         choices(keep.Policies...),
-		"label":        listOf(a.completer(a.labelNames)),
-		"upgrade-from": a.completer(a.versionNames),
-		// With no ref to offer, the shell offers files.
+		"keep":         choices(api.Policies...),
+		"operator":     c.complete(operatorNames),
+		"label":        c.completeLabels,
+		"upgrade-from": c.complete(c.versionNames),
+		// If no git ref matches, the shell offers files.
 		"compare": func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-			refs, _ := a.completer(a.refNames)(cmd, args, typed)
+			refs, _ := c.complete(c.refNames)(cmd, args, typed)
 			return refs, cobra.ShellCompDirectiveDefault
 		},
 	}
 	_ = root.MarkPersistentFlagDirname("dir")
 	for _, cmd := range root.Commands() {
 		if find, ok := arguments[cmd.Name()]; ok {
-			cmd.ValidArgsFunction = a.argumentCompleter(find)
+			cmd.ValidArgsFunction = c.completeArgument(find)
 		} else if cmd.ValidArgs == nil {
 			cmd.ValidArgsFunction = cobra.NoFileCompletions
 		}
@@ -58,6 +63,12 @@ func (a *app) addCompletions(root *cobra.Command) {
 	}
 }
 
+// operatorNames asks the loop, since only a running one has operators to move.
+func operatorNames(ctx context.Context, root config.Root) []string {
+	status, _ := api.NewClient(root).Status(ctx)
+	return status.Names()
+}
+
 func choices[T ~string](all ...T) cobra.CompletionFunc {
 	var names []string
 	for _, choice := range all {
@@ -66,15 +77,15 @@ func choices[T ~string](all ...T) cobra.CompletionFunc {
 	return cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp)
 }
 
-func (a *app) completer(find words) cobra.CompletionFunc {
+func (c completer) complete(find wordSource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
-		root, err := config.FindRoot(a.dir)
+		root, err := config.FindRoot(c.dir)
 		if err != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), completeTimeout)
 		defer cancel()
-		// The shell's side takes a line for a word, and a tab for the start of its description.
+		// The shell's script reads one word per line, and takes a tab as the start of a description.
 		found := slices.DeleteFunc(find(ctx, root), func(word string) bool {
 			return word == "" || !strings.HasPrefix(word, typed) || ui.OneLine(word) != word
 		})
@@ -83,79 +94,74 @@ func (a *app) completer(find words) cobra.CompletionFunc {
 	}
 }
 
-// argumentCompleter offers no word twice, and none beyond those that the command takes.
-func (a *app) argumentCompleter(find words) cobra.CompletionFunc {
+// completeArgument omits the words that are already on the command line, and offers none if the command takes no more.
+func (c completer) completeArgument(find wordSource) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if cmd.ValidateArgs(append(slices.Clone(args), typed)) != nil {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		found, directive := a.completer(find)(cmd, args, typed)
+		found, directive := c.complete(find)(cmd, args, typed)
 		return slices.DeleteFunc(found, func(word string) bool { return slices.Contains(args, word) }), directive
 	}
 }
 
-// listOf completes the last item of a list such as "slow,!fla".
-func listOf(complete cobra.CompletionFunc) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
-		start := strings.LastIndexAny(typed, ",!") + 1
-		found, directive := complete(cmd, args, typed[start:])
-		for i := range found {
-			found[i] = typed[:start] + found[i]
-		}
-		return found, directive
+// completeLabels completes the last item of a list such as "slow,!fla".
+func (c completer) completeLabels(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+	start := strings.LastIndexAny(typed, ",!") + 1
+	found, directive := c.complete(c.labelNames)(cmd, args, typed[start:])
+	for i := range found {
+		found[i] = typed[:start] + found[i]
 	}
+	return found, directive
 }
 
-func (a *app) scenariosOf(ctx context.Context, root config.Root) []scenario.Scenario {
+func (c completer) findScenarios(ctx context.Context, root config.Root) []scenario.Scenario {
 	project, err := config.Load(root, config.Overrides{})
 	if err != nil {
 		return nil
 	}
-	all, _ := scenario.Glance(ctx, project, a.env)
+	self, err := os.Executable()
+	if err != nil {
+		return nil
+	}
+	// Completion must download no modules. The scenarios' names do not depend on them.
+	all, _ := scenario.Finder{Env: append(slices.Clone(c.env), "GOPROXY=off"), Self: self}.Find(ctx, project)
 	return all
 }
 
-func (a *app) scenarioNames(ctx context.Context, root config.Root) (names []string) {
-	for _, s := range a.scenariosOf(ctx, root) {
+func (c completer) scenarioNames(ctx context.Context, root config.Root) (names []string) {
+	for _, s := range c.findScenarios(ctx, root) {
 		names = append(names, s.Name)
 	}
 	return names
 }
 
-func (a *app) labelNames(ctx context.Context, root config.Root) (names []string) {
-	for _, s := range a.scenariosOf(ctx, root) {
+func (c completer) labelNames(ctx context.Context, root config.Root) (names []string) {
+	for _, s := range c.findScenarios(ctx, root) {
 		names = append(names, s.Labels...)
 	}
 	return names
 }
 
-func failureNames(_ context.Context, root config.Root) (names []string) {
-	records, _ := keep.List(loop.StateDir(root))
-	for _, r := range records {
-		names = append(names, r.Scenario)
-	}
-	return names
+func failureNames(_ context.Context, root config.Root) []string {
+	records, _ := evidence.List(root.StateDir())
+	return scenariosOf(records)
 }
 
-func timingNames(_ context.Context, root config.Root) (names []string) {
-	samples, _ := timing.Read(timing.Path(loop.StateDir(root)))
-	for _, s := range samples {
-		names = append(names, timingName(s))
-	}
-	return names
+func timingNames(_ context.Context, root config.Root) []string {
+	samples, _ := timing.Read(timing.Path(root.StateDir()))
+	return scenariosOf(timingRecords(samples))
 }
 
-func (a *app) refNames(ctx context.Context, root config.Root) []string {
-	refs, _ := git.Repository{Dir: root.Path, Env: a.env}.Refs(ctx)
+func (c completer) refNames(ctx context.Context, root config.Root) []string {
+	refs, _ := git.Repository{Dir: root.Path, Env: c.env}.Refs(ctx)
 	return refs
 }
 
-func (a *app) versionNames(ctx context.Context, root config.Root) []string {
-	names := a.refNames(ctx, root)
+func (c completer) versionNames(ctx context.Context, root config.Root) []string {
+	names := c.refNames(ctx, root)
 	if project, err := config.Load(root, config.Overrides{}); err == nil {
-		for name := range project.Versions {
-			names = append(names, name)
-		}
+		names = slices.AppendSeq(names, maps.Keys(project.Versions))
 	}
 	return names
 }

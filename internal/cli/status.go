@@ -1,38 +1,194 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"os"
 
 	"github.com/spf13/cobra"
 
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
+	"github.com/devloop-k8s/devloop/internal/manifest"
+	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-func (a *app) statusCommand() *cobra.Command {
+func newStatusCommand(e *environment) *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the loop, the cluster and the operator",
 		Args:  cobra.NoArgs,
-		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error {
-			status, err := loop.NewClient(root).Status(ctx)
-			if errors.Is(err, loop.ErrNotRunning) {
-				status = loop.Idle(root)
-				status.Kept = loop.KeptNow(ctx, root)
+		RunE: e.inProject(func(ctx context.Context, root config.Root, _ []string) error {
+			status, err := api.NewClient(root).Status(ctx)
+			if errors.Is(err, api.ErrNotRunning) {
+				status = cluster.StatusWithoutLoop(root)
+				status.Kept = namespace.KeptNow(ctx, root)
+				if asJSON {
+					status.Operators = append(status.Operators, furtherOperators(ctx, root, status.Operator)...)
+				}
 			} else if err != nil {
 				return err
 			}
 			if asJSON {
-				return writeIndented(a.Out, status)
+				return writeJSON(e.Out, status)
 			}
-			_, err = io.WriteString(a.Out, ui.Status(status))
+			_, err = io.WriteString(e.Out, ui.Status(status))
 			return err
 		}),
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
+}
+
+// furtherOperators lists a project's operators after the first, all in the same state, for a status with no loop. It
+// lists none if the configuration is broken, since the status must be available then too.
+func furtherOperators(ctx context.Context, root config.Root, state api.Operator) (further []api.NamedOperator) {
+	project, err := config.Load(root, config.Overrides{})
+	if err != nil {
+		return nil
+	}
+	for _, o := range project.AllOperators(manifest.DetectOffline(ctx, project)...)[1:] {
+		further = append(further, api.NamedOperator{Name: o.Name, Operator: state})
+	}
+	return further
+}
+
+func newLogsCommand(e *environment) *cobra.Command {
+	var follow bool
+	var operator string
+	cmd := &cobra.Command{
+		Use:   "logs",
+		Short: "Print the operator's output",
+		Long:  "Print the operator's output, across reloads and modes. With no loop running, print its pod's log.",
+		Args:  cobra.NoArgs,
+		RunE: e.inProject(func(ctx context.Context, root config.Root, _ []string) error {
+			client, wanted := api.NewClient(root), cmp.Or(operator, config.FirstOperator)
+			status, err := client.Status(ctx)
+			if info := cluster.StatusWithoutLoop(root).Cluster; errors.Is(err, api.ErrNotRunning) && info.TakesImages() {
+				printLine := func(line string) { e.resultf("%s", line) }
+				if cause := runner.PodLogs(ctx, info.Kubeconfig, root.ID, wanted, follow, printLine); cause != nil {
+					return fmt.Errorf("%w, and %w", cause, err)
+				}
+				return nil
+			} else if err := cmp.Or(err, status.CheckOperator(operator)); err != nil {
+				return err
+			}
+			events, err := client.Events(ctx, api.Span{History: true, Follow: follow})
+			if err != nil {
+				return err
+			}
+			for event := range events {
+				if event.Type == api.EventLog && cmp.Or(event.Operator, config.FirstOperator) == wanted {
+					e.resultf("%s", event.Text)
+				}
+			}
+			return nil
+		}),
+	}
+	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing new lines")
+	cmd.Flags().StringVar(&operator, "operator", "", "print the output of the operator with this `NAME`, instead of the first")
+	return cmd
+}
+
+func newKubeconfigCommand(e *environment) *cobra.Command {
+	return &cobra.Command{
+		Use:     "kubeconfig",
+		Short:   "Print the path of the cluster's private kubeconfig",
+		Example: `  export KUBECONFIG="$(devloop kubeconfig)"`,
+		Args:    cobra.NoArgs,
+		RunE: e.inProject(func(_ context.Context, root config.Root, _ []string) error {
+			// Print the path even on failure: with an empty KUBECONFIG, kubectl would use the user's own cluster.
+			path := cluster.KubeconfigPath(root.StateDir())
+			e.resultf("%s", path)
+			if _, err := os.Stat(path); err != nil {
+				return errors.New("this project has no cluster yet; run `devloop up`")
+			}
+			return nil
+		}),
+	}
+}
+
+func newReloadCommand(e *environment) *cobra.Command {
+	request := api.Request{Force: true}
+	cmd := &cobra.Command{
+		Use:   "reload",
+		Short: "Reload the operator now, and wait until it matches the source",
+		Long: "Reload the operator now, and wait until it matches the source on disk. If it cannot, print the reason.\n" +
+			"Every object is applied again, and an outdated operator is restarted even while it is being debugged.",
+		Args: cobra.NoArgs,
+		RunE: e.inProject(func(ctx context.Context, root config.Root, _ []string) error {
+			return sendRequest(ctx, e, root, request)
+		}),
+	}
+	cmd.Flags().BoolVar(&request.Confirm, "confirm", false, "apply a CRD change that needs confirmation; if there is none, "+
+		"delete the custom resources and other protected objects that were removed from the manifests")
+	return cmd
+}
+
+func newModeCommand(e *environment) *cobra.Command {
+	var wait bool
+	var operator string
+	cmd := &cobra.Command{
+		Use:   "mode pod|host|debug",
+		Short: "Move the operator into its pod, onto this machine, or under Delve",
+		Long:  "Move the operator into its pod, onto this machine, or under Delve, and wait until it is reconciling there.",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return usagef("name one mode: pod, host or debug")
+			}
+			return nil
+		},
+		ValidArgs: []string{string(config.ModePod), string(config.ModeHost), string(config.ModeDebug)},
+		RunE: e.inProject(func(ctx context.Context, root config.Root, args []string) error {
+			mode, err := config.ParseMode(args[0])
+			if err != nil {
+				return usageError{err}
+			} else if wait && mode != config.ModeDebug {
+				return usagef("--wait is for debug mode")
+			}
+			return sendRequest(ctx, e, root, api.Request{Operator: operator, Mode: mode, Wait: wait})
+		}),
+	}
+	cmd.Flags().BoolVar(&wait, "wait", false, "in debug mode, do not start the operator until an editor attaches")
+	cmd.Flags().StringVar(&operator, "operator", "", "move the operator with this `NAME`, instead of the first")
+	return cmd
+}
+
+// sendRequest sends a request to the running loop, and prints its progress and its result.
+func sendRequest(ctx context.Context, e *environment, root config.Root, request api.Request) error {
+	client := api.NewClient(root)
+	if err := checkOperator(ctx, e, client, request.Operator); err != nil {
+		return err
+	}
+	status, err := syncLoop(ctx, client, request, e.showProgress, false)
+	if err == nil {
+		e.resultf("%s", ui.StatusLine(status))
+	}
+	return err
+}
+
+// checkOperator returns an error unless name is empty, or the loop has such an operator once it has caught up with the disk.
+func checkOperator(ctx context.Context, e *environment, client *api.Client, name string) error {
+	if name == "" {
+		return nil
+	}
+	status, err := client.Status(ctx)
+	if err != nil || status.CheckOperator(name) == nil {
+		return err
+	}
+	// The operator may have been added a moment ago. If the reload fails, that may be why it is unknown.
+	status, err = syncLoop(ctx, client, api.Request{}, e.showProgress, false)
+	if unknown := status.CheckOperator(name); unknown != nil && status.Operators != nil {
+		return errors.Join(unknown, err)
+	} else if unknown != nil {
+		return err
+	}
+	return nil
 }

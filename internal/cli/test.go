@@ -1,261 +1,307 @@
 package cli
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/git"
-	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-type testFlags struct {
-	list, failed, watch, debug, update, down, json, verbose  bool
-	keep, shard, junit, markdown, cluster, mode, upgradeFrom string
-	parallel, count                                          int
-	labels, axes                                             []string
-	faults                                                   faultFlags
-	// downLater marks the process that --down starts.
-	downLater bool
-}
-
-func (a *app) testCommand() *cobra.Command {
-	var f testFlags
-	cmd := &cobra.Command{
-		Use:   "test [SCENARIO...]",
-		Short: "Run e2e scenarios side by side, and keep what failed",
-		Long: "Bring the operator up to date with the disk, and run scenarios against it, each in a namespace of its own.\n" +
-			"It uses the running loop, or starts one for the run and keeps the cluster.\n\n" +
-			"A SCENARIO is a name (scale-up or TestScaleUp), a glob ('scale-*'), or a subtest (scale-up/size=3).",
-		RunE: a.inProject(func(ctx context.Context, root config.Root, names []string) error { return a.test(ctx, root, f, names) }),
-	}
-	flags := cmd.Flags()
-	flags.BoolVar(&f.list, "list", false, "list the scenarios, and run nothing")
-	flags.BoolVar(&f.failed, "failed", false, "take only those that failed and have not passed since")
-	flags.StringSliceVar(&f.labels, "label", nil, "take only those with this `LABEL`, or with !LABEL those without it")
-	flags.StringSliceVar(&f.axes, "axis", nil, "of a matrix, take only the combinations with this `AXIS=VALUE`")
-	flags.StringVar(&f.shard, "shard", "", "take only part `I/N` of the scenarios")
-	flags.BoolVar(&f.watch, "watch", false, "run them again after each reload or edit of a test")
-	flags.BoolVar(&f.debug, "debug", false, "run one scenario under Delve, and wait for an editor to attach")
-	flags.StringVar(&f.keep, "keep", string(keep.KeepFailed), "which namespaces stay: failed, all or none")
-	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once")
-	flags.IntVar(&f.count, "count", 1, "run each scenario `N` times")
-	flags.BoolVar(&f.update, "update", false, "rewrite golden files")
-	flags.BoolVar(&f.down, "down", false, "do as devloop down does afterwards, whatever happens")
-	flags.StringVar(&f.junit, "junit", "", "write a JUnit report to `FILE`")
-	flags.StringVar(&f.markdown, "markdown", "", "write the results as Markdown tables to `FILE`")
-	flags.BoolVar(&f.json, "json", false, "print the report, or the list, as JSON")
-	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the output of every scenario as it comes")
-	flags.StringVar(&f.cluster, "cluster", "", "for a loop that it starts, which cluster to use: auto, kind, embedded or existing")
-	flags.StringVar(&f.mode, "mode", "", "for a loop that it starts, where the operator runs: pod, host or debug")
-	flags.StringVar(&f.upgradeFrom, "upgrade-from", "", "the git `REF`, or entry of versions, that upgrade scenarios start on")
-	f.faults.register(cmd)
-	flags.BoolVar(&f.downLater, "down-later", false, "")
-	_ = flags.MarkHidden("down-later")
-	return cmd
-}
-
-func (f testFlags) check() error {
-	switch {
-	case !slices.Contains(keep.Policies, keep.Policy(f.keep)):
-		return usagef("--keep: %.80q is not one of failed, all and none", f.keep)
-	case f.parallel < 1:
-		return usagef("--parallel must be at least 1")
-	case f.count < 1:
-		return usagef("--count must be at least 1")
-	}
-	for _, pair := range f.axes {
-		if settings := scenario.Combination(pair); len(settings) != 1 || settings[0].Value == "" {
-			return usagef("--axis: %.80q is not of the form axis=value", pair)
-		}
-	}
-	return nil
-}
-
-// tester is one `devloop test`.
-type tester struct {
-	*app
+// testCommand is one `devloop test`.
+type testCommand struct {
+	*environment
 	flags     testFlags
 	options   loop.Options
 	selection scenario.Selection
-	// client is nil until a loop is needed, and own is that loop if it runs in this process.
-	client *loop.Client
-	own    *ownLoop
-	// round is the loop's latest when the operator was last held.
-	round int
+	// scenarioEnv is the environment of the go command and the scenarios.
+	scenarioEnv []string
+	loop        testLoop
+	teardown    teardown
+	// testedRound is the loop's round that the latest run tested.
+	testedRound int
 }
 
-func (a *app) test(ctx context.Context, root config.Root, f testFlags, names []string) (err error) {
+func newTestCommand(e *environment) *cobra.Command {
+	c := &testCommand{environment: e}
+	cmd := &cobra.Command{
+		Use:   "test [SCENARIO...]",
+		Short: "Run e2e scenarios in parallel, and keep the namespaces of those that fail",
+		Long: "Bring the operator up to date with the source, and run scenarios against it, each in its own namespace.\n" +
+			"If no loop is running, start one for this run, and keep the cluster afterwards.\n\n" +
+			"A SCENARIO is a name (scale-up or TestScaleUp), a glob ('scale-*'), or a subtest (scale-up/size=3).\n\n" +
+			"A crash sweep compares end states: the objects in the namespace, and the cluster-scoped ones that name it, once\n" +
+			"the operator has settled.\n" +
+			"  - Left out are timestamps, versions, generations, the random part of generated names, events, the status of\n" +
+			"    built-in kinds, and what Kubernetes derives, such as a Deployment's pods.\n" +
+			"  - A field that differs between the two clean runs only has to be present and not empty.\n" +
+			"  - An empty value (\"\", 0, false, null, [] or {}) differs from a missing one.\n" +
+			"  - Finalizers, and list items with a name or a type, may come in any order. The order of init containers counts,\n" +
+			"    and so does that of variables that refer to each other.\n" +
+			"  - Objects whose generated names share a prefix are compared as a group.\n" +
+			"  - A Secret's values are compared and shown only as keyed hashes.\n" +
+			"  - --ignore can be repeated. It takes paths as findings show them: status.restarts, 'ConfigMap/lock-*', or\n" +
+			"    'Widget/* status.conditions[Ready].message'.",
+		RunE: e.inProject(c.run),
+	}
+	c.flags.register(cmd.Flags())
+	return cmd
+}
+
+func (c *testCommand) run(ctx context.Context, root config.Root, names []string) (err error) {
+	f := &c.flags
 	if f.downLater {
-		return a.downLater(ctx, root)
+		return runTeardown(ctx, c.environment, root)
 	} else if f.list && (f.down || f.watch || f.debug) {
 		return usagef("--list runs nothing, so it cannot be combined with --down, --watch or --debug")
 	}
-	t := &tester{app: a, flags: f, selection: scenario.Selection{Names: names, Labels: f.labels}}
-	if t.options, err = a.loopOptions(root); err != nil {
+	c.options, err = c.loopOptions(root)
+	if err != nil {
 		return err
 	}
-	defer t.stopLoop(ctx)
-	if f.down {
-		down, armErr := t.armDown()
-		if armErr != nil {
-			return armErr
-		}
-		defer func() {
-			if downErr := down(); err == nil {
-				err = downErr
-			}
-		}()
+	if !f.watch {
+		// There are no saves to speed up, so run the operator as it will be released, with its probes and limits.
+		c.options.Overrides.DefaultReload = config.ReloadImage
+		c.options.Overrides.Testing = true
 	}
-	if err := errors.Join(
-		f.check(),
-		f.faults.check(),
-		parseFlag("shard", f.shard, scenario.ParseShard, &t.selection.Shard),
-		parseFlag("mode", f.mode, config.ParseMode, &t.options.Overrides.Mode),
-		parseFlag("cluster", f.cluster, config.ParseProvider, &t.options.Overrides.Provider),
-	); err != nil {
+	c.selection, c.scenarioEnv = scenario.Selection{Names: names, Labels: f.labels}, c.env
+	c.loop = testLoop{environment: c.environment, root: root}
+	c.teardown = teardown{environment: c.environment, wanted: f.down, root: root, self: c.options.Self}
+	defer c.loop.leave(ctx, f.down)
+	defer func() { err = cmp.Or(err, c.teardown.finish(ctx, err)) }()
+
+	shardErr := parseFlag("shard", f.shard, scenario.ParseShard, &c.selection.Shard)
+	if err := errors.Join(f.check(), f.checkFaults(), shardErr, f.loop.parse(&c.options.Overrides)); err != nil {
 		return err
 	}
-	if err := t.chooseVersion(ctx); err != nil {
+	if err := c.resolveUpgradeFrom(ctx); err != nil {
 		return err
 	}
 	switch {
 	case f.list:
-		return t.list(ctx)
-	case f.faults.wanted():
-		return t.underFaults(ctx)
+		return c.list(ctx)
+	case f.injectsFaults():
+		return runWithFaults(ctx, c)
 	case f.watch:
-		return t.watch(ctx)
+		return watchTests(ctx, c)
 	}
-	return t.once(ctx)
+	return c.runOnce(ctx)
 }
 
-// chooseVersion passes --upgrade-from on to the scenarios. A ref is resolved here, so that a wrong
-// one is known at once, and one that moves is the same throughout.
-func (t *tester) chooseVersion(ctx context.Context) error {
-	name := t.flags.upgradeFrom
+// resolveUpgradeFrom passes --upgrade-from on to the scenarios. It resolves a git ref to a commit now,
+// so that a wrong ref fails early, and a branch that moves means the same commit throughout.
+func (c *testCommand) resolveUpgradeFrom(ctx context.Context) error {
+	name := c.flags.upgradeFrom
 	if name == "" {
 		return nil
 	}
-	project, err := config.Load(t.options.Root, t.options.Overrides)
+	project, err := config.Load(c.options.Root, c.options.Overrides)
 	if err != nil {
 		return err
 	}
 	if _, published := project.Versions[name]; !published {
-		if name, err = (git.Repository{Dir: project.Root, Env: t.env}).Resolve(ctx, name); err != nil {
+		name, err = git.Repository{Dir: project.Root, Env: c.env}.Resolve(ctx, name)
+		if err != nil {
 			return usagef("--upgrade-from: %w", err)
 		}
 	}
-	t.env = append(slices.Clone(t.env), keep.EnvUpgradeFrom+"="+name)
+	c.scenarioEnv = append(slices.Clone(c.env), api.EnvUpgradeFrom+"="+name)
 	return nil
 }
 
-func (t *tester) choose(ctx context.Context) (*config.Project, []scenario.Scenario, error) {
-	project, err := config.Load(t.options.Root, t.options.Overrides)
+// choose loads the configuration, and returns the scenarios that the command line selects.
+func (c *testCommand) choose(ctx context.Context) (*config.Project, []scenario.Scenario, error) {
+	project, err := config.Load(c.options.Root, c.options.Overrides)
 	if err != nil {
 		return nil, nil, err
 	}
-	all, err := scenario.Find(ctx, project, t.env)
+	all, err := scenario.Finder{Env: c.scenarioEnv, Self: c.options.Self}.Find(ctx, project)
 	if err != nil {
 		return nil, nil, err
-	} else if len(all) == 0 && t.flags.list && len(t.selection.Names) == 0 {
+	} else if len(all) == 0 && c.flags.list && len(c.selection.Names) == 0 {
 		return project, nil, nil
 	}
-	chosen, err := scenario.Select(all, t.selection)
+	chosen, err := scenario.Select(all, c.selection)
 	if err != nil {
 		return nil, nil, usageError{err}
 	}
-	if t.flags.failed {
+	if c.flags.failed {
 		chosen, err = scenario.Failures(project, chosen)
 	}
 	return project, chosen, err
 }
 
-func (t *tester) list(ctx context.Context) error {
-	_, chosen, err := t.choose(ctx)
+func (c *testCommand) list(ctx context.Context) error {
+	_, chosen, err := c.choose(ctx)
 	switch {
 	case err != nil:
 		return err
-	case t.flags.json:
-		return writeIndented(t.Out, append([]scenario.Scenario{}, chosen...))
+	case c.flags.json:
+		return writeJSON(c.Out, append([]scenario.Scenario{}, chosen...))
 	case len(chosen) == 0:
-		t.progressf("There are no such scenarios.")
+		c.progressf("There are no such scenarios.")
 	}
-	ui.ScenarioList(t.Out, chosen)
+	ui.ScenarioList(c.Out, chosen)
 	return nil
 }
 
-// once makes one run, and its reports even if it could not start.
-func (t *tester) once(ctx context.Context) error {
-	began, f := time.Now(), t.flags
-	if err := t.checkReportFiles(); err != nil {
-		return err
-	}
-	o := scenario.Options{
-		Env: t.env, Self: t.options.Self, CacheDir: t.options.CacheDir,
-		Keep: keep.Policy(f.keep), Parallel: f.parallel, Count: f.count, Axes: f.axes, Update: f.update, Debug: f.debug,
-	}
-	var err error
-	if o.Project, o.Scenarios, err = t.choose(ctx); err == nil && len(o.Scenarios) == 0 {
-		if f.failed {
-			t.progressf("No failure is waiting to be run again.")
-		} else {
-			t.progressf("Shard %s has no scenarios.", f.shard)
-		}
-		return t.writeReports(scenario.NewReport(began, nil))
-	}
-	if err == nil {
-		if err = o.Check(); err != nil {
-			err = usageError{fmt.Errorf("--debug: %w", err)}
-		}
-	}
-	if err == nil {
-		err = t.connect(ctx)
-	}
-	if err != nil {
-		return errors.Join(err, t.writeReports(scenario.NewReport(began, nil, err.Error())))
-	}
-	return t.run(ctx, o)
+// runOptions chooses the scenarios, and returns the options that every kind of run shares.
+func (c *testCommand) runOptions(ctx context.Context) (scenario.Options, error) {
+	project, chosen, err := c.choose(ctx)
+	return scenario.Options{
+		Project: project, Scenarios: chosen, Env: c.scenarioEnv, Self: c.options.Self, CacheDir: c.options.CacheDir,
+		Keep: api.Policy(c.flags.keep), Axes: c.flags.axes,
+	}, err
 }
 
-func (t *tester) run(ctx context.Context, o scenario.Options) error {
-	results := t.Out
-	if t.flags.json {
-		results = t.Err
+// runOnce runs the chosen scenarios. It writes the reports even if the run cannot start.
+func (c *testCommand) runOnce(ctx context.Context) error {
+	began, f := time.Now(), &c.flags
+	if err := c.truncateReports(); err != nil {
+		return err
 	}
-	stopProgress := t.showProgress(ctx)
-	view, started := ui.ScenarioLines(results, t.Err, len(o.Scenarios)*o.Count, t.flags.verbose), false
-	report, err := scenario.Run(ctx, o, func(e scenario.Event) {
-		if e.Type == scenario.EventStarted {
-			started, t.round = true, e.Round
-			stopProgress()
+	// No scenario has run when these are called, so the report has nothing to redact.
+	reportEmpty := func(problems ...string) error {
+		report := scenario.NewReport(began, nil, problems...)
+		return errors.Join(c.writeReports(report), c.printJSON(report))
+	}
+	notStarted := func(err error) error { return errors.Join(err, reportEmpty(err.Error())) }
+	o, err := c.runOptions(ctx)
+	if err != nil {
+		return notStarted(err)
+	}
+	if len(o.Scenarios) == 0 {
+		if f.failed {
+			c.progressf("No failure is waiting to be run again.")
+		} else {
+			c.progressf("Shard %s has no scenarios.", f.shard)
 		}
-		// Where the run cannot start, one error says more than a line for each scenario.
+		return reportEmpty()
+	}
+	o.Parallel, o.Count, o.Update, o.Debug = f.parallel, f.count, f.update, f.debug
+	if err := o.Check(); err != nil {
+		return notStarted(usagef("--debug: %w", err))
+	}
+	if err := c.begin(ctx); err != nil {
+		return notStarted(err)
+	}
+	o.Drain = c.loop.session.Started() && !f.watch
+	c.loop.drained = o.Drain
+	if !f.debug {
+		o.Choose = func(ctx context.Context) ([]scenario.Scenario, error) {
+			_, chosen, err := c.choose(ctx)
+			return chosen, err
+		}
+	}
+	return c.runAndReport(ctx, o)
+}
+
+// begin arms --down and joins the loop. These are the first steps that change anything, so the command
+// line must have been checked. Later calls do nothing.
+func (c *testCommand) begin(ctx context.Context) error {
+	if err := c.teardown.start(ctx); err != nil {
+		return err
+	}
+	return c.loop.join(ctx, c.options)
+}
+
+// textOutput returns where results go as text. With --json, standard output is kept for the JSON.
+func (c *testCommand) textOutput() io.Writer {
+	if c.flags.json {
+		return c.Err
+	}
+	return c.Out
+}
+
+func (c *testCommand) runAndReport(ctx context.Context, o scenario.Options) error {
+	view, started := ui.ScenarioLines(c.textOutput(), c.Err, c.flags.verbose), false
+	report, err := c.loop.run(ctx, o, func(e scenario.Event) {
+		if e.Type == scenario.EventStarted {
+			started, c.testedRound = true, e.Round
+		}
+		// If the run cannot start, print one error instead of a result for each scenario.
 		if started || e.Type != scenario.EventResult {
 			view(e)
 		}
 	})
-	stopProgress()
-	if cause := t.own.failure(err); cause != nil {
-		err, report.Problems = cause, []string{cause.Error()}
-	}
-	if t.selection.Shard.Count > 1 {
+	if c.selection.Shard.Count > 1 {
 		report = report.AsShard(o.Axes)
 	}
+	redacted := scenario.NewRedactor(ctx, c.loop.session.Client, report.Began).Report(report)
+	if cause := c.loop.session.LoopFailure(err); cause != nil && !started {
+		// The cause needs no redacting: a loop gives up only if it gets no cluster, so it has seen no Secret.
+		err, redacted.Problems, redacted.Notes = cause, []string{cause.Error()}, nil
+	} else if cause != nil {
+		report.Problems = append(report.Problems, cause.Error())
+	}
+	// Write the files first, because printing the summary may block on a slow reader.
+	filesErr := c.writeReports(redacted)
 	if started {
-		ui.ScenarioSummary(results, report)
+		ui.ScenarioSummary(c.textOutput(), report)
 		err = nil
 	}
-	if err = errors.Join(err, t.writeReports(report)); err == nil && !report.OK {
-		return shown(exitFailed)
+	err = errors.Join(err, filesErr, c.printJSON(redacted))
+	if err == nil && !report.OK {
+		return exitStatus(exitFailed)
 	}
 	return err
+}
+
+// reportFile is a file that a flag asks for, with the function that writes its format.
+type reportFile struct {
+	flag, path string
+	write      func(io.Writer, scenario.Report) error
+}
+
+func (f *testFlags) reportFiles() []reportFile {
+	files := []reportFile{{"--junit", f.junit, ui.JUnit}, {"--markdown", f.markdown, ui.Markdown}}
+	return slices.DeleteFunc(files, func(file reportFile) bool { return file.path == "" })
+}
+
+// truncateReports creates or empties the report files. That finds a bad path before the run, and keeps a
+// killed run from leaving an earlier run's passes behind.
+func (c *testCommand) truncateReports() error {
+	for _, file := range c.flags.reportFiles() {
+		err := os.MkdirAll(filepath.Dir(file.path), 0o755)
+		if err == nil {
+			err = os.WriteFile(file.path, nil, 0o644)
+		}
+		if err != nil {
+			return usagef("%s: %w", file.flag, err)
+		}
+	}
+	return nil
+}
+
+// writeReports writes the report files. The report must have been redacted, unless no scenario has run.
+func (c *testCommand) writeReports(report scenario.Report) (failures error) {
+	for _, file := range c.flags.reportFiles() {
+		var text bytes.Buffer
+		if err := errors.Join(file.write(&text, report), os.WriteFile(file.path, text.Bytes(), 0o644)); err != nil {
+			failures = errors.Join(failures, fmt.Errorf("%s: %w", file.flag, err))
+		}
+	}
+	return failures
+}
+
+// printJSON prints a report if --json asks for it. The same rule of redacting applies as for writeReports.
+func (c *testCommand) printJSON(report scenario.Report) error {
+	if !c.flags.json {
+		return nil
+	}
+	return writeJSON(c.Out, report)
 }

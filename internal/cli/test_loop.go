@@ -1,166 +1,171 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"os/signal"
-	"syscall"
+	"strings"
+	"sync"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/scenario"
+	"github.com/devloop-k8s/devloop/internal/session"
 )
 
-// ownLoop is a loop in this process, so that it ends with `devloop test` however that ends.
-type ownLoop struct {
-	stop context.CancelFunc
-	// err may be read once ended is closed. shown is whether its history has been.
-	ended chan struct{}
-	err   error
-	shown bool
+// testLoop is the connection of `devloop test` to the project's loop.
+type testLoop struct {
+	*environment
+	root config.Root
+	// session is nil until join succeeds.
+	session *session.Session
+	// drained is set if the run itself waits for namespaces to be deleted, and reports those that are stuck.
+	drained bool
 }
 
-// failure returns why the loop gave up, if that is behind the error of a run.
-func (l *ownLoop) failure(runErr error) error {
-	if _, explained := errors.AsType[*loop.Problem](runErr); l == nil || runErr == nil || explained || errors.Is(runErr, context.Canceled) {
+// join opens the session, unless it is open. A running loop must already match --mode, --reload and --cluster.
+func (l *testLoop) join(ctx context.Context, o loop.Options) error {
+	if l.session != nil {
 		return nil
 	}
-	// It refuses its clients a moment before it returns.
-	select {
-	case <-l.ended:
-		return l.err
-	case <-time.After(3 * time.Second):
-		return nil
-	}
-}
-
-// connect finds the project's loop, or starts one.
-func (t *tester) connect(ctx context.Context) error {
-	if t.client != nil {
-		return nil
-	}
-	client := loop.NewClient(t.options.Root)
-	// It outlasts an interrupt, to hear how the scenarios ended.
-	life, stop := context.WithCancel(context.WithoutCancel(ctx))
-	outlast := context.AfterFunc(ctx, stop)
-	l, err := loop.New(life, t.options)
-	if outlast(); err == nil {
-		own := &ownLoop{stop: stop, ended: make(chan struct{})}
-		go func() {
-			defer close(own.ended)
-			own.err = l.Run()
-		}()
-		t.client, t.own = client, own
-		return nil
-	}
-	if stop(); !errors.Is(err, loop.ErrRunning) {
-		return err
-	}
-	status, err := awaitLoop(ctx, client, time.After(startTimeout))
+	s, err := joinLoop(ctx, l.environment, o, false)
 	if err != nil {
 		return err
 	}
-	if request, err := switchTo(t.options, status); err != nil {
-		return err
-	} else if request.Mode != "" {
-		return usagef("the running loop is in %s mode; run `devloop mode %s` first", status.Mode, request.Mode)
+	request, err := requestForFlags(o, s.Status)
+	if err == nil && request.Mode != "" {
+		err = usagef("the running loop is in %s mode; run `devloop mode %s` first", s.Status.Mode, request.Mode)
+	} else if err == nil && request.Reload != "" {
+		err = usagef("the running loop reloads by %s; stop it with `devloop down --keep-cluster`, or leave --reload out", s.Status.Reload)
 	}
-	t.client = client
+	if err != nil {
+		s.Close()
+		return err
+	}
+	l.session = s
 	return nil
 }
 
-// showProgress shows the loop's steps until stop is called.
-func (t *tester) showProgress(ctx context.Context) (stop func()) {
-	ctx, cancel := context.WithCancel(ctx)
-	history := t.own != nil && !t.own.shown
-	if history {
-		t.own.shown = true
-	}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		// The run reports a loop that does not answer.
-		if events, err := t.client.Events(ctx, loop.Span{History: history, Follow: true}); err == nil {
-			events(func(e loop.Event) bool {
-				t.progressView()(e)
-				return true
-			})
+// run calls scenario.Run, and shows the loop's steps until the operator is ready for the scenarios.
+func (l *testLoop) run(ctx context.Context, o scenario.Options, view func(scenario.Event)) (scenario.Report, error) {
+	showing, cancel := context.WithCancel(ctx)
+	span := api.Span{History: l.session.NeedsHistory(), Follow: true}
+	var progress sync.WaitGroup
+	progress.Go(func() {
+		// Ignore an error: scenario.Run reports a loop that does not answer.
+		if events, err := l.session.Client.Events(showing, span); err == nil {
+			for e := range events {
+				l.showProgress(e)
+			}
 		}
-	}()
-	return func() {
+	})
+	stopProgress := func() {
 		cancel()
-		<-done
+		progress.Wait()
 	}
+	defer stopProgress()
+	return scenario.Run(ctx, o, func(e scenario.Event) {
+		if e.Type == scenario.EventStarted {
+			stopProgress()
+		}
+		view(e)
+	})
 }
 
-// stopLoop ends a loop that was started for the run, once the operator has finalized what passed.
-func (t *tester) stopLoop(ctx context.Context) {
-	if t.own == nil {
+// leave ends the session. If no other command uses the loop, the loop stops, but only after the
+// operator has finalized the namespaces of passed scenarios. down is the --down flag, which skips that wait.
+func (l *testLoop) leave(ctx context.Context, down bool) {
+	if l.session == nil {
 		return
 	}
-	if !t.flags.down && ctx.Err() == nil {
-		t.awaitOthers(ctx)
-		stuck, _ := keep.NewClient(loop.SocketPath(t.options.Root)).Drain(ctx)
-		for _, reason := range stuck {
-			t.progressf("note: %s", reason)
+	drain := func() {
+		if down || ctx.Err() != nil {
+			return
+		}
+		l.awaitOtherScenarios(ctx)
+		stuck, _ := l.session.Client.Drain(ctx)
+		if !l.drained {
+			for _, reason := range stuck {
+				l.progressf("note: %s", reason)
+			}
 		}
 	}
-	t.own.stop()
-	if <-t.own.ended; !t.flags.down && t.own.err == nil {
-		t.sayKept(t.options.Root)
+	stopped, err := l.session.Leave(ctx, drain, func(api.Event) {})
+	if stopped && err == nil && !down {
+		sayClusterIsKept(l.environment, l.root)
 	}
 }
 
-// awaitOthers lets a run that another terminal has started on this loop come to its end.
-func (t *tester) awaitOthers(ctx context.Context) {
+// awaitOtherScenarios waits for the tests that someone has started on this loop with `go test`.
+func (l *testLoop) awaitOtherScenarios(ctx context.Context) {
 	watching, stop := context.WithCancel(ctx)
 	defer stop()
-	events, err := t.client.Events(watching, loop.Span{Follow: true})
+	events, err := l.session.Client.Events(watching, api.Span{Follow: true})
 	if err != nil {
 		return
 	}
-	notice := time.AfterFunc(5*time.Second, func() { t.progressf("Other scenarios use this loop; it stops when they have ended.") })
+	notice := time.AfterFunc(5*time.Second, func() { l.progressf("Other scenarios use this loop; it stops when they have ended.") })
 	defer notice.Stop()
 	for e := range events {
-		if e.Type == loop.EventStatus && !e.Status.Held {
+		if e.Type == api.EventStatus && !e.Status.Held {
 			return
 		}
 	}
 }
 
-// armDown starts the process that deletes the cluster when down is called, or when this one dies.
-// It is in a session of its own, since a terminal sends Ctrl-C to the container engine's CLI too.
-func (t *tester) armDown() (down func() error, err error) {
-	cmd := exec.Command(t.options.Self, "test", "--down-later", "-C", t.options.Root.Path)
-	cmd.Env, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = t.env, t.Err, t.Err, &syscall.SysProcAttr{Setsid: true}
-	trigger, err := cmd.StdinPipe()
-	if err == nil {
-		err = cmd.Start()
-	}
-	if err != nil {
-		return nil, fmt.Errorf("--down: %w", err)
-	}
-	// While this is registered, not even a second signal ends the process before the cluster has gone.
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	return func() error {
-		if _ = trigger.Close(); cmd.Wait() != nil {
-			t.progressf("The cluster may still be there; run `devloop down`.")
-			return shown(exitFailed)
+// watchTests runs the scenarios again after each reload or edit of a test. It ends if the first run has
+// a usage or configuration error, or if the loop ends. Errors that later edits cause are only printed.
+func watchTests(ctx context.Context, c *testCommand) error {
+	edits := scenario.NewEdits(c.options.Root, c.options.Overrides, c.scenarioEnv, func(notice string) { c.progressf("note: %s", notice) })
+	defer edits.Close()
+	var idleSince time.Time
+	run := func(first bool) error {
+		c.testedRound = -1
+		ended := edits.Running()
+		err := c.runOnce(ctx)
+		ended()
+		if ctx.Err() != nil || first && isUsageOrConfigError(err) || c.teardown.declined() {
+			return cmp.Or(err, ctx.Err())
+		} else if err != nil && !isA[exitStatus](err) {
+			c.progressf("error: %s", strings.TrimSpace(err.Error()))
 		}
+		// The run may have failed before it joined the loop.
+		if err := c.begin(ctx); err != nil {
+			return err
+		}
+		if c.testedRound < 0 {
+			// The run did not start. Wait for a round after the current one.
+			status, err := c.loop.session.Client.Status(ctx)
+			if err != nil {
+				return err
+			}
+			c.testedRound = lastRound(status)
+		}
+		idleSince = time.Now()
+		c.progressf("Waiting for a reload or an edit of a test. Ctrl-C ends it.")
 		return nil
-	}, nil
+	}
+	return edits.Rerun(ctx, run, func(ctx context.Context) error { return c.loop.awaitReload(ctx, c.testedRound, idleSince) })
 }
 
-// downLater is the other side of armDown.
-func (a *app) downLater(ctx context.Context, root config.Root) error {
-	// Whoever read its output may be gone by then.
-	signal.Ignore(syscall.SIGPIPE, syscall.SIGHUP, syscall.SIGTERM, os.Interrupt)
-	_, _ = io.Copy(io.Discard, a.In)
-	return a.down(context.WithoutCancel(ctx), root, false)
+// awaitReload returns when a round later than afterRound has succeeded, unless a scenario caused it.
+// Meanwhile it shows the loop's events that are newer than since.
+func (l *testLoop) awaitReload(ctx context.Context, afterRound int, since time.Time) error {
+	events, err := l.session.Client.Events(ctx, api.Span{History: true, Follow: true})
+	if err != nil {
+		return err
+	}
+	for e := range events {
+		if e.Time.After(since) && e.Type == api.EventProblem {
+			l.progressf("error: %s", e.Problem.Error())
+		} else if e.Time.After(since) {
+			l.showProgress(e)
+		}
+		if e.Type == api.EventRoundEnded && e.Round.Number > afterRound && e.Round.Outcome == api.RoundSucceeded && !e.Round.ByScenario() {
+			return nil
+		}
+	}
+	return errors.New("the loop has ended; start it again with `devloop up`")
 }

@@ -1,153 +1,196 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"time"
+	"fmt"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/scenario"
+	"github.com/devloop-k8s/devloop/internal/session"
 	"github.com/devloop-k8s/devloop/internal/ui"
+	"github.com/devloop-k8s/devloop/internal/ui/tui"
 )
 
-type upFlags struct {
-	mode, reload, cluster     string
+// upCommand is one `devloop up`.
+type upCommand struct {
+	*environment
+	loopFlags                 loopFlags
 	plain, json, detach, wait bool
-	// background marks the process that --detach or the screen starts, and tethered the screen's.
-	background, tethered bool
+	// background marks the loop's own process, which package session starts.
+	background bool
+
+	options loop.Options
+	session *session.Session
 }
 
-func (a *app) upCommand() *cobra.Command {
-	var f upFlags
+func newUpCommand(e *environment) *cobra.Command {
+	c := &upCommand{environment: e}
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run the loop: keep a cluster up, and reload the operator on every save",
 		Long: "Run the loop: create or reuse the project's cluster, deploy the operator, and reload it on every save.\n" +
-			"On a terminal it shows a screen, where ? lists the keys.\n" +
-			"Leaving keeps the cluster. If the project has a loop already, attach to it.",
+			"On a terminal, it shows a full-screen view; press ? for the keys.\n" +
+			"Quitting keeps the cluster. If the project's loop is already running, attach to it.",
 		Args: cobra.NoArgs,
-		RunE: a.inProject(func(ctx context.Context, root config.Root, _ []string) error { return a.up(ctx, root, f) }),
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&f.mode, "mode", "", "where the operator runs: pod, host or debug")
-	flags.StringVar(&f.reload, "reload", "", "how a save reaches the pod: swap or image")
-	flags.StringVar(&f.cluster, "cluster", "", "which cluster to use: auto, kind, embedded or existing")
-	flags.BoolVar(&f.wait, "wait", false, "in debug mode, hold the operator until an editor attaches")
-	flags.BoolVar(&f.plain, "plain", false, "print lines, even on a terminal")
-	flags.BoolVar(&f.json, "json", false, "print one JSON event a line")
-	flags.BoolVar(&f.detach, "detach", false, "run in the background, and return once the operator is reconciling or cannot")
-	flags.BoolVar(&f.background, "background", false, "")
+	flags.StringVar(&c.loopFlags.mode, "mode", "", "where the operator runs: pod, host or debug")
+	flags.StringVar(&c.loopFlags.reload, "reload", "", "how a save reaches the pod: swap or image")
+	flags.StringVar(&c.loopFlags.cluster, "cluster", "", "which cluster to use: auto, kind, embedded or existing")
+	flags.BoolVar(&c.wait, "wait", false, "in debug mode, do not start the operator until an editor attaches")
+	flags.BoolVar(&c.plain, "plain", false, "print plain lines, even on a terminal")
+	flags.BoolVar(&c.json, "json", false, "print one JSON event per line")
+	flags.BoolVar(&c.detach, "detach", false, "run in the background, and return once the operator is reconciling or has failed to start")
+	flags.BoolVar(&c.background, "background", false, "")
 	_ = flags.MarkHidden("background")
-	flags.BoolVar(&f.tethered, "tethered", false, "")
-	_ = flags.MarkHidden("tethered")
 	return cmd
 }
 
-// parseFlag parses a flag's value, if it was given.
-func parseFlag[T any](name, value string, parse func(string) (T, error), into *T) (err error) {
-	if value != "" {
-		if *into, err = parse(value); err != nil {
-			return usagef("--%s: %w", name, err)
-		}
+func (c *upCommand) run(ctx context.Context) error {
+	if c.background {
+		return runLoop(ctx, c.In)
 	}
-	return nil
-}
-
-func (a *app) up(ctx context.Context, root config.Root, f upFlags) error {
-	o, err := a.loopOptions(root)
+	root, err := config.FindRoot(c.dir)
 	if err != nil {
 		return err
 	}
-	o.WaitForDebugger = f.wait
-	if err := errors.Join(
-		parseFlag("mode", f.mode, config.ParseMode, &o.Overrides.Mode),
-		parseFlag("reload", f.reload, config.ParseReload, &o.Overrides.Reload),
-		parseFlag("cluster", f.cluster, config.ParseProvider, &o.Overrides.Provider),
-	); err != nil {
+	c.options, err = c.loopOptions(root)
+	if err != nil {
 		return err
 	}
-	if f.plain && f.json {
+	c.options.WaitForDebugger = c.wait
+	err = c.loopFlags.parse(&c.options.Overrides)
+	switch {
+	case err != nil:
+		return err
+	case c.plain && c.json:
 		return usagef("--plain and --json cannot be combined")
-	} else if f.wait && o.Overrides.Mode != config.ModeDebug {
+	case c.wait && c.options.Overrides.Mode != config.ModeDebug:
 		return usagef("--wait needs --mode debug")
 	}
-	if f.detach {
-		return a.upDetached(ctx, o, f)
-	} else if f.tethered {
-		ctx = a.untilInputEnds(ctx)
-	} else if a.interactive() && !f.plain && !f.json && child.Getenv(a.env, "TERM") != "dumb" {
-		return a.screen(ctx, o)
+	c.session, err = joinLoop(ctx, c.environment, c.options, true)
+	if err != nil {
+		return err
 	}
+	defer c.session.Close()
+	request, err := requestForFlags(c.options, c.session.Status)
+	if err != nil {
+		return err
+	}
+	interactive := isTerminal(c.In) && isTerminal(c.Out) && child.Getenv(c.env, "TERM") != "dumb"
+	if interactive && !c.detach && !c.plain && !c.json {
+		return c.showScreen(ctx, request)
+	}
+	defer c.warnOfSuspension(ctx, root)()
+	view := ui.Plain(c.Out)
+	if c.json {
+		view = ui.JSON(c.Out)
+	} else if c.detach {
+		view = c.showProgress
+	}
+	if c.detach {
+		return c.runDetached(ctx, request, view)
+	}
+	return c.printEvents(ctx, request, view)
+}
 
-	l, err := loop.New(ctx, o)
-	if errors.Is(err, loop.ErrRunning) {
-		if f.background {
-			return nil
+// showScreen runs the TUI until the user quits or the loop ends.
+func (c *upCommand) showScreen(ctx context.Context, request api.Request) error {
+	// SIGQUIT would end the process with the terminal still in raw mode.
+	showing, stop := signal.NotifyContext(ctx, syscall.SIGQUIT)
+	defer stop()
+	ending := tui.Ending{LoopEnded: true}
+	events, err := c.session.Follow(showing, request)
+	if err == nil {
+		o := c.options
+		backend := tui.NewBackend(o.Root, o.Overrides, scenario.Options{Env: o.Env, Self: o.Self, CacheDir: o.CacheDir, Keep: api.KeepFailed})
+		ending, err = tui.Run(showing, tui.Options{In: c.In, Out: c.Out, Env: c.env, Events: events, Backend: backend, Attached: !c.session.Started()})
+	}
+	userQuit := !ending.LoopEnded || showing.Err() != nil
+	stop()
+	if !userQuit {
+		return cmp.Or(c.explainLoopEnd(ctx, ending.Status), err)
+	}
+	return errors.Join(err, c.leave(ctx, func() { c.progressf("Stopping the loop.") }, c.showProgress))
+}
+
+// runDetached returns once the operator is reconciling or has failed to start, and leaves the loop
+// running in both cases. After an interrupt, the loop is not detached.
+func (c *upCommand) runDetached(ctx context.Context, request api.Request, view ui.View) error {
+	status, err := syncLoop(ctx, c.session.Client, request, view, c.session.NeedsHistory())
+	if ctx.Err() != nil {
+		return err
+	}
+	if detachErr := c.session.Detach(ctx); detachErr != nil {
+		return cmp.Or(c.session.LoopFailure(err), err, detachErr)
+	}
+	if !c.json {
+		if err == nil {
+			c.resultf("%s", ui.StatusLine(status))
 		}
-		return a.attach(ctx, o, f)
+		c.progressf("The loop runs in the background, pid %d. `devloop up` shows it; `devloop down` ends it.", c.session.Status.PID)
+	}
+	return err
+}
+
+// printEvents prints the loop's events until the user interrupts or the loop ends.
+func (c *upCommand) printEvents(ctx context.Context, request api.Request, view ui.View) error {
+	if !c.session.Started() {
+		c.progressf("Attached to the running loop, pid %d.", c.session.Status.PID)
+	}
+	events, err := c.session.Follow(ctx, request)
+	if err != nil && ctx.Err() != nil {
+		return c.leave(ctx, nil, view)
 	} else if err != nil {
-		return err
-	} else if f.background {
-		return l.Run()
+		return cmp.Or(c.session.LoopFailure(err), err)
 	}
-
-	// The view outlasts an interrupt, to show the loop's last steps.
-	client := loop.NewClient(root)
-	events, err := client.Events(context.WithoutCancel(ctx), loop.Span{History: true, Follow: true})
-	ended := make(chan error, 1)
-	go func() { ended <- l.Run() }()
-	if err != nil {
-		return errors.Join(err, client.Quit(ctx))
-	}
-	view := a.lineView(f)
+	var last api.Status
 	for e := range events {
 		view(e)
+		if e.Type == api.EventStatus {
+			last = *e.Status
+		}
 	}
-	if <-ended != nil {
-		return shown(exitFailed)
-	} else if ctx.Err() != nil {
-		a.sayKept(root)
+	if ctx.Err() != nil {
+		return c.leave(ctx, nil, view)
 	}
-	return nil
+	return c.explainLoopEnd(ctx, last)
 }
 
-func (a *app) sayKept(root config.Root) {
-	if info := loop.Idle(root).Cluster; info.Name != "" {
-		a.progressf("The cluster %s is kept. `devloop up` carries on; `devloop down` %s.", info.Name, downDoes(info))
+// leave ends the session, and tells the user what keeps running.
+func (c *upCommand) leave(ctx context.Context, beforeStop func(), view ui.View) error {
+	stopped, err := c.session.Leave(ctx, beforeStop, view)
+	if err == nil && stopped {
+		sayClusterIsKept(c.environment, c.options.Root)
+	} else if err == nil {
+		c.progressf("The loop keeps running, pid %d. `devloop up` shows it; `devloop down` ends it.", c.session.Status.PID)
 	}
+	return err
 }
 
-func (a *app) lineView(f upFlags) ui.View {
-	if f.json {
-		return ui.JSON(a.Out)
-	}
-	return ui.Plain(a.Out)
-}
-
-// attach shows a loop that another process runs.
-func (a *app) attach(ctx context.Context, o loop.Options, f upFlags) error {
-	client := loop.NewClient(o.Root)
-	status, err := awaitLoop(ctx, client, time.After(startTimeout))
-	if err != nil {
+// explainLoopEnd says why the loop ended while the user was watching it. last is its last status.
+func (c *upCommand) explainLoopEnd(ctx context.Context, last api.Status) error {
+	switch err := c.session.AwaitExit(ctx); {
+	case err != nil:
 		return err
-	}
-	request, err := switchTo(o, status)
-	if err != nil {
-		return err
-	}
-	a.progressf("Attached to the running loop, pid %d. Leaving does not stop it; `devloop down` does.", status.PID)
-	events, err := client.Events(ctx, loop.Span{History: true, Follow: true})
-	if err != nil {
-		return err
-	}
-	// Its result comes as events.
-	go func() { _, _ = client.Sync(ctx, request) }()
-	view := a.lineView(f)
-	for e := range events {
-		view(e)
+	case c.session.Started():
+		c.progressf("The loop was stopped from elsewhere.")
+	case last.Running:
+		return fmt.Errorf("the loop ended unexpectedly; see %s, and start it again with `devloop up`", session.LogPath(c.options.Root))
+	case last.Problem != nil:
+		return fmt.Errorf("the loop has ended; its last problem was: %w", last.Problem)
+	default:
+		c.progressf("The loop has ended.")
 	}
 	return nil
 }

@@ -23,12 +23,12 @@ import (
 
 const (
 	embeddedStartTimeout = 2 * time.Minute
-	// embeddedPatience is how long live processes may fail to answer before they are restarted.
-	embeddedPatience = 30 * time.Second
+	// embeddedRecheckTimeout is how long live processes may fail to answer before they are restarted.
+	embeddedRecheckTimeout = 30 * time.Second
 )
 
-// embedded is a control plane of host processes. Their state is in the files under dir alone, so
-// any devloop process can pick them up.
+// embedded is a control plane of three host processes: etcd, the API server and the controller manager. All its state is
+// in files, so that any devloop process can take it over.
 type embedded struct {
 	o   Options
 	dir string
@@ -50,7 +50,7 @@ func (e *embedded) path(names ...string) string {
 
 func (e *embedded) process(name string) process {
 	p := process{name: name, log: e.path(name + ".log"), pidFiles: []string{e.path(name + ".pid")}}
-	// The first file follows a checkout that is moved, and this one outlasts a deleted .devloop.
+	// Keep two pid files: the first moves with the checkout, and the one in the cache survives a deleted .devloop.
 	if dir := e.runDir(); dir != "" {
 		p.pidFiles = append(p.pidFiles, filepath.Join(dir, name+".pid"))
 	}
@@ -64,14 +64,14 @@ func (e *embedded) runDir() string {
 	return filepath.Join(e.o.CacheDir, "embedded", e.o.CheckoutID)
 }
 
-// dead returns the programs that are not running.
-func (e *embedded) dead() []string {
+// stoppedPrograms returns the programs that are not running.
+func (e *embedded) stoppedPrograms() []string {
 	return slices.DeleteFunc(slices.Clone(programNames), func(name string) bool { return e.process(name).running() })
 }
 
-// present reports whether there is an embedded cluster, without the record's help.
-func (e *embedded) present() bool {
-	return disk.Exists(e.path(etcdData)) || len(e.dead()) < len(programNames)
+// exists reports whether there is an embedded cluster, from its data and its processes, not from the record.
+func (e *embedded) exists() bool {
+	return disk.Exists(e.path(etcdData)) || len(e.stoppedPrograms()) < len(programNames)
 }
 
 func (e *embedded) Ensure(ctx context.Context) error {
@@ -83,10 +83,10 @@ func (e *embedded) Ensure(ctx context.Context) error {
 		return err
 	}
 	defer unlock()
-	// In a moved checkout there is no record, and the processes look for their files in the old place.
+	// A moved checkout has no valid record. Its processes need a restart, because they use the old paths.
 	_, err = readRecord(e.o.StateDir)
-	if err == nil && len(e.dead()) == 0 && credentialsWhole(e.path(pkiFolder)) {
-		if ports, ok := readPorts(e.path(portsFile)); ok && e.waitReady(ctx, ports, embeddedPatience) == nil {
+	if err == nil && len(e.stoppedPrograms()) == 0 && credentialsComplete(e.path(pkiFolder)) {
+		if ports, err := e.readPorts(); err == nil && e.waitReady(ctx, ports, embeddedRecheckTimeout) == nil {
 			return nil
 		}
 	}
@@ -105,10 +105,11 @@ func (e *embedded) Ensure(ctx context.Context) error {
 	if err := writeRecord(e.o.StateDir, record{Info: e.Info()}); err != nil {
 		return err
 	}
-	// Another program can take a port between its choice and its use.
+	// Retry, because another program can take a port after it is chosen and before it is bound.
 	const attempts = 3
 	for attempt := 1; ; attempt++ {
-		if err = e.restart(ctx, programs); err == nil {
+		err = e.restart(ctx, programs)
+		if err == nil {
 			return nil
 		}
 		err = errors.Join(err, e.stop(context.WithoutCancel(ctx)))
@@ -116,13 +117,13 @@ func (e *embedded) Ensure(ctx context.Context) error {
 			return ctx.Err()
 		}
 		if attempt == attempts || !strings.Contains(err.Error(), "address already in use") {
-			return fmt.Errorf("start the embedded cluster: %w\nits logs are in %s; remove the cause, or %s", err, e.dir, startAfresh)
+			return fmt.Errorf("start the embedded cluster: %w\nits logs are in %s; remove the cause, or %s", err, e.dir, adviceDown)
 		}
 	}
 }
 
-// restart replaces all three processes, which takes hardly longer than replacing one. Each starts
-// once the one before it answers, since they retry a refused connection only after a second.
+// restart replaces all three processes, which takes hardly longer than replacing one. It starts each only when the
+// previous one answers, because they wait a second before retrying a refused connection.
 func (e *embedded) restart(ctx context.Context, programs map[string]string) error {
 	if err := e.stop(ctx); err != nil {
 		return err
@@ -130,23 +131,19 @@ func (e *embedded) restart(ctx context.Context, programs map[string]string) erro
 	if err := ensureCredentials(e.path(pkiFolder)); err != nil {
 		return err
 	}
-	before, _ := readPorts(e.path(portsFile))
+	before, _ := e.readPorts()
 	ports, err := choosePorts(before)
 	if err != nil {
 		return err
 	}
-	if err := writeJSON(e.path(portsFile), ports); err != nil {
+	if err := disk.WriteJSON(e.path(portsFile), ports); err != nil {
 		return err
 	}
-	kubeconfig, err := e.kubeconfig(ports.APIServer)
+	client, kubeconfig, err := e.connect(ports.APIServer)
 	if err != nil {
 		return err
 	}
-	if err := disk.WritePrivate(e.path(managerKubeconfig), kubeconfig); err != nil {
-		return err
-	}
-	client, err := connect(kubeconfig)
-	if err != nil {
+	if err := disk.WritePrivate(e.path(controllerManagerKubeconfig), kubeconfig); err != nil {
 		return err
 	}
 
@@ -183,28 +180,20 @@ func (e *embedded) await(ctx context.Context, timeout time.Duration, names []str
 	return poll(ctx, timeout, pollInterval/2, func(ctx context.Context) error {
 		for _, name := range names {
 			if p := e.process(name); !p.running() {
-				return fatal{fmt.Errorf("%s exited:\n%s", name, p.lastOutput())}
+				return permanentError{fmt.Errorf("%s exited:\n%s", name, p.lastOutput())}
 			}
 		}
 		return check(ctx)
 	})
 }
 
-// waitReady ends by writing the kubeconfig.
+// waitReady waits until the cluster can be used, and then writes the private kubeconfig.
 func (e *embedded) waitReady(ctx context.Context, ports ports, timeout time.Duration) error {
-	kubeconfig, err := e.kubeconfig(ports.APIServer)
+	api, kubeconfig, err := e.connect(ports.APIServer)
 	if err != nil {
 		return err
 	}
-	api, err := connect(kubeconfig)
-	if err != nil {
-		return err
-	}
-	toManager, err := e.kubeconfig(ports.ControllerManager)
-	if err != nil {
-		return err
-	}
-	manager, err := connect(toManager)
+	manager, _, err := e.connect(ports.ControllerManager)
 	if err != nil {
 		return err
 	}
@@ -215,7 +204,7 @@ func (e *embedded) waitReady(ctx context.Context, ports ports, timeout time.Dura
 		if err := checkPath(ctx, manager, "/healthz"); err != nil {
 			return fmt.Errorf("%s: %w", controllerManager, err)
 		}
-		// The controller manager would add it too, but only once all its controllers have started.
+		// Create the default ServiceAccount now. The controller manager does so only once all its controllers run.
 		accounts := api.ServiceAccounts(metav1.NamespaceDefault)
 		_, err := accounts.Get(ctx, "default", metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
@@ -241,15 +230,14 @@ func (e *embedded) stop(ctx context.Context) error {
 	return errors.Join(errs...)
 }
 
-// delete takes the cluster's name, which only the record knows.
-func (e *embedded) delete(ctx context.Context, name string) (Info, bool, error) {
-	info, present := e.Info(), e.present()
-	info.Name = name
-	if present {
+// delete stops the processes and removes their files. It returns name, or "" if there was no cluster.
+func (e *embedded) delete(ctx context.Context, name string) (deleted string, err error) {
+	if e.exists() {
+		deleted = name
 		e.o.progressf(ctx, "deleting the embedded cluster %s", name)
 	}
 	if err := e.stop(ctx); err != nil {
-		return Info{}, false, err
+		return "", err
 	}
-	return info, present, errors.Join(os.RemoveAll(e.dir), os.RemoveAll(e.runDir()))
+	return deleted, errors.Join(os.RemoveAll(e.dir), os.RemoveAll(e.runDir()))
 }

@@ -1,19 +1,20 @@
 package cluster
 
 import (
-	"encoding/json"
 	"fmt"
 	"net"
-	"os"
+	"path/filepath"
 	"strconv"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
-// Names within the embedded cluster's folder.
+// Names within the folder of the embedded cluster, which is etcd, an API server and a controller manager as local processes.
 const (
-	etcdData          = "data"
-	pkiFolder         = "pki"
-	portsFile         = "ports.json"
-	managerKubeconfig = "controller-manager.kubeconfig"
+	etcdData                    = "data"
+	pkiFolder                   = "pki"
+	portsFile                   = "ports.json"
+	controllerManagerKubeconfig = "controller-manager.kubeconfig"
 )
 
 type ports struct {
@@ -25,14 +26,8 @@ type ports struct {
 
 func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
-func readPorts(path string) (ports, bool) {
-	var p ports
-	content, err := os.ReadFile(path)
-	if err != nil || json.Unmarshal(content, &p) != nil {
-		return ports{}, false
-	}
-	return p, true
-}
+// readPorts returns the ports of the last start. The file has no "version" key, which reads as 0.
+func (e *embedded) readPorts() (ports, error) { return disk.ReadVersioned[ports](e.path(portsFile), 0) }
 
 // choosePorts keeps each port that is still free, so that clients carry on after a restart.
 func choosePorts(p ports) (ports, error) {
@@ -44,7 +39,7 @@ func choosePorts(p ports) (ports, error) {
 		if err != nil {
 			return ports{}, fmt.Errorf("find a free port: %w", err)
 		}
-		// Held to the end, so that no port is chosen twice.
+		// Keep listening until the function returns, so that no port is chosen twice.
 		defer func() { _ = listener.Close() }()
 		*port = listener.Addr().(*net.TCPAddr).Port
 	}
@@ -64,7 +59,7 @@ func (e *embedded) etcdArgs(p ports) []string {
 		"--listen-peer-urls=" + peer,
 		"--initial-advertise-peer-urls=" + peer,
 		"--initial-cluster=devloop=" + peer,
-		// A lone member has nobody to wait for.
+		// Short timeouts speed up the start: a single member has no peers to wait for.
 		"--heartbeat-interval=20",
 		"--election-timeout=100",
 		// Every local user can reach loopback, so both ports ask for a certificate.
@@ -83,12 +78,19 @@ func (e *embedded) apiServerArgs(p ports) []string {
 	return []string{
 		"--bind-address=127.0.0.1",
 		"--secure-port=" + strconv.Itoa(p.APIServer),
-		// The default needs a network route, and a loopback address cannot be an endpoint.
+		// The default address needs a network route. Turn the reconciler off, since an endpoint cannot be on loopback.
 		"--advertise-address=127.0.0.1",
 		"--endpoint-reconciler-type=none",
 		"--tls-cert-file=" + e.pki(serverCert),
 		"--tls-private-key-file=" + e.pki(serverKey),
 		"--client-ca-file=" + e.pki(clusterCA),
+		"--requestheader-client-ca-file=" + e.pki(proxyCA),
+		"--requestheader-allowed-names=front-proxy-client",
+		"--requestheader-username-headers=X-Remote-User",
+		"--requestheader-group-headers=X-Remote-Group",
+		"--requestheader-extra-headers-prefix=X-Remote-Extra-",
+		"--proxy-client-cert-file=" + e.pki(proxyCert),
+		"--proxy-client-key-file=" + e.pki(proxyKey),
 		"--anonymous-auth=false",
 		"--authorization-mode=RBAC",
 		"--etcd-servers=https://" + loopback(p.Etcd),
@@ -106,7 +108,7 @@ func (e *embedded) apiServerArgs(p ports) []string {
 
 func (e *embedded) managerArgs(p ports) []string {
 	return []string{
-		"--kubeconfig=" + e.path(managerKubeconfig),
+		"--kubeconfig=" + e.path(controllerManagerKubeconfig),
 		"--bind-address=127.0.0.1",
 		"--secure-port=" + strconv.Itoa(p.ControllerManager),
 		"--tls-cert-file=" + e.pki(serverCert),
@@ -114,9 +116,10 @@ func (e *embedded) managerArgs(p ports) []string {
 		"--leader-elect=false",
 		"--root-ca-file=" + e.pki(clusterCA),
 		"--service-account-private-key-file=" + e.pki(tokenKey),
-		// The default is under /usr, where it would be created.
-		"--flex-volume-plugin-dir=" + e.path("volume-plugins"),
-		// Emptying a namespace takes a few requests for every kind of resource.
+		// The controller manager creates this folder whenever it is missing. The default is under /usr, and one in the
+		// checkout would bring a deleted checkout back.
+		"--flex-volume-plugin-dir=" + filepath.Join(e.o.CacheDir, "volume-plugins"),
+		// Raise the limits, because deleting a namespace takes a few requests for every kind of resource.
 		"--kube-api-qps=1000",
 		"--kube-api-burst=2000",
 		"--concurrent-namespace-syncs=20",

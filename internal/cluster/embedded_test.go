@@ -53,7 +53,7 @@ func TestEmbeddedFromModules(t *testing.T) {
 func testEmbedded(t *testing.T, p *project) {
 	ctx := t.Context()
 	c := p.ensure()
-	wantText(t, p.said(), "creating the embedded cluster")
+	wantText(t, p.takeProgress(), "creating the embedded cluster")
 	if info, _ := cluster.Recorded(p.StateDir); info != c.Info() || info.Provider != config.ProviderEmbedded || c.Images() != nil {
 		t.Errorf("recorded %+v for %+v", info, c.Info())
 	}
@@ -86,7 +86,8 @@ func testEmbedded(t *testing.T, p *project) {
 	doomed, err := core.Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "doomed"}}, metav1.CreateOptions{})
 	must(t, err)
 	owners := []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: doomed.Name, UID: doomed.UID}}
-	_, err = core.ConfigMaps("default").Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "owned", OwnerReferences: owners}}, metav1.CreateOptions{})
+	owned := &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "owned", OwnerReferences: owners}}
+	_, err = core.ConfigMaps("default").Create(ctx, owned, metav1.CreateOptions{})
 	must(t, err)
 	must(t, core.Namespaces().Delete(ctx, doomed.Name, metav1.DeleteOptions{}))
 	testenv.Eventually(t, "the namespace's dependent to go", func() error {
@@ -123,7 +124,7 @@ func testEmbedded(t *testing.T, p *project) {
 		})
 	}
 	p.ensure()
-	wantText(t, p.said(), "restarting the embedded cluster")
+	wantText(t, p.takeProgress(), "restarting the embedded cluster")
 	wantKept()
 
 	t.Log("the processes are ended, even with the state lost")
@@ -141,8 +142,8 @@ func testEmbedded(t *testing.T, p *project) {
 	p.wantDeleted(false)
 }
 
-// wantEtcdClosed checks that etcd takes the API server's certificate, and neither none nor the
-// administrator's.
+// wantEtcdClosed checks that etcd accepts the API server's certificate, and refuses a client with the administrator's
+// certificate or with none.
 func wantEtcdClosed(t *testing.T, p *project) {
 	t.Helper()
 	pki := filepath.Join(p.StateDir, "embedded", "pki")
@@ -182,7 +183,8 @@ func pids(p *project) (pids []int) {
 func kill(t *testing.T, p *project, names ...string) {
 	t.Helper()
 	running := pids(p)
-	for _, name := range names {
+	// Kill in the reverse order of starting: a program may exit by itself once the one that it needs is gone.
+	for _, name := range slices.Backward(names) {
 		must(t, syscall.Kill(running[slices.Index(programs, name)], syscall.SIGKILL))
 		testenv.Eventually(t, name+" to end", func() error {
 			if pid := cluster.EmbeddedPID(p.Options, name); pid != 0 {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	kindlog "sigs.k8s.io/kind/pkg/log"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 const (
@@ -51,16 +53,19 @@ func ProbeEngine(ctx context.Context, env []string) (string, error) {
 	return e.name, err
 }
 
-// findEngine returns the remembered engine, else the one that env asks for, else the first that
-// answers.
+// EngineAbsence classifies an error of ProbeEngine. noAnswer is true if no engine answers, and false for
+// a bad setting. installed is true if an engine's CLI was found all the same.
+func EngineAbsence(err error) (noAnswer, installed bool) {
+	none, noAnswer := errors.AsType[*noEngineError](err)
+	return noAnswer, noAnswer && none.installed
+}
+
+// findEngine returns the engine that the cluster was created with, if remembered names one,
+// or else the one that env names, or else the first that answers.
 func findEngine(ctx context.Context, env []string, remembered string) (engine, error) {
 	names := engineNames
 	missing := "none of docker, podman and nerdctl is in PATH"
-	only := remembered
-	if only == "" {
-		only = child.Getenv(env, engineVariable)
-	}
-	if only != "" {
+	if only := cmp.Or(remembered, child.Getenv(env, engineVariable)); only != "" {
 		if !isEngine(only) {
 			return engine{}, fmt.Errorf("%s is %q; unset it, or use one of %s", engineVariable, only, strings.Join(engineNames, ", "))
 		}
@@ -73,7 +78,8 @@ func findEngine(ctx context.Context, env []string, remembered string) (engine, e
 			continue
 		}
 		e := engine{name: name, path: path, env: env}
-		if e.arch, err = e.probe(ctx); err == nil {
+		e.arch, err = e.probe(ctx)
+		if err == nil {
 			return e, nil
 		}
 		if ctx.Err() != nil {
@@ -87,9 +93,8 @@ func findEngine(ctx context.Context, env []string, remembered string) (engine, e
 	return engine{}, &noEngineError{installed: true, reason: strings.Join(reasons, "; ")}
 }
 
-// probe asks for the architecture, which only a running engine can tell. kind's own detection
-// passes a stopped one.
-func (e engine) probe(ctx context.Context) (arch string, err error) {
+// probe returns the engine's architecture, which shows that it is running. kind's own check accepts a stopped engine.
+func (e engine) probe(ctx context.Context) (string, error) {
 	args := []string{"info", "--format", "{{.Architecture}}"}
 	switch e.name {
 	case "docker":
@@ -104,20 +109,21 @@ func (e engine) probe(ctx context.Context) (arch string, err error) {
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		return "", fmt.Errorf("no reply in %v", probeTimeout)
-	case errors.As(err, &failed) && failed.said != "":
-		return "", errors.New(strings.Join(strings.Fields(failed.said), " "))
+	case errors.As(err, &failed) && failed.output != "":
+		return "", errors.New(strings.Join(strings.Fields(failed.output), " "))
 	case err != nil:
 		return "", err
 	}
-	switch arch = strings.TrimSpace(out); arch {
+	switch arch := strings.TrimSpace(out); arch {
 	case "":
 		return "", errors.New("it reports no architecture")
 	case "x86_64":
 		return "amd64", nil
 	case "aarch64":
 		return "arm64", nil
+	default:
+		return arch, nil
 	}
-	return arch, nil
 }
 
 func (e engine) run(ctx context.Context, args ...string) (string, error) {
@@ -144,7 +150,7 @@ func (e engine) kind(logger kindlog.Logger) *kindcluster.Provider {
 	return kindcluster.NewProvider(kindcluster.ProviderWithLogger(logger), option)
 }
 
-// node is the part of `inspect` that all engines agree on.
+// node is a container of a kind cluster, with the fields of `inspect` that all engines have.
 type node struct {
 	ID    string
 	Name  string
@@ -169,28 +175,35 @@ func kubernetesNodes(nodes []node) []node {
 	})
 }
 
-// nodes returns a cluster's containers by name, stopped ones included. An empty name stands for
-// every kind cluster.
+// nodes returns a cluster's containers, including stopped ones, sorted by name. "" means every kind cluster.
 func (e engine) nodes(ctx context.Context, cluster string) ([]node, error) {
 	filter := "label=" + clusterLabel
 	if cluster != "" {
 		filter += "=" + cluster
 	}
-	out, err := e.run(ctx, "ps", "--all", "--quiet", "--filter", filter)
-	if err != nil {
-		return nil, fmt.Errorf("%w\ncheck that %s is running", err, e.name)
+	// A container that is being created or removed is listed, but cannot be inspected. Docker and Podman then still describe
+	// the others. nerdctl prints nothing, so try again.
+	const attempts = 20
+	for attempt := 1; ; attempt++ {
+		out, err := e.run(ctx, "ps", "--all", "--quiet", "--filter", filter)
+		if err != nil {
+			return nil, fmt.Errorf("%w\ncheck that %s is running", err, e.name)
+		}
+		ids := strings.Fields(out)
+		if len(ids) == 0 {
+			return nil, nil
+		}
+		out, err = e.run(ctx, append([]string{"container", "inspect"}, ids...)...)
+		gone := err != nil && strings.Contains(strings.ToLower(err.Error()), "no such")
+		if err == nil || gone && json.Valid([]byte(out)) {
+			return parseNodes(out)
+		} else if !gone || attempt == attempts {
+			return nil, err
+		}
+		if err := sleep.For(ctx, 2*pollInterval); err != nil {
+			return nil, err
+		}
 	}
-	ids := strings.Fields(out)
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	// A container that is being created or removed is listed, but cannot be inspected. The engine
-	// then fails, and still describes the others.
-	out, err = e.run(ctx, append([]string{"container", "inspect"}, ids...)...)
-	if err != nil && (!strings.Contains(strings.ToLower(err.Error()), "no such") || !json.Valid([]byte(out))) {
-		return nil, err
-	}
-	return parseNodes(out)
 }
 
 func parseNodes(inspected string) ([]node, error) {

@@ -67,7 +67,9 @@ contexts:
 		}
 		return s.extract()
 	}
-	for context, want := range map[string]string{"": "cluster.context", "de": `["dangling" "dev" "old" "prod"]`, "old": "exec credential plugin", "dangling": "gone"} {
+	for context, want := range map[string]string{
+		"": "cluster.context", "de": `["dangling" "dev" "old" "prod"]`, "old": "exec credential plugin", "dangling": "gone",
+	} {
 		_, err := extract("~/kube/config", context)
 		checkError(t, err, want)
 	}

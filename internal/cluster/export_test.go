@@ -8,7 +8,7 @@ import (
 	kindlog "sigs.k8s.io/kind/pkg/log"
 )
 
-// LeaveUnfinished leaves what an interrupted creation does: nodes without Kubernetes.
+// LeaveUnfinished creates nodes without Kubernetes, as an interrupted creation would leave them.
 func LeaveUnfinished(c Cluster, scratch string) error {
 	k := c.(*kindCluster)
 	return withOutput(k.engine.kind(kindlog.NoopLogger{}).Create(k.o.Config.Name,
@@ -34,6 +34,6 @@ func EmbeddedPID(o Options, name string) int {
 
 // EmbeddedPorts returns the loopback addresses of the API server and of etcd's two listeners.
 func EmbeddedPorts(o Options) (api string, etcd []string) {
-	p, _ := readPorts(newEmbedded(o).path(portsFile))
+	p, _ := newEmbedded(o).readPorts()
 	return loopback(p.APIServer), []string{loopback(p.Etcd), loopback(p.EtcdPeer)}
 }

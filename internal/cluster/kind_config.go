@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -16,12 +17,13 @@ import (
 
 const kindAPIVersion = "kind.x-k8s.io/v1alpha4"
 
-// kindConfig returns what to give to kind, and the summary by which a later change is noticed.
+// kindConfig returns the configuration for kind, and its origin, by which a later change is detected.
 func kindConfig(o Options) (*v1alpha4.Cluster, origin, error) {
 	cfg, from := &v1alpha4.Cluster{}, origin{Image: o.Config.Image}
 	if file := o.Config.KindConfig; file != "" {
 		var err error
-		if cfg, err = readKindConfig(file); err != nil {
+		cfg, err = readKindConfig(file)
+		if err != nil {
 			return nil, origin{}, fmt.Errorf("kind config %s: %w", file, err)
 		}
 		settings, err := json.Marshal(cfg)
@@ -36,10 +38,8 @@ func kindConfig(o Options) (*v1alpha4.Cluster, origin, error) {
 	}
 	for i := range cfg.Nodes {
 		n := &cfg.Nodes[i]
-		if o.Config.Image != "" {
-			n.Image = o.Config.Image
-		}
-		// kind would start these from the working directory, which differs from run to run.
+		n.Image = cmp.Or(o.Config.Image, n.Image)
+		// kind would resolve a relative path against the working directory, which differs from run to run.
 		for j, mount := range n.ExtraMounts {
 			if !filepath.IsAbs(mount.HostPath) {
 				n.ExtraMounts[j].HostPath = filepath.Join(o.Checkout, mount.HostPath)
@@ -48,6 +48,17 @@ func kindConfig(o Options) (*v1alpha4.Cluster, origin, error) {
 		n.ExtraMounts = append(n.ExtraMounts, ownerMount(o.Checkout))
 	}
 	return cfg, from, nil
+}
+
+// hasLoadBalancer reports whether kind adds a load balancer, which it does for several control planes.
+func hasLoadBalancer(cfg *v1alpha4.Cluster) bool {
+	controlPlanes := 0
+	for _, n := range cfg.Nodes {
+		if n.Role != v1alpha4.WorkerRole {
+			controlPlanes++
+		}
+	}
+	return controlPlanes > 1
 }
 
 func readKindConfig(file string) (*v1alpha4.Cluster, error) {

@@ -19,6 +19,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
 	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 const (
@@ -50,7 +51,7 @@ func testImages(t *testing.T, p *project, c cluster.Cluster, nodes []string, pro
 	wantError(t, store.Tag(ctx, prefix+"absent:1", stableTag), "not found")
 
 	t.Log("pruning spares what is kept, in use or somebody else's")
-	// The used image counts too, since it leaves the node that does not run it.
+	// The image in use counts too, since it is removed from the node that does not run it.
 	if removed, err := store.Prune(ctx, prefix, []string{newest}); err != nil || removed != 3 {
 		t.Errorf("Prune = %d, %v; want 3", removed, err)
 	}
@@ -63,6 +64,13 @@ func testImages(t *testing.T, p *project, c cluster.Cluster, nodes []string, pro
 	if strings.Contains(refs, staleID) || strings.Contains(refs, replacedID) || strings.Contains(refs, stale) {
 		t.Errorf("references to pruned images remain:\n%s", refs)
 	}
+	testenv.Eventually(t, "the container runtime to forget the pruned images", func() error {
+		listed, err := cluster.RunEngine(c, "exec", nodes[1], "crictl", "images", "--quiet")
+		if strings.Contains(listed, staleID) || strings.Contains(listed, replacedID) {
+			return errors.New("it lists:\n" + listed)
+		}
+		return err
+	})
 	id, err := cluster.RunEngine(c, "exec", nodes[1], "crictl", "inspecti", stableTag)
 	must(t, err)
 	wantText(t, id, newestID)
@@ -98,11 +106,15 @@ func testPreload(t *testing.T, p *project, c cluster.Cluster, node string, progr
 	wantError(t, err, "by its tag")
 
 	for _, version := range []string{"first", "second"} {
-		archive, id := writeImage(t, c, program, version, image)
+		archive, id := writeImage(t, c.Info().Arch, program, version, image)
 		_, err := cluster.RunEngine(c, "load", "-i", archive)
 		must(t, err)
 		wantLoaded(c, true)
 		wantLoaded(c, false)
+		_, err = cluster.RunEngine(c, "exec", node, "crictl", "rmi", image)
+		must(t, err)
+		c.(cluster.Preloader).ForgetPreloads()
+		wantLoaded(c, true)
 		_, err = cluster.RunEngine(c, "rmi", image)
 		must(t, err)
 		_, err = c.Images().Prune(t.Context(), prefix, []string{stableTag})
@@ -110,7 +122,7 @@ func testPreload(t *testing.T, p *project, c cluster.Cluster, node string, progr
 		onNode, err := cluster.RunEngine(c, "exec", node, "crictl", "inspecti", image)
 		must(t, err)
 		wantText(t, onNode, id)
-		// The nodes remember it for the next loop.
+		// The nodes record the preload, so the next loop does not repeat it.
 		_, err = cluster.RunEngine(c, "load", "-i", archive)
 		must(t, err)
 		wantLoaded(p.ensure(), false)
@@ -118,18 +130,29 @@ func testPreload(t *testing.T, p *project, c cluster.Cluster, node string, progr
 		must(t, err)
 	}
 	runPod(t, p, "operand", node, image)
+
+	t.Log("the container runtime accepts a preloaded image of another architecture")
+	image = "foreign-" + image
+	archive, id := writeImage(t, "s390x", program, "foreign", image)
+	_, err = cluster.RunEngine(c, "load", "-i", archive)
+	must(t, err)
+	t.Cleanup(func() { _, _ = cluster.RunEngine(c, "rmi", image) })
+	wantLoaded(c, true)
+	onNode, err := cluster.RunEngine(c, "exec", node, "crictl", "inspecti", image)
+	must(t, err)
+	wantText(t, onNode, id)
 }
 
 // runLoad loads an image into the nodes, and returns its ID.
 func runLoad(t *testing.T, c cluster.Cluster, program []byte, version, ref string) string {
 	t.Helper()
-	archive, id := writeImage(t, c, program, version, ref)
+	archive, id := writeImage(t, c.Info().Arch, program, version, ref)
 	must(t, c.Images().Load(t.Context(), archive))
 	return id
 }
 
 // writeImage writes an image that differs from others by its version.
-func writeImage(t *testing.T, c cluster.Cluster, program []byte, version, ref string) (archive, id string) {
+func writeImage(t *testing.T, arch string, program []byte, version, ref string) (archive, id string) {
 	t.Helper()
 	var layer bytes.Buffer
 	w := tar.NewWriter(&layer)
@@ -137,7 +160,7 @@ func writeImage(t *testing.T, c cluster.Cluster, program []byte, version, ref st
 	_, err := w.Write(program)
 	must(t, errors.Join(err, w.Close()))
 	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
-		OS: "linux", Architecture: c.Info().Arch, RootFS: v1.RootFS{Type: "layers"},
+		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{Entrypoint: []string{"/sleeper", version}},
 	})
 	must(t, err)

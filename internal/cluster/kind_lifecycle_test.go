@@ -42,7 +42,7 @@ func TestKindLifecycle(t *testing.T) {
 	impatient.Progress = func(step string) {
 		p.Progress(step)
 		if strings.HasPrefix(step, "preparing nodes") {
-			// This holds kind's Create, so Ensure has to return without it.
+			// This blocks kind's Create, so Ensure has to return while Create is still running.
 			cancel()
 			<-returned
 		}
@@ -54,10 +54,10 @@ func TestKindLifecycle(t *testing.T) {
 	if !errors.Is(err, context.Canceled) {
 		t.Fatalf("Ensure = %v, want it cancelled", err)
 	}
-	wantText(t, p.said(), "was interrupted", "creating the kind cluster")
+	wantText(t, p.takeProgress(), "was interrupted", "creating the kind cluster")
 	c = p.ensure()
-	if said := p.said(); strings.Contains(said, "creating") {
-		t.Errorf("the cluster was created twice:\n%s", said)
+	if progress := p.takeProgress(); strings.Contains(progress, "creating") {
+		t.Errorf("the cluster was created twice:\n%s", progress)
 	}
 	if info, _ := cluster.Recorded(p.StateDir); info != c.Info() || info.Provider != config.ProviderKind {
 		t.Errorf("recorded %+v, want %+v", info, c.Info())
@@ -68,8 +68,8 @@ func TestKindLifecycle(t *testing.T) {
 
 	t.Log("a running cluster is reused")
 	c = p.ensure()
-	if said := p.said(); strings.Contains(said, "kind cluster") {
-		t.Errorf("reuse did some work:\n%s", said)
+	if progress := p.takeProgress(); strings.Contains(progress, "kind cluster") {
+		t.Errorf("reuse did some work:\n%s", progress)
 	}
 
 	testImages(t, p, c, nodes, program)
@@ -95,7 +95,7 @@ func TestKindLifecycle(t *testing.T) {
 	p.loseState()
 	must(t, os.WriteFile(p.Config.KindConfig, []byte(kindHeader), 0o644))
 	c = p.ensure()
-	wantText(t, p.said(), "starting the kind cluster", "kind config has changed")
+	wantText(t, p.takeProgress(), "starting the kind cluster", "kind config has changed")
 	_, err = p.client().CoreV1().ConfigMaps("default").Get(ctx, kept.Name, metav1.GetOptions{})
 	must(t, err)
 	runPod(t, p, "after-restart", nodes[1], stableTag)
@@ -104,7 +104,7 @@ func TestKindLifecycle(t *testing.T) {
 	_, err = cluster.RunEngine(c, append([]string{"rm", "-f", "-v"}, nodes...)...)
 	must(t, err)
 	must(t, c.Ensure(ctx))
-	wantText(t, p.said(), "creating the kind cluster")
+	wantText(t, p.takeProgress(), "creating the kind cluster")
 	runLoad(t, c, program, "again", stableTag)
 
 	t.Log("the cluster is deleted, even with the state folder gone")

@@ -18,9 +18,9 @@ const (
 	originFile = "/kind/devloop-origin.json"
 )
 
-// ownerMount records a checkout in a container's definition, which is there from the first moment
-// and can be read while it is stopped. kind cannot add labels, so the checkout is spelt in the
-// target of a mount, whose source exists on every host and in every engine's virtual machine.
+// ownerMount returns a mount that marks a node as the checkout's. A mount exists from the container's creation, and can be
+// read while it is stopped. kind cannot add labels, so the checkout's path is encoded in the mount's target. The source is
+// /dev/null, which every host and every engine's virtual machine has.
 func ownerMount(checkout string) v1alpha4.Mount {
 	const longestName = 200
 	target := ownerFolder
@@ -79,9 +79,9 @@ func (e engine) markFinished(ctx context.Context, nodes []node, from origin) err
 	})
 }
 
-// finished reports false only where every node says that it lacks the mark, since a deletion
-// follows from that.
-func (e engine) finished(ctx context.Context, nodes []node) (from origin, ok bool, err error) {
+// creationFinished reports whether any node has originFile. The caller deletes the cluster on false, so a node that cannot
+// be asked is an error.
+func (e engine) creationFinished(ctx context.Context, nodes []node) (from origin, ok bool, err error) {
 	const absent = "absent"
 	for _, n := range kubernetesNodes(nodes) {
 		out, err := e.exec(ctx, n, nil, "sh", "-c", `if [ -e "$0" ]; then cat "$0"; else echo `+absent+`; fi`, originFile)
@@ -89,7 +89,7 @@ func (e engine) finished(ctx context.Context, nodes []node) (from origin, ok boo
 			return origin{}, false, err
 		}
 		if strings.TrimSpace(out) != absent {
-			// The mark counts even if it is damaged; its content only serves a notice.
+			// A damaged file still counts: its content is used only to warn of a changed configuration.
 			_ = json.Unmarshal([]byte(out), &from)
 			return from, true, nil
 		}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kindexec "sigs.k8s.io/kind/pkg/exec"
@@ -19,7 +20,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 )
 
-// checkError takes "" to mean that no error is wanted.
+// checkError checks that err contains the wanted text, or is nil if that text is empty.
 func checkError(t *testing.T, err error, want string) {
 	t.Helper()
 	if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
@@ -71,15 +72,17 @@ func TestClaim(t *testing.T) {
 		{what: "nothing there", name: standard},
 		{what: "ours", name: named, nodes: []node{balancer, fakeNode("control-plane", here)}},
 		{what: "only our load balancer", name: standard, rec: begun, nodes: []node{balancer}},
-		{what: "another checkout's, whatever the record says", name: standard, rec: begun, nodes: []node{fakeNode("worker", "/other")}, err: "checkout /other"},
+		{what: "another checkout's, whatever the record says", name: standard, rec: begun,
+			nodes: []node{fakeNode("worker", "/other")}, err: "checkout /other"},
 		{what: "by hand and named", name: named, nodes: []node{byHand}, handMade: true},
-		{what: "by hand after ours was deleted", name: named, rec: record{Info: Info{Name: named}, ControlPlane: "old"}, nodes: []node{byHand}, handMade: true},
+		{what: "by hand after ours was deleted", name: named, rec: record{Info: Info{Name: named}, ControlPlane: "old"},
+			nodes: []node{byHand}, handMade: true},
 		{what: "by hand and not named", name: standard, rec: begun, nodes: []node{byHand}, err: "did not make"},
 		{what: "by hand and gone", name: named, rec: record{ByHand: true}, err: "is gone"},
 	} {
 		t.Run(tt.what, func(t *testing.T) {
 			k := kindCluster{o: Options{Config: config.Cluster{Name: tt.name}, Checkout: here, CheckoutID: "1234"}}
-			handMade, err := k.claim(tt.rec, tt.nodes)
+			handMade, err := k.checkOwner(tt.rec, tt.nodes)
 			checkError(t, err, tt.err)
 			if handMade != tt.handMade {
 				t.Errorf("handMade = %v", handMade)
@@ -138,18 +141,21 @@ func TestCheckNode(t *testing.T) {
 	} {
 		var n corev1.Node
 		n.Spec.Taints = []corev1.Taint{{Key: tt.taint}}
-		n.Status.Conditions = []corev1.NodeCondition{{Type: corev1.NodeReady, Status: tt.status, Message: "no network", LastHeartbeatTime: metav1.Unix(tt.heartbeat, 0)}}
+		n.Status.Conditions = []corev1.NodeCondition{{
+			Type: corev1.NodeReady, Status: tt.status, Message: "no network", LastHeartbeatTime: metav1.Unix(tt.heartbeat, 0),
+		}}
 		checkError(t, checkNode(&n, started), tt.err)
 	}
 }
 
 func TestStepLogger(t *testing.T) {
 	var steps []string
-	logger := stepLogger{step: func(step string) { steps = append(steps, step) }}
+	logger := stepLogger{step: func(step string) { steps = append(steps, step) }, warn: func(text string) { steps = append(steps, "warning: "+text) }}
+	logger.Warnf("cgroup v%d", 1)
 	logger.V(0).Infof(" • %s  ...\n", "Starting control-plane 🕹️")
 	logger.V(0).Info(" ✓ Starting control-plane 🕹️\n")
 	logger.V(1).Info(" • Detail")
-	if diff := cmp.Diff([]string{"starting control-plane"}, steps); diff != "" {
+	if diff := cmp.Diff([]string{"warning: cgroup v1", "starting control-plane"}, steps); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -159,14 +165,14 @@ func TestKindErrorsHoldTheOutput(t *testing.T) {
 	checkError(t, withOutput(err), "no-space")
 }
 
-func TestParseSnapshotter(t *testing.T) {
+func TestImportFlags(t *testing.T) {
 	for dump, want := range map[string]string{
-		"version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".containerd]\nsnapshotter = \"overlayfs\"":                                                     "overlayfs",
-		"version = 3\n[plugins.'io.containerd.cri.v1.images']\nsnapshotter = 'fuse-overlayfs'\n[plugins.'io.containerd.cri.v1.runtime']\nsnapshotter = ''": "fuse-overlayfs",
+		"version = 2\n[plugins.\"io.containerd.grpc.v1.cri\".containerd]\nsnapshotter = \"overlayfs\"":                                                     "--snapshotter=overlayfs",
+		"version = 3\n[plugins.'io.containerd.cri.v1.images']\nsnapshotter = 'fuse-overlayfs'\n[plugins.'io.containerd.cri.v1.runtime']\nsnapshotter = ''": "--local --snapshotter=fuse-overlayfs",
 		"version = 3": "",
 	} {
-		if got, err := parseSnapshotter(dump); got != want || (err != nil) != (want == "") {
-			t.Errorf("parseSnapshotter(%q) = %q, %v", dump, got, err)
+		if got, err := importFlags(dump); strings.Join(got, " ") != want || (err != nil) != (want == "") {
+			t.Errorf("importFlags(%q) = %q, %v", dump, got, err)
 		}
 	}
 }
@@ -183,6 +189,10 @@ func TestStaleImages(t *testing.T) {
 		"sha256:06": {"devloop.local/op:shared", "example.test/op:1", imported + "sha256:06"},
 		"sha256:07": {"registry.k8s.io/pause:3.10", imported + "sha256:07"},
 		"sha256:08": {"sha256:a8"},
+		"sha256:09": {"devloop.local/op@sha256:09", "sha256:a9"},
+		// containerd 2's transfer service stored an index beside each manifest.
+		"sha256:11": {imported + "sha256:11"},
+		"sha256:13": {imported + "sha256:13", "sha256:a3"},
 	} {
 		for _, ref := range refs {
 			table += fmt.Sprintf("%s application/vnd.oci.image.manifest.v1+json %s 1.0 MiB linux/amd64 -\n", ref, digest)
@@ -190,12 +200,19 @@ func TestStaleImages(t *testing.T) {
 	}
 	used, err := parseUsedImages(`{"containers": [{"imageRef": "sha256:a4"}, {"imageRef": "docker.io/library/import-2026-01-01@sha256:05"}]}`)
 	checkError(t, err, "")
-	want := refsByDigest{
-		"sha256:01": {"devloop.local/op:old", imported + "sha256:01", "sha256:a1"},
+	images, err := parseImages(table, `{"images": [
+		{"id": "sha256:a1", "repoDigests": ["docker.io/library/import-2026-01-02@sha256:01", "docker.io/library/import-2026-01-02@sha256:11"]},
+		{"id": "sha256:a3", "repoDigests": ["docker.io/library/import-2026-01-02@sha256:03", "docker.io/library/import-2026-01-02@sha256:13"]},
+		{"id": "sha256:a9", "repoDigests": ["devloop.local/op@sha256:09"]}]}`)
+	checkError(t, err, "")
+	want := refsByImage{
+		"sha256:a1": {"devloop.local/op:old", imported + "sha256:01", imported + "sha256:11", "sha256:a1"},
 		"sha256:02": {imported + "sha256:02", "sha256:a2"},
 		"sha256:06": {"devloop.local/op:shared"},
+		"sha256:a9": {"devloop.local/op@sha256:09", "sha256:a9"},
 	}
-	if diff := cmp.Diff(want, staleImages(parseImageList(table), "devloop.local/", append(used, "devloop.local/op:kept"))); diff != "" {
+	got := staleImages(images, "devloop.local/", append(used, "devloop.local/op:kept"))
+	if diff := cmp.Diff(want, got, cmpopts.SortSlices(strings.Compare)); diff != "" {
 		t.Error(diff)
 	}
 }
@@ -207,7 +224,8 @@ func TestAClusterIsNotReadyBeforeKubeProxy(t *testing.T) {
 			_, _ = fmt.Fprintf(w, `{"items": [{"status": {"phase": %q}}]}`, phase)
 		}))
 		defer server.Close()
-		kubeconfig := fmt.Appendf(nil, "{current-context: a, contexts: [{name: a, context: {cluster: a}}], clusters: [{name: a, cluster: {server: %q}}]}", server.URL)
+		kubeconfig := fmt.Appendf(nil, "{current-context: a, contexts: [{name: a, context: {cluster: a}}], "+
+			"clusters: [{name: a, cluster: {server: %q}}]}", server.URL)
 		checkError(t, checkReady(t.Context(), kubeconfig, nil), want)
 	}
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +10,15 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/child"
 )
 
-// process is a program that outlives devloop. It inherits a lock on each of its pid files, which
-// the kernel drops when it ends. A pid is believed only while its file is locked, so one that
-// another program has since been given is never signalled.
+// process is a program that outlives devloop. It inherits a lock on each of its pid files, which the kernel releases when
+// it exits. A pid is trusted only while its file is locked, so a reused pid is never signalled.
 type process struct {
 	name, log string
 	pidFiles  []string
@@ -29,8 +32,8 @@ func (p process) start(path string, args []string) error {
 	defer func() { _ = log.Close() }()
 	cmd := exec.Command(path, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = filepath.Dir(p.log), log, log
-	// Nothing is inherited: etcd refuses ETCD_ variables that repeat a flag, and a proxy setting
-	// would divert the calls to webhooks.
+	// Pass no environment: etcd refuses ETCD_ variables that repeat a flag, and a proxy setting would divert the calls to
+	// webhooks.
 	cmd.Env = []string{}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	for _, name := range p.pidFiles {
@@ -54,7 +57,8 @@ func (p process) start(path string, args []string) error {
 	return nil
 }
 
-// newLockedFile uses flock directly, since the lock has to survive the closing of our descriptor.
+// newLockedFile creates and locks a file. It calls flock(2) itself, because the child must keep the lock after this
+// process closes the file.
 func newLockedFile(path string) (*os.File, error) {
 	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.RemoveAll(path)); err != nil {
 		return nil, err
@@ -69,7 +73,7 @@ func newLockedFile(path string) (*os.File, error) {
 	return file, nil
 }
 
-// lockedPID returns 0 for a locked file that holds no pid.
+// lockedPID reports whether a pid file is locked and, if so, its pid, which is 0 if the file has none.
 func lockedPID(path string) (pid int, locked bool) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -84,39 +88,36 @@ func lockedPID(path string) (pid int, locked bool) {
 	return pid, true
 }
 
-func (p process) running() bool {
+// lockedFile returns a pid file that is locked, or "" if the process is not running.
+func (p process) lockedFile() string {
 	for _, file := range p.pidFiles {
 		if _, locked := lockedPID(file); locked {
-			return true
+			return file
 		}
 	}
-	return false
+	return ""
 }
 
-// kill returns when the process has gone. It gives no warning: etcd has synced whatever it has
-// acknowledged, the others keep nothing, and an API server would wait for its watchers.
+func (p process) running() bool { return p.lockedFile() != "" }
+
+// kill sends SIGKILL and waits for the process to exit. SIGKILL is safe: etcd has synced what it has acknowledged, and the
+// others store nothing. After SIGTERM, the API server would wait for its watchers.
 func (p process) kill(ctx context.Context) error {
 	for _, file := range p.pidFiles {
-		// The process leads its group, which also holds what a wrapper script started.
+		// Kill the process group, which includes the children of a wrapper script.
 		if pid, locked := lockedPID(file); locked && pid > 1 {
 			if err := syscall.Kill(-pid, syscall.SIGKILL); err != nil && !errors.Is(err, syscall.ESRCH) && p.running() {
 				return fmt.Errorf("stop %s (pid %d): %w", p.name, pid, err)
 			}
 		}
 	}
-	// Only now, since a file that has lost its pid stays locked until another has led to the process.
-	for _, file := range p.pidFiles {
-		err := poll(ctx, 30*time.Second, pollInterval/5, func(context.Context) error {
-			if _, locked := lockedPID(file); locked {
-				return fmt.Errorf("%s is still running; end the process that has %s open", p.name, file)
-			}
-			return nil
-		})
-		if err != nil {
-			return err
+	// Wait only after trying every file: a file with no pid is unlocked when the pid in another file is killed.
+	return poll(ctx, 30*time.Second, pollInterval/5, func(context.Context) error {
+		if file := p.lockedFile(); file != "" {
+			return fmt.Errorf("%s is still running; end the process that has %s open", p.name, file)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
 func (p process) lastOutput() string {
@@ -125,4 +126,41 @@ func (p process) lastOutput() string {
 		return err.Error()
 	}
 	return lastLines(string(content))
+}
+
+// output runs a program and returns its standard output, even if it fails. The error includes the program's message.
+func output(ctx context.Context, env []string, stdin io.Reader, path string, args ...string) (string, error) {
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, stdin, &stdout, &stderr
+	cmd.WaitDelay = time.Second
+	if err := child.Guarded(cmd).Run(); err != nil {
+		if ctx.Err() != nil {
+			return "", ctx.Err()
+		}
+		text := stderr.String()
+		if strings.TrimSpace(text) == "" {
+			text = stdout.String()
+		}
+		return stdout.String(), &commandError{command: filepath.Base(path) + " " + strings.Join(args, " "), output: lastLines(text), err: err}
+	}
+	return stdout.String(), nil
+}
+
+type commandError struct {
+	command, output string
+	err             error
+}
+
+func (e *commandError) Error() string {
+	return strings.TrimSpace(fmt.Sprintf("%s: %v\n%s", e.command, e.err, e.output))
+}
+
+func (e *commandError) Unwrap() error { return e.err }
+
+// lastLines returns the end of a program's output, where the cause of a failure usually is.
+func lastLines(text string) string {
+	const most = 25
+	lines := strings.Split(strings.TrimSpace(text), "\n")
+	return strings.Join(lines[max(0, len(lines)-most):], "\n")
 }

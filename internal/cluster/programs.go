@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/disk"
@@ -20,7 +21,7 @@ const (
 	controllerManager = "kube-controller-manager"
 
 	assetsVariable = "KUBEBUILDER_ASSETS"
-	// kubernetesVersion is compiled where the user's own programs do not call for another.
+	// kubernetesVersion is the release to compile, unless the programs in KUBEBUILDER_ASSETS are of another.
 	kubernetesVersion = "v1.37.2"
 )
 
@@ -39,17 +40,15 @@ func findPrograms(ctx context.Context, o Options) (map[string]string, error) {
 		return nil, fmt.Errorf("%s is %s, which does not exist; correct it, or unset it to have the programs compiled", assetsVariable, assets)
 	}
 	for _, name := range programNames {
-		path, err := filepath.Abs(filepath.Join(assets, name))
-		if err != nil {
-			return nil, err
-		}
+		path := disk.Absolute(filepath.Join(assets, name))
 		if assets == "" || !disk.Exists(path) {
 			missing = append(missing, name)
 			continue
 		}
-		if paths[name], err = exec.LookPath(path); err != nil {
+		if _, err := exec.LookPath(path); err != nil {
 			return nil, fmt.Errorf("%s: %w; make it executable, or unset the variable", assetsVariable, err)
 		}
+		paths[name] = path
 	}
 	if len(missing) == 0 {
 		return paths, nil
@@ -61,10 +60,7 @@ func findPrograms(ctx context.Context, o Options) (map[string]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := filepath.Abs(filepath.Join(o.CacheDir, "controlplane", version+"-"+runtime.GOOS+"-"+runtime.GOARCH))
-	if err != nil {
-		return nil, err
-	}
+	dir := disk.Absolute(filepath.Join(o.CacheDir, "controlplane", version+"-"+runtime.GOOS+"-"+runtime.GOARCH))
 	c := &compiler{o: o, version: version}
 	if err := fillCache(ctx, o, dir, missing, c.compile); err != nil {
 		return nil, err
@@ -75,8 +71,8 @@ func findPrograms(ctx context.Context, o Options) (map[string]string, error) {
 	return paths, nil
 }
 
-// matchingVersion follows the user's programs, because a controller manager waits for ever on APIs
-// that an older API server lacks.
+// matchingVersion returns the Kubernetes release to compile: that of the user's own programs, if there are any. A
+// controller manager would wait for ever on APIs that an older API server lacks.
 func matchingVersion(ctx context.Context, env []string, have map[string]string) (string, error) {
 	for _, name := range []string{apiServer, controllerManager} {
 		if have[name] == "" {
@@ -88,33 +84,24 @@ func matchingVersion(ctx context.Context, env []string, have map[string]string) 
 		}
 		version := releaseVersion.FindString(out)
 		if version == "" {
-			return "", fmt.Errorf("%s reports the version %q, which is no Kubernetes release; put all three programs in %s, or unset it", have[name], lastLines(out), assetsVariable)
+			return "", fmt.Errorf("%s reports the version %q, which is not a Kubernetes release; put all three programs in %s, or unset it",
+				have[name], lastLines(out), assetsVariable)
 		}
 		return version, nil
 	}
 	return kubernetesVersion, nil
 }
 
-// fillCache builds the named programs that dir lacks, one devloop at a time. build writes the
-// program to scratch/name, and it gets its real name only once it is whole.
-func fillCache(ctx context.Context, o Options, dir string, names []string, build func(ctx context.Context, scratch, name string) error) error {
-	lacking := func() (lack []string) {
-		for _, name := range names {
-			if !disk.Exists(filepath.Join(dir, name)) {
-				lack = append(lack, name)
-			}
-		}
-		return lack
+// fillCache builds the named programs that dir lacks, under a lock that all devloop processes share. build writes a
+// program to scratch/name, and fillCache moves it into dir once it is complete.
+func fillCache(ctx context.Context, o Options, dir string, names []string, build func(_ context.Context, scratch, name string) error) error {
+	lacking := func() []string {
+		return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return disk.Exists(filepath.Join(dir, name)) })
 	}
 	if len(lacking()) == 0 {
 		return nil
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	unlock, err := lockFile(ctx, filepath.Join(dir, "lock"), func() {
-		o.progressf(ctx, "waiting for another devloop to compile the control plane")
-	})
+	unlock, err := lockFile(ctx, o, filepath.Join(dir, "lock"), "another devloop to compile the control plane")
 	if err != nil {
 		return err
 	}
@@ -128,15 +115,15 @@ func fillCache(ctx context.Context, o Options, dir string, names []string, build
 		if err := build(ctx, scratch, name); err != nil {
 			return err
 		}
-		if err := publish(filepath.Join(scratch, name), filepath.Join(dir, name)); err != nil {
+		if err := syncAndRename(filepath.Join(scratch, name), filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// publish syncs first, so that a power cut cannot leave the name on a truncated file.
-func publish(from, to string) error {
+// syncAndRename renames a file after syncing it, so that a power cut cannot leave a truncated program.
+func syncAndRename(from, to string) error {
 	file, err := os.Open(from)
 	if err != nil {
 		return err

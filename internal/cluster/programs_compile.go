@@ -23,8 +23,8 @@ import (
 
 const kubernetesModule = "k8s.io/kubernetes"
 
-// etcdMain is needed because etcd's own main package lives in a module that cannot be required.
-// The server's version is the one that the Kubernetes release requires.
+// etcdMain is a main package for etcd, whose own is in a module that cannot be required. The server's version is the one
+// that the Kubernetes release requires.
 const etcdMain = `package main
 
 import (
@@ -48,7 +48,8 @@ func (c *compiler) compile(ctx context.Context, scratch, name string) error {
 	c.o.progressf(ctx, "compiling %s for Kubernetes %s; this happens once, and takes minutes", name, c.version)
 	err := c.build(ctx, scratch, name)
 	if err != nil && ctx.Err() == nil {
-		return fmt.Errorf("compile %s: %w\ncheck that Go can reach its module proxy, or set %s to a folder that holds the program", name, err, assetsVariable)
+		return fmt.Errorf("compile %s: %w\ncheck that Go can reach its module proxy, or set %s to a folder that holds the program",
+			name, err, assetsVariable)
 	}
 	return ctx.Err()
 }
@@ -62,7 +63,7 @@ func (c *compiler) build(ctx context.Context, scratch, name string) error {
 	if env == nil {
 		env = exec.Command(goTool).Environ()
 	}
-	// Apart from these, the flags are those of an operator's build, whose cached packages then serve.
+	// Otherwise use the same settings as an operator's build, so that its cached packages are reused.
 	env = slices.Concat(env, []string{"CGO_ENABLED=0", "GOOS=" + runtime.GOOS, "GOARCH=" + runtime.GOARCH, "GOWORK=off", "GOFLAGS=-mod=mod"})
 	module := filepath.Join(scratch, "module")
 	if !disk.Exists(module) {
@@ -74,7 +75,11 @@ func (c *compiler) build(ctx context.Context, scratch, name string) error {
 	if name == etcd {
 		pkg = "."
 	}
-	cmd := child.Group(ctx, module, env, goTool, "build", "-v", "-buildvcs=false", "-ldflags="+linkerFlags(c.version), "-o", filepath.Join(scratch, name), pkg)
+	// Without these stamps, the API server reports a version that clients cannot parse.
+	const stamp = " -X k8s.io/component-base/version."
+	minor := strings.TrimPrefix(semver.MajorMinor(c.version), "v1.")
+	ldflags := "-ldflags=-s -w" + stamp + "gitVersion=" + c.version + stamp + "gitMajor=1" + stamp + "gitMinor=" + minor
+	cmd := child.Group(ctx, module, env, goTool, "build", "-v", "-buildvcs=false", ldflags, "-o", filepath.Join(scratch, name), pkg)
 	stderr, err := cmd.StderrPipe()
 	if err != nil {
 		return err
@@ -82,18 +87,18 @@ func (c *compiler) build(ctx context.Context, scratch, name string) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	said := followBuild(stderr, 10*time.Second, func(modules, packages int) {
+	text := followBuild(stderr, 10*time.Second, func(modules, packages int) {
 		c.o.progressf(ctx, "compiling %s: %d modules fetched, %d packages compiled", name, modules, packages)
 	})
 	if err := cmd.Wait(); err != nil {
-		return &commandError{command: "go build " + pkg, said: said, err: err}
+		return &commandError{command: "go build " + pkg, output: text, err: err}
 	}
 	return nil
 }
 
 func (c *compiler) writeModule(ctx context.Context, goTool string, env []string, dir string) error {
 	goMod := filepath.Join(dir, "go.mod")
-	// The first go.mod keeps go from finding another one further up.
+	// This placeholder go.mod keeps `go list` from using one in a parent folder.
 	err := errors.Join(os.Mkdir(dir, 0o755),
 		os.WriteFile(filepath.Join(dir, "main.go"), []byte(etcdMain), 0o644),
 		os.WriteFile(goMod, []byte("module controlplane\n"), 0o644))
@@ -115,15 +120,15 @@ func (c *compiler) writeModule(ctx context.Context, goTool string, env []string,
 	return os.WriteFile(goMod, content, 0o644)
 }
 
-// scratchModule returns a go.mod in which Kubernetes builds. Its own takes the staging modules from
-// folders that its published module lacks; they are published as v0.x.y for release v1.x.y.
+// scratchModule returns a go.mod in which Kubernetes builds. Kubernetes' own go.mod replaces the staging modules with
+// folders that are not published, so this one uses their releases: v0.x.y for Kubernetes v1.x.y.
 func scratchModule(upstream []byte, version string) ([]byte, error) {
 	theirs, err := modfile.Parse("go.mod", upstream, nil)
 	if err != nil {
 		return nil, err
 	}
 	if theirs.Go == nil {
-		return nil, errors.New("it names no Go version")
+		return nil, errors.New("no Go version is set")
 	}
 	var ours modfile.File
 	errs := []error{ours.AddModuleStmt("controlplane"), ours.AddGoStmt(theirs.Go.Version), ours.AddRequire(kubernetesModule, version)}
@@ -143,18 +148,11 @@ func scratchModule(upstream []byte, version string) ([]byte, error) {
 	return ours.Format()
 }
 
-// linkerFlags stamp the version, without which the server reports one that clients cannot parse.
-func linkerFlags(version string) string {
-	const stamp = " -X k8s.io/component-base/version."
-	minor := strings.TrimPrefix(semver.MajorMinor(version), "v1.")
-	return "-s -w" + stamp + "gitVersion=" + version + stamp + "gitMajor=1" + stamp + "gitMinor=" + minor
-}
-
-// followBuild counts the lines of `go build -v`, reports at most once per interval, and returns
-// the end of what else was said.
+// followBuild counts the modules and packages in the output of `go build -v`, and reports them at most once per interval.
+// It returns the last lines of all other output.
 func followBuild(stderr io.Reader, interval time.Duration, report func(modules, packages int)) string {
 	var modules, packages int
-	var said strings.Builder
+	var text strings.Builder
 	reported := time.Now()
 	for reader := bufio.NewReader(stderr); ; {
 		line, err := reader.ReadString('\n')
@@ -165,10 +163,10 @@ func followBuild(stderr io.Reader, interval time.Duration, report func(modules, 
 		case !strings.ContainsAny(line, " \t:"):
 			packages++
 		default:
-			said.WriteString(line)
+			text.WriteString(line)
 		}
 		if err != nil {
-			return lastLines(said.String())
+			return lastLines(text.String())
 		}
 		if time.Since(reported) >= interval {
 			report(modules, packages)

@@ -101,8 +101,9 @@ func TestFindPrograms(t *testing.T) {
 
 func TestFollowBuild(t *testing.T) {
 	var modules, packages int
-	said := followBuild(strings.NewReader("go: downloading a v1.0.0\na/b\na/c\n# a/c\nc.go:1:2: undefined: x\n"), 0, func(m, p int) { modules, packages = m, p })
-	if modules != 1 || packages != 2 || said != "# a/c\nc.go:1:2: undefined: x" {
-		t.Errorf("%d modules, %d packages, and %q", modules, packages, said)
+	stderr := strings.NewReader("go: downloading a v1.0.0\na/b\na/c\n# a/c\nc.go:1:2: undefined: x\n")
+	rest := followBuild(stderr, 0, func(m, p int) { modules, packages = m, p })
+	if modules != 1 || packages != 2 || rest != "# a/c\nc.go:1:2: undefined: x" {
+		t.Errorf("%d modules, %d packages, and %q", modules, packages, rest)
 	}
 }

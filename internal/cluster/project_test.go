@@ -47,15 +47,15 @@ func newProject(t *testing.T, provider config.Provider) *project {
 	}
 	must(t, os.MkdirAll(p.StateDir, 0o755))
 	t.Cleanup(func() {
-		if _, _, err := cluster.Delete(context.Background(), p.Options); err != nil {
+		if _, err := cluster.Delete(context.Background(), p.Options); err != nil {
 			t.Error(err)
 		}
 	})
 	return p
 }
 
-// said returns the progress since the last call.
-func (p *project) said() string {
+// takeProgress returns the progress since the last call.
+func (p *project) takeProgress() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	text := strings.Join(p.steps, "\n")
@@ -112,10 +112,10 @@ func (p *project) wantDeleted(want bool) {
 	p.t.Helper()
 	o := p.Options
 	o.Config = config.Cluster{}
-	info, ok, err := cluster.Delete(p.t.Context(), o)
+	name, err := cluster.Delete(p.t.Context(), o)
 	must(p.t, err)
-	if ok != want || ok && info.Name != p.Config.Name {
-		p.t.Fatalf("Delete = %+v, %v; want %v for %s", info, ok, want, p.Config.Name)
+	if ok := name != ""; ok != want || ok && name != p.Config.Name {
+		p.t.Fatalf("Delete = %q; want %v for %s", name, want, p.Config.Name)
 	}
 	if _, recorded := cluster.Recorded(p.StateDir); recorded {
 		p.t.Error("the record is still there")

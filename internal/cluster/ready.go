@@ -21,21 +21,21 @@ const (
 	requestTimeout = 5 * time.Second
 )
 
-// fatal wraps an error that more waiting will not cure.
-type fatal struct{ error }
+// permanentError wraps an error on which poll stops at once.
+type permanentError struct{ error }
 
-// poll calls check until it passes. After the timeout it returns check's last complaint.
+// poll calls check until it returns nil. After the timeout it returns check's last error.
 func poll(ctx context.Context, timeout, interval time.Duration, check func(context.Context) error) error {
 	deadline := time.Now().Add(timeout)
 	for {
 		err := check(ctx)
-		var stop fatal
+		stop, permanent := errors.AsType[permanentError](err)
 		switch {
 		case err == nil:
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case errors.As(err, &stop):
+		case permanent:
 			return stop.error
 		case time.Now().After(deadline):
 			return fmt.Errorf("after %v: %w", timeout, err)
@@ -46,11 +46,7 @@ func poll(ctx context.Context, timeout, interval time.Duration, check func(conte
 	}
 }
 
-func connect(kubeconfig []byte) (*coreclient.CoreV1Client, error) {
-	return connectWithin(kubeconfig, requestTimeout)
-}
-
-func connectWithin(kubeconfig []byte, timeout time.Duration) (*coreclient.CoreV1Client, error) {
+func connect(kubeconfig []byte, timeout time.Duration) (*coreclient.CoreV1Client, error) {
 	config, err := clientcmd.RESTConfigFromKubeConfig(kubeconfig)
 	if err != nil {
 		return nil, err
@@ -63,9 +59,9 @@ func checkPath(ctx context.Context, client *coreclient.CoreV1Client, path string
 	return client.RESTClient().Get().AbsPath(path).MaxRetries(0).Do(ctx).Error()
 }
 
-// checkReady reports what still keeps a pod from being admitted, or from running on the nodes.
+// checkReady returns nil if the cluster can admit a pod and run it on the nodes, or else the reason why not.
 func checkReady(ctx context.Context, kubeconfig []byte, nodes []node) error {
-	client, err := connect(kubeconfig)
+	client, err := connect(kubeconfig, requestTimeout)
 	if err != nil {
 		return err
 	}
@@ -77,16 +73,16 @@ func checkReady(ctx context.Context, kubeconfig []byte, nodes []node) error {
 		if err != nil {
 			return err
 		}
-		// An engine that gives no time leaves the zero time, which accepts any report.
+		// If the engine gives no start time, the zero time makes checkNode accept any heartbeat.
 		started, _ := time.Parse(time.RFC3339Nano, n.State.StartedAt)
 		if err := checkNode(object, started); err != nil {
 			return err
 		}
 	}
-	if _, err = client.ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{}); err != nil {
+	if _, err := client.ServiceAccounts(metav1.NamespaceDefault).Get(ctx, "default", metav1.GetOptions{}); err != nil {
 		return err
 	}
-	// Until it runs, the API server's Service leads nowhere, and not every operator tries twice.
+	// Pods cannot reach the API server's Service until kube-proxy runs, and not every operator retries.
 	proxies, err := client.Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: "k8s-app=kube-proxy"})
 	if err == nil && slices.ContainsFunc(proxies.Items, func(pod corev1.Pod) bool { return pod.Status.Phase != corev1.PodRunning }) {
 		return errors.New("kube-proxy has not started")
@@ -94,7 +90,8 @@ func checkReady(ctx context.Context, kubeconfig []byte, nodes []node) error {
 	return err
 }
 
-// checkNode ignores a report from before the container started: a stopped node stays Ready.
+// checkNode returns nil if the node is Ready. It ignores a heartbeat from before the node's container started, because a
+// stopped node keeps its Ready condition.
 func checkNode(n *corev1.Node, started time.Time) error {
 	for _, c := range n.Status.Conditions {
 		if c.Type != corev1.NodeReady {

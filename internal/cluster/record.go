@@ -1,13 +1,16 @@
 package cluster
 
 import (
-	"encoding/json"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
+	"github.com/gofrs/flock"
+
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
@@ -16,15 +19,15 @@ const recordVersion = 1
 
 var (
 	errNoRecord      = errors.New("no cluster is recorded")
-	errDamagedRecord = errors.New("the cluster's record is damaged")
+	errDamagedRecord = fmt.Errorf("%w: the record is damaged", errNoRecord)
 )
 
-// record is cluster.json. It saves time and remembers choices, but never grants the right to
-// delete a node: only the nodes themselves do.
+// record is the content of cluster.json. It remembers the choice of cluster and saves lookups. It never justifies deleting
+// a kind cluster: only the owner mark on the nodes does (see ownerMount).
 type record struct {
 	Version int `json:"version"`
 	Info
-	// StateDir tells a record from its copy in a copied checkout.
+	// StateDir is where the record was written, so that a copy in a copied checkout is ignored.
 	StateDir string `json:"stateDir"`
 	// ByHand marks a kind cluster that devloop did not make. Stored records call it "borrowed".
 	ByHand bool `json:"borrowed,omitempty"`
@@ -32,10 +35,16 @@ type record struct {
 	ControlPlane string `json:"controlPlane,omitempty"`
 	Origin       origin `json:"origin,omitzero"`
 	// Existing is set for an existing cluster.
-	Existing use `json:"existing,omitzero"`
+	Existing existingRecord `json:"existing,omitzero"`
 }
 
-// Recorded returns the checkout's cluster from the state alone, whether or not it is running.
+func (r record) valid() bool {
+	validKind := r.Provider == config.ProviderKind && isEngine(r.Engine)
+	validExisting := r.Shared() && r.Existing.UID != "" && r.Existing.Context != "" && filepath.IsAbs(r.Existing.File)
+	return r.Name != "" && (r.Provider == config.ProviderEmbedded || validKind || validExisting)
+}
+
+// Recorded returns the cluster in the checkout's record, without checking that it is running.
 func Recorded(stateDir string) (Info, bool) {
 	rec, err := readRecord(stateDir)
 	return rec.Info, err == nil
@@ -44,46 +53,64 @@ func Recorded(stateDir string) (Info, bool) {
 func recordPath(stateDir string) string { return filepath.Join(stateDir, "cluster.json") }
 
 func readRecord(stateDir string) (record, error) {
-	content, err := os.ReadFile(recordPath(stateDir))
-	if errors.Is(err, fs.ErrNotExist) {
+	rec, err := disk.ReadVersioned[record](recordPath(stateDir), recordVersion)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return record{}, errNoRecord
-	}
-	if err != nil {
-		return record{}, fmt.Errorf("read the cluster's record: %w", err)
-	}
-	var rec record
-	err = json.Unmarshal(content, &rec)
-	if rec.Version > recordVersion {
-		return record{}, fmt.Errorf("%s was written by a newer devloop (format %d); upgrade devloop", recordPath(stateDir), rec.Version)
-	}
-	known := rec.Provider == config.ProviderEmbedded || rec.Provider == config.ProviderKind && isEngine(rec.Engine) ||
-		rec.Shared() && rec.Existing.UID != "" && rec.Existing.Context != "" && filepath.IsAbs(rec.Existing.File)
-	if err != nil || rec.Version != recordVersion || rec.Name == "" || !known {
+	case errors.Is(err, disk.ErrDamaged), err == nil && !rec.valid():
 		return record{}, errDamagedRecord
-	}
-	if !disk.Same(rec.StateDir, stateDir) {
+	case errors.Is(err, disk.ErrNewer):
+		return record{}, err
+	case err != nil:
+		return record{}, fmt.Errorf("read the cluster's record: %w", err)
+	case !disk.Same(rec.StateDir, stateDir):
 		return record{}, errNoRecord
 	}
 	rec.Kubeconfig = KubeconfigPath(stateDir)
 	return rec, nil
 }
 
-func writeRecord(stateDir string, rec record) (err error) {
-	rec.Version = recordVersion
-	if rec.StateDir, err = filepath.Abs(stateDir); err != nil {
-		return err
-	}
-	return writeJSON(recordPath(stateDir), rec)
+func writeRecord(stateDir string, rec record) error {
+	rec.Version, rec.StateDir = recordVersion, disk.Absolute(stateDir)
+	return disk.WriteJSON(recordPath(stateDir), rec)
 }
 
-func writeJSON[T any](path string, value T) error {
-	content, err := json.MarshalIndent(value, "", "  ")
-	if err != nil {
-		return err
-	}
-	return disk.WritePrivate(path, append(content, '\n'))
-}
-
-func forget(stateDir string) error {
+func removeRecord(stateDir string) error {
 	return errors.Join(os.RemoveAll(KubeconfigPath(stateDir)), os.RemoveAll(recordPath(stateDir)))
+}
+
+// StatusWithoutLoop returns the status of a project in which no loop is running.
+func StatusWithoutLoop(root config.Root) api.Status {
+	status := api.Status{Project: root.Path, Operator: api.Operator{State: api.Stopped}, Kept: []api.Kept{}}
+	if info, ok := Recorded(root.StateDir()); ok {
+		status.Cluster = info
+		if info.TakesImages() {
+			status.Operator.State = api.Unknown
+		}
+	}
+	status.Operators = []api.NamedOperator{{Name: config.FirstOperator, Operator: status.Operator}}
+	return status
+}
+
+// lockState serializes Ensure and Delete, which would otherwise mistake a creation in progress for an interrupted one. It
+// creates the state folder if need be.
+func lockState(ctx context.Context, o Options) (unlock func(), err error) {
+	return lockFile(ctx, o, filepath.Join(o.StateDir, "cluster.lock"), "other work on the cluster to finish")
+}
+
+// lockFile creates and locks path. If another process has the lock, it reports that it waits for awaited, and blocks.
+func lockFile(ctx context.Context, o Options, path, awaited string) (unlock func(), err error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
+	}
+	lock := flock.New(path)
+	locked, err := lock.TryLock()
+	if err == nil && !locked {
+		o.progressf(ctx, "waiting for %s", awaited)
+		_, err = lock.TryLockContext(ctx, pollInterval)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("lock %s: %w", path, err)
+	}
+	return func() { _ = lock.Unlock() }, nil
 }

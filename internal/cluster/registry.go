@@ -16,7 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// registryImages is the ImageStore of an existing cluster, whose nodes pull what it pushes.
+// registryImages is the ImageStore of an existing cluster. It pushes to a registry from which the nodes pull.
 type registryImages struct {
 	// repository holds every program's images, since some registries want each one created by hand.
 	repository string
@@ -31,7 +31,7 @@ func (registryImages) PullPolicy(moving bool) corev1.PullPolicy {
 	return corev1.PullIfNotPresent
 }
 
-func asDockerUser(ctx context.Context) []remote.Option {
+func withDockerCredentials(ctx context.Context) []remote.Option {
 	return []remote.Option{remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain)}
 }
 
@@ -51,7 +51,7 @@ func (s registryImages) Load(ctx context.Context, archive string) error {
 			if err != nil {
 				return fmt.Errorf("read %s: %w", archive, err)
 			}
-			if err := remote.Write(tag, image, asDockerUser(ctx)...); err != nil {
+			if err := remote.Write(tag, image, withDockerCredentials(ctx)...); err != nil {
 				return registryError("push", tag, err)
 			}
 		}
@@ -64,8 +64,8 @@ func (s registryImages) Has(ctx context.Context, ref string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	_, err = remote.Head(tag, asDockerUser(ctx)...)
-	// Some registries deny access to a repository that the first push will create, and that push tells.
+	_, err = remote.Head(tag, withDockerCredentials(ctx)...)
+	// Some registries deny access to a repository until the first push creates it. A real denial fails that push.
 	if answer, ok := errors.AsType[*transport.Error](err); ok && (answer.StatusCode == http.StatusNotFound || denied(answer)) {
 		return false, nil
 	} else if err != nil {
@@ -80,9 +80,9 @@ func (s registryImages) Tag(ctx context.Context, ref, alias string) error {
 	if err := errors.Join(fromErr, toErr); err != nil {
 		return err
 	}
-	image, err := remote.Get(from, asDockerUser(ctx)...)
+	image, err := remote.Get(from, withDockerCredentials(ctx)...)
 	if err == nil {
-		err = remote.Tag(to, image, asDockerUser(ctx)...)
+		err = remote.Tag(to, image, withDockerCredentials(ctx)...)
 	}
 	if err != nil {
 		return registryError("tag", to, err)

@@ -33,7 +33,11 @@ func TestClusterKeysAgree(t *testing.T) {
 			}
 		}
 		_, err := readFiles(root)
-		if fault, ok := errors.AsType[*Error](err); (err == nil) != (tt.want == "") || err != nil && (!ok || fault.Line != tt.line || !strings.Contains(fault.Reason, tt.want)) {
+		if err == nil && tt.want == "" {
+			continue
+		}
+		got, ok := errors.AsType[*Error](err)
+		if !ok || tt.want == "" || got.Line != tt.line || !strings.Contains(got.Reason, tt.want) {
 			t.Errorf("%q: got %v; want %q on line %d", tt.file, err, tt.want, tt.line)
 		}
 	}

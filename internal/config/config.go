@@ -1,4 +1,4 @@
-// Package config reads .devloop.yaml and detects what it leaves out.
+// Package config loads a project's settings from .devloop.yaml, and detects those that the file leaves out.
 package config
 
 import (
@@ -13,36 +13,45 @@ const (
 	StateDirName  = ".devloop"
 )
 
-// Project is a complete configuration: the files merged, the gaps filled by detection, and
-// every path absolute.
+// Project is a complete configuration: the files are merged, missing settings are detected, and
+// every path is absolute. A field is decoded from the key of the same name in lower case, unless a
+// tag says otherwise. The function resolve fills the fields that are tagged "-" or negated.
 type Project struct {
 	// Root is the real path of the folder that holds .devloop.yaml, or of the Go module.
 	Root string
-	// ID is a short hash of Root, which tells this checkout from any other.
+	// ID is a short hash of Root, which distinguishes this checkout from others.
 	ID string
-	// Dir is the operator's module. Commands run there, and the paths in the files start there.
-	Dir string
+	// Dir is the folder of the operator's module. Commands run there, and paths in the files are relative to it.
+	Dir string `yaml:"-"`
 
 	Cluster  Cluster
 	Operator Operator
-	Build    Build
-	Profiles map[string]Profile
+	// Operators are the further ones, as the files give them; AllOperators adds their defaults. If it is nil, they are
+	// detected in the rendered manifests.
+	Operators []Operator
+	Build     Build
+	Profiles  map[string]Profile
 	// Versions are published releases that scenarios can switch to, by name.
 	Versions map[string]Published
 	Prepare  [][]string
 	Images   []Image
-	// Dependencies are applied before the operator's own Manifests, and awaited.
+	// Dependencies are applied, and must become ready, before the operator's own Manifests.
 	Dependencies []Manifest
 	Manifests    []Manifest
 	Forward      []Forward
 	Generate     []Generator
 	Scenarios    []Scenarios
 	Keep         Keep
+
+	// Exported says that Root is a copy of a commit that devloop made, not a git work tree.
+	Exported bool
+	// Testing is copied from Overrides.Testing.
+	Testing bool
 }
 
-// Keep bounds what failed scenarios leave in the cluster.
+// Keep limits how many namespaces of failed scenarios stay in the cluster.
 type Keep struct {
-	// Max is how many namespaces stay. The latest run's stay even beyond it.
+	// Max is the number of namespaces to keep. Those of the latest run are kept even if there are more.
 	Max int
 }
 
@@ -67,10 +76,10 @@ const (
 	ModeDebug Mode = "debug"
 )
 
-// Reload is how a save reaches the pod.
+// Reload is how a new build gets into the operator's pod.
 type Reload string
 
-// The reloads.
+// The ways to reload.
 const (
 	ReloadSwap  Reload = "swap"
 	ReloadImage Reload = "image"
@@ -82,33 +91,41 @@ type Cluster struct {
 	Name     string
 	// Image is the node image; empty means kind's own.
 	Image      string
-	KindConfig string
-	// Preload names images of the local engine that the nodes should have.
+	KindConfig string `yaml:"kindConfig"`
+	// Preload names images to copy from the local container engine to the nodes.
 	Preload []string
 	// Kubeconfig and Context name an existing cluster, and Registry is where its images are pushed.
 	// Kubeconfig may start with "~/".
 	Kubeconfig, Context, Registry string
+	// AllowForeignObjects lets the operator start on an existing cluster although its CRDs have
+	// objects that devloop did not make.
+	AllowForeignObjects bool `yaml:"allowForeignObjects"`
 }
 
-// Build is added to what .ko.yaml says, for every program.
+// Build holds build settings that are added to those of .ko.yaml, for every program.
 type Build struct {
 	Tags, Ldflags []string
 	Env           map[string]string
 	// Base, where set, replaces the base image.
 	Base string
-	// NoShortcuts has every build go through the go command.
+	// NoShortcuts makes every build run the go command, instead of calling the compiler and linker directly.
 	NoShortcuts bool
 }
 
-// Forward is a port of this machine's loopback that leads into the cluster.
+// Forward is a port-forward from a local loopback port into the cluster.
 type Forward struct {
-	// Service is in Namespace, or else in the operator's. Where it is empty, Port is the operator's own.
+	// Service is looked up in Namespace, or else in the operator's namespace. If Service is empty, Port is a port of
+	// the operator itself.
 	Service, Namespace string
 	Port, Local        int
 }
 
 // Operator says what to build and how to run it.
 type Operator struct {
+	// Name is FirstOperator for the key `operator`.
+	Name string
+	// Origin is the file and the line of an entry of `operators`.
+	Origin string `yaml:"-"`
 	// Main is the folder of the main package.
 	Main string
 	// Image is the image name by which the operator's container is found in the manifests;
@@ -119,11 +136,11 @@ type Operator struct {
 	// Mode is empty where the user chose none, since the default depends on the cluster.
 	Mode   Mode
 	Reload Reload
-	// Settings apply in every mode, and Host on top of them in host and debug mode.
-	Settings
-	Host  Settings
-	Debug Debug
-	// NoTap has the operator talk to the API server directly.
+	// Settings apply in every mode. Host is added to them in host and debug mode.
+	Settings `yaml:",inline"`
+	Host     Settings
+	Debug    Debug
+	// NoTap connects the operator to the API server directly, not through the tap, devloop's proxy.
 	NoTap bool
 }
 
@@ -139,7 +156,7 @@ type Debug struct {
 	// Dlv is the user's own dlv; empty means the one built in.
 	Dlv string
 	// SkipGoVersionCheck lets Delve debug a program from a Go release outside its range.
-	SkipGoVersionCheck bool
+	SkipGoVersionCheck bool `yaml:"skipGoVersionCheck"`
 }
 
 // Address is where the operator's debugger listens. It is always on loopback, since Delve has no authentication.
@@ -147,9 +164,9 @@ func (d Debug) Address() string { return fmt.Sprint("127.0.0.1:", d.Port) }
 
 // Profile is a set of operator settings that a scenario can ask for.
 type Profile struct {
-	Settings
-	// Values are laid over those of every chart in the manifests.
-	Values []Values
+	Settings `yaml:",inline"`
+	// Values override the Helm values of every chart in the manifests.
+	Values []Values `yaml:"-"`
 }
 
 // Published is a release of the operator that exists as an image, with its manifests.
@@ -161,9 +178,10 @@ type Published struct {
 // Image is one more Go program to build and load.
 type Image struct {
 	Main string
-	// Env is the variable in which the operator receives the image's name, and Replaces the name of an
-	// image in the manifests whose place it takes. At least one is set.
-	Env, Replaces string
+	// Env is the variable in which the operator receives the image's name. Env or Replaces is set.
+	Env string
+	// Replaces names an image in the manifests that this image is used instead of.
+	Replaces string `yaml:"image"`
 }
 
 // Manifest is one source of objects. Exactly one of Kustomize, Files, Helm and Command is set.
@@ -172,8 +190,8 @@ type Manifest struct {
 	// Files is a file, or a folder of YAML and JSON files.
 	Files string
 	Helm  *Helm
-	// Command writes objects to its standard output. Watch holds the globs of its inputs, relative to
-	// Project.Dir; where there are none, its inputs are the files and folders that its words name.
+	// Command writes objects to its standard output. Watch holds the globs of its inputs, relative to Project.Dir.
+	// Without Watch, its inputs are the files and folders that its arguments name.
 	Command, Watch []string
 }
 
@@ -181,10 +199,10 @@ type Manifest struct {
 type Helm struct {
 	// Chart is a chart's folder or archive.
 	Chart string
-	// Release is the chart's name where it is empty, and Namespace "default".
+	// Release defaults to the chart's name, and Namespace to "default".
 	Release, Namespace string
-	// Values are laid over the chart's own, in order.
-	Values []Values
+	// Values override the chart's own values, in order.
+	Values []Values `yaml:"-"`
 }
 
 // Values are Helm values: either a File, or a YAML map that was written Inline.
@@ -200,6 +218,9 @@ type Generator struct {
 	// operator's code.
 	Markers bool
 	Run     []string
+	// Detected says that devloop found the generator, now or in `devloop init`. A detected generator does not run
+	// while its inputs match the git commit: the committed output is used.
+	Detected bool `yaml:"committed"`
 }
 
 // Scenarios is one source of e2e scenarios: Go packages, or a named command.
@@ -209,7 +230,7 @@ type Scenarios struct {
 	Name    string
 	Command []string
 	Labels  []string
-	Timeout time.Duration
+	Timeout time.Duration `yaml:"-"`
 	Env     map[string]string
 	Args    []string
 }

@@ -1,32 +1,30 @@
 package config
 
 import (
-	"go/build"
-	"go/parser"
-	"go/token"
 	"io/fs"
 	"os"
-	"path"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"strings"
 
-	"github.com/bmatcuk/doublestar/v4"
+	"go.yaml.in/yaml/v3"
 
+	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/yamlfile"
 )
 
-// detect fills in what the files left out. It runs no program, so it works while the project
-// does not compile.
+// detect fills in what the files left out. It runs no program and reads only the project's own files, so it works
+// while the project does not compile, and before its dependencies are downloaded.
 func detect(p *Project) (err error) {
+	d := detector{dir: p.Dir, tags: p.Build.Tags, further: p.Operators}
 	if p.Operator.Main == "" {
-		if p.Operator.Main, err = detectMain(p.Dir, p.Build.Tags...); err != nil {
+		p.Operator.Main, err = d.main()
+		if err != nil {
 			return err
 		}
 	}
 	if p.Manifests == nil {
-		if p.Manifests, err = detectManifests(p.Dir); err != nil {
+		p.Manifests, err = d.manifests(p.Operator.Main)
+		if err != nil {
 			return err
 		}
 	}
@@ -39,61 +37,77 @@ func detect(p *Project) (err error) {
 	return nil
 }
 
-// notOperator names the folders whose programs are never the operator.
-var notOperator = []string{"hack", "test", "tests", "tools", "examples", "example"}
+// Chooser asks the user to pick one of the options, which have the likeliest first, and returns its index.
+type Chooser func(question string, options []string) (int, error)
 
-func detectMain(dir string, tags ...string) (string, error) {
-	for _, usual := range []string{"cmd", ".", "cmd/manager", "cmd/operator"} {
-		if folder := filepath.Join(dir, usual); isMain(folder, tags) {
-			return folder, nil
-		}
-	}
-	var all, commands []string
-	for _, folder := range packageFolders(dir, notOperator) {
-		if isMain(folder, tags) {
-			rel := dotted(dir, folder)
-			if all = append(all, rel); path.Dir(rel) == "cmd" {
-				commands = append(commands, rel)
-			}
-		}
-	}
-	switch {
-	case len(commands) == 1:
-		return filepath.Join(dir, commands[0]), nil
-	case len(all) == 1:
-		return filepath.Join(dir, all[0]), nil
-	case len(all) == 0:
-		return "", errorf("found no main package in %s; set operator.main in %s to the operator's folder, dir to its module, "+
-			"or build.tags to the tags that it needs", dir, FileName)
-	}
-	return "", errorf("found several main packages in %s: %s; set operator.main in %s, like operator: {main: %s}",
-		dir, strings.Join(all, ", "), FileName, all[0])
+// detector finds the main package and the manifests of the module in dir.
+type detector struct {
+	dir  string
+	tags []string
+	// further are the entries of `operators`.
+	further []Operator
+	// choose settles a choice that the project leaves open. If it is nil, such a choice is an error.
+	choose Chooser
 }
 
-// packageFolders lists the folders that the pattern top/... covers, less those with a skipped name.
-func packageFolders(top string, skipped []string) []string {
-	var folders []string
-	// A folder that cannot be read offers nothing to detect, so the walk never fails.
+// choice is a setting that the project's files leave open.
+type choice struct {
+	// found says what the options are, and question asks for one of them.
+	found, question string
+	// options have the likeliest first.
+	options []string
+	// key is the setting's name, and example sets it to the first option.
+	key, example string
+}
+
+// mostOptions limits how many options an error lists.
+const mostOptions = 8
+
+// settle returns the index of the option that the user picks.
+func (d detector) settle(c choice) (int, error) {
+	if d.choose != nil {
+		return d.choose(c.question, c.options)
+	}
+	return 0, errorf("found %s in %s, the likeliest first: %s; set %s in %s, like %s, or pick one with `devloop init` on a terminal",
+		c.found, d.dir, strings.Join(phrase.Few(c.options, mostOptions), ", "), c.key, FileName, c.example)
+}
+
+// readSettings decodes the first document of another tool's YAML file. The result is empty or partial if the file is
+// absent or broken, which is for that tool to report.
+func readSettings[T any](path string) (settings T) {
+	text, _ := yamlfile.Read(path, maxFileMiB)
+	_ = yaml.Unmarshal(text, &settings)
+	return settings
+}
+
+// notOperator names the folders that hold neither the operator nor its manifests.
+var notOperator = []string{"hack", "test", "tests", "tools", "examples", "example"}
+
+// folders lists top and the folders below it, except those that the go command ignores and those that skip accepts.
+func folders(top string, skip func(folder string) bool) []string {
+	var all []string
+	// Unreadable folders are skipped, so the walk never fails.
 	_ = filepath.WalkDir(top, func(folder string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.IsDir() {
 			return nil
 		}
 		name := entry.Name()
-		if folder != top && (hiddenFromGo(name) || name == "vendor" || name == "testdata" || name == "node_modules" ||
-			slices.Contains(skipped, name) || exists(filepath.Join(folder, "go.mod"))) {
+		if folder != top && (hiddenFromGo(name) || name == "vendor" || name == "testdata" || name == "node_modules" || skip(folder)) {
 			return filepath.SkipDir
 		}
-		folders = append(folders, folder)
+		all = append(all, folder)
 		return nil
 	})
-	return folders
+	return all
 }
+
+func isModule(folder string) bool { return exists(filepath.Join(folder, "go.mod")) }
 
 func hiddenFromGo(name string) bool {
 	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_")
 }
 
-// goFiles names a folder's test files, or its other Go files.
+// goFiles returns the names of a folder's test files if tests is true, and otherwise of its other Go files.
 func goFiles(folder string, tests bool) []string {
 	entries, _ := os.ReadDir(folder) // An absent folder has no files.
 	var names []string
@@ -104,128 +118,4 @@ func goFiles(folder string, tests bool) []string {
 		}
 	}
 	return names
-}
-
-// isMain heeds build constraints, since tools.go and "//go:build ignore" scripts say package
-// main without making one.
-func isMain(folder string, tags []string) bool {
-	target := build.Context{GOOS: "linux", GOARCH: "amd64", Compiler: "gc", ReleaseTags: build.Default.ReleaseTags, BuildTags: tags}
-	for _, name := range goFiles(folder, false) {
-		file, _ := parser.ParseFile(token.NewFileSet(), filepath.Join(folder, name), nil, parser.PackageClauseOnly)
-		if file == nil || file.Name.Name != "main" {
-			continue
-		}
-		if match, err := target.MatchFile(folder, name); match || err != nil {
-			return true
-		}
-	}
-	return false
-}
-
-func detectManifests(dir string) ([]Manifest, error) {
-	if folder := filepath.Join(dir, "config", "default"); hasKustomization(folder) {
-		return []Manifest{{Kustomize: folder}}, nil
-	}
-	for _, name := range []string{"deploy", "manifests"} {
-		switch folder := filepath.Join(dir, name); {
-		case hasKustomization(folder):
-			return []Manifest{{Kustomize: folder}}, nil
-		case holdsPlainManifests(folder):
-			return []Manifest{{Files: folder}}, nil
-		}
-	}
-	switch charts := findCharts(dir); {
-	case len(charts) == 1:
-		return []Manifest{{Helm: &Helm{Chart: filepath.Join(dir, charts[0])}}}, nil
-	case len(charts) > 1:
-		return nil, errorf("found several charts in %s: %s; set manifests in %s, like manifests: [{helm: %s}]",
-			dir, strings.Join(charts, ", "), FileName, quote(charts[0]))
-	}
-	return nil, errorf("found no manifests in %s: no kustomization in config/default, deploy or manifests, no folder of plain YAML at the last two, and no chart; "+
-		"set manifests in %s, like manifests: [{kustomize: DIR}], [{helm: DIR}] or [{files: PATH}]", dir, FileName)
-}
-
-// findCharts lists the charts in the usual places, less their subcharts and library charts.
-func findCharts(dir string) []string {
-	files, _ := doublestar.Glob(os.DirFS(dir), "{chart,charts,helm,helm-chart,helm-charts,deploy,deployment,deployments,dist,manifests}/{,*/,*/*/}Chart.yaml")
-	var charts []string
-	for _, file := range files {
-		folder := path.Dir(file)
-		inner := slices.ContainsFunc(files, func(other string) bool { return strings.HasPrefix(folder, path.Dir(other)+"/") })
-		if text, _ := yamlfile.Read(filepath.Join(dir, file), maxFileMiB); !inner && !libraryChart.Match(text) {
-			charts = append(charts, folder)
-		}
-	}
-	slices.Sort(charts)
-	return charts
-}
-
-var libraryChart = regexp.MustCompile(`(?m)^type:\s*["']?library\b`)
-
-var kustomizationNames = []string{"kustomization.yaml", "kustomization.yml", "Kustomization"}
-
-func hasKustomization(folder string) bool {
-	return slices.ContainsFunc(kustomizationNames, func(name string) bool { return exists(filepath.Join(folder, name)) })
-}
-
-// holdsPlainManifests is false for a folder with overlays or a chart in it, whose files are not
-// meant to be applied as they are.
-func holdsPlainManifests(folder string) bool {
-	plain := false
-	_ = fs.WalkDir(os.DirFS(folder), ".", func(name string, entry fs.DirEntry, err error) error {
-		switch base := path.Base(name); {
-		case err != nil || name == ".":
-		case strings.HasPrefix(base, ".") && entry.IsDir():
-			return fs.SkipDir
-		case strings.HasPrefix(base, "."):
-		case base == "Chart.yaml" || slices.Contains(kustomizationNames, base):
-			plain = false
-			return fs.SkipAll
-		case slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(path.Ext(base))):
-			plain = true
-		}
-		return nil
-	})
-	return plain
-}
-
-// makeRule captures the targets of a rule, and does not match an assignment with := or ::=.
-var makeRule = regexp.MustCompile(`(?m)^([^\s#:=][^#:=\n]*)::?(?:[^:=]|$)`)
-
-func makeTargets(dir string) []string {
-	for _, name := range []string{"GNUmakefile", "makefile", "Makefile"} {
-		data, err := os.ReadFile(filepath.Join(dir, name))
-		if err != nil {
-			continue
-		}
-		var targets []string
-		for _, rule := range makeRule.FindAllSubmatch(data, -1) {
-			targets = append(targets, strings.Fields(string(rule[1]))...)
-		}
-		return targets
-	}
-	return nil
-}
-
-func detectGenerator(dir string) []Generator {
-	g := Generator{Markers: true, Run: []string{"make"}}
-	targets := makeTargets(dir)
-	for _, target := range []string{"manifests", "generate"} {
-		if slices.Contains(targets, target) {
-			g.Run = append(g.Run, target)
-		}
-	}
-	if len(g.Run) == 1 {
-		return nil
-	}
-	for _, folder := range []string{"api", "apis", "pkg/apis"} {
-		if isDir(filepath.Join(dir, folder)) {
-			g.Watch = append(g.Watch, folder+"/**/*.go")
-		}
-	}
-	if g.Watch == nil {
-		// This is where `kubebuilder create api` will put the first one.
-		g.Watch = []string{"api/**/*.go"}
-	}
-	return []Generator{g}
 }

@@ -1,19 +1,11 @@
 package config
 
 import (
-	"cmp"
 	"go/ast"
 	"go/build/constraint"
-	"go/parser"
-	"go/token"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/mod/modfile"
-
-	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 const (
@@ -21,35 +13,35 @@ const (
 	ginkgo          = "github.com/onsi/ginkgo"
 )
 
-// detectScenarios takes only packages whose tests import the scenario library. Any other suite
-// may do anything: kubebuilder's own installs and removes the operator.
+// detectScenarios returns only packages whose tests import devloop's e2e library. Other suites are not safe to
+// run: the one that kubebuilder scaffolds installs and removes the operator.
 func detectScenarios(dir string) []Scenarios {
 	var (
-		found   []Scenarios
-		allTags []string
-		foreign bool
+		found       []Scenarios
+		allTags     []string
+		otherSuites bool
 	)
-	helpers := newHelpers(dir)
-	for _, folder := range packageFolders(filepath.Join(dir, "test", "e2e"), nil) {
+	imports := newImportGraph([]string{dir}, func(_ string, file *ast.File) bool { return slices.Contains(importsOf(file), scenarioLibrary) })
+	for _, folder := range folders(filepath.Join(dir, "test", "e2e"), isModule) {
 		files := goFiles(folder, true)
-		tags, ours := scenarioTags(folder, files, helpers)
-		if ours {
-			found = append(found, Scenarios{Go: dotted(dir, folder), Tags: tags})
+		tags, isScenario := scenarioTags(folder, files, imports)
+		if isScenario {
+			found = append(found, Scenarios{Go: dotRelative(dir, folder), Tags: tags})
 			allTags = append(allTags, tags...)
 		} else if len(files) > 0 {
-			foreign = true
+			otherSuites = true
 		}
 	}
-	if foreign || found == nil {
+	if otherSuites || found == nil {
 		return found
 	}
 	return []Scenarios{{Go: "./test/e2e/...", Tags: slices.Compact(slices.Sorted(slices.Values(allTags)))}}
 }
 
-// scenarioTags reports whether the files are scenarios, and the tags that those need. They are if
-// any imports the library, be it through a helper, unless they share their package with a Ginkgo
-// suite that does not import it itself.
-func scenarioTags(folder string, files []string, helpers helpers) (tags []string, ours bool) {
+// scenarioTags reports whether the test files are scenarios, and which build tags they need. They are scenarios if
+// one imports the e2e library, directly or through another package of the module. They are not if any of them
+// imports Ginkgo without also importing the library.
+func scenarioTags(folder string, files []string, imports importGraph) (tags []string, isScenario bool) {
 	for _, name := range files {
 		file := parseImports(filepath.Join(folder, name))
 		paths := importsOf(file)
@@ -57,50 +49,11 @@ func scenarioTags(folder string, files []string, helpers helpers) (tags []string
 		case slices.Contains(needed, "ignore"):
 		case !slices.Contains(paths, scenarioLibrary) && (slices.Contains(paths, ginkgo) || slices.Contains(paths, ginkgo+"/v2")):
 			return nil, false
-		case slices.ContainsFunc(paths, helpers.leadsToLibrary):
-			tags, ours = append(tags, needed...), true
+		case imports.fileReaches(filepath.Join(folder, name), file):
+			tags, isScenario = append(tags, needed...), true
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(tags))), ours
-}
-
-// parseImports gives a file with a syntax error the imports before it, and an unreadable one none.
-func parseImports(path string) *ast.File {
-	file, _ := parser.ParseFile(token.NewFileSet(), path, nil, parser.ImportsOnly|parser.ParseComments)
-	return cmp.Or(file, &ast.File{})
-}
-
-func importsOf(file *ast.File) (paths []string) {
-	for _, spec := range file.Imports {
-		paths = append(paths, strings.Trim(spec.Path.Value, "\"`"))
-	}
-	return paths
-}
-
-// helpers follows imports within the operator's module.
-type helpers struct {
-	module, dir string
-	known       map[string]bool
-}
-
-func newHelpers(dir string) helpers {
-	file := disk.FindUp(dir, "go.mod")
-	content, _ := os.ReadFile(file)
-	return helpers{modfile.ModulePath(content), filepath.Dir(file), map[string]bool{scenarioLibrary: true}}
-}
-
-func (h helpers) leadsToLibrary(path string) bool {
-	below, own := strings.CutPrefix(path, h.module+"/")
-	if leads, seen := h.known[path]; seen || !own {
-		return leads
-	}
-	// Noted first, since half-written code may have a cycle.
-	h.known[path] = false
-	folder := filepath.Join(h.dir, below)
-	h.known[path] = slices.ContainsFunc(goFiles(folder, false), func(name string) bool {
-		return slices.ContainsFunc(importsOf(parseImports(filepath.Join(folder, name))), h.leadsToLibrary)
-	})
-	return h.known[path]
+	return slices.Compact(slices.Sorted(slices.Values(tags))), isScenario
 }
 
 func buildConstraint(file *ast.File) constraint.Expr {
@@ -115,7 +68,7 @@ func buildConstraint(file *ast.File) constraint.Expr {
 	return nil
 }
 
-// toolchainTags are set by the go command, and must not be forced.
+// toolchainTags are set by the go command, so they must never be passed in -tags.
 var toolchainTags = []string{"linux", "darwin", "windows", "freebsd", "unix", "amd64", "arm64", "cgo", "gc", "race"}
 
 // neededTags returns the fewest tags of the user's own that satisfy a constraint.

@@ -8,9 +8,9 @@ import (
 	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
-// Error is a fault that the user has to repair, in a file, a flag or the project's layout.
+// Error is a mistake that the user has to correct, in a file, a flag or the project's layout.
 type Error struct {
-	// File is empty, and Line 0, where the fault has no such place.
+	// File and Line locate the mistake. Each has its zero value if it does not apply.
 	File string
 	Line int
 	// Reason holds the cause and, after a semicolon, the next step.
@@ -57,7 +57,7 @@ func parseChoice[T ~string](what, s string, choices ...T) (T, error) {
 	return "", errorf("unknown %s %.80q; %s", what, s, advise(s, names))
 }
 
-// advise gives the next step for a word that is none of the valid ones.
+// advise lists the valid words, and suggests the one that the user may have meant by word.
 func advise(word string, valid []string) string {
 	all := "one of " + strings.Join(valid, ", ")
 	if near, ok := phrase.Nearest(word, valid); ok {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 // tree maps the paths of files to their content.
@@ -106,7 +107,7 @@ func TestLoadEveryKey(t *testing.T) {
 		Root: root.Path, ID: root.ID, Dir: dir,
 		Cluster: Cluster{Provider: ProviderKind, Name: "my-op", Image: "kindest/node:v1.34.0", KindConfig: dir + "/kind.yaml"},
 		Operator: Operator{
-			Main: dir + "/cmd", Image: "controller", Mode: ModeHost, Reload: ReloadImage,
+			Name: FirstOperator, Main: dir + "/cmd", Image: "controller", Mode: ModeHost, Reload: ReloadImage,
 			Settings: Settings{Args: []string{"--workers", "0755", "no"}, Env: map[string]string{"A": "1.10", "B": "true", "EMPTY": ""}},
 			Host:     Settings{Args: []string{"--local"}, Env: map[string]string{"A": "1.10", "B": "false", "EMPTY": ""}},
 			Debug:    Debug{Port: 4000, Dlv: "dlv", SkipGoVersionCheck: true},
@@ -131,15 +132,44 @@ func TestLoadEveryKey(t *testing.T) {
 	}
 }
 
+func TestScalarsTakeTheTypeOfTheirKey(t *testing.T) {
+	root := project(t, scaffold(tree{FileName: `
+cluster: {name: 1.10}
+operator: {tap: Off, args: [~, 1e3], debug: {port: "080", skipGoVersionCheck: "YES"}}
+build: {shortcuts: no, env: {CGO_ENABLED: }}
+forward: [{port: 80, service: }]
+manifests: [{helm: chart, files: }, {helm: {chart: chart, values: [dev.yaml, {tag: 1.10}]}}]
+profiles: {plain: }
+`}))
+	p, chart := load(t, root), root.Path+"/chart"
+	same(t, p.Cluster.Name, "1.10")
+	same(t, p.Operator.Args, []string{"~", "1e3"})
+	same(t, p.Operator.NoTap, true)
+	same(t, p.Operator.Debug, Debug{Port: 80, SkipGoVersionCheck: true})
+	same(t, p.Build, Build{NoShortcuts: true, Env: map[string]string{"CGO_ENABLED": ""}})
+	same(t, p.Forward, []Forward{{Port: 80, Local: 80}})
+	same(t, p.Profiles, map[string]Profile{"plain": {}})
+	values := []Values{{File: root.Path + "/dev.yaml"}, {Inline: "tag: 1.10\n"}}
+	same(t, p.Manifests, []Manifest{{Helm: &Helm{Chart: chart}}, {Helm: &Helm{Chart: chart, Values: values}}})
+}
+
+func TestMergeKeys(t *testing.T) {
+	const anchors = "x-a: &a {A: a, B: a}\nx-b: &b {<<: {D: b}, B: b, C: b}\n"
+	for _, env := range []string{"{A: own, <<: [*a, *b]}", "{<<: *a, <<: *b, A: own}"} {
+		p := load(t, project(t, scaffold(tree{FileName: anchors + "operator: {env: " + env + "}"})))
+		same(t, p.Operator.Env, map[string]string{"A": "own", "B": "a", "C": "b", "D": "b"})
+	}
+}
+
 func TestLoadDefaults(t *testing.T) {
 	root := project(t, scaffold(nil))
 	want := &Project{
 		Root: root.Path, ID: root.ID, Dir: root.Path,
 		Cluster:   Cluster{Provider: ProviderAuto, Name: "devloop-" + filepath.Base(root.Path) + "-" + root.ID},
-		Operator:  Operator{Main: root.Path + "/cmd", Reload: ReloadSwap, Debug: Debug{Port: 2345}},
+		Operator:  Operator{Name: FirstOperator, Main: root.Path + "/cmd", Reload: ReloadSwap, Debug: Debug{Port: 2345}},
 		Manifests: []Manifest{{Kustomize: root.Path + "/config/default"}},
 		Keep:      Keep{Max: 10},
-		Generate:  []Generator{{Watch: []string{"api/**/*.go"}, Markers: true, Run: []string{"make", "manifests", "generate"}}},
+		Generate:  []Generator{{Watch: []string{"api/**/*.go"}, Markers: true, Run: []string{"make", "manifests", "generate"}, Detected: true}},
 	}
 	same(t, load(t, root), want)
 	for _, text := range []string{"", "# nothing\n", "{}", "operator:\ngenerate:\n"} {
@@ -160,12 +190,12 @@ func TestLocalFileAndOverrides(t *testing.T) {
 	same(t, p.Cluster.Name, "shared")
 	same(t, p.Generate, []Generator{})
 
-	o := Overrides{Provider: ProviderEmbedded, Mode: ModeDebug, Reload: ReloadImage, NodeImage: "node"}
+	o := Overrides{Provider: ProviderEmbedded, Mode: ModeDebug, Reload: ReloadImage, NodeImage: "node", Testing: true}
 	p, err := Load(root, o)
 	if err != nil {
 		t.Fatal(err)
 	}
-	same(t, Overrides{p.Cluster.Provider, p.Operator.Mode, p.Operator.Reload, p.Cluster.Image}, o)
+	same(t, Overrides{p.Cluster.Provider, p.Operator.Mode, p.Operator.Reload, p.Cluster.Image, "", p.Testing}, o)
 
 	write(t, root.Path, tree{LocalFileName: "cluster:\n  nmae: x\n  kindConfig: Makefile\n"})
 	_, err = Load(root, Overrides{})
@@ -180,6 +210,7 @@ func TestLoadErrors(t *testing.T) {
 		{"- a", ":1", "the file must be a map"},
 		{"dir: .\n---\ndir: .", ":3", "second YAML document"},
 		{"dir: .\ndir: .", ":2", "duplicate key"},
+		{"operator: &a {host: *a}", ":1", "contains itself"},
 		{"future: 1\nversion: 2", ":2", "upgrade devloop"},
 		{"version: one", ":1", "whole number"},
 		{"dir: absent", ":1", "does not exist"},
@@ -197,23 +228,28 @@ func TestLoadErrors(t *testing.T) {
 		{"operator: {debug: {port: 70000}}", ":1", "1 to 65535"},
 		{"operator: {debug: {dlv: bin/dlv}}", ":1", "does not exist"},
 		{"operator: {debug: {skipGoVersionCheck: 2}}", ":1", "true or false"},
-		{"cluster: {name: My_Op}", ":1", "not a valid cluster name"},
+		{"cluster: {name: My_Op}", ":1", "cluster.name must be a name of"},
 		{"cluster: {name: " + strings.Repeat("a", 50) + "}", ":1", "at most 49"},
 		{"cluster: {kindConfig: cmd}", ":1", "name a file"},
-		{"manifests: [{helm: {values: v.yaml}}]", ":1", "names no chart"},
-		{"manifests: [{files: a, watch: [b]}]", ":1", "is for a command"},
+		{"manifests: [{helm: {values: v.yaml}}]", ":1", "has no chart"},
+		{"manifests: [{files: a, watch: [b]}]", ":1", "has watch but no command"},
 		{"forward: [{service: a}]", ":1", "has no port"},
 		{"forward: [{port: 80}, {service: a, port: 81, local: 80}]", ":1", "local port 80"},
 		{"manifests: []", ":1", "manifests is empty"},
 		{"manifests: [{kustomize: a, files: b}]", ":1", "exactly one"},
 		{"manifests: [{files: 'https://example.com/a.yaml'}]", ":1", "is a URL"},
-		{"prepare: [make, certs]", ":1", "[[make, certs]]"},
-		{"prepare: [[]]", ":1", "names no program"},
+		{"prepare: [make, certs]", ":1", `prepare[0] must be a list of a program`},
+		{"prepare: [[]]", ":1", `is empty; write it like ["make", "generate"]`},
+		{"prepare: [['']]", ":1", "a program and its arguments"},
+		{"operator:\n  host:\n    env:\n      A: 1\n      1B: 2\n    args: [a]", ":5", `"1B" is not a valid name`},
+		{"forward:\n- prot: 80", ":2", `did you mean "port"?`},
+		{"keep: {max: -1}\ncluster: {name: A}", ":1", "keep.max must be a whole number"},
+		{"scenarios: [{go: ./..., timeout: 0s}]", ":1", "a positive duration"},
 		{"images: [{main: cmd}]", ":1", "env or image"},
 		{"images:\n- {main: cmd, env: A}\n- {main: cmd, env: A}", ":3", "its own variable"},
 		{"generate: [{watch: ['a/[b'], run: [make]}]", ":1", "not a valid glob"},
 		{"generate: [{watch: [/a], run: [make]}]", ":1", "is absolute"},
-		{"generate: [{watch: [a]}]", ":1", "has no command"},
+		{"generate: [{watch: [a]}]", ":1", "has no run"},
 		{"generate: [{run: make generate}]", ":1", "no shell"},
 		{"generate: [{run: [make], markers: false}]", ":1", "no change would run"},
 		{"scenarios: [{go: ./absent/...}]", ":1", "does not exist"},
@@ -241,7 +277,7 @@ func FuzzLoad(f *testing.F) {
 		p, err := readFiles(root)
 		if err != nil {
 			wantError(t, err, ".devloop.")
-		} else if !filepath.IsAbs(p.Dir) || !clusterName.MatchString(p.Cluster.Name) || p.Operator.Debug.Port == 0 {
+		} else if !filepath.IsAbs(p.Dir) || validation.IsDNS1123Subdomain(p.Cluster.Name) != nil || p.Operator.Debug.Port == 0 {
 			t.Errorf("incomplete project %+v", p)
 		}
 	})

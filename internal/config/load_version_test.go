@@ -9,13 +9,13 @@ func TestLoadVersion(t *testing.T) {
 	const local = "cluster: {kubeconfig: mine, context: dev}\noperator: {env: {WHERE: local}, debug: {dlv: bin/dlv}}\n"
 	for name, c := range map[string]struct {
 		own, working, local string
-		want, misfit        string
+		want, reason        string
 	}{
-		"nothing anywhere":                   {want: "[] map[]"},
-		"its own file wins":                  {own: "operator: {args: [old]}", working: "operator: {args: [new]}", want: "[old] map[]"},
-		"it borrows all but the loop's keys": {working: "operator: {args: [new]}\nscenarios: [{go: ./absent}]\ncluster: {kindConfig: absent.yaml}", want: "[new] map[]"},
-		"what does not fit is told":          {working: "operator: {main: ./moved, args: [new]}", want: "[] map[]", misfit: "moved"},
-		"the local file suits it to this machine": {
+		"no files":                            {want: "[] map[]"},
+		"the commit's file wins":              {own: "operator: {args: [old]}", working: "operator: {args: [new]}", want: "[old] map[]"},
+		"the working file, without loop keys": {working: "operator: {args: [new]}\nscenarios: [{go: ./absent}]\ncluster: {kindConfig: absent.yaml}", want: "[new] map[]"},
+		"an invalid working file is reported": {working: "operator: {main: ./moved, args: [new]}", want: "[] map[]", reason: "moved"},
+		"the local file adds only machine settings": {
 			own: "cluster: {provider: existing}\noperator: {args: [old]}", local: local + "manifests: [{files: untracked}]", want: "[old] map[WHERE:local]",
 		},
 	} {
@@ -24,15 +24,15 @@ func TestLoadVersion(t *testing.T) {
 			if c.own != "" {
 				files[FileName] = c.own
 			}
-			p, misfit, err := LoadVersion(project(t, files), project(t, tree{FileName: c.working, LocalFileName: c.local}))
+			p, reason, err := LoadVersion(project(t, files), project(t, tree{FileName: c.working, LocalFileName: c.local}))
 			if err != nil {
 				t.Fatal(err)
 			}
 			same(t, fmt.Sprint(p.Operator.Args, p.Operator.Env), c.want)
-			if c.misfit != "" {
-				wantError(t, misfit, c.misfit)
-			} else if misfit != nil {
-				t.Error(misfit)
+			if c.reason != "" {
+				wantError(t, reason, c.reason)
+			} else if reason != nil {
+				t.Error(reason)
 			}
 		})
 	}

@@ -37,6 +37,13 @@ func TestFindRoot(t *testing.T) {
 	wantError(t, err, "-C")
 }
 
+func TestAPathTakesItsCaseFromTheDisk(t *testing.T) {
+	top := project(t, tree{"Code/op/go.mod": ""}).Path
+	if got, want := spelledAsOnDisk(filepath.Join(top, "code/OP")), filepath.Join(top, "Code/op"); got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestClusterName(t *testing.T) {
 	for folder, want := range map[string]string{
 		"My_Operator.v2":               "devloop-my-operator-v2-0123abcd",

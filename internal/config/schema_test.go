@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,24 +17,8 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-func compiledSchema(t *testing.T) *jsonschema.Schema {
-	t.Helper()
-	doc, err := jsonschema.UnmarshalJSON(strings.NewReader(Schema))
-	if err != nil {
-		t.Fatal(err)
-	}
-	compiler := jsonschema.NewCompiler()
-	if err := compiler.AddResource(SchemaURL, doc); err != nil {
-		t.Fatal(err)
-	}
-	schema, err := compiler.Compile(SchemaURL)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return schema
-}
-
-func validate(t *testing.T, schema *jsonschema.Schema, text string) error {
+// validateAsEditor validates with the types that YAML gives the scalars, as an editor does.
+func validateAsEditor(t *testing.T, schema *jsonschema.Schema, text string) error {
 	t.Helper()
 	var doc any
 	if err := yaml.Unmarshal([]byte(text), &doc); err != nil {
@@ -49,71 +34,66 @@ func validate(t *testing.T, schema *jsonschema.Schema, text string) error {
 	return schema.Validate(doc)
 }
 
-// refusal is what the decoder has against a text.
+// refusal returns the decoder's error for a text, or "" if it accepts the text.
 func refusal(t *testing.T, text string) string {
 	t.Helper()
 	var doc yaml.Node
 	if err := yaml.Unmarshal([]byte(text), &doc); err != nil {
 		t.Fatal(err)
 	}
-	if err := (&decoder{project: &Project{Dir: "/"}}).decode(doc.Content[0]); err != nil {
+	if _, err := newDecoder(project(t, nil)).decode(doc.Content[0]); err != nil {
 		return err.Error()
 	}
 	return ""
 }
 
-var offered = regexp.MustCompile(`^unknown .*[Uu]se one of (.*)$`)
-
-// The decoder lists the keys, or the choices, that it has in a place when it is given another.
-func TestSchemaHasTheDecodersKeys(t *testing.T) {
-	var compare func(s *jsonschema.Schema, place string)
-	compare = func(s *jsonschema.Schema, place string) {
-		if len(s.AllOf) > 0 {
-			s = s.AllOf[0]
+// A key that the schema allows but that has no field would be ignored without an error.
+func TestEveryKeyOfTheSchemaHasAField(t *testing.T) {
+	readByResolve := []string{"version", "operator.tap", "operators.tap", "build.shortcuts"}
+	var compare func(s *jsonschema.Schema, goType reflect.Type, path string)
+	compare = func(s *jsonschema.Schema, goType reflect.Type, path string) {
+		s = definition(s)
+		if goType.Kind() == reflect.Pointer {
+			goType = goType.Elem()
 		}
-		if s.Ref != nil {
-			s = s.Ref
-		}
-		within := func(shape string) string { return strings.Replace(place, "@", shape, 1) }
-		same := func(probe string, want []string) {
-			var got []string
-			if match := offered.FindStringSubmatch(refusal(t, within(probe))); match != nil {
-				got = strings.Split(match[1], ", ")
-			}
-			slices.Sort(got)
-			if slices.Sort(want); !slices.Equal(got, want) {
-				t.Errorf("at the @ of %s the decoder has %q, and schema.json %q", place, got, want)
-			}
-		}
-		same("{no-such-key: 1}", slices.Collect(maps.Keys(s.Properties)))
-		var choices []string
-		if s.Enum != nil {
-			for _, value := range s.Enum.Values {
-				if choice, ok := value.(string); ok {
-					choices = append(choices, choice)
-				}
-			}
-		}
-		same("no-such-choice", choices)
 		if closed := s.AdditionalProperties == false; closed != (len(s.Properties) > 0) {
-			t.Errorf("at the @ of %s, additionalProperties must be false just where there are properties", place)
+			t.Errorf("%s: additionalProperties must be false if, and only if, there are properties", path)
 		}
 		for key, property := range s.Properties {
+			name := strings.TrimPrefix(path+"."+key, ".")
 			if property.Description == "" {
-				t.Errorf("%s has no description", within(key))
+				t.Errorf("%s has no description", name)
 			}
-			compare(property, within("{"+key+": @}"))
+			fields := reflect.VisibleFields(goType)
+			at := slices.IndexFunc(fields, func(f reflect.StructField) bool {
+				return f.Tag.Get("yaml") == key || strings.ToLower(f.Name) == key
+			})
+			if at >= 0 {
+				compare(property, fields[at].Type, name)
+			} else if !slices.Contains(readByResolve, name) {
+				t.Errorf("%s has no field in %s", name, goType)
+			}
 		}
-		if item, ok := s.Items.(*jsonschema.Schema); ok {
-			compare(item, within("[@]"))
-		} else {
-			same("[{no-such-key: 1}]", nil)
-		}
-		if entry, ok := s.AdditionalProperties.(*jsonschema.Schema); ok {
-			compare(entry, within("{name: @}"))
+		for _, element := range []any{s.Items, s.AdditionalProperties} {
+			if schema, ok := element.(*jsonschema.Schema); ok {
+				compare(schema, goType.Elem(), path)
+			}
 		}
 	}
-	compare(compiledSchema(t), "@")
+	compare(compiledSchema(), reflect.TypeFor[Project](), "")
+}
+
+func TestSchemaAndFlagsHaveTheSameChoices(t *testing.T) {
+	_, mode := ParseMode("?")
+	_, reload := ParseReload("?")
+	_, provider := ParseProvider("?")
+	for text, flagErr := range map[string]error{
+		"operator: {mode: '?'}": mode, "operator: {reload: '?'}": reload, "cluster: {provider: '?'}": provider,
+	} {
+		_, want, _ := strings.Cut(flagErr.Error(), "; ")
+		_, got, _ := strings.Cut(refusal(t, text), "; ")
+		same(t, got, want)
+	}
 }
 
 var (
@@ -122,9 +102,9 @@ var (
 )
 
 func TestSchemaAcceptsTheDocsAndExamples(t *testing.T) {
-	schema, empty := compiledSchema(t), t.TempDir()
+	schema, empty := compiledSchema(), t.TempDir()
 	texts := map[string]string{
-		"init":     describe(empty, empty),
+		"init":     initialFile(empty, empty, "", nil, nil),
 		"no value": "operator:\nx-env: &env {A: 1, B: true, C: }\nbuild: {env: *env}\nprofiles: {plain: }",
 	}
 	for _, pattern := range []string{FileName, "examples/*/" + FileName, "test/testdata/*/devloop.yaml", "README.md", "docs/*.md", "examples/*/README.md"} {
@@ -144,11 +124,11 @@ func TestSchemaAcceptsTheDocsAndExamples(t *testing.T) {
 			}
 		}
 	}
-	if texts["../../"+FileName] == "" || texts["../../docs/configuration.md, block 1"] == "" {
+	if texts["../../"+FileName] == "" || texts["../../docs/project.md, block 1"] == "" {
 		t.Errorf("found only %q", slices.Sorted(maps.Keys(texts)))
 	}
 	for name, text := range texts {
-		if err := validate(t, schema, text); err != nil {
+		if err := validateAsEditor(t, schema, text); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
@@ -158,16 +138,16 @@ func TestSchemaAcceptsTheDocsAndExamples(t *testing.T) {
 }
 
 func TestSchemaRefusesWhatTheDecoderDoes(t *testing.T) {
-	schema := compiledSchema(t)
+	schema := compiledSchema()
 	for _, text := range []string{
 		"[]", "operatr: {}", "version: 2", "operator: {mode: vm}", "operator: {args: --flag}", "operator: {env: {1A: b}}", "operator: {tap: maybe}",
 		"operator: {debug: {port: 65536}}", "operator: {x-a: 1}", "cluster: {name: Big}", "cluster: {preload: [a b]}", "build: {tags: ['a,b']}",
 		"manifests: []", "manifests: [{}]", "manifests: [{kustomize: a, files: b}]", "manifests: [{files: a, watch: [b]}]", "manifests: [{helm: {release: a}}]",
 		"dependencies: [{command: []}]", "forward: [{service: a}]", "forward: [{namespace: a, port: 1}]", "prepare: [make]", "images: [{main: .}]",
 		"generate: [{watch: [a]}]", "versions: {v1: {image: a}}", "scenarios: [{command: [a]}]", "scenarios: [{go: ., name: a}]",
-		"scenarios: [{go: ., timeout: 10}]", "keep: {max: -1}",
+		"scenarios: [{go: ., timeout: 10}]", "keep: {max: -1}", "build: {env: {CGO_ENABLED: 2}}",
 	} {
-		if schemaErr, said := validate(t, schema, text), refusal(t, text); schemaErr == nil || said == "" {
+		if schemaErr, said := validateAsEditor(t, schema, text), refusal(t, text); schemaErr == nil || said == "" {
 			t.Errorf("%s: the schema says %v, and the decoder %q", text, schemaErr, said)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
-// client is the front's own connection to Delve. Delve's rpc2 client will not do, because nearly
-// every call blocks for as long as the program runs, and that client cannot give one up.
+// client is the front's own connection to Delve. It replaces Delve's rpc2 client, whose calls cannot be cancelled although
+// nearly all of them block while the program runs.
 type client struct {
 	socket string
 	conn   *rpc.Client
@@ -49,24 +49,18 @@ func call[Out, In any](ctx context.Context, c *client, method string, in In) (Ou
 	}
 }
 
-// state gives up after patience: even the non-blocking call blocks, until the next stop, if an
-// editor resumes the program at that very moment.
-func (c *client) state(ctx context.Context, patience time.Duration) (*api.DebuggerState, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// state returns Delve's state. It needs a timeout: if an editor resumes the program at that very moment, even the
+// non-blocking call blocks until the next stop.
+func (c *client) state(ctx context.Context, timeout time.Duration) (*api.DebuggerState, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	out, err := call[rpc2.StateOut](ctx, c, "State", rpc2.StateIn{NonBlocking: true})
 	return out.State, err
 }
 
-// command sends a command, and returns a channel that closes when the program has stopped again.
-func (c *client) command(name string) <-chan struct{} {
-	sent := c.conn.Go("RPCServer.Command", api.DebuggerCommand{Name: name}, new(rpc2.CommandOut), nil)
-	stopped := make(chan struct{})
-	go func() {
-		<-sent.Done
-		close(stopped)
-	}()
-	return stopped
+// command sends a command, and returns a channel that delivers one value when the program has stopped again.
+func (c *client) command(name string) <-chan *rpc.Call {
+	return c.conn.Go("RPCServer.Command", api.DebuggerCommand{Name: name}, new(rpc2.CommandOut), nil).Done
 }
 
 // clearBreakpoints removes what editors have set in the stopped program. Delve's own breakpoints,
@@ -116,11 +110,12 @@ func pauseOf(state *api.DebuggerState) pause {
 }
 
 func threadPause(thread *api.Thread, reason string) pause {
-	return pause{reason: reason, goroutine: thread.GoroutineID, at: api.Location{File: thread.File, Line: thread.Line, Function: thread.Function}}
+	at := api.Location{File: thread.File, Line: thread.Line, Function: thread.Function}
+	return pause{reason: reason, goroutine: thread.GoroutineID, at: at}
 }
 
-// explainCrash adds the message to a crash, and moves its position out of the runtime. It uses a
-// connection of its own, since these calls block theirs if an editor resumes the program.
+// explainCrash adds the message of a panic or fatal error to p, and moves its position from the runtime to the code that
+// caused it. It opens its own connection, since these calls block it if an editor resumes the program.
 func (c *client) explainCrash(ctx context.Context, p pause) pause {
 	conn, err := c.dial()
 	if err != nil {
@@ -144,7 +139,8 @@ func (c *client) explainCrash(ctx context.Context, p pause) pause {
 		if p.reason == ReasonPanic && len(value.Children) == 1 {
 			value = &value.Children[0]
 		}
-		if p.message = value.Value; p.message == "" && value.Unreadable == "" {
+		p.message = value.Value
+		if p.message == "" && value.Unreadable == "" {
 			p.message = value.SinglelineString()
 		}
 	}
@@ -153,10 +149,12 @@ func (c *client) explainCrash(ctx context.Context, p pause) pause {
 	stack, _ := call[rpc2.StacktraceOut](ctx, own, "Stacktrace", rpc2.StacktraceIn{Id: scope.GoroutineID, Depth: 50})
 	found := false
 	for _, frame := range stack.Locations {
-		switch name := frame.Function.Name(); {
+		name := frame.Function.Name()
+		inRuntime := strings.HasPrefix(name, "runtime.") || strings.HasPrefix(name, "internal/") || strings.HasPrefix(name, "sync.")
+		switch {
 		case name == "runtime.gopanic":
 			found = false
-		case !found && frame.Function != nil && !strings.HasPrefix(name, "runtime.") && !strings.HasPrefix(name, "internal/") && !strings.HasPrefix(name, "sync."):
+		case !found && frame.Function != nil && !inRuntime:
 			p.at, found = frame.Location, true
 		}
 	}

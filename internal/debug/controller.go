@@ -18,10 +18,10 @@ import (
 
 const (
 	pollInterval = 25 * time.Millisecond
-	// pollPatience bounds the wait for one answer about the state.
-	pollPatience = 250 * time.Millisecond
-	// farewell is how long attached editors get to hear that the program has ended.
-	farewell = time.Second
+	// pollTimeout bounds the wait for one answer about the state.
+	pollTimeout = 250 * time.Millisecond
+	// exitGrace is how long attached editors get to hear that the program has ended.
+	exitGrace = time.Second
 )
 
 var errTerminated = errors.New("the editor terminated the program")
@@ -32,16 +32,16 @@ type outcome struct {
 	err  error
 }
 
-// controller keeps the program running while no editor does, and the state file current.
+// controller keeps the program running while no editor is attached, and keeps the state file current.
 //
-// Delve reports a stop only to the client that resumed the program. So the controller gives the
-// program up, halted, when an editor wants it, and takes it back when the last one has left.
+// Delve reports a stop only to the client that resumed the program. So the controller halts the program for an editor that
+// attaches, and resumes it when the last editor has left.
 type controller struct {
 	delve   *client
 	address string
-	// door is held from the moment an editor starts to leave until it has been cleared up after,
-	// so that one that attaches straight away does not inherit its breakpoints.
-	door sync.Mutex
+	// leaveMu is held while an editor leaves and its breakpoints are cleared, so that an editor that attaches straight away
+	// does not inherit them.
+	leaveMu sync.Mutex
 
 	mu      sync.Mutex
 	out     stateWriter
@@ -50,9 +50,9 @@ type controller struct {
 	waiting bool
 	// pause is the zero value while the program runs.
 	pause pause
-	// ownRun closes when the controller's own continue returns. It is nil once that is known.
-	ownRun <-chan struct{}
-	ended  *outcome
+	// ownContinue delivers the end of the controller's own continue command. It is nil once a stop has been seen.
+	ownContinue <-chan *rpc.Call
+	ended       *outcome
 }
 
 // start waits for Delve to load the program, and lets it run unless it is to wait.
@@ -90,7 +90,7 @@ func (c *controller) watch(ctx context.Context) (int, error) {
 		case !attached || cancelled != nil || !leaveBy.IsZero() && time.Now().After(leaveBy):
 			return ended.code, ended.err
 		case leaveBy.IsZero():
-			leaveBy = time.Now().Add(farewell)
+			leaveBy = time.Now().Add(exitGrace)
 		}
 	}
 }
@@ -101,21 +101,21 @@ func (c *controller) close() {
 	c.out.remove()
 }
 
-// join counts an editor in.
+// join records that an editor has attached.
 func (c *controller) join(protocol string) {
-	c.door.Lock()
-	defer c.door.Unlock()
+	c.leaveMu.Lock()
+	defer c.leaveMu.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.editors = append(c.editors, protocol)
 	c.publish()
 }
 
-// leave counts an editor out, once hangUp has ended its connection to Delve. After the last one,
-// the program runs free again, unless it has crashed or has yet to be started.
+// leave calls hangUp, which ends an editor's connection to Delve, and records that the editor has left. After the last
+// editor it clears the breakpoints and resumes the program, unless that has crashed or is waiting to start.
 func (c *controller) leave(ctx context.Context, protocol string, hangUp func()) {
-	c.door.Lock()
-	defer c.door.Unlock()
+	c.leaveMu.Lock()
+	defer c.leaveMu.Unlock()
 	hangUp()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -123,7 +123,7 @@ func (c *controller) leave(ctx context.Context, protocol string, hangUp func()) 
 	i := slices.Index(c.editors, protocol)
 	c.editors = slices.Delete(c.editors, i, i+1)
 	// While the controller's own continue lasts, no editor has touched the program.
-	if len(c.editors) > 0 || c.ownRun != nil || !c.halt(ctx) {
+	if len(c.editors) > 0 || c.ownContinue != nil || !c.halt(ctx) {
 		return
 	}
 	c.delve.clearBreakpoints(ctx)
@@ -132,41 +132,42 @@ func (c *controller) leave(ctx context.Context, protocol string, hangUp func()) 
 	}
 }
 
-// handOver stops the program if it is the controller that runs it, and tells how it is paused.
-func (c *controller) handOver(ctx context.Context) pause {
+// yieldToEditor halts the program if the controller resumed it, and returns how the program is paused.
+func (c *controller) yieldToEditor(ctx context.Context) pause {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.ownRun != nil {
+	if c.ownContinue != nil {
 		c.halt(ctx)
-		c.ownRun = nil
+		c.ownContinue = nil
 	}
 	return c.pause
 }
 
-// continued notes that an editor is setting the program going.
-func (c *controller) continued() {
+// noteContinue records that an editor is resuming the program.
+func (c *controller) noteContinue() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.waiting = false
 }
 
-// terminate notes that an editor is killing the program. One that has exited keeps its code.
-func (c *controller) terminate(ctx context.Context) {
+// noteTerminate records that an editor is killing the program. A program that has already exited keeps its code.
+func (c *controller) noteTerminate(ctx context.Context) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.poll(ctx); c.ended == nil {
+	c.poll(ctx)
+	if c.ended == nil {
 		c.ended = &outcome{err: errTerminated}
 	}
 }
 
 // The methods below need mu to be held.
 
-// poll looks at the program, and returns Delve's state, or nil where there is none to be had.
+// poll updates the controller from Delve's state. It returns that state, or nil if Delve gave none.
 func (c *controller) poll(ctx context.Context) *api.DebuggerState {
 	if c.ended != nil {
 		return nil
 	}
-	state, err := c.delve.state(ctx, pollPatience)
+	state, err := c.delve.state(ctx, pollTimeout)
 	switch {
 	case errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil:
 	case err != nil:
@@ -189,14 +190,13 @@ func (c *controller) notePause(ctx context.Context, p pause) {
 		c.pause = c.delve.explainCrash(ctx, p)
 	}
 	select {
-	case <-c.ownRun:
-		c.ownRun = nil
+	case <-c.ownContinue:
+		c.ownContinue = nil
 	default:
 	}
 }
 
-// outcomeOf reads the end of the program from an error of Delve's, which arrives as text. It
-// returns nil for an error that the program outlives.
+// outcomeOf works out from the text of a Delve error how the program ended. It returns nil if it has not ended.
 func outcomeOf(err error) *outcome {
 	var pid, status int
 	if _, scanErr := fmt.Sscanf(err.Error(), "Process %d has exited with status %d", &pid, &status); scanErr == nil {
@@ -235,9 +235,10 @@ func (c *controller) halt(ctx context.Context) bool {
 	return false
 }
 
-// resume returns once the program runs: Delve reads no further request on a connection until then.
+// resume continues the program. Its poll returns only once the program runs, because Delve reads no further request on a
+// connection until then.
 func (c *controller) resume(ctx context.Context) {
-	c.ownRun, c.pause = c.delve.command(api.Continue), pause{}
+	c.ownContinue, c.pause = c.delve.command(api.Continue), pause{}
 	c.poll(ctx)
 }
 
@@ -253,5 +254,5 @@ func (c *controller) state() State {
 	return s
 }
 
-// publish ignores a failed write, which the next poll repeats: it is no reason to lose a session.
+// publish writes the state file. A failed write must not end the session, and the next poll repeats it.
 func (c *controller) publish() { _ = c.out.write(c.state()) }

@@ -58,7 +58,8 @@ func TestAttachStopReadAndLeave(t *testing.T) {
 			}
 			round := editor.Local("round")
 			editor.Continue()
-			if wantStop(t, editor, "work"); editor.Local("round") == round {
+			wantStop(t, editor, "work")
+			if editor.Local("round") == round {
 				t.Error("the program did not move on")
 			}
 			editor.Next()
@@ -112,7 +113,7 @@ func TestWait(t *testing.T) {
 	})
 }
 
-func TestCrashStaysToBeLookedAt(t *testing.T) {
+func TestACrashedProgramStaysPaused(t *testing.T) {
 	forEachEditor(t, func(t *testing.T, protocol string, attach func(testing.TB, string) debugtest.Client) {
 		for _, crash := range []struct{ order, reason, message string }{
 			{"panic", ReasonPanic, "no widget"},
@@ -229,7 +230,8 @@ func TestOwnDlv(t *testing.T) {
 		t.Errorf("dlv got %s", args)
 	}
 	check(t, c.cmd.Process.Signal(syscall.SIGTERM))
-	if c.exitCode(); strings.Contains(c.stdout.String(), "chatter") {
+	c.exitCode()
+	if strings.Contains(c.stdout.String(), "chatter") {
 		t.Errorf("dlv's own output is in %q", &c.stdout)
 	}
 }

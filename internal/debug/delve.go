@@ -2,18 +2,23 @@ package debug
 
 import (
 	"errors"
+	"fmt"
 	"net"
+	"slices"
 	"strings"
 
+	"github.com/go-delve/delve/pkg/goversion"
 	"github.com/go-delve/delve/pkg/proc"
 	"github.com/go-delve/delve/service"
 	"github.com/go-delve/delve/service/debugger"
 	"github.com/go-delve/delve/service/rpccommon"
 	"github.com/spf13/pflag"
+
+	"github.com/devloop-k8s/devloop/internal/supervisor/mountns"
 )
 
-// delveCommand returns the command line of a headless Delve that holds the program at its start.
-// The program's output goes to named pipes, which keeps it apart from Delve's own.
+// delveCommand returns the command line of a headless Delve, which starts the program paused. The program's output goes to
+// named pipes, to keep it apart from Delve's own.
 func delveCommand(l Launch, dir privateDir) []string {
 	command := []string{l.Self, delveArg}
 	if l.Dlv != "" {
@@ -24,11 +29,18 @@ func delveCommand(l Launch, dir privateDir) []string {
 	if l.SkipGoVersionCheck {
 		command = append(command, "--check-go-version=false")
 	}
-	return append(append(command, l.Program, "--"), l.Args...)
+	command = append(append(command, l.Program, "--"), l.Args...)
+	if l.View == nil {
+		return command
+	}
+	// The view may have a /tmp of its own.
+	view := *l.View
+	view.Mounts = append(slices.Clip(view.Mounts), mountns.Mount{Source: string(dir), Target: string(dir)})
+	return view.Command(command)
 }
 
-// runDelve is the built-in dlv. It takes the arguments of delveCommand, and serves until an
-// editor ends the session. It needs a process of its own, as Delve waits for every child.
+// runDelve is the built-in dlv. It takes the arguments of delveCommand, and serves until an editor ends the session. It
+// needs its own process, because Delve reaps every child process.
 func runDelve(args []string) error {
 	flags := pflag.NewFlagSet("dlv", pflag.ContinueOnError)
 	flags.Bool("headless", true, "")
@@ -72,4 +84,10 @@ func runDelve(args []string) error {
 	}
 	<-ended
 	return server.Stop()
+}
+
+// GoRange returns the oldest and the newest Go release that the built-in Delve debugs, as "go1.25".
+func GoRange() (oldest, newest string) {
+	return fmt.Sprintf("go%d.%d", goversion.MinSupportedVersionOfGoMajor, goversion.MinSupportedVersionOfGoMinor),
+		fmt.Sprintf("go%d.%d", goversion.MaxSupportedVersionOfGoMajor, goversion.MaxSupportedVersionOfGoMinor)
 }

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -13,35 +14,39 @@ import (
 
 	"github.com/go-delve/delve/service/api"
 	"github.com/google/go-dap"
+
+	"github.com/devloop-k8s/devloop/internal/peer"
 )
 
-// editor relays one editor's connection to Delve, and tells the controller what it asks for.
+// editor relays one editor's connection to Delve, and tells the controller of requests that affect the program.
 type editor struct {
 	controller *controller
 	conn       net.Conn
 	requests   *bufio.Reader
 	delve      *net.UnixConn
-	// found is the pause in which a DAP editor found the program, until it has been told.
-	found atomic.Pointer[pause]
+	// pauseAtAttach is how the program was paused when a DAP editor attached. It is nil once the editor has been told.
+	pauseAtAttach atomic.Pointer[pause]
 }
 
-// serveEditor returns when the connection has ended. One that says nothing, as a check of the
-// port does, never counts as an editor.
-func serveEditor(ctx context.Context, conn net.Conn, c *controller) {
+// serveEditor serves one connection until it ends. One that sends nothing, such as a port check, is not an editor.
+func serveEditor(ctx context.Context, conn net.Conn, c *controller, log io.Writer) {
 	defer func() { _ = conn.Close() }()
 	e := &editor{controller: c, conn: conn, requests: bufio.NewReader(conn)}
-	if !sameUser(conn) {
-		return
-	}
 	first, err := e.requests.Peek(1)
 	if err != nil {
+		return
+	}
+	// Check the user here, because Delve's own check sees only this process.
+	if err := peer.CheckUser(conn); err != nil {
+		_, _ = fmt.Fprintln(log, "devloop: refused a connection to the debugger:", err)
 		return
 	}
 	protocol, relayRequests, relayReplies := ClientRPC, e.rpcRequests, e.rpcReplies
 	if first[0] == 'C' { // Content-Length
 		protocol, relayRequests, relayReplies = ClientDAP, e.dapRequests, e.dapReplies
 	}
-	if e.delve, err = c.delve.dial(); err != nil {
+	e.delve, err = c.delve.dial()
+	if err != nil {
 		return
 	}
 	defer func() { _ = e.delve.Close() }()
@@ -54,12 +59,12 @@ func serveEditor(ctx context.Context, conn net.Conn, c *controller) {
 		// Ends relayRequests.
 		_ = conn.SetReadDeadline(time.Now())
 	}()
-	lastWord := relayRequests(ctx)
+	finishLeaving := relayRequests(ctx)
 	c.leave(ctx, protocol, func() {
-		if lastWord != nil {
-			lastWord()
+		if finishLeaving != nil {
+			finishLeaving()
 		}
-		// Until Delve has seen the end, a DAP session answers a halt by resuming.
+		// Wait for Delve to close the session. Until then, a DAP session resumes the program after every halt.
 		_ = e.delve.CloseWrite()
 		select {
 		case <-closedByDelve:
@@ -68,8 +73,9 @@ func serveEditor(ctx context.Context, conn net.Conn, c *controller) {
 	})
 }
 
-// dapRequests relays until the editor leaves. It returns what is left to do for a request to leave.
-func (e *editor) dapRequests(ctx context.Context) (lastWord func()) {
+// dapRequests relays requests until the editor leaves. If the editor asked to disconnect, the result completes that
+// request. Otherwise it is nil.
+func (e *editor) dapRequests(ctx context.Context) (finishLeaving func()) {
 	for {
 		message, err := dap.ReadBaseMessage(e.requests)
 		if err != nil {
@@ -79,26 +85,26 @@ func (e *editor) dapRequests(ctx context.Context) (lastWord func()) {
 			Command   string
 			Arguments struct{ TerminateDebuggee bool }
 		}
-		// Delve answers for what is malformed.
+		// Pass a malformed request on: Delve replies with the error.
 		_ = json.Unmarshal(message, &request)
 		switch request.Command {
 		case "initialize", "launch":
 		case "disconnect":
 			if request.Arguments.TerminateDebuggee {
-				e.controller.terminate(ctx)
+				e.controller.noteTerminate(ctx)
 			}
 			return func() { _ = dap.WriteBaseMessage(e.delve, message) }
 		case "attach":
-			// Delve would continue at the end of the attach, and the panic would be lost.
-			if found := e.controller.handOver(ctx); found.reason != "" && found.reason != ReasonHalt {
-				e.found.Store(&found)
+			// Delve would resume the program after the attach, and the panic or breakpoint would be lost.
+			if found := e.controller.yieldToEditor(ctx); found.reason != "" && found.reason != ReasonHalt {
+				e.pauseAtAttach.Store(&found)
 				message = withStopOnEntry(message)
 			}
 		case "restart":
-			// Delve kills the program, and then refuses to rebuild it.
-			e.controller.terminate(ctx)
+			// On a restart Delve kills the program, and then refuses to rebuild it.
+			e.controller.noteTerminate(ctx)
 		case "configurationDone", "continue":
-			e.controller.continued()
+			e.controller.noteContinue()
 		}
 		if dap.WriteBaseMessage(e.delve, message) != nil {
 			return nil
@@ -113,13 +119,13 @@ func withStopOnEntry(message []byte) []byte {
 		return message
 	}
 	arguments["stopOnEntry"] = json.RawMessage("true")
-	// What has just been decoded encodes.
+	// Values that were just decoded always encode.
 	request.Arguments, _ = json.Marshal(arguments)
 	message, _ = json.Marshal(request)
 	return message
 }
 
-// dapReplies reads to the end even when the editor has gone, so that Delve never blocks on it.
+// dapReplies relays Delve's replies. It keeps reading after the editor has gone, so that Delve never blocks.
 func (e *editor) dapReplies() {
 	for replies := bufio.NewReader(e.delve); ; {
 		message, err := dap.ReadBaseMessage(replies)
@@ -132,14 +138,14 @@ func (e *editor) dapReplies() {
 	}
 }
 
-// explainEntry turns the stop that withStopOnEntry asked for into the pause that it stands for.
+// explainEntry rewrites the "stopped" event that withStopOnEntry caused, to give the real reason for the pause.
 func (e *editor) explainEntry(message []byte) []byte {
-	found := e.found.Load()
+	found := e.pauseAtAttach.Load()
 	var event dap.StoppedEvent
 	if found == nil || json.Unmarshal(message, &event) != nil || event.Event.Event != "stopped" {
 		return message
 	}
-	e.found.Store(nil)
+	e.pauseAtAttach.Store(nil)
 	event.Body.Reason, event.Body.ThreadId = found.reason, int(max(found.goroutine, 1))
 	if found.crashed() {
 		event.Body.Reason, event.Body.Description, event.Body.Text = "exception", found.reason, found.message
@@ -152,7 +158,7 @@ func (e *editor) explainEntry(message []byte) []byte {
 var passiveMethods = []string{"RPCServer.SetApiVersion", "RPCServer.GetVersion", "RPCServer.IsMulticlient"}
 
 // rpcRequests is dapRequests for JSON-RPC.
-func (e *editor) rpcRequests(ctx context.Context) (lastWord func()) {
+func (e *editor) rpcRequests(ctx context.Context) (finishLeaving func()) {
 	for requests := json.NewDecoder(e.requests); ; {
 		var message json.RawMessage
 		if requests.Decode(&message) != nil {
@@ -166,7 +172,7 @@ func (e *editor) rpcRequests(ctx context.Context) (lastWord func()) {
 				Kill, NonBlocking bool
 			}
 		}
-		// Delve answers for what is malformed.
+		// Pass a malformed request on: Delve replies with the error.
 		_ = json.Unmarshal(message, &request)
 		params := request.Params[0]
 		if request.Method == "RPCServer.Detach" && !params.Kill && request.ID != nil {
@@ -174,13 +180,13 @@ func (e *editor) rpcRequests(ctx context.Context) (lastWord func()) {
 			return func() { _, _ = io.WriteString(e.conn, `{"id":`+string(request.ID)+`,"result":{},"error":null}`+"\n") }
 		}
 		if !params.NonBlocking && !slices.Contains(passiveMethods, request.Method) {
-			e.controller.handOver(ctx)
+			e.controller.yieldToEditor(ctx)
 		}
 		switch {
 		case request.Method == "RPCServer.Detach":
-			e.controller.terminate(ctx)
+			e.controller.noteTerminate(ctx)
 		case request.Method == "RPCServer.Command" && !slices.Contains([]string{api.Halt, api.SwitchThread, api.SwitchGoroutine}, params.Name):
-			e.controller.continued()
+			e.controller.noteContinue()
 		}
 		if _, err := e.delve.Write(append(message, '\n')); err != nil {
 			return nil
@@ -188,8 +194,7 @@ func (e *editor) rpcRequests(ctx context.Context) (lastWord func()) {
 	}
 }
 
-// rpcReplies is dapReplies for JSON-RPC. Each write is a whole reply, so that one of the front's
-// own cannot land inside it.
+// rpcReplies is dapReplies for JSON-RPC. It writes whole replies, so that the reply to Detach cannot land inside one.
 func (e *editor) rpcReplies() {
 	for replies := bufio.NewReader(e.delve); ; {
 		reply, err := replies.ReadBytes('\n')

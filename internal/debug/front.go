@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// signalledCode plus a signal's number is the exit code of what that signal ended, as in shells.
+// signalledCode plus a signal's number is the exit code of a process that the signal killed, as in shells.
 const signalledCode = 128
 
 // runFront serves editors until the program ends, and returns its exit code.
@@ -45,12 +45,14 @@ func runFront(l Launch, stdout, stderr io.Writer) (int, error) {
 		return 0, err
 	}
 
-	c := &controller{delve: &client{socket: dir.socket()}, out: stateWriter{file: l.StateFile}, address: listener.Addr().String(), waiting: l.Wait}
+	delve := &client{socket: dir.socket()}
+	c := &controller{delve: delve, out: stateWriter{file: l.StateFile}, address: listener.Addr().String(), waiting: l.Wait}
 	defer c.close()
 	defer stopDelve()
 	code := 0
-	if err = c.start(ctx); err == nil {
-		go acceptEditors(ctx, listener, c)
+	err = c.start(ctx)
+	if err == nil {
+		go acceptEditors(ctx, listener, c, stderr)
 		code, err = c.watch(ctx)
 	}
 	switch {
@@ -62,8 +64,8 @@ func runFront(l Launch, stdout, stderr io.Writer) (int, error) {
 	return code, err
 }
 
-// startDelve starts the guard, and with it Delve. The context ends when they do. stop kills them
-// and the program.
+// startDelve starts the guard, which starts Delve. The context ends when the guard exits. stop kills the guard, Delve and
+// the program.
 func startDelve(ctx context.Context, l Launch, dir privateDir) (_ context.Context, stop func(), _ error) {
 	log, err := os.Create(dir.log())
 	if err != nil {
@@ -88,7 +90,7 @@ func startDelve(ctx context.Context, l Launch, dir privateDir) (_ context.Contex
 	return ctx, func() { killSession(guard.Process.Pid) }, nil
 }
 
-// explainFailure prefers Delve's own last words to the broken connection that they caused.
+// explainFailure returns the end of Delve's log if Delve has exited, since err is then only a broken connection.
 func explainFailure(delveEnded context.Context, err error, l Launch, dir privateDir) error {
 	select {
 	case <-delveEnded.Done():
@@ -96,19 +98,19 @@ func explainFailure(delveEnded context.Context, err error, l Launch, dir private
 	}
 	log, _ := os.ReadFile(dir.log())
 	lines := strings.Split(strings.TrimSpace(string(log)), "\n")
-	said := strings.Join(lines[max(0, len(lines)-10):], "\n")
+	text := strings.Join(lines[max(0, len(lines)-10):], "\n")
 	switch {
-	case said == "" || delveEnded.Err() == nil:
-		said = err.Error()
-	case strings.Contains(said, "Go version"):
-		said += "\nSet operator.debug.skipGoVersionCheck to try anyway, or operator.debug.dlv to a dlv that knows this Go."
+	case text == "" || delveEnded.Err() == nil:
+		text = err.Error()
+	case strings.Contains(text, "Go version"):
+		text += "\nSet operator.debug.skipGoVersionCheck to try anyway, or operator.debug.dlv to a dlv that knows this Go."
 	case l.Dlv != "":
-		said += "\nCheck operator.debug.dlv, or remove it to use the built-in Delve."
+		text += "\nCheck operator.debug.dlv, or remove it to use the built-in Delve."
 	}
-	return fmt.Errorf("debug %s: %s", l.Program, said)
+	return fmt.Errorf("debug %s: %s", l.Program, text)
 }
 
-func acceptEditors(ctx context.Context, listener net.Listener, c *controller) {
+func acceptEditors(ctx context.Context, listener net.Listener, c *controller, log io.Writer) {
 	for {
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
@@ -117,7 +119,7 @@ func acceptEditors(ctx context.Context, listener net.Listener, c *controller) {
 			time.Sleep(pollInterval)
 			continue
 		}
-		go serveEditor(ctx, conn, c)
+		go serveEditor(ctx, conn, c, log)
 	}
 }
 
@@ -127,7 +129,7 @@ func relayOutput(pipe string, w io.Writer) (drain func(), err error) {
 	if err := syscall.Mkfifo(pipe, 0o600); err != nil {
 		return nil, err
 	}
-	// While this end is open, no open blocks, and the reader sees no end between restarts.
+	// While this writer is open, opening the pipe never blocks, and the reader sees no EOF when the program restarts.
 	holder, err := os.OpenFile(pipe, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// A launch.json is refused, or edited so that a second edit finds nothing to do.
+// editLaunchJSON either refuses a file, or edits it so that a second edit changes nothing.
 func FuzzEditLaunchJSON(f *testing.F) {
 	f.Add([]byte("\ufeff{\r\n\t\"configurations\": [{\"name\": \"mine\"}, // note\r\n\t],\r\n}"))
 	f.Add([]byte("/* only */ // comments"))

@@ -10,13 +10,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/devloop-k8s/devloop/internal/supervisor/mountns"
 )
 
 // runGuard takes the private folder, the state file and Delve's command line. It runs Delve until
 // Delve ends or standard input closes, which is how it learns that the front was killed.
 //
-// Delve gives the program a process group of its own, and lets it run on when Delve dies. The
-// session is what still holds them together, even before the program's pid is known.
+// Delve puts the program in its own process group, and leaves it running when Delve dies. So the guard
+// kills by session, which also works before the program's pid is known.
 func runGuard(args []string, stdout, stderr io.Writer) error {
 	if len(args) < 3 {
 		return errors.New("want the arguments: FOLDER STATE-FILE COMMAND")
@@ -24,6 +26,7 @@ func runGuard(args []string, stdout, stderr io.Writer) error {
 	dir, stateFile := privateDir(args[0]), args[1]
 	delve := exec.Command(args[2], args[3:]...)
 	delve.Stdout, delve.Stderr = stdout, stderr
+	mountns.Prepare(delve)
 	if err := delve.Start(); err != nil {
 		return err
 	}
@@ -39,7 +42,7 @@ func runGuard(args []string, stdout, stderr io.Writer) error {
 	case err := <-ended:
 		return err
 	case <-orphaned:
-		// The file may already be that of the next command.
+		// Check the pid: the state file may already belong to the next Command.
 		if state, ok := ReadState(stateFile); ok && inSession(state.PID, os.Getpid()) {
 			_ = os.Remove(stateFile)
 		}
@@ -58,7 +61,7 @@ func killSession(leader int) {
 		if len(members) == 0 {
 			return
 		}
-		// Newest first, so that Delve's death does not set a paused program going.
+		// Kill the newest process first, so that Delve's death does not resume a paused program.
 		slices.Sort(members)
 		for _, pid := range slices.Backward(members) {
 			_ = syscall.Kill(pid, syscall.SIGKILL)

@@ -56,7 +56,7 @@ func TestWriteIDEKeepsWhatTheUserWrote(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			root, file := withLaunchJSON(t, test.before)
 			for _, files := range []int{2, 0} {
-				written, err := WriteIDE(root, "127.0.0.1:2345", "")
+				written, err := WriteIDE(root, root, Target{"operator", "127.0.0.1:2345"})
 				check(t, err)
 				if diff := cmp.Diff(test.after, read(t, file)); diff != "" || len(written) != files {
 					t.Errorf("wrote %v, want %d files: %s", written, files, diff)
@@ -67,7 +67,8 @@ func TestWriteIDEKeepsWhatTheUserWrote(t *testing.T) {
 }
 
 func TestWriteIDEInANewProject(t *testing.T) {
-	written, err := WriteIDE(t.TempDir(), "127.0.0.1:2345", "127.0.0.1:2346")
+	root := t.TempDir()
+	written, err := WriteIDE(root, root, Target{"operator", "127.0.0.1:2345"}, Target{"scenario", "127.0.0.1:2346"})
 	check(t, err)
 	if len(written) != 3 {
 		t.Fatalf("wrote %v", written)
@@ -86,9 +87,11 @@ func TestWriteIDEInANewProject(t *testing.T) {
 }
 
 func TestWriteIDELeavesABrokenFileAlone(t *testing.T) {
-	for text, want := range map[string]string{"{\n\n  oops\n}": "line 3", "{\n\"configurations\": {}}": "line 2", "[]": "line 1", "\n/* open": "line 2", "// a\n{": "line 3"} {
+	for text, want := range map[string]string{
+		"{\n\n  oops\n}": "line 3", "{\n\"configurations\": {}}": "line 2", "[]": "line 1", "\n/* open": "line 2", "// a\n{": "line 3",
+	} {
 		root, file := withLaunchJSON(t, text)
-		written, err := WriteIDE(root, "127.0.0.1:2345", "")
+		written, err := WriteIDE(root, root, Target{"operator", "127.0.0.1:2345"})
 		if err == nil || !strings.Contains(err.Error(), want) || read(t, file) != text || len(written) != 1 {
 			t.Errorf("%q: wrote %v with the error %v, want %q", text, written, err, want)
 		}

@@ -3,7 +3,7 @@
 //
 // Command gives a command line that stands in for the program. It becomes four processes:
 //
-//	front    owns the port and the state file, and passes editors through to Delve
+//	front    listens on the port, writes the state file, and relays editors to Delve
 //	└ guard  leads a new session, and kills all of it when the front dies
 //	  └ Delve, built in or the user's own, on a private socket
 //	    └ the program
@@ -18,6 +18,8 @@ import (
 	"net/netip"
 	"slices"
 	"syscall"
+
+	"github.com/devloop-k8s/devloop/internal/supervisor/mountns"
 )
 
 // The first argument of each kind of child process.
@@ -37,18 +39,20 @@ type Launch struct {
 	Address string
 	Program string
 	Args    []string
-	// Wait holds the program before its first instruction until an editor continues it.
+	// Wait pauses the program before its first instruction, until an editor continues it.
 	Wait bool
 	// SkipGoVersionCheck accepts a program from a Go release that Delve does not know.
 	SkipGoVersionCheck bool
 	// StateFile is kept current for ReadState. It may be empty.
 	StateFile string
+	// View is the file system that Delve and the program see, or nil for the machine's. The front stays outside it,
+	// because a user namespace does not tell one other user from the next.
+	View *mountns.View
 }
 
-// Command returns the command line to run in place of the program, with the program's environment
-// and folder. Its output and exit code are the program's. It ends with 1 where an editor
-// terminates the program or Delve fails. SIGTERM kills the program at once, and so does the
-// command's death. The program's arguments come last, so more may be appended.
+// Command returns the command line to run in place of the program, with the program's environment and folder. Its output
+// and exit code are the program's, except that it exits with 1 if an editor terminates the program or Delve fails. If the
+// command gets SIGTERM or dies, the program is killed at once. The program's arguments come last, so more may be appended.
 func Command(l Launch) []string {
 	args := l.Args
 	l.Args = nil
@@ -56,9 +60,9 @@ func Command(l Launch) []string {
 	return append([]string{l.Self, frontArg, string(settings)}, args...)
 }
 
-// RunChild must be called first by main, and by the TestMain of tests that run a Command. Where
-// this process is one of a Command's, RunChild does its job and returns the exit code and true.
-// args may start with the program's name or leave it out.
+// RunChild must be called first by main, and by the TestMain of tests that run a Command. If this process is the front,
+// the guard or Delve, RunChild runs it and returns the exit code and true. args may start with the program's name or leave
+// it out.
 func RunChild(args []string, stdout, stderr io.Writer) (code int, handled bool) {
 	i := slices.IndexFunc(args, func(arg string) bool { return arg == frontArg || arg == guardArg || arg == delveArg })
 	if i < 0 || i > 1 || i == len(args)-1 {
@@ -68,7 +72,8 @@ func RunChild(args []string, stdout, stderr io.Writer) (code int, handled bool) 
 	switch role, args := args[i], args[i+1:]; role {
 	case frontArg:
 		var l Launch
-		if err = json.Unmarshal([]byte(args[0]), &l); err == nil {
+		err = json.Unmarshal([]byte(args[0]), &l)
+		if err == nil {
 			l.Args = args[1:]
 			code, err = runFront(l, stdout, stderr)
 		}
@@ -84,7 +89,7 @@ func RunChild(args []string, stdout, stderr io.Writer) (code int, handled bool) 
 	return code, true
 }
 
-// CheckPort reports why the debugger could not listen at address, if it could not.
+// CheckPort returns an error if the debugger cannot listen at address.
 func CheckPort(address string) error {
 	listener, err := listen(address)
 	if err != nil {

@@ -29,7 +29,8 @@ func TestMain(m *testing.M) {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 	target = filepath.Join(dir, "target")
-	if source, err = filepath.Abs("testdata/target/main.go"); err != nil {
+	source, err = filepath.Abs("testdata/target/main.go")
+	if err != nil {
 		panic(err)
 	}
 	if out, err := exec.Command("go", "build", "-trimpath=false", "-gcflags=-N -l", "-o", target, source).CombinedOutput(); err != nil {
@@ -95,7 +96,8 @@ func start(t *testing.T, l Launch) *child {
 	}()
 	t.Cleanup(func() {
 		_ = c.cmd.Process.Signal(syscall.SIGTERM)
-		if c.exitCode(); t.Failed() {
+		c.exitCode()
+		if t.Failed() {
 			t.Logf("stderr: %s", &c.stderr)
 		}
 	})

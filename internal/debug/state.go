@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // The values of State.Clients.
@@ -22,7 +24,7 @@ const (
 	ReasonFatal      = "fatal error"
 )
 
-// State is what a running Command says about itself.
+// State describes the program that a Command runs, and the editors that are attached to it.
 type State struct {
 	Address string `json:"address,omitempty"`
 	// PID is the program's.
@@ -53,12 +55,8 @@ type storedState struct {
 // ReadState returns the state of the Command that has this StateFile. It returns false until
 // editors can attach, and again once the command has ended.
 func ReadState(stateFile string) (State, bool) {
-	var stored storedState
-	data, err := os.ReadFile(stateFile)
-	if err != nil || json.Unmarshal(data, &stored) != nil || stored.Version != stateFormat {
-		return State{}, false
-	}
-	return stored.State, true
+	stored, err := disk.ReadVersioned[storedState](stateFile, stateFormat)
+	return stored.State, err == nil
 }
 
 // stateWriter replaces a state file atomically whenever the state differs.
@@ -86,7 +84,7 @@ func (w *stateWriter) write(s State) error {
 	return nil
 }
 
-// remove deletes the file, unless it was never this writer's, and ends the writing.
+// remove deletes the file if this writer has written it, and turns later writes into no-ops.
 func (w *stateWriter) remove() {
 	if w.last != nil {
 		_ = os.Remove(w.file)

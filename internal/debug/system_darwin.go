@@ -1,10 +1,6 @@
 package debug
 
-import (
-	"net"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 func allProcesses() []int {
 	processes, _ := unix.SysctlKinfoProcSlice("kern.proc.all")
@@ -20,6 +16,3 @@ func isZombie(pid int) bool {
 	process, err := unix.SysctlKinfoProc("kern.proc.pid", pid)
 	return err != nil || process.Proc.P_stat == zombie
 }
-
-// sameUser accepts every local user, as Delve does on macOS.
-func sameUser(net.Conn) bool { return true }

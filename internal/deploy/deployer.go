@@ -1,286 +1,300 @@
+// Package deploy makes a cluster run a release: it plans what to apply, and carries out the plan.
+//
+// Package apply changes the objects, helm runs the charts' hooks, nodeimage loads the images, and runner runs each operator.
+// Withdrawal takes a checkout out of a shared cluster again.
 package deploy
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/gofrs/flock"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy/apply"
+	"github.com/devloop-k8s/devloop/internal/deploy/helm"
+	"github.com/devloop-k8s/devloop/internal/deploy/nodeimage"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
-	"github.com/devloop-k8s/devloop/internal/supervisor"
+	"github.com/devloop-k8s/devloop/internal/release"
 	"github.com/devloop-k8s/devloop/internal/tap"
 )
 
-// Reporter hears what a Deployer does. Its methods are called from any goroutine, and must not
-// block or call the Deployer.
-type Reporter interface {
-	// Stage announces a step, and returns the function that ends it.
-	Stage(name string) (end func())
-	Notice(text string)
-	// NoticeOnce leaves out a text that is empty, or has been told.
-	NoticeOnce(text string)
-	Log(LogLine)
-	Health(Health)
-	// Lost says that the operator's pod can no longer be reached, so Converge is due.
-	Lost()
-}
-
-// Options are a Deployer's surroundings.
+// Options configure a Deployer.
 type Options struct {
 	Project *config.Project
 	Cluster cluster.Cluster
 	Builder *build.Builder
-	// RunDir is a private folder with a path short enough for sockets.
+	// RunDir is a private folder whose path is short enough for sockets.
 	StateDir, CacheDir, RunDir string
 	// Self is devloop's executable.
 	Self   string
 	Env    []string
 	Report Reporter
-	Tap    *tap.Tap
-	// Transient is a label selector for the namespaces whose objects no one will miss.
+	Taps   *tap.Set
+	// Transient is a label selector for the namespaces whose objects may lose fields without confirmation.
 	Transient string
+	// Crashes receives every exit of an operator that devloop did not ask for.
+	Crashes *runner.CrashLogs
 }
 
-// Deployer converges one cluster. Its methods are called one at a time; the goroutines that they
-// start end with Close.
+// Deployer deploys releases to one cluster. Its methods are called one at a time. Close stops the goroutines that they start.
 type Deployer struct {
 	Options
-	kube    *kube.Client
-	applier *applier
-	// shipper is nil where the cluster runs no pods.
-	shipper *shipper
-	// life outlasts the calls that start background work.
-	life context.Context
-	end  context.CancelFunc
+	// Operators runs the operators. Its methods count as the Deployer's, and so are called one at a time too.
+	Operators *Operators
 
-	// certManager is whether the cluster has cert-manager; nil until that matters.
-	certManager *bool
-	// absent are the optional kinds that it lacks.
-	absent map[schema.GroupKind]bool
-	// theirs lists the objects of the dependencies, and begun the digests of hooks that are under way.
-	theirs []ref
-	begun  map[string]bool
-	// done is the record that once keeps; nil until it is read.
-	done     map[string]string
-	forwards forwards
-	// plan is the latest one whose objects were applied.
+	kube      *kube.Client
+	env       *liveEnvironment
+	planner   *planner
+	applier   *apply.Applier
+	inventory *apply.Inventory
+	installer *apply.Installer
+	releases  *helm.Releases
+	// images is nil if no image can reach the cluster. The operator then has no pod.
+	images   *nodeimage.Loader
+	forwards *forwarder
+	// cancel ends the context of all background work.
+	cancel context.CancelFunc
+
+	// plan is the latest plan whose early objects were applied.
 	plan *plan
-	// link leads to the operator's pod, and monitor follows whichever operator should be running.
-	link    *link
-	monitor *monitor
-	token   string
-	// recorded is what pods were last told to run, and delivered what they last got.
-	recorded, delivered want
-	// holders are the names under which operators of ours may have taken a lease.
-	holders map[string]bool
-
-	local     *supervisor.Local
-	host      hostState
-	ports     hostPorts
-	portLocks []*flock.Flock
+	// working holds the objects of the latest such plan for the code on disk, as opposed to another version.
+	working []manifest.Object
+	// checkedBuild is the latest build for which a shared cluster had no custom resources of other people.
+	checkedBuild string
 }
 
-// New connects to a cluster that is ready.
+// New returns a Deployer for a cluster that is ready.
 func New(o Options) (*Deployer, error) {
-	client, err := kube.Connect(o.Cluster.Info().Kubeconfig)
+	info, checkout := o.Cluster.Info(), o.Project.ID
+	client, err := kube.Connect(info.Kubeconfig)
 	if err != nil {
 		return nil, err
 	}
-	d := &Deployer{Options: o, kube: client, holders: map[string]bool{}, begun: map[string]bool{}, ports: hostPorts{}, applier: newApplier(client, o)}
-	d.life, d.end = context.WithCancel(context.Background())
-	d.forwards.listeners = map[config.Forward]net.Listener{}
-	d.forgetKinds()
+	life, cancel := context.WithCancel(context.Background())
+	d := &Deployer{Options: o, kube: client, cancel: cancel, applier: apply.NewApplier(client, checkout, info.Shared(), o.Report)}
+	d.inventory = apply.NewInventory(d.applier)
+	d.installer = apply.NewInstaller(d.applier, info.RunsPods())
+	d.releases = helm.New(helm.Options{Kube: client, Applier: d.applier, Installer: d.installer, Report: o.Report, Checkout: checkout, Shared: info.Shared()})
 	if store := o.Cluster.Images(); store != nil {
-		d.shipper = newShipper(d.life, o, store)
+		d.images = nodeimage.New(life, nodeimage.Options{
+			Checkout: checkout, Cluster: o.Cluster, Builder: o.Builder, Report: o.Report, StateDir: o.StateDir, CacheDir: o.CacheDir, Env: o.Env,
+		}, store)
+	}
+	d.forwards = &forwarder{life: life, kube: client, report: o.Report, shared: info.Shared(), listeners: map[config.Forward]net.Listener{}}
+	d.Operators = &Operators{
+		life: life, report: o.Report, taps: o.Taps, crashes: o.Crashes, inventory: d.inventory, forwards: d.forwards, runners: map[string]*runner.Runner{},
+		common: runner.Options{
+			Checkout: checkout, Cluster: o.Cluster, Kube: client, Applier: d.applier, Images: d.images,
+			StateDir: o.StateDir, CacheDir: o.CacheDir, RunDir: o.RunDir, Self: o.Self, Env: o.Env,
+		},
+	}
+	d.env = &liveEnvironment{
+		kube: client, applier: d.applier, images: d.images, operators: d.Operators, shared: info.Shared(),
+		lockDir: o.RunDir, portLocks: map[string][]*flock.Flock{},
+	}
+	d.planner = &planner{
+		env: d.env, ca: authority{filepath.Join(o.StateDir, "certs")}, report: o.Report, checkout: checkout,
+		runsPods: info.RunsPods(), loadsImages: d.images != nil, shared: info.Shared(), ports: map[string]runner.HostPorts{},
 	}
 	return d, nil
 }
 
-// Ping reports whether the API server answers.
+// Ping returns an error if the API server does not answer.
 func (d *Deployer) Ping(ctx context.Context) error { return d.kube.Ping(ctx) }
 
-// ErrDebugging means that the operator was left running an older build, because a restart would
-// end someone's debugging session.
-var ErrDebugging = errors.New("the operator is being debugged")
-
-// Effort says how far Converge goes.
-type Effort struct {
+// ConvergeOptions holds the options of Converge.
+type ConvergeOptions struct {
 	// Reapply applies every object, not only those that changed since the last call.
 	Reapply bool
-	// Interrupt restarts the operator even while it is being debugged.
-	Interrupt bool
-	// Restart restarts the operator even if nothing about it has changed.
-	Restart bool
-	// Confirm applies CRDs even if stored objects lose by it.
+	// Interrupt names the operators that may be restarted while they are being debugged.
+	Interrupt []string
+	// Restart names the operators to restart even if nothing about them has changed.
+	Restart []string
+	// Confirm applies CRDs even if stored objects lose fields. If no CRD needs that, Confirm instead
+	// deletes the protected objects that left the manifests.
 	Confirm bool
 }
 
-// Converge does the least that makes the cluster run r, and returns once that very build is ready
-// for work, or is held by the debugger. started says whether it runs, whatever else went wrong.
-// Cancelling it leaves a state from which the next call carries on.
-func (d *Deployer) Converge(ctx context.Context, r *Release, effort Effort) (started bool, err error) {
-	if effort.Reapply {
-		d.applier.forget()
-		d.forgetKinds()
-		d.done = nil
+// Converge makes the cluster run r with as few changes as it can. It returns once each operator is ready, or is
+// paused by the debugger. started reports whether all of r's builds were started, even if a later step failed.
+// After a cancellation, the next call continues where this one stopped.
+func (d *Deployer) Converge(ctx context.Context, r *release.Release, options ConvergeOptions) (started bool, err error) {
+	if options.Reapply {
+		d.inventory.Forget()
+		d.images.Forget()
+		d.planner.forgetKinds()
+		d.installer.Forget()
 	}
-	if err := d.checkAlone(ctx, r); err != nil {
+	// An object that a scenario's version or profile lacks is still in the user's manifests, so it must stay protected.
+	ownManifests := r.Version == "" && len(r.Profile.Values) == 0
+	d.applier.Consent.Begin(options.Confirm, ownManifests)
+	defer func() {
+		d.applier.Consent.End(ctx.Err() != nil)
+		if err != nil && ctx.Err() == nil && !errors.Is(err, runner.ErrDebugging) {
+			d.releases.MarkFailed(err)
+		}
+	}()
+	if options.Confirm {
+		d.inventory.ForgetRetained()
+	}
+	if err := helm.RefuseDuplicates(allCharts(r)); err != nil {
+		return false, err
+	}
+	if err := d.checkNoOtherOperator(ctx, r); err != nil {
 		return false, err
 	}
 	if err := d.preload(ctx, r.Preload); err != nil {
 		return false, err
 	}
-	if err := d.installDependencies(ctx, r, effort); err != nil {
+	if err := d.installDependencies(ctx, r, options.Reapply); err != nil {
 		return false, err
 	}
-	// A port must be free before the host's operator binds it. Whichever operator runs in the end gets its own.
-	d.closeForwards(wantedForwards(r))
-	defer func() {
-		if !started && d.forwards.plan != nil {
-			d.listen(d.forwards.plan)
-		}
-	}()
-	p, err := d.makePlan(ctx, r)
-	if err != nil {
+	// An operator on the host may have to bind a port that a forward has now.
+	d.forwards.closeExcept(wantedForwards(r))
+	if err := d.start(ctx, r, options); err != nil {
+		// The earlier operators may still run, so give them their forwards back.
+		d.forwards.listen()
 		return false, err
+	}
+	return true, d.finish(ctx, d.plan)
+}
+
+// start plans r, applies what its operators need, and starts them.
+func (d *Deployer) start(ctx context.Context, r *release.Release, options ConvergeOptions) error {
+	p, err := planWithCharts(ctx, d.planner, d.releases, r)
+	if err != nil {
+		return err
 	}
 	if err := d.checkShared(ctx, p); err != nil {
-		return false, err
+		return err
 	}
-	if !effort.Confirm && r.Version == "" {
-		if err := d.refuseLosses(ctx, p.early); err != nil {
-			return false, err
-		}
-	}
-	// An object that has become a hook has not left the manifests.
-	if err := d.applier.disown(ctx, without(refsOf(p.before, p.after, p.last), p.refs())); err != nil {
-		return false, err
-	}
-	if err := d.applyEarly(ctx, p); err != nil {
-		return false, err
-	}
-	d.plan = p
-	if r.Settings.Mode == config.ModePod {
-		err = d.runInPod(ctx, p, effort)
-	} else {
-		err = d.runOnHost(ctx, p, effort)
-	}
-	if err != nil {
-		return false, err
-	}
-	d.openForwards(p)
-	// As in Helm, they do not wait for the operator, which may need what they do.
-	if err = d.runHooksOnce(ctx, p, "after", p.after); err == nil {
-		err = d.monitor.await(ctx)
-	}
-	// Only now, so that packaging does not compete with the operator's start.
-	d.shipSwapped()
-	if err != nil || d.monitor.state() != Running {
-		return true, err
-	}
-	if err := d.applier.prune(ctx, p.refs(), anything); err != nil {
-		return true, err
-	}
-	if err := d.applier.applyAll(ctx, p.late, p.refs()); err != nil {
-		return true, err
-	}
-	return true, d.runHooksOnce(ctx, p, "last", p.last)
-}
-
-// Unfinished reports whether Converge left objects to apply or prune until the operator is running.
-func (d *Deployer) Unfinished() bool {
-	return d.plan != nil && (len(without(d.applier.inventory, d.plan.refs())) > 0 ||
-		slices.ContainsFunc(d.plan.late, func(o manifest.Object) bool { return !d.applier.current(o) }))
-}
-
-// applyEarly applies what the operator needs before it runs. If the webhooks of an operator that
-// is not running stand in the way, they are taken out; they come back last.
-func (d *Deployer) applyEarly(ctx context.Context, p *plan) error {
-	apply := func() error {
-		if len(p.before) > 0 {
-			if err := d.applier.applyAll(ctx, foundations(p.early), p.refs()); err != nil {
-				return err
-			}
-		}
-		if err := d.runHooksOnce(ctx, p, "before", p.before); err != nil {
+	if r.Version == "" {
+		objects := slices.Concat(p.early, p.revisions.Due(p.hooks))
+		if err := apply.NewLossCheck(d.applier, d.Transient, p.Refs).Refuse(ctx, objects, d.working); err != nil {
 			return err
 		}
-		return d.applier.applyAll(ctx, p.early, p.refs())
 	}
-	err := apply()
-	if !unanswered(err) {
+	if err := d.Operators.retire(ctx, p); err != nil {
 		return err
 	}
-	if err := removeAdmission(ctx, d.kube, d.Project.ID); err != nil {
+	if err := d.applyEarly(ctx, p); err != nil {
 		return err
 	}
-	d.applier.forget()
-	if len(p.Dependencies) > 0 {
-		return patiently(ctx, webhookPatience, apply)
+	for _, spec := range p.operators {
+		if err := d.inventory.RemoveScalers(ctx, spec.Workload, p.Refs); err != nil {
+			return err
+		}
 	}
-	// The API server stops calling them a moment later.
-	return patiently(ctx, 3*time.Second, apply)
+	d.plan = p
+	if r.Version == "" {
+		d.working = slices.Concat(p.early, p.late)
+	}
+	return runOrRetryAfterHooks(ctx, p.revisions, func() error { return d.Operators.run(ctx, p, p.operators, options) })
 }
 
-// shipSwapped gives the nodes the image of a build that was swapped in.
-func (d *Deployer) shipSwapped() {
-	if settings := d.plan.Settings; settings.Mode == config.ModePod && settings.Reload == config.ReloadSwap {
-		d.shipper.shipLater(d.plan.Operator)
+// finish waits for the operators that start has started, and then prunes and applies the rest of the plan.
+func (d *Deployer) finish(ctx context.Context, p *plan) error {
+	d.forwards.open(p)
+	err := d.awaitOperators(ctx, p)
+	// Package the image only now, so that ko does not slow down the operator's start.
+	d.Operators.loadSwappedImages()
+	running := err == nil && d.Operators.running()
+	if running {
+		err = d.awaitOwnKinds(ctx, p)
 	}
-	d.delivered = d.recorded
+	if ctx.Err() == nil {
+		d.reportAbsent(p.absent)
+	}
+	if err != nil {
+		return err
+	} else if !running {
+		// The debugger has paused the operator, which may need the results of the hooks when it goes on.
+		_, err := p.revisions.Finish(ctx, 0)
+		return apply.IgnoreWaiting(err)
+	}
+	if err := d.inventory.Prune(ctx, p.Refs); err != nil {
+		return err
+	}
+	rest := apply.Backlog{Objects: slices.Concat(p.backlog.Objects, p.late)}
+	if err := p.revisions.Drain(ctx, d.applier, &rest, apply.SettleTimeout); err != nil {
+		return err
+	}
+	if _, err := p.revisions.Finish(ctx, apply.SettleTimeout); err != nil {
+		return err
+	}
+	for _, rollout := range p.rollouts {
+		if err := rollout.Await(ctx, d.kube, d.Report); err != nil {
+			return err
+		}
+	}
+	if p.Version != "" {
+		return nil
+	}
+	return d.releases.Prune(ctx, allCharts(p.Release))
 }
 
-// Adopt follows whatever operator an earlier loop left in the pod, for as long as there is no
-// release to converge on. It reports whether there is a pod that has yet to answer.
-func (d *Deployer) Adopt(ctx context.Context) (again bool) {
-	if d.shipper != nil {
-		d.relink(ctx)
-		pods, _ := d.operatorPods(ctx)
-		again = d.link == nil && len(pods) > 0
-	}
-	if d.link == nil || d.watch(ctx, d.link.Client, checks{}, "") != nil {
-		d.Report.Health(Health{State: Stopped})
-	}
-	return again
+// Unfinished reports whether Converge left objects to apply or prune, or hooks to run, because the operator was not running yet.
+func (d *Deployer) Unfinished() bool {
+	pending := func(o manifest.Object) bool { return !d.applier.IsCurrent(o) }
+	return d.plan != nil && (d.plan.revisions.Unfinished() || len(d.inventory.Leftovers(d.plan.Refs)) > 0 ||
+		slices.ContainsFunc(slices.Concat(d.plan.backlog.Objects, d.plan.late), pending))
 }
 
-// Leave puts the cluster in a state that needs no loop: the pod runs the operator, and the nodes
-// have its image. With no pod, no webhook is left to refuse writes.
-func (d *Deployer) Leave(ctx context.Context) (err error) {
-	switch {
-	case d.shipper == nil:
-		return removeAdmission(ctx, d.kube, d.Project.ID)
-	case d.recorded.away && d.link != nil:
-		stocked := d.host.stocked
-		d.stopHost()
-		err = d.swap(ctx, stocked)
-	case d.recorded != d.delivered && d.plan.Settings.Mode == config.ModePod:
-		// The pod has been told of a build that it may not have.
-		err = d.runInPod(ctx, d.plan, Effort{})
-		d.shipSwapped()
-	case d.recorded.away:
-		err = errors.New("the loop ended before its pod had started")
+// Images maps each environment variable named under `images` to the image name that the first operator last got in it.
+func (d *Deployer) Images() map[string]string {
+	images := map[string]string{}
+	for _, image := range d.plan.Images {
+		for _, variable := range d.plan.operators[0].Workload.Container().Env {
+			if variable.Name == image.Env {
+				images[image.Env] = variable.Value
+			}
+		}
 	}
-	return errors.Join(err, d.shipper.wait(ctx))
+	return images
 }
 
-// Close ends the host's operator and all background work. It leaves the pod alone.
+// preload copies the named images from the local container engine to the nodes, unless the nodes have the same ones.
+func (d *Deployer) preload(ctx context.Context, images []string) error {
+	nodes, ok := d.Cluster.(cluster.Preloader)
+	if !ok {
+		if len(images) > 0 {
+			d.Report.NoticeOnce(fmt.Sprintf("cluster.preload does nothing on an %s cluster; it loads images into kind's nodes", d.Cluster.Info().Provider))
+		}
+		return nil
+	}
+	for _, image := range images {
+		end := func() {}
+		err := nodes.Preload(ctx, image, func() { end = d.Report.Stage("preload") })
+		end()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// CheckLosses returns an error if the CRDs of r, another version of the operator, would strip fields from objects in the cluster.
+func (d *Deployer) CheckLosses(ctx context.Context, r *release.Release) error {
+	return apply.NewLossCheck(d.applier, d.Transient, apply.RefsOf(d.working)).RefuseVersion(ctx, r.Objects)
+}
+
+// Close stops the operators on the host and all background work. It leaves the pods running.
 func (d *Deployer) Close() {
-	d.stopHost()
-	d.unwatch()
-	d.detach()
-	d.releasePorts()
-	d.closeForwards(nil)
-	d.end()
-	if d.shipper != nil {
-		_ = d.shipper.wait(context.Background())
+	d.releases.Close()
+	d.Operators.close()
+	d.planner.releaseIdlePorts()
+	d.forwards.closeExcept(nil)
+	d.cancel()
+	if d.images != nil {
+		_ = d.images.Wait(context.Background())
 	}
 }

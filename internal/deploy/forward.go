@@ -5,83 +5,110 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net"
 	"slices"
-	"sync/atomic"
+	"strconv"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy/apply"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
+	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
+	"github.com/devloop-k8s/devloop/internal/peer"
+	"github.com/devloop-k8s/devloop/internal/release"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// forwardPatience is how long a connection waits for something to lead to, as during a reload.
-const forwardPatience = 30 * time.Second
+// forwardTimeout is how long a connection waits for its target, as during a reload.
+const forwardTimeout = 30 * time.Second
 
-// forwards are the user's port-forwards. Each connection finds its own way, so they outlast any
-// pod, process or mode.
-type forwards struct {
+// forwarder serves the user's port-forwards. It finds the target anew for each connection, so a
+// forward keeps working when the pod, the process or the mode changes. Its goroutines end when
+// their listener is closed and life has ended.
+type forwarder struct {
+	life   context.Context
+	kube   *kube.Client
+	report apply.Progress
+	// shared is set on an existing cluster.
+	shared    bool
 	listeners map[config.Forward]net.Listener
-	// spokenFor are the ports that they have, or are about to take.
-	spokenFor []int
-	// plan is that of the operator which they lead to.
-	plan     *plan
-	operator atomic.Pointer[reachable]
+	// wanted are the forwards of the release whose operators run.
+	wanted []config.Forward
+	// targets maps the name of each operator that has been started to its *forwardTarget.
+	targets sync.Map
 }
 
-// reachable is the operator, wherever it runs.
-type reachable struct {
+// forwardTarget says how to reach an operator, in its pod or on the host.
+type forwardTarget struct {
 	manifest.Operator
 	client *supervisor.Client
-	ports  hostPorts
-	// locals are the forwards' own ports.
-	locals []int
+	// pod is the supervisor in the operator's pod, if other pods are to be reached through it.
+	pod   *supervisor.Client
+	ports runner.HostPorts
+	// forwardPorts are the local ports on which the forwards listen.
+	forwardPorts []int
 }
 
-// closeForwards frees every port but those of wanted.
-func (d *Deployer) closeForwards(wanted []config.Forward) {
-	maps.DeleteFunc(d.forwards.listeners, func(f config.Forward, listener net.Listener) bool {
+func (fw *forwarder) closeExcept(wanted []config.Forward) {
+	for f, listener := range fw.listeners {
 		if !slices.Contains(wanted, f) {
 			_ = listener.Close()
+			delete(fw.listeners, f)
 		}
-		return !slices.Contains(wanted, f)
-	})
+	}
 }
 
-// wantedForwards leaves out those whose port an operator on the host binds itself.
-func wantedForwards(r *Release) []config.Forward {
+// wantedForwards returns a release's forwards, except those whose local port the first operator on the host binds itself.
+func wantedForwards(r *release.Release) []config.Forward {
 	return slices.DeleteFunc(slices.Clone(r.Forward), func(f config.Forward) bool {
-		return r.Settings.Mode != config.ModePod && f.Service == "" && f.Local == f.Port
+		return r.Operators[0].Settings.Mode != config.ModePod && f.Service == "" && f.Local == f.Port
 	})
 }
 
-func localPorts(r *Release) (ports []int) {
+func localPorts(r *release.Release) (ports []int) {
 	for _, f := range wantedForwards(r) {
 		ports = append(ports, f.Local)
 	}
 	return ports
 }
 
-// openForwards points the forwards at the operator that the monitor follows.
-func (d *Deployer) openForwards(p *plan) {
-	d.forwards.operator.Store(&reachable{Operator: p.operator, client: d.monitor.client, ports: p.ports, locals: localPorts(p.Release)})
-	d.forwards.plan = p
-	d.listen(p)
+// point leads the forwards to one of a plan's operators, which r has just started.
+func (fw *forwarder) point(p *plan, spec *runner.Spec, r *runner.Runner) {
+	client, pod := r.Supervisors()
+	if fw.shared {
+		// An existing cluster may have a service mesh, which accepts a connection between pods and then breaks it.
+		pod = nil
+	}
+	fw.targets.Store(spec.Settings.Name, &forwardTarget{Operator: spec.Workload, client: client, pod: pod, ports: spec.Ports, forwardPorts: localPorts(p.Release)})
 }
 
-// listen opens the forwards that are not open. A port that is taken is no reason to fail, and is
-// tried again at the next reload.
-func (d *Deployer) listen(p *plan) {
-	for _, f := range wantedForwards(p.Release) {
-		if d.forwards.listeners[f] != nil {
+// keepOnly forgets every operator but the named ones.
+func (fw *forwarder) keepOnly(operators []string) {
+	for name := range fw.targets.Range {
+		if !slices.Contains(operators, name.(string)) {
+			fw.targets.Delete(name)
+		}
+	}
+}
+
+// open listens for the forwards of a plan whose operators have all been started.
+func (fw *forwarder) open(p *plan) {
+	fw.wanted = wantedForwards(p.Release)
+	fw.listen()
+}
+
+// listen opens the wanted forwards that are not open yet. If a port is taken, it tells the user, and the next reload tries again.
+func (fw *forwarder) listen() {
+	for _, f := range fw.wanted {
+		if fw.listeners[f] != nil {
 			continue
 		}
 		address, target := fmt.Sprint("127.0.0.1:", f.Local), fmt.Sprintf("port %d of the operator", f.Port)
@@ -90,58 +117,57 @@ func (d *Deployer) listen(p *plan) {
 		}
 		listener, err := net.Listen("tcp", address)
 		if err != nil {
-			d.Report.NoticeOnce(fmt.Sprintf("cannot forward to %s: %v; free the port and run `devloop reload`, or set `local` to another", target, err))
+			fw.report.NoticeOnce(fmt.Sprintf("cannot forward to %s: %v; free the port and run `devloop reload`, or set `local` to another", target, err))
 			continue
 		}
-		d.Report.Notice(fmt.Sprintf("forwarding %s to %s", address, target))
-		d.forwards.listeners[f] = listener
+		fw.report.Notice(fmt.Sprintf("forwarding %s to %s", address, target))
+		fw.listeners[f] = listener
 		go func() {
 			for {
 				conn, err := listener.Accept()
 				if errors.Is(err, net.ErrClosed) {
 					return
 				} else if err == nil {
-					go d.carry(conn, f, target)
+					go fw.serve(conn, f, target)
 				} else {
-					// As when descriptors have run out.
-					time.Sleep(5 * pollInterval)
+					// Accept fails, for example, while the process has no free file descriptor.
+					time.Sleep(5 * apply.PollInterval)
 				}
 			}
 		}()
 	}
 }
 
-func (d *Deployer) carry(conn net.Conn, f config.Forward, target string) {
+func (fw *forwarder) serve(conn net.Conn, f config.Forward, target string) {
+	if err := peer.CheckUser(conn); err != nil {
+		_ = conn.Close()
+		fw.report.NoticeOnce(fmt.Sprintf("refused a connection to %s: %v", target, err))
+		return
+	}
 	var far net.Conn
-	var err error
-	ctx, cancel := context.WithCancel(d.life)
+	ctx, cancel := context.WithCancel(fw.life)
 	defer cancel()
-	_ = wait.PollUntilContextTimeout(ctx, 5*pollInterval, forwardPatience, true, func(context.Context) (bool, error) {
-		far, err = d.dialForward(ctx, f)
-		return err == nil, nil
+	err := kube.Retry(ctx, forwardTimeout, func(error) bool { return true }, func() (err error) {
+		far, err = fw.dial(ctx, f)
+		return err
 	})
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	if err == nil {
+		context.AfterFunc(ctx, func() { _ = far.Close() })
 		wire.Splice(conn, far)
 	} else if ctx.Err() == nil {
-		d.Report.NoticeOnce(fmt.Sprintf("a connection to %s failed: %v", target, err))
+		fw.report.NoticeOnce(fmt.Sprintf("a connection to %s failed: %v", target, err))
 	}
 }
 
-// dialForward returns a connection that lasts no longer than ctx.
-func (d *Deployer) dialForward(ctx context.Context, f config.Forward) (net.Conn, error) {
-	operator := d.forwards.operator.Load()
-	dialOperator := func(port int) (net.Conn, error) {
-		if operator.ports != nil && slices.Contains(operator.locals, operator.ports.onHost(port)) {
-			return nil, fmt.Errorf("on this machine, port %d is a forward's and not the operator's", port)
-		}
-		return operator.client.Dial(ctx, "tcp", fmt.Sprint("127.0.0.1:", operator.ports.onHost(port)))
-	}
+func (fw *forwarder) dial(ctx context.Context, f config.Forward) (net.Conn, error) {
+	stored, _ := fw.targets.Load(config.FirstOperator)
+	operator := stored.(*forwardTarget)
 	if f.Service == "" {
-		return dialOperator(f.Port)
+		return operator.dial(ctx, f.Port)
 	}
 	namespace := cmp.Or(f.Namespace, operator.Deployment.Namespace)
-	service, err := d.kube.CoreV1().Services(namespace).Get(ctx, f.Service, metav1.GetOptions{})
+	service, err := fw.kube.CoreV1().Services(namespace).Get(ctx, f.Service, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("in the namespace %s: %w", namespace, err)
 	}
@@ -150,31 +176,55 @@ func (d *Deployer) dialForward(ctx context.Context, f config.Forward) (net.Conn,
 		return nil, errors.New("the Service has no such port, or no selector")
 	}
 	port, selector := service.Spec.Ports[i].TargetPort, labels.SelectorFromSet(service.Spec.Selector)
-	if namespace == operator.Deployment.Namespace && selector.Matches(labels.Set(operator.Deployment.Spec.Template.Labels)) {
-		if own := resolvePort(operator.Operator, port); own != 0 {
-			if conn, err := dialOperator(own); err == nil || operator.ports == nil {
-				return conn, err
-			}
-			// On the host, the port may be that of a sidecar, which is still in the pod.
+	for _, stored := range fw.targets.Range {
+		o := stored.(*forwardTarget)
+		own := runner.ResolvePort(o.Operator, port)
+		if own == 0 || namespace != o.Deployment.Namespace || !selector.Matches(labels.Set(o.Deployment.Spec.Template.Labels)) {
+			continue
+		}
+		// On the host, the port may be that of a sidecar, which is still in the pod.
+		if conn, err := o.dial(ctx, own); err == nil || o.ports == nil {
+			return conn, err
 		}
 	}
-	pods, err := d.kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
+	pods, err := fw.kube.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: selector.String()})
 	if err != nil {
 		return nil, err
 	}
 	for _, pod := range pods.Items {
-		ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue })
+		ready := slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
 		if !ready || pod.DeletionTimestamp != nil {
 			continue
 		}
-		tunnel, err := d.kube.Tunnel(ctx, namespace, pod.Name)
-		if err != nil {
-			return nil, err
+		if conn := operator.dialPod(ctx, pod.Status.PodIP, podPort(pod, port)); conn != nil {
+			return conn, nil
 		}
-		context.AfterFunc(ctx, tunnel.Close)
-		return tunnel.Dial(podPort(pod, port))
+		return fw.kube.DialPod(ctx, namespace, pod.Name, podPort(pod, port))
 	}
 	return nil, errors.New("the Service has no pod that is ready")
+}
+
+// dial connects to a port of the operator's container.
+func (r *forwardTarget) dial(ctx context.Context, port int) (net.Conn, error) {
+	if r.ports != nil && slices.Contains(r.forwardPorts, r.ports.Lookup(port)) {
+		return nil, fmt.Errorf("on this machine, port %d is a forward's and not the operator's", port)
+	}
+	return r.client.Dial(ctx, "tcp", fmt.Sprint("127.0.0.1:", r.ports.Lookup(port)))
+}
+
+// dialPod connects to another pod from the operator's pod, or returns nil. Unlike a port-forward, this route
+// passes on a half-close.
+func (r *forwardTarget) dialPod(ctx context.Context, ip string, port int) net.Conn {
+	if r.pod == nil {
+		return nil
+	}
+	// A network policy drops the attempt without an answer.
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	conn, _ := r.pod.Dial(ctx, "tcp", net.JoinHostPort(ip, strconv.Itoa(port)))
+	return conn
 }
 
 func podPort(pod corev1.Pod, port intstr.IntOrString) int {

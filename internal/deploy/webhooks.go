@@ -2,105 +2,41 @@ package deploy
 
 import (
 	"cmp"
-	"context"
-	"encoding/base64"
-	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
-	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/devloop-k8s/devloop/internal/deploy/apply"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
 
-// route is a way by which the API server calls the operator.
-type route struct {
-	// Namespace, Service and Port are what the API server dials, and Target the container's port behind them.
-	Namespace, Service string
-	Port, Target       int
-	// Holder is an object that configures such a call, and so has its CA bundle.
-	Holder  ref
-	Version string
-}
-
-func isWebhookConfiguration(object manifest.Object) bool {
-	return object.GroupVersionKind().Group == admissionv1.GroupName && strings.HasSuffix(object.GetKind(), "WebhookConfiguration")
-}
-
-// nested returns the part of an object at path, not a copy, or the zero value.
-func nested[T map[string]any | []any](object map[string]any, path ...string) T {
-	value, _, _ := unstructured.NestedFieldNoCopy(object, path...)
-	part, _ := value.(T)
-	return part
-}
-
-func admissionWebhooks(object manifest.Object) []map[string]any {
-	var hooks []map[string]any
-	if isWebhookConfiguration(object) {
-		for _, item := range nested[[]any](object.Object, "webhooks") {
-			if hook, ok := item.(map[string]any); ok {
-				hooks = append(hooks, hook)
-			}
-		}
-	}
-	return hooks
-}
-
-// clientConfigs returns, not as copies, the settings by which an object has a webhook called.
-func clientConfigs(object manifest.Object) []map[string]any {
-	hooks := admissionWebhooks(object)
-	if is(object, kindCRD) {
-		hooks = append(hooks, nested[map[string]any](object.Object, "spec", "conversion", "webhook"))
-	}
-	var configs []map[string]any
-	for _, hook := range hooks {
-		if config := nested[map[string]any](hook, "clientConfig"); config != nil {
-			configs = append(configs, config)
-		}
-	}
-	return configs
-}
-
-// dialled returns a route with only what the API server dials for a client configuration.
-func dialled(config map[string]any) route {
-	port, _, _ := unstructured.NestedInt64(config, "service", "port")
-	return route{Namespace: kube.Text(config, "service", "namespace"), Service: kube.Text(config, "service", "name"), Port: cmp.Or(int(port), 443)}
-}
-
-func (r route) serves(config map[string]any) bool {
-	return dialled(config) == route{Namespace: r.Namespace, Service: r.Service, Port: r.Port}
-}
-
-func (r route) isService(object manifest.Object) bool {
-	return is(object, schema.GroupKind{Kind: "Service"}) && object.GetNamespace() == r.Namespace && object.GetName() == r.Service
-}
-
-// findRoutes returns the distinct Service ports through which webhooks reach the operator.
-func findRoutes(objects []manifest.Object, operator manifest.Operator) []route {
-	var routes []route
+// findRoutes returns the distinct Service ports through which webhooks and APIServices reach the operator.
+func findRoutes(objects []manifest.Object, operator manifest.Operator) []runner.Route {
+	var routes []runner.Route
 	for _, holder := range objects {
-		for _, config := range clientConfigs(holder) {
-			r := dialled(config)
-			i := slices.IndexFunc(objects, r.isService)
-			var service corev1.Service
-			if i < 0 || runtime.DefaultUnstructuredConverter.FromUnstructured(objects[i].Object, &service) != nil ||
-				slices.ContainsFunc(routes, func(known route) bool { return known.serves(config) }) ||
-				service.Namespace != operator.Deployment.Namespace || len(service.Spec.Selector) == 0 ||
-				!labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(operator.Deployment.Spec.Template.Labels)) {
+		if apply.IsKind(holder, apply.KindCRD) && len(apply.Nested[[]any](holder.Object, "spec", "versions")) == 1 {
+			// The API server never calls the conversion webhook of a CRD with one version, so nothing need inject its CA.
+			continue
+		}
+		for _, config := range apply.ClientConfigs(holder) {
+			r := runner.RouteOf(config)
+			i := slices.IndexFunc(objects, r.IsService)
+			if i < 0 || slices.ContainsFunc(routes, func(known runner.Route) bool { return known.Serves(config) }) {
 				continue
 			}
-			for _, port := range service.Spec.Ports {
+			for _, port := range portsInto(operator, objects[i]) {
 				if int(port.Port) == r.Port {
-					r.Target = cmp.Or(resolvePort(operator, port.TargetPort), r.Port)
-					r.Holder, r.Version = refOf(holder.Unstructured), holder.GroupVersionKind().Version
+					r.Target = cmp.Or(runner.ResolvePort(operator, port.TargetPort), r.Port)
+					r.Holder, r.Version = apply.RefOf(holder.Unstructured), holder.GroupVersionKind().Version
 					routes = append(routes, r)
 				}
 			}
@@ -109,113 +45,93 @@ func findRoutes(objects []manifest.Object, operator manifest.Operator) []route {
 	return routes
 }
 
+// portsInto returns the ports of object if it is a Service that selects the operator's pod.
+func portsInto(operator manifest.Operator, object manifest.Object) []corev1.ServicePort {
+	var service corev1.Service
+	if !apply.IsKind(object, schema.GroupKind{Kind: "Service"}) || runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &service) != nil ||
+		service.Namespace != operator.Deployment.Namespace || len(service.Spec.Selector) == 0 ||
+		!labels.SelectorFromSet(service.Spec.Selector).Matches(labels.Set(operator.Deployment.Spec.Template.Labels)) {
+		return nil
+	}
+	return service.Spec.Ports
+}
+
+// serviceTargets returns the TCP ports of the operator's pod to which the Services among objects lead, in order. It leaves
+// out a port that a Service knows by a name that the operator's container lacks.
+func serviceTargets(objects []manifest.Object, operator manifest.Operator) (targets []int) {
+	for _, object := range objects {
+		for _, port := range portsInto(operator, object) {
+			target := runner.ResolvePort(operator, cmp.Or(port.TargetPort, intstr.FromInt32(port.Port)))
+			if target != 0 && cmp.Or(port.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP {
+				targets = append(targets, target)
+			}
+		}
+	}
+	slices.Sort(targets)
+	return slices.Compact(targets)
+}
+
+// withoutUnservedAPIs leaves out the APIServices that lead to another program than the operator, for a cluster that
+// runs no pods. Kubernetes removes no namespace while an APIService does not answer.
+func (pl *planner) withoutUnservedAPIs(objects []manifest.Object, routes []runner.Route) []manifest.Object {
+	return slices.DeleteFunc(objects, func(object manifest.Object) bool {
+		configs := apply.ClientConfigs(object)
+		unserved := apply.IsKind(object, apply.KindAPIService) && len(configs) > 0 &&
+			!slices.ContainsFunc(routes, func(r runner.Route) bool { return r.Serves(configs[0]) })
+		if unserved {
+			pl.report.NoticeOnce(fmt.Sprintf("leaving out %s, because this cluster runs no pod that could serve it", apply.RefOf(object.Unstructured)))
+		}
+		return unserved
+	})
+}
+
 // exemptDevloop keeps admission webhooks away from the operator's own pod and from devloop's
 // records. Otherwise a webhook on pods or Secrets would keep its own server from being replaced.
 func exemptDevloop(objects []manifest.Object) {
 	for _, object := range objects {
-		for _, hook := range admissionWebhooks(object) {
-			exempt := map[string]any{"key": kube.LabelRole, "operator": string(metav1.LabelSelectorOpDoesNotExist)}
-			// It fails only on a malformed selector, which the API server will name.
-			_ = unstructured.SetNestedSlice(hook, append(nested[[]any](hook, "objectSelector", "matchExpressions"), exempt), "objectSelector", "matchExpressions")
+		for _, hook := range apply.AdmissionWebhooks(object) {
+			addRequirement(hook, "objectSelector", kube.LabelRole, metav1.LabelSelectorOpDoesNotExist)
 		}
 	}
 }
 
-// routePromptly has the operator's webhook Services lead to its pod whether or not that is ready,
-// so that a sidecar in trouble does not stand in the way.
-func routePromptly(objects []manifest.Object, routes []route) {
+// addRequirement adds a requirement to one of a webhook's label selectors.
+func addRequirement(hook map[string]any, selector, key string, operator metav1.LabelSelectorOperator, values ...any) {
+	requirement := map[string]any{"key": key, "operator": string(operator)}
+	if len(values) > 0 {
+		requirement["values"] = values
+	}
+	if hook[selector] == nil {
+		delete(hook, selector)
+	}
+	// This fails only for a malformed selector, which the API server will report.
+	_ = unstructured.SetNestedSlice(hook, append(apply.Nested[[]any](hook, selector, "matchExpressions"), requirement), selector, "matchExpressions")
+}
+
+// publishNotReady makes the operator's webhook Services route to its pod even while that is not ready, so that a
+// failing sidecar does not block the webhooks.
+func publishNotReady(objects []manifest.Object, routes []runner.Route) {
 	for _, r := range routes {
-		if i := slices.IndexFunc(objects, r.isService); i >= 0 {
-			nested[map[string]any](objects[i].Object, "spec")["publishNotReadyAddresses"] = true
+		if i := slices.IndexFunc(objects, r.IsService); i >= 0 {
+			apply.Nested[map[string]any](objects[i].Object, "spec")["publishNotReadyAddresses"] = true
 		}
 	}
 }
 
-// unanswered reports whether a request failed because a webhook did not answer.
-func unanswered(err error) bool {
-	return err != nil && strings.Contains(err.Error(), "failed calling webhook")
-}
-
-// routeToHost has an API server on this machine call the operator directly. An ExternalName
-// Service, unlike a URL, keeps the name that the operator's certificate was issued for.
-func routeToHost(objects []manifest.Object, routes []route, ports hostPorts) {
+// routeToHost makes an API server on this machine call the operator directly. It uses an ExternalName Service
+// because that, unlike a URL, keeps the name for which the operator's certificate was issued.
+func routeToHost(objects []manifest.Object, routes []runner.Route, ports runner.HostPorts) {
 	for i, r := range routes {
-		routes[i].Port = ports.onHost(r.Target)
+		routes[i].Port = ports.Lookup(r.Target)
 		for _, object := range objects {
-			if r.isService(object) {
+			if r.IsService(object) {
 				object.Object["spec"] = map[string]any{"type": string(corev1.ServiceTypeExternalName), "externalName": "127.0.0.1"}
 			}
-			for _, config := range clientConfigs(object) {
-				if r.serves(config) {
-					nested[map[string]any](config, "service")["port"] = int64(routes[i].Port)
+			for _, config := range apply.ClientConfigs(object) {
+				if r.Serves(config) {
+					apply.Nested[map[string]any](config, "service")["port"] = int64(routes[i].Port)
 				}
 			}
 		}
 	}
-}
-
-// labelProbe picks the probe's webhook for one route.
-const labelProbe = kube.LabelPrefix + "probe"
-
-// webhookProbe returns a check that the API server really reaches the operator on each route:
-// endpoints, service rules and certificate included. For each it registers a webhook of its own, on
-// a path that the operator does not serve and for nothing but a labelled dry run. Any HTTP answer is proof.
-func (d *Deployer) webhookProbe(routes []route) func(context.Context) error {
-	return func(ctx context.Context) error {
-		probe := &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "devloop-probe-" + d.Project.ID}}
-		for _, r := range routes {
-			bundle, err := d.caBundle(ctx, r)
-			if err != nil {
-				return err
-			}
-			// Named by content, so that an answer cannot come through an earlier registration.
-			id := digest([]string{digest(r), string(bundle)})
-			probe.Webhooks = append(probe.Webhooks, admissionv1.ValidatingWebhook{
-				Name: id + ".probe.devloop.dev",
-				ClientConfig: admissionv1.WebhookClientConfig{CABundle: bundle, Service: &admissionv1.ServiceReference{
-					Namespace: r.Namespace, Name: r.Service, Port: new(int32(r.Port)), Path: new("/devloop-probe")}},
-				Rules: []admissionv1.RuleWithOperations{{Operations: []admissionv1.OperationType{admissionv1.Create},
-					Rule: admissionv1.Rule{APIGroups: []string{""}, APIVersions: []string{"v1"}, Resources: []string{"configmaps"}}}},
-				ObjectSelector:          &metav1.LabelSelector{MatchLabels: map[string]string{labelProbe: id}},
-				SideEffects:             new(admissionv1.SideEffectClassNone),
-				TimeoutSeconds:          new(int32(1)),
-				AdmissionReviewVersions: []string{"v1"},
-			})
-		}
-		if err := d.applier.apply(ctx, manifest.FromTyped(probe, "devloop")); err != nil {
-			return err
-		}
-		for _, hook := range probe.Webhooks {
-			_, err := d.kube.CoreV1().ConfigMaps(inventoryNamespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{
-				Name: "devloop-probe", Labels: labels.Merge(hook.ObjectSelector.MatchLabels, labels.Set{kube.LabelRole: kube.RoleRecord}),
-			}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-			if err == nil {
-				return errors.New("the API server does not call its webhooks yet")
-			}
-			if _, cause, failed := strings.Cut(err.Error(), `Post "`); failed {
-				return fmt.Errorf("its webhooks do not answer: \"%s", cause)
-			} else if !strings.Contains(err.Error(), hook.Name) {
-				return err
-			}
-		}
-		return nil
-	}
-}
-
-// caBundle reads a route's bundle from the cluster, since cert-manager or the operator may inject it.
-func (d *Deployer) caBundle(ctx context.Context, r route) ([]byte, error) {
-	resource, err := d.kube.Resource(r.Holder.kind().WithVersion(r.Version), "")
-	if err != nil {
-		return nil, err
-	}
-	live, err := resource.Get(ctx, r.Holder.Name, metav1.GetOptions{})
-	if err != nil {
-		return nil, err
-	}
-	for _, config := range clientConfigs(manifest.Object{Unstructured: live}) {
-		if bundle := kube.Text(config, "caBundle"); bundle != "" && r.serves(config) {
-			return base64.StdEncoding.DecodeString(bundle)
-		}
-	}
-	return nil, fmt.Errorf("%s has no caBundle; give it a cert-manager.io/inject-ca-from annotation that names a Certificate in the manifests", r.Holder)
 }

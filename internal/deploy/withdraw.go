@@ -2,6 +2,7 @@ package deploy
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,90 +10,125 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/devloop-k8s/devloop/internal/deploy/apply"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/phrase"
+	"github.com/devloop-k8s/devloop/internal/remove"
 )
 
 const (
-	// finalizerPatience is how long a running operator gets for its finalizers, and lastChance how
-	// long any other controller does.
-	finalizerPatience = 20 * time.Second
-	lastChance        = 2 * time.Second
-	// departurePatience is for what has been deleted. Pods and volumes take their time.
-	departurePatience = 2 * time.Minute
-	withdrawInterval  = 250 * time.Millisecond
+	// operatorFinalizerTimeout is how long a running operator gets before Force removes its finalizers.
+	// otherFinalizerTimeout is how long any other controller gets.
+	operatorFinalizerTimeout = 20 * time.Second
+	otherFinalizerTimeout    = 2 * time.Second
+	// deletionTimeout is how long deleted objects may take to go. Pods and volumes are slow.
+	deletionTimeout = 2 * time.Minute
 )
 
-var resourceNamespaces = kube.Listable{GroupVersionResource: corev1.SchemeGroupVersion.WithResource("namespaces"), Kind: kindNamespace.Kind}
-
-// Withdrawal takes what devloop made for a checkout out of a shared cluster, and nothing else. If
-// it is interrupted, another carries on.
+// Withdrawal removes from a shared cluster what devloop created for a checkout, and nothing else. If it is
+// interrupted, a new Withdrawal continues the work.
 type Withdrawal struct {
-	kube     *kube.Client
-	checkout string
-	// selector picks the scenarios' namespaces, and scenarios holds their names.
-	selector  string
-	scenarios map[string]bool
-	progress  func(string)
+	// Force removes the finalizers of the checkout's custom resources if they do not finish. Without Force, such a
+	// finalizer stops the withdrawal.
+	Force bool
+	// Timeout bounds the wait for a running operator's finalizers.
+	Timeout time.Duration
 
-	resources   []kube.Listable
-	definitions []definition
-	inventory   []ref
-	made        map[ref]bool
-	// owners outlasts the objects, so that what they owned is still known.
-	owners map[types.UID]whose
+	ownership
+	kubeconfig string
+	remover    remove.Remover
+	// selector picks the scenarios' namespaces.
+	selector string
+	progress func(string)
+
+	resources []kube.Listable
+	// crds are the project's CRDs, and customKinds the kinds that they define, in the same order.
+	crds        []*unstructured.Unstructured
+	customKinds []kube.Listable
+	inventory   []apply.Ref
 }
 
-// NewWithdrawal takes a label selector for the namespaces that are wholly the checkout's.
+// NewWithdrawal returns a Withdrawal for a checkout. selector is a label selector for the namespaces of its scenarios.
 func NewWithdrawal(kubeconfig, checkout, selector string, progress func(string)) (*Withdrawal, error) {
 	client, err := kube.Connect(kubeconfig)
-	return &Withdrawal{kube: client, checkout: checkout, selector: selector, progress: progress,
-		scenarios: map[string]bool{}, made: map[ref]bool{}, owners: map[types.UID]whose{}}, err
+	onForce := func(o remove.Object) {
+		progress(fmt.Sprintf("removed the finalizer %s of %s, because no controller ran it; what it would have cleaned up may remain",
+			strings.Join(o.Finalizers, " and "), o))
+	}
+	return &Withdrawal{
+		Timeout: deletionTimeout, ownership: newOwnership(client, checkout), kubeconfig: kubeconfig, selector: selector, progress: progress,
+		// The API server keeps calling a webhook for a moment after its configuration is deleted.
+		remover: remove.Remover{Client: client, WebhookTimeout: otherFinalizerTimeout, OnForce: onForce},
+	}, err
 }
 
 // Finalize deletes the custom resources, and then the scenarios' namespaces, while the operator
-// can still run its finalizers. Call it before the loop is stopped; what fails is left to Finish.
-func (w *Withdrawal) Finalize(ctx context.Context, loopRunsOperator bool) {
-	pods, _ := listOperatorPods(ctx, w.kube, w.checkout)
+// can still run its finalizers. Call it before the loop is stopped. After an error the operator
+// still has work to do, so it must be left running.
+func (w *Withdrawal) Finalize(ctx context.Context, loopRunsOperator bool) error {
+	pods, _ := runner.ListOperatorPods(ctx, w.kube, w.checkout)
 	if !loopRunsOperator && !slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return pod.Status.Phase == corev1.PodRunning }) {
-		return
+		return nil
 	}
-	namespaces, err := w.scenarioNamespaces(ctx)
-	if err != nil || w.findDefinitions(ctx) != nil {
-		return
+	if !w.Force {
+		return w.finalize(ctx, w.Timeout)
 	}
-	w.progress("deleting devloop's custom resources while the operator runs")
-	if left, err := w.deleteResources(ctx, finalizerPatience, false); err == nil && len(left) == 0 && w.delete(ctx, namespaces) == nil {
-		w.await(ctx, finalizerPatience, namespaces)
-	}
+	// Ignore the error: Finish removes the finalizers of whatever is left.
+	_ = w.finalize(ctx, min(w.Timeout, operatorFinalizerTimeout))
+	return ctx.Err()
 }
 
-// Finish removes everything else. No loop may run. It returns a sentence for each thing that it keeps.
+func (w *Withdrawal) finalize(ctx context.Context, timeout time.Duration) error {
+	namespaces, err := w.scenarioNamespaces(ctx)
+	if err != nil {
+		return err
+	}
+	if err := w.findCRDs(ctx); err != nil {
+		return err
+	}
+	w.progress(fmt.Sprintf("deleting devloop's custom resources while the operator runs; its finalizers get %s", timeout))
+	left, err := w.deleteResources(ctx, timeout, false)
+	if err != nil {
+		return errors.Join(err, errors.New("remove the cause, or run `devloop down --force`"))
+	} else if len(left) > 0 {
+		return unfinalized(left)
+	}
+	if err := w.remover.Delete(ctx, namespaces, false); err != nil {
+		return err
+	}
+	if left := w.remover.Await(ctx, timeout, namespaces); len(left) > 0 {
+		return stillThere(left)
+	}
+	return nil
+}
+
+// Finish removes everything that Finalize left. Call it only after the loop has stopped. It returns a message for
+// each CRD or namespace that it keeps.
 func (w *Withdrawal) Finish(ctx context.Context) (kept []string, err error) {
-	// Dead webhooks would refuse what follows.
-	if err := removeAdmission(ctx, w.kube, w.checkout); err != nil {
+	// The webhooks of the stopped operator would refuse the deletions.
+	if err := apply.SuspendAdmission(ctx, w.kube, w.checkout); err != nil {
 		return nil, err
 	}
 	scenarios, err := w.scenarioNamespaces(ctx)
 	if err != nil {
 		return nil, err
 	}
-	objects, err := w.survey(ctx)
+	objects, err := w.findApplied(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := w.forceResources(ctx); err != nil {
+	if err := w.finishResources(ctx); err != nil {
 		return nil, err
 	}
-	objects = append(objects, w.bereaved(ctx)...)
+	objects = append(objects, w.orphans(ctx)...)
 	w.progress("deleting the operator and the rest of what devloop applied")
-	take := func(chosen func(found) bool) (taken []found) {
-		objects = slices.DeleteFunc(objects, func(f found) bool {
+	take := func(chosen func(remove.Object) bool) (taken []remove.Object) {
+		objects = slices.DeleteFunc(objects, func(f remove.Object) bool {
 			if chosen(f) {
 				taken = append(taken, f)
 			}
@@ -100,107 +136,91 @@ func (w *Withdrawal) Finish(ctx context.Context) (kept []string, err error) {
 		})
 		return taken
 	}
-	namespaces := take(func(f found) bool { return f.ref().kind() == kindNamespace })
-	crds := take(func(f found) bool { return f.ref().kind() == kindCRD })
-	// It goes last, since another attempt needs it.
-	inventory := take(func(f found) bool { return f.Namespace == inventoryNamespace && f.Name == inventoryName(w.checkout) })
-	// The webhooks of dependencies go before what they would be asked about.
-	objects = append(take(func(f found) bool { return obstructs(f.ref()) && f.Namespace == "" }), objects...)
-	if err := w.delete(ctx, objects); err != nil {
+	namespaces := take(func(f remove.Object) bool { return f.GroupKind() == apply.KindNamespace })
+	crds := take(func(f remove.Object) bool { return f.GroupKind() == apply.KindCRD })
+	// Delete the inventory last, since another attempt needs it.
+	inventory := take(func(f remove.Object) bool {
+		return f.Namespace == apply.InventoryNamespace && f.Name == apply.InventoryName(w.checkout)
+	})
+	// Delete the webhook configurations first, so that a dependency's webhooks are not called for the other deletions.
+	objects = append(take(func(f remove.Object) bool { return apply.BlocksOperator(apply.RefOfListed(f)) && f.Namespace == "" }), objects...)
+	if err := w.remover.Delete(ctx, objects, false); err != nil {
 		return nil, err
 	}
 
-	// Only now, when the operator has been told to stop, is it asked what else they hold.
+	// Look for other people's objects in the CRDs and namespaces only now, when the operator can no longer create any.
 	going := slices.Concat(objects, scenarios)
 	for _, holder := range slices.Concat(crds, namespaces) {
 		if why := w.inUse(ctx, holder); why != "" {
-			kept = append(kept, fmt.Sprintf("Kept %s: %s.", holder.ref(), why))
+			kept = append(kept, fmt.Sprintf("Kept %s: %s.", holder, why))
 		} else {
 			going = append(going, holder)
 		}
 	}
-	if err := w.delete(ctx, going[len(objects):]); err != nil {
+	if err := w.remover.Delete(ctx, going[len(objects):], false); err != nil {
 		return kept, err
 	}
-	if left := w.await(ctx, departurePatience, going); len(left) > 0 {
+	if left := w.remover.Await(ctx, deletionTimeout, going); len(left) > 0 {
 		return kept, stillThere(left)
 	}
-	return kept, w.delete(ctx, inventory)
+	return kept, w.remover.Delete(ctx, inventory, false)
 }
 
-func (w *Withdrawal) scenarioNamespaces(ctx context.Context) ([]found, error) {
-	namespaces, unlisted := w.list(ctx, []kube.Listable{resourceNamespaces}, metav1.NamespaceAll, w.selector)
+func (w *Withdrawal) scenarioNamespaces(ctx context.Context) ([]remove.Object, error) {
+	namespaces, unlisted := remove.List(ctx, w.kube, []kube.Listable{remove.Namespaces}, metav1.NamespaceAll, w.selector)
 	for _, namespace := range namespaces {
-		w.scenarios[namespace.Name] = true
+		w.namespaces[namespace.Name] = true
 	}
-	return namespaces, unlisted[kindNamespace]
+	return namespaces, unlisted[apply.KindNamespace]
 }
 
-// deleteResources deletes the checkout's objects of the project's CRDs, and returns those that outlast
-// its patience. With force, it takes their finalizers away.
-func (w *Withdrawal) deleteResources(ctx context.Context, patience time.Duration, force bool) (left []found, err error) {
-	var resources []kube.Listable
-	for _, d := range w.definitions {
-		resources = append(resources, d.Listable)
-	}
-	_ = wait.PollUntilContextTimeout(ctx, withdrawInterval, patience, true, func(context.Context) (bool, error) {
-		// A kind that cannot be listed keeps its CRD.
-		left, _ = w.list(ctx, resources, metav1.NamespaceAll, "")
-		left = slices.DeleteFunc(left, func(f found) bool { return w.owner(ctx, &f) != ours })
-		err = w.delete(ctx, left)
-		for _, f := range left {
-			if force && f.DeletionTimestamp != nil && len(f.Finalizers) > 0 {
-				err = errors.Join(err, w.dropFinalizers(ctx, f))
-			}
-		}
-		return len(left) == 0, nil
+// deleteResources deletes the checkout's custom resources, and returns those that are left after
+// timeout. With force, it removes their finalizers.
+func (w *Withdrawal) deleteResources(ctx context.Context, timeout time.Duration, force bool) ([]remove.Object, error) {
+	return w.remover.Drain(ctx, timeout, force, func() []remove.Object {
+		// If a kind cannot be listed, inUse keeps its CRD.
+		objects, _ := remove.List(ctx, w.kube, w.customKinds, metav1.NamespaceAll, "")
+		return slices.DeleteFunc(objects, func(f remove.Object) bool { return w.classify(ctx, &f) != ours })
 	})
-	return left, errors.Join(err, ctx.Err())
 }
 
-// forceResources is for when the operator has had its chance, or does not run.
-func (w *Withdrawal) forceResources(ctx context.Context) error {
-	if left, _ := w.deleteResources(ctx, lastChance, false); len(left) == 0 {
+// finishResources deletes the custom resources that Finalize left, or all of them if no operator was running.
+func (w *Withdrawal) finishResources(ctx context.Context) error {
+	left, err := w.deleteResources(ctx, otherFinalizerTimeout, false)
+	if len(left) == 0 {
 		return ctx.Err()
+	} else if !w.Force {
+		return errors.Join(unfinalized(left), err)
 	}
-	// It would put them back.
-	if err := stopOperator(ctx, w.kube, w.checkout); err != nil {
+	// Stop the operator first, or it would add its finalizers again.
+	if err := runner.StopOperator(ctx, w.kubeconfig, w.checkout); err != nil {
 		return err
 	}
-	left, err := w.deleteResources(ctx, settleTimeout, true)
+	left, err = w.deleteResources(ctx, apply.SettleTimeout, true)
 	if err == nil && len(left) > 0 {
 		return stillThere(left)
 	}
 	return err
 }
 
-func (w *Withdrawal) dropFinalizers(ctx context.Context, f found) error {
-	patch := fmt.Appendf(nil, `{"metadata":{"uid":%q,"finalizers":null}}`, f.UID)
-	_, err := w.kube.Metadata.Resource(f.GroupVersionResource).Namespace(f.Namespace).Patch(ctx, f.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-	if err == nil {
-		w.progress(fmt.Sprintf("nothing ran the finalizer %s of %s, so it was removed; what it would have cleaned up may remain", strings.Join(f.Finalizers, " and "), f.ref()))
-	}
-	return ignoreNotFound(err)
-}
-
-// inUse says why a CRD or a namespace must stay, or nothing.
-func (w *Withdrawal) inUse(ctx context.Context, holder found) string {
+// inUse says why a CRD or a namespace must stay. It is empty if the object may be deleted.
+func (w *Withdrawal) inUse(ctx context.Context, holder remove.Object) string {
 	resources, namespace, warning := w.resources, holder.Name, ""
-	if holder.ref().kind() == kindCRD {
-		i := slices.IndexFunc(w.definitions, func(d definition) bool { return d.crd.GetUID() == holder.UID })
-		if i < 0 || w.definitions[i].Version == "" {
+	if holder.GroupKind() == apply.KindCRD {
+		i := slices.IndexFunc(w.crds, func(crd *unstructured.Unstructured) bool { return crd.GetUID() == holder.UID })
+		if i < 0 || w.customKinds[i].Version == "" {
 			return "its objects cannot be listed, so it may hold other people's"
 		}
-		resources, namespace = []kube.Listable{w.definitions[i].Listable}, metav1.NamespaceAll
-		if kube.Text(w.definitions[i].crd.Object, "spec", "conversion", "strategy") == "Webhook" {
+		resources, namespace = w.customKinds[i:i+1], metav1.NamespaceAll
+		if kube.Text(w.crds[i].Object, "spec", "conversion", "strategy") == "Webhook" {
 			warning = "; its conversion webhook is gone, so only " + resources[0].Version + " can be read"
 		}
 	}
-	objects, unlisted := w.list(ctx, resources, namespace, "")
+	objects, unlisted := remove.List(ctx, w.kube, resources, namespace, "")
 	var others []string
 	for _, f := range objects {
-		if !furniture(f.ref(), &f) && w.owner(ctx, &f) == theirs {
-			others = append(others, f.ref().String())
+		if !apply.IsAutoCreated(apply.RefOfListed(f), &f) && w.classify(ctx, &f) == theirs {
+			others = append(others, f.String())
 		}
 	}
 	if len(others) > 0 {
@@ -212,58 +232,84 @@ func (w *Withdrawal) inUse(ctx context.Context, holder found) string {
 	return ""
 }
 
-// delete deletes these very objects, and not others that have taken their names.
-func (w *Withdrawal) delete(ctx context.Context, objects []found) error {
-	var errs []error
-	// The API server calls a webhook for a moment after it has been deleted.
-	patience, cancel := context.WithTimeout(ctx, lastChance)
-	defer cancel()
-	for _, f := range objects {
-		if f.DeletionTimestamp != nil {
+func stillThere(left []remove.Object) error {
+	return fmt.Errorf("deleted, but still there: %s\n`kubectl describe` shows what each waits for, and `devloop clean --force` frees a scenario's namespace",
+		strings.Join(phrase.Few(remove.Describe(left), apply.MaxListed), ", "))
+}
+
+func unfinalized(left []remove.Object) error {
+	return fmt.Errorf("finalizers have not finished: %s\nrun `devloop down` again with the operator running, "+
+		"or `devloop down --force` to remove them, which skips their clean-up",
+		strings.Join(phrase.Few(remove.Describe(left), apply.MaxListed), ", "))
+}
+
+// orphans returns the objects that the checkout's deleted custom resources owned. The garbage collector may not
+// have discovered the owners' kind yet, and once the CRD is gone it never will.
+func (w *Withdrawal) orphans(ctx context.Context) []remove.Object {
+	custom := func(owner metav1.OwnerReference) bool {
+		kind := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind()
+		return w.owners[owner.UID] == ours && slices.ContainsFunc(w.customKinds, func(own kube.Listable) bool { return own.GroupKind() == kind })
+	}
+	objects, _ := remove.List(ctx, w.kube, w.resources, metav1.NamespaceAll, "")
+	return slices.DeleteFunc(objects, func(f remove.Object) bool {
+		return !slices.ContainsFunc(f.OwnerReferences, custom) || w.classify(ctx, &f) != ours
+	})
+}
+
+// definedKind returns the kind of a CRD in the version in which objects are stored, which needs no conversion webhook.
+func definedKind(crd *unstructured.Unstructured) kube.Listable {
+	spec := apply.Nested[map[string]any](crd.Object, "spec")
+	return kube.Listable{GroupVersionResource: kube.Stored(crd), Kind: kube.Text(spec, "names", "kind"), Namespaced: spec["scope"] == "Namespaced"}
+}
+
+// findApplied returns every object that devloop applied. It also sets w.resources, and calls findCRDs.
+func (w *Withdrawal) findApplied(ctx context.Context) ([]remove.Object, error) {
+	if err := w.findCRDs(ctx); err != nil {
+		return nil, err
+	}
+	// Listables skips a group that does not answer. Such a group belongs to an aggregated API, which stores its objects elsewhere.
+	kinds, err := w.kube.Listables(ctx)
+	if err != nil {
+		return nil, err
+	}
+	w.resources = slices.DeleteFunc(kinds, func(kind kube.Listable) bool { return kind.Kind == "Event" })
+	objects, unlisted := remove.List(ctx, w.kube, w.resources, metav1.NamespaceAll, kube.LabelCheckout+"="+w.checkout)
+	objects = slices.DeleteFunc(objects, func(f remove.Object) bool { return !apply.IsAppliedBy(&f, w.checkout) })
+	for _, object := range objects {
+		w.applied[apply.RefOfListed(object)], w.owners[object.UID] = true, ours
+	}
+	for kind, err := range unlisted {
+		// Fail only for a kind that devloop applied: somebody else's broken kind must not block the withdrawal.
+		if slices.ContainsFunc(w.inventory, func(r apply.Ref) bool { return r.GroupKind() == kind }) {
+			return nil, fmt.Errorf("list every %s: %w", kind, err)
+		}
+	}
+	return objects, ctx.Err()
+}
+
+// findCRDs finds the CRDs that devloop created, and those in the manifests that the cluster already had.
+func (w *Withdrawal) findCRDs(ctx context.Context) error {
+	stored, err := w.kube.CoreV1().ConfigMaps(apply.InventoryNamespace).Get(ctx, apply.InventoryName(w.checkout), metav1.GetOptions{})
+	if apply.IgnoreNotFound(err) != nil {
+		return err
+	}
+	// Ignore a damaged inventory: the labels still tell what to remove.
+	_ = json.Unmarshal([]byte(stored.Data[apply.InventoryKey]), &w.inventory)
+	headers, err := w.kube.Metadata.Resource(kube.CRDs).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	w.crds, w.customKinds = nil, nil
+	for _, header := range headers.Items {
+		ref := apply.Ref{Group: apply.KindCRD.Group, Kind: apply.KindCRD.Kind, Name: header.Name}
+		if !apply.IsAppliedBy(&header, w.checkout) && !slices.Contains(w.inventory, ref) {
 			continue
 		}
-		var err error
-		for again := true; again; {
-			err = w.kube.Metadata.Resource(f.GroupVersionResource).Namespace(f.Namespace).Delete(ctx, f.Name, metav1.DeleteOptions{
-				Preconditions: &metav1.Preconditions{UID: &f.UID}, PropagationPolicy: new(metav1.DeletePropagationBackground)})
-			if again = unanswered(err) && patience.Err() == nil; again {
-				time.Sleep(5 * pollInterval)
-			}
-		}
-		if ignoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-			errs = append(errs, fmt.Errorf("delete %s: %w", f.ref(), err))
+		if crd, err := apply.LiveCRD(ctx, w.kube, header.Name); err != nil {
+			return err
+		} else if crd != nil {
+			w.crds, w.customKinds = append(w.crds, crd), append(w.customKinds, definedKind(crd))
 		}
 	}
-	return errors.Join(errs...)
-}
-
-// await returns the objects that outlast its patience, as they then are.
-func (w *Withdrawal) await(ctx context.Context, patience time.Duration, objects []found) []found {
-	left := slices.Clone(objects)
-	_ = wait.PollUntilContextTimeout(ctx, withdrawInterval, patience, true, func(context.Context) (bool, error) {
-		var present []found
-		for _, f := range left {
-			live, err := w.kube.Metadata.Resource(f.GroupVersionResource).Namespace(f.Namespace).Get(ctx, f.Name, metav1.GetOptions{})
-			if err == nil && live.UID == f.UID {
-				present = append(present, found{f.Listable, live.ObjectMeta})
-			} else if ignoreNotFound(err) != nil {
-				present = append(present, f)
-			}
-		}
-		left = present
-		return len(left) == 0, nil
-	})
-	return left
-}
-
-func stillThere(left []found) error {
-	var names []string
-	for _, f := range left {
-		name := f.ref().String()
-		if len(f.Finalizers) > 0 {
-			name += " (finalizer " + strings.Join(f.Finalizers, " and ") + ")"
-		}
-		names = append(names, name)
-	}
-	return fmt.Errorf("deleted, but still there: %s\n`kubectl describe` shows what each waits for, and `devloop clean --force` frees a scenario's namespace", strings.Join(phrase.Few(names, 3), ", "))
+	return nil
 }

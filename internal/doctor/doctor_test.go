@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
 func healthy() facts {
@@ -45,7 +45,7 @@ func TestJudge(t *testing.T) {
 		}, "configuration failed, go failed, disk failed", "0.5 GiB are free for /cache"},
 		{"an old Go", func(f *facts) { f.golang.needed = "go1.26.10" }, "go failed", "GOTOOLCHAIN=auto"},
 		{"an old Go that switches", func(f *facts) { f.golang.needed, f.golang.setting = "go1.27", "auto" }, "", ""},
-		{"a pinned Go", func(f *facts) { f.golang.needed, f.golang.setting = "go1.26.0", "go1.25.1" }, "go failed", "to go1.25.1"},
+		{"a pinned Go", func(f *facts) { f.golang.needed, f.golang.setting = "go1.26.0", "go1.25.1" }, "go failed", "keeps the go command at go1.25.1"},
 		{"a broken go.mod", func(f *facts) { f.golang.modErr = errors.New("go.mod:3") }, "go failed", "go.mod:3"},
 		{"Delve's newest Go", func(f *facts) { f.golang.installed = "go1.27.9" }, "", ""},
 		{"a toolchain beyond Delve", func(f *facts) { f.golang.preferred, f.golang.setting = "go1.28rc1", "auto" }, "delve warning", "upgrade devloop"},
@@ -57,13 +57,19 @@ func TestJudge(t *testing.T) {
 			f.golang.installed, f.project.Operator.Debug.Dlv, f.delve.own = "go1.28", "dlv", "/dlv"
 		}, "", ""},
 		{"a missing dlv", func(f *facts) { f.project.Operator.Debug.Dlv = "dlv" }, "delve warning", "install it"},
-		{"no engine", func(f *facts) { f.engine = silent("none") }, "engine warning", "install Docker, Podman or nerdctl. Until then"},
+		{"no engine", func(f *facts) { f.engine = silent("none") }, "engine warning", "install Docker, Podman or nerdctl. Without one"},
+		{"a stopped engine", func(f *facts) { f.engine = silent("refused") }, "engine failed", "--cluster embedded"},
+		{"cgroup v1", func(f *facts) { f.engine.cgroupV1 = true }, "engine failed", "cgroup v2"},
+		{"cgroup v1 and a chosen node image", func(f *facts) { f.engine.cgroupV1, f.project.Cluster.Image = true, "node:old" },
+			"engine warning", "1.34"},
+		{"cgroup v1 and no kind", func(f *facts) { f.engine.cgroupV1, f.provider = true, config.ProviderEmbedded }, "", ""},
 		{"no engine for kind", func(f *facts) { f.engine, f.provider = silent("refused"), config.ProviderKind }, "engine failed", "systemctl"},
 		{"no engine, and no need", func(f *facts) { f.engine, f.provider = silent("none"), config.ProviderEmbedded }, "", ""},
-		{"no permission", func(f *facts) { f.engine = silent("Permission denied") }, "engine warning", "usermod"},
-		{"a stopped engine on a Mac", func(f *facts) { f.os, f.engine = "darwin", silent("refused") }, "engine warning", "Docker Desktop"},
+		{"no permission", func(f *facts) { f.engine = silent("Permission denied") }, "engine failed", "usermod"},
+		{"a stopped engine on a Mac", func(f *facts) { f.os, f.engine = "darwin", silent("refused") }, "engine failed", "Docker Desktop"},
 		{"a wrong engine", func(f *facts) { f.engine = engineFacts{err: errors.New("dokcer")} }, "engine failed", "dokcer"},
-		{"few instances for kind", func(f *facts) { f.inotify.watches, f.inotify.instances = 1000000, 128 }, "inotify warning", "watches=1000000 fs.inotify.max_user_instances=512"},
+		{"few instances for kind", func(f *facts) { f.inotify.watches, f.inotify.instances = 1000000, 128 },
+			"inotify warning", "watches=1000000 fs.inotify.max_user_instances=512"},
 		{"few instances, and no kind", func(f *facts) { f.inotify.instances, f.provider = 128, config.ProviderEmbedded }, "", ""},
 		{"a vast project", func(f *facts) { f.inotify.folders = 300000 }, "inotify warning", "watches=1200000"},
 		{"no instance left", func(f *facts) { f.inotify.refusal = errors.New("the limit") }, "inotify warning", "instances=1024"},
@@ -100,10 +106,10 @@ func TestPortsOfTheOwnLoop(t *testing.T) {
 	defer func() { _ = listener.Close() }()
 	taken := listener.Addr().(*net.TCPAddr).Port
 	project := &config.Project{Root: "/operator", Operator: config.Operator{Debug: config.Debug{Port: taken}}, Forward: []config.Forward{{Local: taken}}}
-	for want, status := range map[string]loop.Status{
+	for want, status := range map[string]api.Status{
 		"failed failed": {},
 		"failed ok":     {Running: true},
-		"ok ok":         {Running: true, Debug: loop.Debug{Address: listener.Addr().String()}},
+		"ok ok":         {Running: true, Debug: api.Debug{Address: listener.Addr().String()}},
 	} {
 		ports := findPorts(project, status)
 		if got := fmt.Sprint(ports[0].check().Status, " ", ports[2].check().Status); got != want {
@@ -116,7 +122,8 @@ func TestFindMac(t *testing.T) {
 	dir := t.TempDir()
 	debugserver := "Xcode.app/Contents/SharedFrameworks/LLDB.framework/Versions/A/Resources/debugserver"
 	for name, says := range map[string]string{
-		"xcode-select": dir + "/Xcode.app/Contents/Developer", "DevToolsSecurity": "Developer mode is currently disabled.", "sysctl": "1", debugserver: "",
+		"xcode-select": dir + "/Xcode.app/Contents/Developer", "DevToolsSecurity": "Developer mode is currently disabled.",
+		"sysctl": "1", debugserver: "",
 	} {
 		path := filepath.Join(dir, name)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte("#!/bin/sh\necho '"+says+"'\n"), 0o755)); err != nil {

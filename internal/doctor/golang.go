@@ -2,25 +2,22 @@ package doctor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"go/version"
-	"io/fs"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"golang.org/x/mod/modfile"
 
-	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
-// goFacts spells versions as "go1.26.3".
+// goFacts describe the user's Go. Versions have the form "go1.26.3".
 type goFacts struct {
 	err error
 	// installed is the go command's own version, and setting is GOTOOLCHAIN.
@@ -30,10 +27,10 @@ type goFacts struct {
 	modErr            error
 }
 
-// goVersion finds the version in the likes of "go1.26.3 X:jsonv2" and "devel go1.27-a1b2c3".
+// goVersion finds the version in strings such as "go1.26.3 X:jsonv2" and "devel go1.27-a1b2c3".
 var goVersion = regexp.MustCompile(`go\d+(\.\d+)*((rc|beta)\d+)?`)
 
-// findGo asks only what the go command answers without downloading another toolchain.
+// findGo queries the go command in a way that never downloads another toolchain.
 func (m machine) findGo(ctx context.Context, dir string) (g goFacts) {
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
@@ -42,14 +39,12 @@ func (m machine) findGo(ctx context.Context, dir string) (g goFacts) {
 		{nil, []string{"GOTOOLCHAIN"}},
 		{[]string{"GOTOOLCHAIN=local"}, []string{"GOVERSION", "GOHOSTARCH", "GOCACHE"}},
 	} {
-		cmd, err := build.Go(ctx, "/", slices.Concat(m.env, question.env, []string{"GOWORK=off"}), append([]string{"env"}, question.names...)...)
-		if err != nil {
-			return goFacts{err: err}
+		env := slices.Concat(m.env, question.env, []string{"GOWORK=off"})
+		cmd := child.Go(ctx, "/", env, append([]string{"env"}, question.names...)...)
+		if cmd.Err != nil {
+			return goFacts{err: cmd.Err}
 		}
 		out, err := cmd.Output()
-		if exit, ok := errors.AsType[*exec.ExitError](err); ok {
-			err = fmt.Errorf("%w: %s", err, strings.TrimSpace(string(exit.Stderr)))
-		}
 		if err != nil {
 			return goFacts{err: fmt.Errorf("`go env` fails: %w", err)}
 		}
@@ -65,24 +60,23 @@ func (m machine) findGo(ctx context.Context, dir string) (g goFacts) {
 	return g
 }
 
-// readModule reads the nearest go.mod. That there is none is the configuration's to say.
+// readModule reads the nearest go.mod. A missing one is not an error here: the configuration check reports it.
 func readModule(dir string) (needed, preferred string, err error) {
-	path := filepath.Join(dir, "go.mod")
-	content, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		if parent := filepath.Dir(dir); parent != dir {
-			return readModule(parent)
-		}
+	path := disk.FindUp(dir, "go.mod")
+	if path == "" {
 		return "", "", nil
-	} else if err != nil {
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
 		return "", "", err
 	}
 	file, err := modfile.Parse(path, content, nil)
 	if err != nil {
-		// It may have directives from a Go that is newer than devloop.
-		if file, err = modfile.ParseLax(path, content, nil); err != nil {
-			return "", "", err
-		}
+		// The file may have directives from a Go that is newer than devloop.
+		file, err = modfile.ParseLax(path, content, nil)
+	}
+	if err != nil {
+		return "", "", err
 	}
 	if file.Go != nil {
 		needed = "go" + file.Go.Version
@@ -106,22 +100,21 @@ func (g goFacts) used() string {
 }
 
 func (f facts) checkGo() Check {
-	const t topic = "go"
 	g := f.golang
 	switch used := g.used(); {
 	case g.err != nil:
-		return t.found(Failed, g.err.Error(), "put a working Go on PATH; devloop builds your operator with it")
+		return problem(Failed, g.err.Error(), "put a working Go on PATH; devloop builds your operator with it")
 	case g.modErr != nil:
-		return t.found(Failed, g.modErr.Error(), "correct go.mod")
+		return problem(Failed, g.modErr.Error(), "correct go.mod")
 	case version.Compare(used, g.needed) < 0:
-		return t.found(Failed, fmt.Sprintf("go.mod needs %s, but GOTOOLCHAIN=%s holds the go command to %s", g.needed, g.setting, used),
+		return problem(Failed, fmt.Sprintf("go.mod needs %s, but GOTOOLCHAIN=%s keeps the go command at %s", g.needed, g.setting, used),
 			"install a newer Go from https://go.dev/dl, or let it download one with GOTOOLCHAIN=auto")
 	case used != g.installed:
-		return t.okf("%s, which switches to %s", g.installed, used)
+		return okf("%s, which switches to %s", g.installed, used)
 	case g.needed != "":
-		return t.okf("%s; go.mod needs %s", used, g.needed)
+		return okf("%s; go.mod needs %s", used, g.needed)
 	}
-	return t.okf("%s", g.installed)
+	return okf("%s", g.installed)
 }
 
 type delveFacts struct {
@@ -132,32 +125,34 @@ type delveFacts struct {
 }
 
 func (m machine) findDelve(settings config.Debug) (d delveFacts) {
-	if d.oldest, d.newest = debug.GoRange(); settings.Dlv != "" {
+	d.oldest, d.newest = debug.GoRange()
+	if settings.Dlv != "" {
 		d.own = m.find(settings.Dlv)
 	}
 	return d
 }
 
-// debugFault is the status of something that only debugging needs.
-func (f facts) debugFault() Status { return failedIf(f.project.Operator.Mode == config.ModeDebug) }
+// debugStatus is the status of a problem with something that only debugging needs.
+func (f facts) debugStatus() Status { return failedIf(f.project.Operator.Mode == config.ModeDebug) }
 
 func (f facts) checkDelve() Check {
-	const t topic = "delve"
 	d, settings, used := f.delve, f.project.Operator.Debug, version.Lang(f.golang.used())
 	knows := fmt.Sprintf("the built-in Delve debugs %s to %s", d.oldest, d.newest)
 	switch {
 	case settings.Dlv != "" && d.own == "":
-		return t.found(f.debugFault(), "operator.debug.dlv is "+settings.Dlv+", which is no program here", "install it, or remove the key to use the built-in Delve")
+		return problem(f.debugStatus(), "operator.debug.dlv is "+settings.Dlv+", which was not found",
+			"install it, or remove the key to use the built-in Delve")
 	case settings.Dlv != "":
-		return t.okf("your own, %s, which checks the Go version when it starts", d.own)
+		return okf("your own, %s, which checks the Go version when it starts", d.own)
 	case used == "" || version.Compare(used, d.oldest) >= 0 && version.Compare(used, d.newest) <= 0:
-		return t.okf("%s", knows)
+		return okf("%s", knows)
 	case settings.SkipGoVersionCheck:
-		return t.okf("%s, and operator.debug.skipGoVersionCheck lets it try %s", knows, used)
+		return okf("%s, and operator.debug.skipGoVersionCheck lets it try %s", knows, used)
 	}
 	first := "upgrade devloop"
 	if version.Compare(used, d.oldest) < 0 {
 		first = "upgrade Go"
 	}
-	return t.found(f.debugFault(), knows+", not "+used, first+", or name a dlv for that Go in operator.debug.dlv, or set operator.debug.skipGoVersionCheck")
+	return problem(f.debugStatus(), knows+", not "+used,
+		first+", or name a dlv for that Go in operator.debug.dlv, or set operator.debug.skipGoVersionCheck")
 }

@@ -9,7 +9,7 @@ import (
 )
 
 type macFacts struct {
-	// debugserver is its path, or empty.
+	// debugserver is the path of LLDB's debugserver, or "" if it is missing.
 	debugserver                 string
 	developerMode, appleSilicon bool
 }
@@ -32,28 +32,28 @@ func (m machine) findMac(ctx context.Context) macFacts {
 }
 
 func (f facts) checkDebugserver() Check {
-	const t topic = "debugserver"
 	if f.mac.debugserver == "" {
-		return t.found(f.debugFault(), "it is missing, and Delve needs it", "run `xcode-select --install`, or correct DELVE_DEBUGSERVER_PATH if you have set it")
+		return problem(f.debugStatus(), "it is missing, and Delve needs it",
+			"run `xcode-select --install`, or correct DELVE_DEBUGSERVER_PATH if you have set it")
 	}
-	return t.okf("%s", f.mac.debugserver)
+	return okf("%s", f.mac.debugserver)
 }
 
 func (f facts) checkDeveloperMode() Check {
-	const t topic = "developer mode"
 	if !f.mac.developerMode {
-		return t.found(Warning, "it is off, so macOS asks for a password when the debugger starts", "run `sudo DevToolsSecurity -enable`")
+		return problem(Warning, "it is off, so macOS asks for a password when the debugger starts", "run `sudo DevToolsSecurity -enable`")
 	}
-	return t.okf("it is on")
+	return okf("it is on")
 }
 
 func (f facts) checkRosetta() Check {
-	const t topic = "rosetta"
 	switch {
 	case f.mac.appleSilicon && f.arch == "amd64":
-		return t.found(f.debugFault(), "devloop is built for amd64 and runs under Rosetta, where Delve does not work", "install devloop's darwin-arm64 archive, or `go install` it with a Go for arm64")
+		return problem(f.debugStatus(), "devloop is built for amd64 and runs under Rosetta, where Delve does not work",
+			"install devloop's darwin-arm64 archive, or `go install` it with a Go for arm64")
 	case f.mac.appleSilicon && f.golang.arch == "amd64":
-		return t.found(Warning, "Go is built for amd64 and runs under Rosetta, which slows every build", "install Go for darwin-arm64 from https://go.dev/dl")
+		return problem(Warning, "Go is built for amd64 and runs under Rosetta, which slows every build",
+			"install Go for darwin-arm64 from https://go.dev/dl")
 	}
-	return t.okf("devloop and Go run natively")
+	return okf("devloop and Go run natively")
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 )
 
-// Go that parses is refused with a line, or still parses with its failpoints.
+// For valid Go, Instrument either returns an error with a line number, or code that still parses.
 func FuzzInstrument(f *testing.F) {
 	f.Add("\t// gofail: var A string\n\t// return A\n\treturn \"\"")
 	f.Add("\t// gofail: again:\n\tfor {\n\t\t// gofail: var B struct{}\n\t\t// continue again\n\t}")
@@ -20,7 +20,7 @@ func FuzzInstrument(f *testing.F) {
 			t.Fatal(err)
 		}
 		overlay, err := Instrument([]string{path}, func(string) bool { return true })
-		if fault, ok := errors.AsType[*MarkerError](err); err != nil && (!ok || fault.Line < 1) {
+		if markerErr, ok := errors.AsType[*MarkerError](err); err != nil && (!ok || markerErr.Line < 1) {
 			t.Fatalf("unexplained error %#v", err)
 		}
 		if source, changed := overlay.Files[path]; changed {

@@ -1,3 +1,6 @@
+// Package failpoint lets tests inject errors, delays and panics at `// gofail:` comments (markers) in an operator.
+// It compiles the markers in through a build overlay, and evaluates the terms that say what each one does. It is
+// the only package that imports gofail.
 package failpoint
 
 import (
@@ -22,18 +25,20 @@ const (
 	runtimeFile  = "zz_devloop_failpoints.go"
 )
 
-// runtimeSource has no state, so each package with markers gets a copy. Nothing has to be imported
-// then, which is what makes it work in any module of a workspace, and with vendor.
+// runtimeSource is the code that markers call. It has no state, so each package with markers gets its own copy.
+// That avoids importing a module, which would not work with vendor or in every module of a workspace.
 //
 //go:embed runtime.go.txt
 var runtimeSource string
 
-// Overlay is what a build must read in place of the disk. Without markers it is empty.
+// Overlay holds the files that a build must read in place of those on disk. Without markers it is empty.
 type Overlay struct {
 	// Files holds contents by absolute path. A changed file keeps its line numbers.
 	Files map[string][]byte
 	// Types holds each failpoint's type by its name.
 	Types map[string]string
+	// Unparsed holds, by path, the parse error of each file that seems to have markers and was left unchanged.
+	Unparsed map[string]error
 }
 
 // MarkerError is a marker that cannot be compiled in.
@@ -51,11 +56,12 @@ type marker struct {
 	line          int
 }
 
-// Instrument turns the markers in Go files into code. built is asked, of a file with markers,
-// whether it is part of the build. A file that cannot be read or parsed is left for the go command
-// to report, so every error is a *MarkerError.
+// Instrument turns the markers in Go files into code. For each file with markers it calls built, which reports
+// whether the build includes the file. A file that cannot be read or parsed is left for the go command to report,
+// so every error is a *MarkerError.
 func Instrument(paths []string, built func(path string) bool) (Overlay, error) {
-	overlay, places := Overlay{Files: map[string][]byte{}, Types: map[string]string{}}, map[string]string{}
+	overlay := Overlay{Files: map[string][]byte{}, Types: map[string]string{}, Unparsed: map[string]error{}}
+	places := map[string]string{} // The file and line of each failpoint, by its name.
 	for _, path := range paths {
 		source, err := os.ReadFile(path)
 		if err != nil || !bytes.Contains(source, []byte(markerPrefix)) || !built(path) {
@@ -64,6 +70,7 @@ func Instrument(paths []string, built func(path string) bool) (Overlay, error) {
 		positions := token.NewFileSet()
 		file, err := parser.ParseFile(positions, path, source, parser.ParseComments|parser.SkipObjectResolution)
 		if err != nil {
+			overlay.Unparsed[path] = err
 			continue
 		}
 		lines := strings.SplitAfter(string(source), "\n")
@@ -75,19 +82,20 @@ func Instrument(paths []string, built func(path string) bool) (Overlay, error) {
 		}
 		for _, m := range markers {
 			if first, taken := places[m.name]; taken {
-				return Overlay{}, &MarkerError{path, m.line, fmt.Sprintf("the failpoint %s is also at %s; give each its own name", m.name, first)}
+				return Overlay{}, &MarkerError{path, m.line, fmt.Sprintf("the failpoint %s is also at %s; rename one", m.name, first)}
 			}
 			places[m.name], overlay.Types[m.name] = fmt.Sprintf("%s:%d", path, m.line), m.varType
 			lines = append(lines, fmt.Sprintf("\nconst __fp_%s __fpPoint = %q\n", m.name, m.name))
 		}
 		overlay.Files[path] = []byte(strings.Join(lines, ""))
-		overlay.Files[filepath.Join(filepath.Dir(path), runtimeFile)] = []byte(strings.NewReplacer("PACKAGE", file.Name.Name, "VARIABLE", wire.EnvFailpoints).Replace(runtimeSource))
+		runtime := strings.NewReplacer("PACKAGE", file.Name.Name, "VARIABLE", wire.EnvFailpoints).Replace(runtimeSource)
+		overlay.Files[filepath.Join(filepath.Dir(path), runtimeFile)] = []byte(runtime)
 	}
 	return overlay, nil
 }
 
-// rewrite changes a file's lines in place. gofail's rewriter knows only lines, so it is given one
-// marker at a time, and never what merely looks like one inside a string.
+// rewrite replaces the markers in a file's lines with code, in place. gofail's rewriter does not parse Go, so
+// rewrite gives it one marker at a time, and never text inside a string that looks like a marker.
 func rewrite(positions *token.File, file *ast.File, lines []string) (markers []marker, err error) {
 	for _, group := range file.Comments {
 		for _, comment := range group.List {
@@ -101,9 +109,9 @@ func rewrite(positions *token.File, file *ast.File, lines []string) (markers []m
 			words := strings.Fields(strings.TrimPrefix(comment.Text, markerPrefix))
 			isLabel := len(words) == 1 && strings.HasSuffix(words[0], ":")
 			if !isLabel && (len(words) != 3 || words[0] != "var" || !token.IsIdentifier(words[1])) {
-				return bad(at, "a failpoint's marker is `// gofail: var Name Type`, with no space in the type")
+				return bad(at, "malformed failpoint marker; write `// gofail: var Name Type`, with no space in the type")
 			} else if !inFunction(file, comment.Pos()) {
-				return bad(at, "a failpoint's marker belongs among the statements of a function")
+				return bad(at, "this failpoint marker is outside a function; put it among the statements of a function")
 			}
 			end := at + 1
 			for ; !isLabel && end < len(lines) && strings.HasPrefix(strings.TrimSpace(lines[end]), "//"); end++ {
@@ -111,7 +119,7 @@ func rewrite(positions *token.File, file *ast.File, lines []string) (markers []m
 					return bad(end, "this marker would be the body of the one above; put a blank line between them")
 				}
 			}
-			// The rewriter needs a line after the marker's to know that it has ended.
+			// The rewriter needs one more line to see that the marker has ended.
 			var block strings.Builder
 			_, err := code.ToFailpoints(&block, strings.NewReader(strings.Join(lines[at:end], "")+"\n"))
 			if err == nil {
@@ -123,7 +131,7 @@ func rewrite(positions *token.File, file *ast.File, lines []string) (markers []m
 			}
 			copy(lines[at:end], strings.SplitAfter(block.String(), "\n"))
 			if _, err := parser.ParseFile(token.NewFileSet(), "", strings.Join(lines, ""), parser.SkipObjectResolution); err != nil {
-				return bad(at, "a failpoint's marker belongs between two statements, not inside one")
+				return bad(at, "this failpoint marker is inside a statement; put it between two statements")
 			}
 			if !isLabel {
 				markers = append(markers, marker{name: words[1], varType: words[2], line: at + 1})

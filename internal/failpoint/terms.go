@@ -13,12 +13,12 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// Terms say what a failpoint does each time that it is reached, in gofail's language. They count
-// down as they are used, so they are not safe for concurrent use.
+// Terms say, in gofail's syntax, what a failpoint does each time that the code reaches it. Next counts them down,
+// so they are not safe for concurrent use.
 type Terms struct{ terms []term }
 
 type term struct {
-	// left is how many more times it acts; negative is without end. chance is from 0 to 1.
+	// left is how many more times the term can fire, or negative for no limit. chance is from 0 to 1.
 	left   int
 	chance float64
 	action wire.Action
@@ -40,10 +40,7 @@ func ParseTerms(text string) (*Terms, error) {
 		after = strings.TrimSpace(after)
 		rest = strings.TrimPrefix(after, "->")
 		switch endless := t.left < 0 && t.chance == 1; {
-		case err != nil:
-		case after == "":
-			terms.terms = append(terms.terms, t)
-			return terms, nil
+		case err != nil || after == "":
 		case rest == after:
 			err = fmt.Errorf("expected -> or the end at %#q", after)
 		case endless:
@@ -53,6 +50,9 @@ func ParseTerms(text string) (*Terms, error) {
 			return nil, fmt.Errorf("bad terms %#q: %w; terms look like `2*off->1*return(\"full\")` or `10%%sleep(\"1s\")`", text, err)
 		}
 		terms.terms = append(terms.terms, t)
+		if after == "" {
+			return terms, nil
+		}
 	}
 }
 
@@ -62,12 +62,13 @@ func parseTerm(text string) (t term, rest string, err error) {
 		if m := chancePrefix.FindStringSubmatch(text); m != nil && !chanced {
 			percent, err := strconv.ParseFloat(m[1], 64)
 			if err != nil || percent <= 0 || percent > 100 {
-				return t, "", fmt.Errorf("%s is not above 0%% and at most 100%%", m[0])
+				return t, "", fmt.Errorf("the probability %s must be above 0%% and at most 100%%", m[0])
 			}
 			t.chance, text, chanced = percent/100, text[len(m[0]):], true
 		} else if m := countPrefix.FindStringSubmatch(text); m != nil && !counted {
-			if t.left, err = strconv.Atoi(m[1]); err != nil || t.left == 0 {
-				return t, "", fmt.Errorf("%s is no count of 1 or more", m[1])
+			t.left, err = strconv.Atoi(m[1])
+			if err != nil || t.left == 0 {
+				return t, "", fmt.Errorf("the count %s must be a whole number of 1 or more", m[1])
 			}
 			text, counted = text[len(m[0]):], true
 		} else {
@@ -79,7 +80,8 @@ func parseTerm(text string) (t term, rest string, err error) {
 	if !slices.Contains([]string{kindOff, "return", "sleep", "panic", "print"}, a.Kind) {
 		return t, "", fmt.Errorf("expected off, return, sleep, panic or print at %#q", text)
 	}
-	if rest, err = parseValue(text[len(a.Kind):], a); err != nil || a.Kind != "sleep" {
+	rest, err = parseValue(text[len(a.Kind):], a)
+	if err != nil || a.Kind != "sleep" {
 		return t, rest, err
 	}
 	if a.String != nil {
@@ -103,13 +105,13 @@ func parseValue(text string, a *wire.Action) (rest string, err error) {
 		a.String, inner = &value, inner[len(quoted):]
 	}
 	word, rest, closed := strings.Cut(inner, ")")
-	number, notNumber := strconv.Atoi(word)
+	number, numberErr := strconv.Atoi(word)
 	switch {
 	case !closed || a.String != nil && word != "":
 		return "", fmt.Errorf("expected one value and then ) at %#q", text)
 	case word == "true" || word == "false":
 		a.Bool = new(word == "true")
-	case notNumber == nil:
+	case numberErr == nil:
 		a.Int = &number
 	case word != "":
 		return "", fmt.Errorf("%#q is not an int, a bool or a string in double quotes", word)
@@ -117,7 +119,7 @@ func parseValue(text string, a *wire.Action) (rest string, err error) {
 	return rest, nil
 }
 
-// Fit reports a return whose value a marker of the given type could not take.
+// Fit returns an error if a return term has a value that does not match the marker's type.
 func (t *Terms) Fit(markerType string) error {
 	forms := map[string]string{"struct{}": "return", "int": "return(1)", "bool": "return(true)", "string": `return("text")`}
 	for _, term := range t.terms {
@@ -141,7 +143,7 @@ func (t *Terms) Fit(markerType string) error {
 	return nil
 }
 
-// Next returns what to do this time; nil is nothing.
+// Next returns the action for this time that the failpoint is reached, or nil to do nothing.
 func (t *Terms) Next() *wire.Action {
 	for i := range t.terms {
 		term := &t.terms[i]
@@ -164,7 +166,7 @@ func (t *Terms) Idle() bool {
 	return !slices.ContainsFunc(t.terms, func(t term) bool { return t.action.Kind != kindOff })
 }
 
-// Random reports whether chance has a part in what they do.
+// Random reports whether any term has a probability below 100%.
 func (t *Terms) Random() bool {
 	return slices.ContainsFunc(t.terms, func(t term) bool { return t.chance < 1 })
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 )
 
-// passes shows what terms do at each of four passes.
+// passes returns what terms do the first four times that a failpoint is reached.
 func passes(terms *Terms) string {
 	var shown []string
 	for range 4 {
@@ -41,8 +41,8 @@ var badTerms = map[string]string{
 	`1*off->`:                      "expected off, return",
 	`break`:                        "at `break`",
 	`1*2*return`:                   "at `2*return`",
-	`0*return`:                     "no count",
-	`99999999999999999999999*off`:  "no count",
+	`0*return`:                     "1 or more",
+	`99999999999999999999999*off`:  "1 or more",
 	`101%return`:                   "at most 100%",
 	`return(x)`:                    "double quotes",
 	`return("x"`:                   "one value",
@@ -69,7 +69,7 @@ func TestTerms(t *testing.T) {
 	}
 }
 
-func TestChanceSpendsACountOnlyWhenItActs(t *testing.T) {
+func TestATermWithAProbabilityCountsDownOnlyWhenItFires(t *testing.T) {
 	terms, err := ParseTerms("50%3*return")
 	if err != nil {
 		t.Fatal(err)

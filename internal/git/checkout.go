@@ -12,14 +12,17 @@ import (
 // keptCheckouts is how many of a project's most recently used checkouts stay in the cache.
 const keptCheckouts = 5
 
-// Checkout returns the project's root in a copy of the commit below cache, which it makes the first time.
+// Checkout copies the commit's files to a folder in cache, unless they are there, and returns the project's root in
+// it.
 func (r Repository) Checkout(ctx context.Context, commit, cache string) (string, error) {
-	prefix, err := r.run(ctx, nil, "rev-parse", "--show-prefix")
+	prefix, err := r.run(ctx, "rev-parse", "--show-prefix")
 	if err != nil {
 		return "", err
 	}
 	dir := filepath.Join(cache, commit)
-	if os.Chtimes(dir, time.Time{}, time.Now()) != nil {
+	// Touching the folder marks it as recently used, and fails if it does not exist yet.
+	err = os.Chtimes(dir, time.Time{}, time.Now())
+	if err != nil {
 		if err := r.export(ctx, commit, dir); err != nil {
 			return "", fmt.Errorf("check out %.12s: %w", commit, err)
 		}
@@ -32,7 +35,8 @@ func (r Repository) Checkout(ctx context.Context, commit, cache string) (string,
 	return root, nil
 }
 
-// export goes through an index of its own, since `git archive` would leave out what is marked export-ignore.
+// export writes the commit's files to dir. It uses a temporary index, because `git archive` omits files that are
+// marked export-ignore.
 func (r Repository) export(ctx context.Context, commit, dir string) (err error) {
 	if err := os.MkdirAll(filepath.Dir(dir), 0o700); err != nil {
 		return err
@@ -42,14 +46,16 @@ func (r Repository) export(ctx context.Context, commit, dir string) (err error) 
 		return err
 	}
 	defer func() { _ = os.RemoveAll(work) }()
-	if r.Dir, err = r.run(ctx, nil, "rev-parse", "--show-toplevel"); err != nil {
+	r.Dir, err = r.run(ctx, "rev-parse", "--show-toplevel")
+	if err != nil {
 		return err
 	}
-	index, tree := []string{"GIT_INDEX_FILE=" + filepath.Join(work, "index")}, filepath.Join(work, "tree")
-	if _, err := r.run(ctx, index, "-c", "core.splitIndex=false", "read-tree", commit); err != nil {
+	r.Env = append(slices.Clone(r.Env), "GIT_INDEX_FILE="+filepath.Join(work, "index"))
+	tree := filepath.Join(work, "tree")
+	if _, err := r.run(ctx, "-c", "core.splitIndex=false", "read-tree", commit); err != nil {
 		return err
 	}
-	if _, err := r.run(ctx, index, "checkout-index", "--all", "--prefix="+tree+"/"); err != nil {
+	if _, err := r.run(ctx, "checkout-index", "--all", "--prefix="+tree+"/"); err != nil {
 		return err
 	}
 	return os.Rename(tree, dir)

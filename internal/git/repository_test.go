@@ -10,10 +10,11 @@ import (
 
 func TestResolveAndCheckout(t *testing.T) {
 	top, cache := t.TempDir(), t.TempDir()
-	env := append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull, "GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com")
+	env := append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull,
+		"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@example.com", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@example.com")
 	git := func(args ...string) string {
 		t.Helper()
-		out, err := Repository{Dir: top, Env: env}.run(t.Context(), nil, args...)
+		out, err := Repository{Dir: top, Env: env}.run(t.Context(), args...)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -45,7 +46,8 @@ func TestResolveAndCheckout(t *testing.T) {
 			t.Fatal(err)
 		}
 		root, err := repository.Checkout(t.Context(), commit, cache)
-		if word, _ := os.ReadFile(filepath.Join(root, "word")); i > 0 && string(word) != fmt.Sprint(i) || i == 0 && !strings.Contains(fmt.Sprint(err), "from before this project") {
+		word, _ := os.ReadFile(filepath.Join(root, "word"))
+		if i > 0 && string(word) != fmt.Sprint(i) || i == 0 && !strings.Contains(fmt.Sprint(err), "from before this project") {
 			t.Errorf("v%d has the word %q: %v", i, word, err)
 		}
 	}
@@ -61,7 +63,8 @@ func TestResolveAndCheckout(t *testing.T) {
 	git("-C", shallow, "checkout", "--detach")
 	git("-C", shallow, "branch", "--delete", "main")
 	for _, c := range []struct{ dir, ref, want string }{
-		{top, "nonesuch", "neither a git ref"}, {top, "--all", "neither a git ref"}, {shallow, "v1", "shallow clone"}, {shallow, "main", "<nil>"}, {cache, "main", "cannot be looked up"},
+		{top, "nonesuch", "neither a git ref"}, {top, "--all", "neither a git ref"},
+		{shallow, "v1", "shallow clone"}, {shallow, "main", "<nil>"}, {cache, "main", "cannot be looked up"},
 	} {
 		if _, err := (Repository{Dir: c.dir, Env: env}).Resolve(t.Context(), c.ref); !strings.Contains(fmt.Sprint(err), c.want) {
 			t.Errorf("%s: got %v, want %s", c.ref, err, c.want)

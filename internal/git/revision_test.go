@@ -24,7 +24,7 @@ func TestRevision(t *testing.T) {
 		t.Errorf("outside a repository, got %+v", got)
 	}
 	for _, command := range []string{"init -b main", "add file", "-c user.name=a -c user.email=a@example.com commit -m first"} {
-		if _, err := r.run(ctx, nil, strings.Fields(command)...); err != nil {
+		if _, err := r.run(ctx, strings.Fields(command)...); err != nil {
 			t.Fatal(err)
 		}
 	}

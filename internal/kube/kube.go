@@ -1,15 +1,18 @@
-// Package kube connects to a cluster through devloop's private kubeconfig, and no other.
+// Package kube makes the Kubernetes clients for a checkout's cluster, from devloop's private kubeconfig only.
 package kube
 
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/kubernetes"
@@ -17,10 +20,16 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/devloop-k8s/devloop/internal/deadline"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 // FieldManager owns the fields that devloop applies.
 const FieldManager = "devloop"
+
+// answerTimeout is longer than the API server's own limit of a minute, whose error says more.
+const answerTimeout = 70 * time.Second
 
 // Client holds the clients of one cluster.
 type Client struct {
@@ -44,6 +53,9 @@ func Connect(kubeconfig string) (*Client, error) {
 	config.QPS = -1
 	config.UserAgent = FieldManager
 	config.WarningHandler = rest.NoWarnings{}
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return deadline.Transport{Next: next, Server: "the API server", Limit: answerTimeout}
+	})
 	typed, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return nil, err
@@ -60,27 +72,22 @@ func Connect(kubeconfig string) (*Client, error) {
 	return &Client{Interface: typed, Dynamic: dyn, Metadata: headers, Config: config, mapper: mapper}, nil
 }
 
-// Ping reports whether the API server answers. It is patient with one that is slow, as beside a
-// cold build, since the remedy for a cluster that has gone restarts the operator.
+// Ping returns nil if the API server is ready. It allows a slow server 30 seconds, as during a cold build, because the
+// caller restarts the operator when it takes the cluster to be gone.
 func (c *Client) Ping(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
 	defer cancel()
 	for {
 		err := c.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error()
-		// That is its answer while etcd is slow.
-		if !apierrors.IsInternalError(err) {
+		// /readyz returns an internal error while etcd is slow.
+		if !apierrors.IsInternalError(err) || sleep.For(ctx, time.Second) != nil {
 			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(time.Second):
 		}
 	}
 }
 
-// Mapping finds a kind's resource, asking the server again before it gives up. An empty version
-// means the preferred one.
+// Mapping returns a kind's resource, refreshing discovery once if the kind is unknown. An empty version means the
+// preferred one.
 func (c *Client) Mapping(gvk schema.GroupVersionKind) (*meta.RESTMapping, error) {
 	mapping, err := c.mapper.RESTMapping(gvk.GroupKind(), gvk.Version)
 	if meta.IsNoMatchError(err) {
@@ -114,4 +121,18 @@ func (c *Client) Resource(gvk schema.GroupVersionKind, namespace string) (dynami
 		return c.Dynamic.Resource(mapping.Resource), nil
 	}
 	return c.Dynamic.Resource(mapping.Resource).Namespace(namespace), nil
+}
+
+// Retry calls do again for as long as its error is temporary, up to timeout. It calls do at least once, and returns its last error.
+func Retry(ctx context.Context, timeout time.Duration, temporary func(error) bool, do func() error) (err error) {
+	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, timeout, true, func(context.Context) (bool, error) {
+		err = do()
+		return err == nil || !temporary(err), nil
+	})
+	return err
+}
+
+// IsWebhookFailure reports whether a request failed because an admission webhook did not answer.
+func IsWebhookFailure(err error) bool {
+	return err != nil && strings.Contains(err.Error(), "failed calling webhook")
 }

@@ -9,7 +9,7 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-func TestPingOutwaitsASlowEtcdAlone(t *testing.T) {
+func TestPingRetriesOnlyWhileEtcdIsSlow(t *testing.T) {
 	for first, wantAnswer := range map[int]bool{http.StatusInternalServerError: true, http.StatusUnauthorized: false} {
 		codes := make(chan int, 2)
 		codes <- first

@@ -17,13 +17,12 @@ var CRDs = schema.GroupVersionResource{Group: "apiextensions.k8s.io", Version: "
 // RootCAConfigMap holds the cluster's CA in every namespace.
 const RootCAConfigMap = "kube-root-ca.crt"
 
-// InEveryNamespace reports whether Kubernetes itself puts the object of this core kind into each
-// namespace, which it does in its own time.
+// InEveryNamespace reports whether Kubernetes creates this core object in every namespace, soon after the namespace.
 func InEveryNamespace(kind, name string) bool {
 	return kind == "ServiceAccount" && name == "default" || kind == "ConfigMap" && name == RootCAConfigMap
 }
 
-// Text returns the string at a path in an object, or nothing.
+// Text returns the string at a path in an object, or "" if there is none.
 func Text(object map[string]any, path ...string) string {
 	value, _, _ := unstructured.NestedString(object, path...)
 	return value
@@ -36,9 +35,12 @@ type Listable struct {
 	Namespaced bool
 }
 
-// Listables asks the server anew. It leaves out the groups that do not answer, such as that of an
-// absent metrics server, and the one that shows the core group's events once more. A CRD's kind
-// is in its storage version.
+// GroupKind returns the API group and the kind.
+func (l Listable) GroupKind() schema.GroupKind { return schema.GroupKind{Group: l.Group, Kind: l.Kind} }
+
+// Listables returns the listable kinds, bypassing the discovery cache. It leaves out groups that do not answer, such as
+// that of an absent metrics server, and events.k8s.io, which repeats the core events. A CRD's kind is given in its storage
+// version.
 func (c *Client) Listables(ctx context.Context) ([]Listable, error) {
 	server := discovery.NewDiscoveryClient(c.Discovery().RESTClient())
 	lists, err := discovery.ServerPreferredResourcesWithContext(ctx, server)
@@ -55,7 +57,7 @@ func (c *Client) Listables(ctx context.Context) ([]Listable, error) {
 		if err != nil || version.Group == "events.k8s.io" {
 			continue
 		}
-		// CRDs are large, so only those are read that can have another version.
+		// CRDs are large, so read them only in groups that have several versions.
 		several := slices.ContainsFunc(groups.Groups, func(g metav1.APIGroup) bool { return g.Name == version.Group && len(g.Versions) > 1 })
 		for _, r := range list.APIResources {
 			resource := version.WithResource(r.Name)
@@ -70,8 +72,8 @@ func (c *Client) Listables(ctx context.Context) ([]Listable, error) {
 	return kinds, nil
 }
 
-// Stored is a CRD's resource in its storage version where that is served. Reading it needs no
-// conversion webhook, whose operator may have crashed or be held by a debugger.
+// Stored returns a CRD's resource in its storage version, or in the first served version if that is not served. The
+// storage version needs no conversion webhook, whose operator may have crashed or be paused in a debugger.
 func Stored(crd *unstructured.Unstructured) (resource schema.GroupVersionResource) {
 	resource.Resource, resource.Group, _ = strings.Cut(crd.GetName(), ".")
 	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")

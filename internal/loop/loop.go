@@ -1,87 +1,62 @@
-// Package loop is devloop's one long-running process for a project. It owns all state, decides
-// what a change needs, and tells of it in events. Other commands reach it through a private socket.
+// Package loop is the process that decides when a project's operator is built and deployed again.
+//
+// Commands and tests reach it through a private socket, whose messages are in package api. The rules
+// are pure functions in decide.go and admit.go. The driver applies them, one round at a time, to a
+// source of releases (checkout.go) and to the cluster (deployment.go).
 package loop
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"io"
+	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
-	"sync"
-	"time"
 
-	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deadline"
 	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/namespace"
+	"github.com/devloop-k8s/devloop/internal/release"
 	"github.com/devloop-k8s/devloop/internal/tap"
-	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
 // Options are a loop's surroundings.
 type Options struct {
 	Root      config.Root
 	Overrides config.Overrides
-	// WaitForDebugger holds a debugged operator at its entry point until an editor continues it.
+	// WaitForDebugger keeps a debugged operator at its entry point until an editor continues it.
 	WaitForDebugger bool
-	// Env is the environment of child processes, Self devloop's executable, and CacheDir its
-	// folder for what projects share.
+	// Env is the environment of child processes, Self is devloop's executable, and CacheDir is shared by all projects.
 	Env            []string
 	Self, CacheDir string
 }
 
-// Loop is a project's loop.
-//
-// The goroutine of Run owns the maker and the deployer, and runs one round at a time. Between
-// rounds it lends them to one spare job. Others bring the cluster up, guard a round against newer
-// saves, and serve the socket; they speak to it through the board and the requests.
+// The reasons for which a client ends a loop.
+var (
+	// errQuit leaves the operator running in its pod.
+	errQuit = errors.New("the loop was stopped")
+	// errDown does not, since the operator is about to be removed.
+	errDown = errors.New("the loop was stopped by `devloop down`")
+)
+
+// Loop is a project's loop. It connects the parts, and ends them in order.
 type Loop struct {
-	Options
-	board   *board
-	maker   *maker
-	tap     *tap.Tap
-	cluster cluster.Cluster
-	socket  *socket
+	options Options
 	life    context.Context
 	stop    context.CancelCauseFunc
 
-	scenarios *scenarios
-
-	// ensuring is the latest attempt to bring the cluster up, and deployer is nil until it has succeeded.
-	ensuring *attempt
-	deployer *deploy.Deployer
-	// access is what that attempt left in the state folder.
-	access string
-	// release is the last good one, and converged whether the cluster is known to run it.
-	release   *deploy.Release
-	converged bool
-	// started is the latest release that ran, and deferred whether a newer one waits for the debugger.
-	started  *deploy.Release
-	deferred bool
-	// pinned is another version that a scenario has asked for, and pinLingers whether the cluster
-	// may still have any of it.
-	pinned     *deploy.Release
-	pinLingers bool
-	// unmade is why the disk gives no newer release.
-	unmade error
-	spare  *attempt
-	// choice is what flags and commands have chosen, over the configuration.
-	choice Request
-	// profiles are those of the release, and profile the one that scenarios have asked for.
-	profiles map[string]config.Profile
-	profile  string
-	// profileLingers is whether the cluster may have anything of a profile's.
-	profileLingers bool
-
-	mu       sync.Mutex
-	requests []*request
-	holds    []*hold
-	// cancelRound supersedes the round under way.
-	cancelRound context.CancelCauseFunc
-	wake        chan struct{}
+	socket     *socket
+	publisher  *publisher
+	debugLog   *debugLog
+	checkout   *checkout
+	deployment *deployment
+	scenarios  *scenarios
+	driver     *driver
 }
 
 // Check reports what would keep a loop from starting, and changes nothing in any cluster.
@@ -95,7 +70,7 @@ func open(ctx context.Context, o Options, progress func(string)) (*config.Projec
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := disk.MakeIgnored(StateDir(o.Root)); err != nil {
+	if err := disk.MakeIgnored(o.Root.StateDir()); err != nil {
 		return nil, nil, err
 	}
 	options := ClusterOptions(o, progress)
@@ -104,110 +79,146 @@ func open(ctx context.Context, o Options, progress func(string)) (*config.Projec
 	if err != nil {
 		return nil, nil, err
 	}
-	return project, c, CheckMode(c.Info(), project.Operator.Mode)
+	return project, c, checkModes(c.Info(), project.AllOperators())
 }
 
-// CheckMode refuses pod mode, with a *config.Error, where the operator cannot get into a pod.
-func CheckMode(info cluster.Info, mode config.Mode) error {
+func checkModes(info api.Cluster, operators []config.Operator) error {
+	for _, o := range operators {
+		if err := CheckMode(info, o.Mode); err != nil {
+			return &config.Error{Reason: config.About(o.Name, err.Error())}
+		}
+	}
+	return nil
+}
+
+// CheckMode refuses pod mode, with a *config.Error, where the operator's image cannot reach a node.
+func CheckMode(info api.Cluster, mode config.Mode) error {
 	switch {
 	case mode != config.ModePod, info.TakesImages():
 		return nil
 	case info.Shared():
-		return &config.Error{Reason: "the operator's image has no way to the nodes of an existing cluster; set cluster.registry, or use host or debug mode"}
+		return &config.Error{Reason: "the operator's image has no way to the nodes of an existing cluster; " +
+			"set cluster.registry, or use host or debug mode"}
 	}
 	return &config.Error{Reason: "the embedded cluster has no nodes, so it runs no pods; use host or debug mode, " +
 		"or start a container engine and run `devloop down` and `devloop up --cluster kind`"}
 }
 
-// ClusterOptions places a project's cluster.
+// ClusterOptions says where a project's cluster keeps its state.
 func ClusterOptions(o Options, progress func(string)) cluster.Options {
-	return cluster.Options{Checkout: o.Root.Path, CheckoutID: o.Root.ID, StateDir: StateDir(o.Root), CacheDir: o.CacheDir, Env: o.Env, Progress: progress}
+	return cluster.Options{Checkout: o.Root.Path, CheckoutID: o.Root.ID, StateDir: o.Root.StateDir(), CacheDir: o.CacheDir, Env: o.Env, Progress: progress}
 }
 
-// New claims the project, or returns ErrRunning. The socket answers from now on; the caller must
-// call Run, which releases the claim.
-func New(ctx context.Context, o Options) (_ *Loop, err error) {
-	l := &Loop{Options: o, wake: make(chan struct{}, 1), cancelRound: func(error) {}, choice: Request{Wait: o.WaitForDebugger}}
-	if l.socket, err = claim(o.Root); err != nil {
-		return nil, err
-	}
-	l.board = newBoard(Status{Running: true, PID: os.Getpid(), Project: o.Root.Path, Operator: Operator{State: deploy.Starting}, Kept: []Kept{}})
-	project, c, err := open(ctx, o, func(step string) { l.board.step(stageCluster, step) })
+// VersionsDir holds a project's checkouts of other commits.
+func VersionsDir(o Options) string { return release.VersionsDir(o.CacheDir, o.Root) }
+
+// New takes the project's lock, or returns api.ErrRunning. The socket answers from now on. The caller
+// must call Run, which gives the lock back.
+func New(ctx context.Context, o Options) (*Loop, error) {
+	unlock, err := api.Lock(o.Root)
 	if err != nil {
-		l.socket.release()
 		return nil, err
 	}
-	l.cluster, l.tap = c, tap.New(l.board.warn)
-	l.life, l.stop = context.WithCancelCause(ctx)
-	info := c.Info()
-	l.Env = append(slices.Clone(o.Env), "KUBECONFIG="+info.Kubeconfig)
-	l.maker = l.newMaker(o.Root, project)
-	l.maker.inputs.track(inputConfig, watch.Files(filepath.Join(o.Root.Path, config.FileName), filepath.Join(o.Root.Path, config.LocalFileName)))
-	settings := l.settings()
-	l.board.update(func(s *Status) { s.Cluster, s.Mode, s.Reload = info, settings.Mode, settings.Reload })
-	l.scenarios = newScenarios(l)
-	if err := l.socket.serve(l.handler()); err != nil {
+	socket := &socket{path: api.SocketPath(o.Root), unlock: unlock}
+	initial := api.Status{Running: true, PID: os.Getpid(), Project: o.Root.Path, Kept: []api.Kept{}}
+	l := &Loop{options: o, socket: socket, publisher: newPublisher(initial)}
+	project, c, err := open(ctx, o, func(step string) { l.publisher.Step(api.StageCluster, step) })
+	if err != nil {
+		socket.close()
+		return nil, err
+	}
+	l.life, l.stop = context.WithCancelCause(deadline.WithReporter(ctx, l.publisher.waitingFor))
+	l.assemble(project, c)
+	handler := &server{life: l.life, stop: l.stop, publisher: l.publisher, queue: l.driver.queue, users: &socket.users}
+	if err := socket.serve(handler.routes(l.scenarios.server.Register)); err != nil {
 		l.scenarios.close()
-		l.maker.close()
-		l.socket.release()
+		l.checkout.builder.Close()
+		socket.close()
 		return nil, err
 	}
 	l.scenarios.announce()
 	return l, nil
 }
 
-// newMaker returns a maker for the source at root. The caller must close it.
-func (l *Loop) newMaker(root config.Root, project *config.Project) *maker {
-	info := l.cluster.Info()
-	m := &maker{
-		load:    func() (*config.Project, error) { return config.Load(root, l.Overrides) },
-		builder: build.New(build.Options{Dir: project.Dir, StateDir: StateDir(root), CacheDir: l.CacheDir, Env: l.Env, Self: l.Self, Engine: info.Engine}),
-		inputs:  newInputs(l.board.Notice), board: l.board, env: l.Env, stateDir: StateDir(root), node: build.Platform{OS: "linux", Arch: info.Arch},
-		life: l.life, kubeconfig: info.Kubeconfig, awaitCluster: l.awaitEnsured, project: project,
+// assemble makes the loop's parts, once it is known which cluster the project has.
+func (l *Loop) assemble(project *config.Project, c cluster.Cluster) {
+	o, info := l.options, c.Info()
+	env := append(slices.Clone(o.Env), "KUBECONFIG="+info.Kubeconfig)
+	queue, traffic, crashes := newQueue(l.life, l.publisher.current), tap.NewSet(l.publisher.warn), &runner.CrashLogs{}
+
+	l.deployment = &deployment{life: l.life, stop: l.stop, root: o.Root, publisher: l.publisher}
+	builder := release.NewBuilder(l.life, release.Options{
+		Root: o.Root, Overrides: o.Overrides, Env: env, Self: o.Self, CacheDir: o.CacheDir, Cluster: info,
+		AwaitCluster: l.deployment.awaitCluster, SharedPrograms: deploy.SharedPrograms, Report: l.publisher,
+	}, project)
+	l.checkout = &checkout{life: l.life, builder: builder, cluster: info, overrides: o.Overrides, users: &l.socket.users,
+		modes: map[string]api.Request{config.FirstOperator: {Wait: o.WaitForDebugger}}}
+	l.publisher.update(func(s *api.Status) { s.Cluster = info })
+	l.publisher.Operators(l.checkout.Settings())
+
+	l.scenarios = newScenarios(l.life, scenarioOptions{root: o.Root, env: env, publisher: l.publisher, queue: queue, tap: traffic, crashes: crashes})
+	l.scenarios.configure(project)
+	l.checkout.configured = l.scenarios.configure
+	l.deployment.builder, l.deployment.scenarios, l.deployment.settings = builder, l.scenarios, l.checkout.Settings
+	l.deployment.options = deploy.Options{
+		Cluster: c, Builder: builder.Packager(), Report: l.publisher, Taps: traffic, Crashes: crashes, Transient: namespace.Transient,
+		StateDir: o.Root.StateDir(), CacheDir: o.CacheDir, RunDir: api.RunDir(), Self: o.Self, Env: env,
 	}
-	m.loadGenerated()
-	return m
+
+	l.debugLog = newDebugLog(o.Root, l.scenarios.server.RedactKnown)
+	l.driver = &driver{
+		life: l.life, root: o.Root.Path, source: l.checkout, changes: builder.Changes(), target: l.deployment,
+		queue: queue, publisher: l.publisher, log: slog.New(slog.NewTextHandler(l.debugLog, nil)),
+	}
 }
 
-// settings are the operator's, with the mode and the reload decided.
-func (l *Loop) settings() config.Operator {
-	settings, fallback := l.maker.project.Operator, config.ModePod
-	if l.cluster.Images() == nil {
-		fallback = config.ModeHost
+// DebugLog returns the writer of .devloop/debug.log, for the logs of libraries.
+func (l *Loop) DebugLog() io.Writer { return l.debugLog }
+
+// StarterGone tells the loop that the command which started it has ended.
+func (l *Loop) StarterGone() {
+	if l.socket.users.starterGone() {
+		l.stop(errQuit)
 	}
-	settings.Mode, settings.Reload = cmp.Or(l.choice.Mode, settings.Mode, fallback), cmp.Or(l.choice.Reload, settings.Reload)
-	return settings
 }
 
-// The ways in which a loop is asked to end.
-var (
-	// errQuit leaves the pod running, and errDown is for when it is about to be removed.
-	errQuit = errors.New("the loop was stopped")
-	errDown = errors.New("the loop was stopped by `devloop down`")
-)
-
-// Run returns when the context of New ends, when a client stops the loop, or when the cluster
-// cannot be brought up in the first place. Only the last is an error.
+// Run returns when the context of New ends, or when a client stops the loop. It returns an error when
+// the cluster cannot be brought up in the first place, or when the project's folder has gone.
 func (l *Loop) Run() error {
 	defer l.shutDown()
-	next := cause{why: "start", make: true}
-	for l.life.Err() == nil {
-		outcome, err := l.round(next)
-		if outcome == Superseded {
-			next = next.again(l.maker.inputs.changed(false))
-			continue
+	for next := startTrigger; l.life.Err() == nil; {
+		if !awaitFolder(l.life, l.options.Root.Path) {
+			l.stop(errFolderGone)
+			break
 		}
-		var retry <-chan time.Time
-		if problem, ok := errors.AsType[*Problem](err); ok && problem.transient {
-			retry = time.After(retryInterval)
-		}
-		if outcome == Succeeded && !l.pinLingers {
-			l.spare = try(l.life, l.spareWork)
-		}
-		next = l.idle(outcome, retry)
+		next = l.driver.step(next)
 	}
-	if problem, ok := errors.AsType[*Problem](context.Cause(l.life)); ok {
+	if problem, ok := errors.AsType[*api.Problem](context.Cause(l.life)); ok {
 		return problem
 	}
 	return nil
+}
+
+func (l *Loop) shutDown() {
+	ctx, cause := context.WithoutCancel(l.life), context.Cause(l.life)
+	l.scenarios.close()
+	l.driver.prebuild.abandon()
+	l.deployment.ensuring.abandon()
+	folderGone := errors.Is(cause, errFolderGone)
+	if !folderGone && !errors.Is(cause, errDown) {
+		l.deployment.handOver(ctx, l.driver.state)
+	}
+	l.deployment.disconnect()
+	if folderGone {
+		stopOrphanedServers(ctx, l.options, l.checkout.cluster)
+	}
+	l.checkout.builder.Close()
+	l.publisher.update(func(s *api.Status) {
+		s.Running, s.Round = false, nil
+		for i := range s.Operators {
+			s.Operators[i].State, s.Operators[i].Debug = cluster.StatusWithoutLoop(l.options.Root).Operator.State, api.Debug{}
+		}
+	})
+	l.publisher.feed.close()
+	l.socket.close()
 }

@@ -1,97 +1,70 @@
 package loop
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/devloop-k8s/devloop/internal/cluster"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/git"
-	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/manifest"
+	"github.com/devloop-k8s/devloop/internal/namespace"
+	"github.com/devloop-k8s/devloop/internal/release"
+	"github.com/devloop-k8s/devloop/internal/tap"
+	"github.com/devloop-k8s/devloop/internal/testrun"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
 
 const (
 	// pointerFile tells a test that was started by hand where the loop listens.
 	pointerFile = "loop.json"
-	// keptTimeout bounds the question to a cluster that may be stopped.
-	keptTimeout = 3 * time.Second
 	// logSlack allows for a node whose clock is behind this machine's.
 	logSlack = 5 * time.Second
 )
 
-// scenarios joins the loop to the server of the scenario protocol, whose keep.Loop it is. It owns
-// one goroutine, which follows the feed.
+type scenarioOptions struct {
+	root      config.Root
+	env       []string
+	publisher *publisher
+	queue     *queue
+	tap       *tap.Set
+	crashes   *runner.CrashLogs
+}
+
+// scenarios gives the server of test runs what it needs of the loop. It owns one goroutine that follows
+// the loop's events, and those that record timings.
 type scenarios struct {
-	loop      *Loop
-	server    *keep.Server
+	scenarioOptions
+	life      context.Context
+	server    *testrun.Server
 	git       git.Repository
-	following *attempt
+	following *task
 	recording sync.WaitGroup
-	// max is the cap of the latest configuration.
-	max atomic.Int64
-	// failpoints and images are those of the release that the operator runs.
-	failpoints, images atomic.Pointer[map[string]string]
-}
 
-// Namespaces gives access to a project's scenario namespaces, with or without a loop.
-func Namespaces(root config.Root) *keep.Cluster {
-	return &keep.Cluster{StateDir: StateDir(root), Kubeconfig: cluster.KubeconfigPath(StateDir(root)), Checkout: root.ID}
-}
-
-// KeptNow asks the project's cluster what it keeps. One that is absent or does not answer keeps nothing.
-func KeptNow(ctx context.Context, root config.Root) []Kept {
-	if _, ok := cluster.Recorded(StateDir(root)); !ok {
-		return []Kept{}
-	}
-	ctx, cancel := context.WithTimeout(ctx, keptTimeout)
-	defer cancel()
-	records, _ := Namespaces(root).Kept(ctx)
-	return keptOf(records)
-}
-
-func keptOf(records []keep.Record) []Kept {
-	kept := []Kept{}
-	for _, r := range records {
-		kept = append(kept, Kept{Scenario: r.Scenario, Namespace: r.Namespace, Evidence: r.Evidence})
-	}
-	return kept
+	mu sync.Mutex
+	// known holds the fields of State that are not in the loop's status.
+	known testrun.State
 }
 
 // newScenarios starts the server. The caller must call close.
-func newScenarios(l *Loop) *scenarios {
-	s := &scenarios{loop: l, git: git.Repository{Dir: l.Root.Path, Env: l.Env}}
-	s.configure(l.maker.project)
-	s.failpoints.Store(new(map[string]string))
-	s.images.Store(new(map[string]string))
-	s.server = keep.NewServer(keep.Options{Loop: s, Tap: l.tap, Cluster: Namespaces(l.Root), Revision: s.git.Revision})
-	s.following = try(l.life, s.follow)
+func newScenarios(life context.Context, o scenarioOptions) *scenarios {
+	s := &scenarios{scenarioOptions: o, life: life, git: git.Repository{Dir: o.root.Path, Env: o.env}}
+	s.server = testrun.NewServer(testrun.Options{
+		Loop: s, Tap: o.tap, Cluster: namespace.Of(o.root), Shared: o.publisher.current().Cluster.Shared(), Revision: s.git.Revision,
+	})
+	s.following = startTask(life, s.follow)
 	return s
-}
-
-func (s *scenarios) configure(project *config.Project) { s.max.Store(int64(project.Keep.Max)) }
-
-func (s *scenarios) pointerPath() string { return filepath.Join(StateDir(s.loop.Root), pointerFile) }
-
-// announce writes the pointer to the socket.
-func (s *scenarios) announce() {
-	content, err := json.Marshal(struct {
-		Version int    `json:"version"`
-		Socket  string `json:"socket"`
-	}{1, SocketPath(s.loop.Root)})
-	if err == nil {
-		err = disk.WritePrivate(s.pointerPath(), append(content, '\n'))
-	}
-	if err != nil {
-		s.Notice("tests that `devloop test` does not start will not find this loop: " + err.Error())
-	}
 }
 
 func (s *scenarios) close() {
@@ -101,32 +74,75 @@ func (s *scenarios) close() {
 	s.server.Close()
 }
 
+func (s *scenarios) configure(project *config.Project) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.known.MaxKept = project.Keep.Max
+}
+
+// operatorStarted records the release that scenarios now run against, and the names of its images.
+func (s *scenarios) operatorStarted(r *release.Release, images map[string]string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.known.Failpoints, s.known.Images, s.known.Namespaces = map[string]string{}, images, namespacesOf(r.Objects)
+	for _, o := range slices.Backward(r.Operators) {
+		maps.Copy(s.known.Failpoints, o.Binary.Failpoints)
+	}
+}
+
+// namespacesOf returns the namespaces in which the objects put an operator or a Secret.
+func namespacesOf(objects []manifest.Object) (namespaces []string) {
+	for _, o := range objects {
+		if slices.Contains([]string{"Deployment", "Secret", "ServiceAccount"}, o.GetKind()) {
+			namespaces = append(namespaces, cmp.Or(o.GetNamespace(), metav1.NamespaceDefault))
+		}
+	}
+	slices.Sort(namespaces)
+	return slices.Compact(namespaces)
+}
+
+func (s *scenarios) pointerPath() string { return filepath.Join(s.root.StateDir(), pointerFile) }
+
+// announce writes the socket's path to the pointer file.
+func (s *scenarios) announce() {
+	pointer := struct {
+		Version int    `json:"version"`
+		Socket  string `json:"socket"`
+	}{1, api.SocketPath(s.root)}
+	if err := disk.WriteJSON(s.pointerPath(), pointer); err != nil {
+		s.Notice("tests that `devloop test` does not start will not find this loop: " + err.Error())
+	}
+}
+
+// follow passes on to the server the events that concern running tests.
 func (s *scenarios) follow(ctx context.Context) error {
-	resumed := false
-	for batch := range s.loop.board.feed.batches(ctx, true) {
+	succeeded := 0
+	for batch := range s.publisher.feed.batches(ctx, true) {
 		for _, e := range batch {
-			if e.Type == EventStatus {
-				s.server.SetPaused(e.Status.Debug.Paused || e.Status.Debug.Waiting)
-			} else if e.warning {
+			switch {
+			case e.Type == api.EventStatus:
+				s.server.SetPaused(e.Status.Count(func(o api.NamedOperator) bool { return o.Debug.Paused || o.Debug.Waiting }) > 0)
+			case e.Warning:
 				s.server.TellRuns(e.Text)
-			} else if e.Type == EventProblem && e.Problem.Stage == StageOperator {
+			case e.Type == api.EventProblem && e.Problem.Stage == api.StageOperator:
 				s.server.TellRuns("during this run, " + e.Problem.Error())
-			} else if e.Type == EventRoundEnded && e.Round.Outcome == Succeeded {
-				// An earlier loop's clean-up needs the operator, for its finalizers.
-				first := !resumed
-				if resumed = true; first {
+			case e.Type == api.EventRoundEnded && e.Round.Outcome == api.RoundSucceeded:
+				succeeded++
+				first := succeeded == 1
+				if first {
+					// An earlier loop's clean-up waits until now, since finalizers need the operator.
 					s.server.Reap()
 				}
-				s.recording.Go(func() { s.record(context.WithoutCancel(ctx), e.Round, first) })
+				s.recording.Go(func() { s.recordTimings(context.WithoutCancel(ctx), e.Round, first) })
 			}
 		}
 	}
 	return nil
 }
 
-// record notes the stages of a start, and of a reload of changed files. Other rounds are too
-// unlike each other to be compared.
-func (s *scenarios) record(ctx context.Context, round *Round, first bool) {
+// recordTimings saves the stages of the loop's start, and of a reload of changed files. Other rounds
+// are too unlike each other to be compared.
+func (s *scenarios) recordTimings(ctx context.Context, round *api.Round, first bool) {
 	name := "reload"
 	if first {
 		name = "start"
@@ -144,62 +160,92 @@ func (s *scenarios) record(ctx context.Context, round *Round, first bool) {
 			samples = append(samples, sample(name+"/"+stage.Name, stage.Seconds))
 		}
 	}
-	if err := timing.Append(timing.Path(StateDir(s.loop.Root)), samples...); err != nil {
+	if err := timing.Append(timing.Path(s.root.StateDir()), samples...); err != nil {
 		s.Notice("cannot record timings: " + err.Error())
 	}
 }
 
-// Hold implements keep.Loop.
-func (s *scenarios) Hold(ctx context.Context, h keep.Hold) (func(), error) {
-	release, err := s.loop.Hold(ctx, h)
-	return release, refusal(err)
+// Hold returns once h is granted.
+func (s *scenarios) Hold(ctx context.Context, h testrun.Hold) (release func(), err error) {
+	return s.queue.Hold(ctx, h)
 }
 
-// Restart implements keep.Loop.
-func (s *scenarios) Restart(ctx context.Context) error { return refusal(s.loop.Restart(ctx)) }
+// Restart replaces an operator's process by another of the same release, and returns when that is ready. An empty name
+// stands for all operators.
+func (s *scenarios) Restart(ctx context.Context, operator string) error {
+	return s.ask(ctx, &request{Request: api.Request{Operator: operator}, restart: true})
+}
 
-// Switch implements keep.Loop.
+// Switch runs another version until the caller's hold ends. An empty version is the code on disk.
 func (s *scenarios) Switch(ctx context.Context, version string) error {
-	return refusal(s.loop.Switch(ctx, version))
+	return s.ask(ctx, &request{version: &version})
 }
 
-func refusal(err error) error {
-	if err == nil {
-		return nil
+func (s *scenarios) ask(ctx context.Context, r *request) error {
+	status, err := s.queue.ask(ctx, r)
+	if err == nil && status.Problem != nil {
+		return status.Problem
 	}
-	problem := problemOf("loop", err)
-	return &keep.Refusal{Stage: problem.Stage, Message: problem.Message, Output: problem.Output}
+	return err
 }
 
-// State implements keep.Loop.
-func (s *scenarios) State() keep.State {
-	status := s.loop.board.current()
-	return keep.State{
-		Build: status.Operator.Build, Provider: string(status.Cluster.Provider), Mode: string(status.Mode),
-		Pods: status.Cluster.RunsPods(), Max: int(s.max.Load()), Failpoints: *s.failpoints.Load(),
-		Images: *s.images.Load(),
+// State describes the operator that scenarios run against.
+func (s *scenarios) State() testrun.State {
+	s.mu.Lock()
+	state := s.known
+	s.mu.Unlock()
+	status := s.publisher.current()
+	state.Build, state.Mode = status.Operator.Build, string(status.Mode)
+	state.Provider, state.Pods = string(status.Cluster.Provider), status.Cluster.RunsPods()
+	if status.Problem != nil && status.Problem.Stage != api.StageOperator {
+		state.Stale = status.Problem.Message
 	}
+	return state
 }
 
-// Log implements keep.Loop.
-func (s *scenarios) Log(since time.Time) (lines []string) {
-	for batch := range s.loop.board.feed.batches(s.loop.life, true) {
-		for _, e := range batch {
-			if e.Type == EventLog && e.Time.After(since.Add(-logSlack)) {
-				lines = append(lines, e.Text)
+// Crashes returns the operator's recovered panics and its exits. It asks for the exits last, since
+// looking for panics takes longer.
+func (s *scenarios) Crashes(ctx context.Context) (crashes []testrun.Crash, err error) {
+	for _, p := range s.tap.Panics(ctx) {
+		crash := testrun.Crash{Time: p.Time, Reason: config.About(p.Operator, "the operator panicked: "+p.Message)}
+		if p.Namespace != "" {
+			crash.Reason += " (reconciling in the namespace " + p.Namespace + ")"
+		}
+		if p.Stack != "" {
+			crash.Output = strings.Split(p.Stack, "\n")
+		}
+		crashes = append(crashes, crash)
+	}
+	exits, err := s.crashes.List(ctx)
+	for _, exit := range exits {
+		crashes = append(crashes, testrun.Crash(exit))
+	}
+	return crashes, err
+}
+
+// Log returns each operator's lines since a time.
+func (s *scenarios) Log(since time.Time) (logs []testrun.OperatorLog) {
+	lines := map[string][]string{}
+	for history := range s.publisher.feed.batches(s.life, true) {
+		for _, e := range history {
+			if name := cmp.Or(e.Operator, config.FirstOperator); e.Type == api.EventLog && e.Time.After(since.Add(-logSlack)) {
+				lines[name] = append(lines[name], e.Text)
 			}
 		}
 		break
 	}
-	return lines
+	for _, name := range s.publisher.current().Names() {
+		logs = append(logs, testrun.OperatorLog{Operator: name, Lines: lines[name]})
+	}
+	return logs
 }
 
-// Notice implements keep.Loop.
-func (s *scenarios) Notice(text string) { s.loop.board.Notice(text) }
+// Notice tells the user something that is not a failure.
+func (s *scenarios) Notice(text string) { s.publisher.Notice(text) }
 
-// SetKept implements keep.Loop.
-func (s *scenarios) SetKept(records []keep.Record) {
-	if kept := keptOf(records); !slices.Equal(kept, s.loop.board.current().Kept) {
-		s.loop.board.update(func(status *Status) { status.Kept = kept })
+// SetKept puts the kept namespaces in the status.
+func (s *scenarios) SetKept(records []api.Record) {
+	if kept := namespace.Summarise(records); !slices.Equal(kept, s.publisher.current().Kept) {
+		s.publisher.update(func(status *api.Status) { status.Kept = kept })
 	}
 }

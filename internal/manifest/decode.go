@@ -4,14 +4,14 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"math"
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 
-	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/devloop-k8s/devloop/internal/yamlfile"
@@ -26,50 +26,38 @@ func Decode(file string, data []byte) ([]Object, error) {
 	if err != nil {
 		return nil, inFile(file, err)
 	}
-	return decodeDocuments(file, docs)
-}
-
-func decodeDocuments(file string, docs []*yaml.Node) ([]Object, error) {
 	var objects []Object
-	for _, doc := range unwrapLists(docs) {
-		content, err := decodeObject(doc)
+	for _, doc := range docs {
+		found, err := objectsIn(doc, fmt.Sprintf("%s:%d", file, doc.Line), keepAll)
 		if err != nil {
 			return nil, inFile(file, err)
 		}
-		objects = append(objects, Object{Unstructured: content, Source: fmt.Sprintf("%s:%d", file, doc.Line)})
+		objects = append(objects, found...)
 	}
 	return objects, nil
 }
 
-func decodeObject(doc *yaml.Node) (*unstructured.Unstructured, error) {
-	if err := checkHeader(doc); err != nil {
-		return nil, err
-	}
-	content, err := decodeMap(doc)
-	return &unstructured.Unstructured{Object: content}, err
-}
+func keepAll(*unstructured.Unstructured) bool { return true }
 
-// decodeOutput is Decode for text that the template or command called source produced. Nobody can
-// open that text, so an error quotes the line. keep may change an object, or have it left out.
-func decodeOutput(source string, data []byte, keep func(doc *yaml.Node) bool) ([]Object, error) {
+// decodeOutput is like Decode, for the output of the template or command that source names. The user cannot open
+// that output, so an error quotes its lines. keep may change an object, and returns false to skip it.
+func decodeOutput(source string, data []byte, keep func(*unstructured.Unstructured) bool) ([]Object, error) {
 	docs, err := yamlfile.ParseLastWins(data)
 	if err != nil {
 		return nil, inOutput(source, data, err)
 	}
 	var objects []Object
-	for _, doc := range unwrapLists(docs) {
-		if !keep(doc) {
-			continue
-		}
-		content, err := decodeObject(doc)
+	for _, doc := range docs {
+		found, err := objectsIn(doc, source, keep)
 		if err != nil {
 			return nil, inOutput(source, data, err)
 		}
-		objects = append(objects, Object{Unstructured: content, Source: source})
+		objects = append(objects, found...)
 	}
 	return objects, nil
 }
 
+// inOutput prefixes an error with the source, and quotes the output up to the line of the error.
 func inOutput(source string, data []byte, err error) error {
 	const linesBefore = 3
 	line, reason := yamlfile.Locate(err)
@@ -79,23 +67,25 @@ func inOutput(source string, data []byte, err error) error {
 	var excerpt strings.Builder
 	number := 0
 	for text := range bytes.Lines(data) {
-		if number++; number > line {
+		number++
+		if number > line {
 			break
-		} else if number >= line-linesBefore {
-			fmt.Fprintf(&excerpt, "\n%5d | %.160s", number, strings.Map(visible, string(bytes.TrimRight(text, "\r\n"))))
+		}
+		if number >= line-linesBefore {
+			fmt.Fprintf(&excerpt, "\n%5d | %.160s", number, strings.Map(replaceControl, string(bytes.TrimRight(text, "\r\n"))))
 		}
 	}
 	return fmt.Errorf("%s: line %d of its output: %s%s", source, line, reason, &excerpt)
 }
 
-func visible(r rune) rune {
+func replaceControl(r rune) rune {
 	if unicode.IsControl(r) && r != '\t' {
 		return unicode.ReplacementChar
 	}
 	return r
 }
 
-// inFile puts the file, and the line where there is one, before an error.
+// inFile prefixes an error with the file, and with the line if the error has one.
 func inFile(file string, err error) error {
 	line, reason := yamlfile.Locate(err)
 	if line == 0 {
@@ -104,150 +94,81 @@ func inFile(file string, err error) error {
 	return fmt.Errorf("%s:%d: %s", file, line, reason)
 }
 
-func faultAt(n *yaml.Node, format string, args ...any) error {
-	return &yamlfile.Error{Line: n.Line, Reason: fmt.Sprintf(format, args...)}
+func errorAt(doc yamlfile.Document, format string, args ...any) error {
+	return &yamlfile.Error{Line: doc.Line, Reason: fmt.Sprintf(format, args...)}
 }
 
-func unwrapLists(docs []*yaml.Node) []*yaml.Node {
-	var out []*yaml.Node
-	for _, doc := range docs {
-		kind, items := scalarAt(doc, "kind"), yamlfile.Get(doc, "items")
-		switch {
-		case strings.HasSuffix(kind, "List") && items != nil && items.Kind == yaml.SequenceNode:
-			out = append(out, unwrapLists(items.Content)...)
-		case kind == "List" && yamlfile.IsNull(items), yamlfile.IsNull(doc):
-		default:
-			out = append(out, doc)
+// objectsIn returns a document's object, or the items of its list.
+func objectsIn(doc yamlfile.Document, source string, keep func(*unstructured.Unstructured) bool) ([]Object, error) {
+	var content any
+	if err := json.Unmarshal(doc.JSON, &content); err != nil {
+		return nil, errorAt(doc, "%v; simplify the object", err)
+	}
+	objects, err := unwrap(content, source, keep)
+	if err != nil {
+		return nil, errorAt(doc, "%v", err)
+	}
+	return objects, nil
+}
+
+func unwrap(content any, source string, keep func(*unstructured.Unstructured) bool) ([]Object, error) {
+	fields, isMap := content.(map[string]any)
+	object := &unstructured.Unstructured{Object: fields}
+	items, hasItems := fields["items"].([]any)
+	switch kind := object.GetKind(); {
+	case content == nil, kind == "List" && fields["items"] == nil, !keep(object):
+		return nil, nil
+	case !isMap:
+		return nil, errors.New("this is not a Kubernetes object; write a map with apiVersion, kind and metadata, and put --- between objects")
+	case !hasItems || !strings.HasSuffix(kind, "List"):
+		return []Object{{Unstructured: object, Source: source}}, checkHeader(object)
+	}
+	var objects []Object
+	for i, item := range items {
+		// The API server leaves the kind out of the items of a list such as a RoleList.
+		if entry, _ := item.(map[string]any); entry != nil && entry["kind"] == nil && entry["apiVersion"] == nil && object.GetKind() != "List" {
+			entry["apiVersion"], entry["kind"] = object.GetAPIVersion(), strings.TrimSuffix(object.GetKind(), "List")
 		}
-	}
-	return out
-}
-
-func nodeAt(n *yaml.Node, keys ...string) *yaml.Node {
-	for _, key := range keys {
-		n = yamlfile.Get(n, key)
-	}
-	return n
-}
-
-func scalarAt(n *yaml.Node, keys ...string) string {
-	if n = nodeAt(n, keys...); yamlfile.IsNull(n) {
-		return ""
-	}
-	return n.Value
-}
-
-// checkHeader checks the fields that devloop itself reads, because unstructured's accessors
-// take a value of the wrong type for an absent one.
-func checkHeader(doc *yaml.Node) error {
-	if doc.Kind != yaml.MappingNode {
-		return faultAt(doc, "this is not a Kubernetes object; write a map with apiVersion, kind and metadata, and put --- between objects")
-	}
-	for _, field := range []string{"apiVersion", "kind", "metadata.name", "metadata.namespace"} {
-		n := nodeAt(doc, strings.Split(field, ".")...)
-		if field != "metadata.namespace" && (yamlfile.IsNull(n) || n.Kind == yaml.ScalarNode && n.Value == "") {
-			return faultAt(doc, "the object has no %s; add it, or move the file out of the manifests", field)
+		found, err := unwrap(item, source, keep)
+		if err != nil {
+			return nil, fmt.Errorf("items[%d]: %w", i, err)
 		}
-		if err := checkString(n, field); err != nil {
-			return err
-		}
+		objects = append(objects, found...)
 	}
-	version := nodeAt(doc, "apiVersion")
-	if parsed, err := schema.ParseGroupVersion(version.Value); err != nil || parsed.Version == "" {
-		return faultAt(version, "%.80q is not an API version; write it like v1 or apps/v1", version.Value)
+	return objects, nil
+}
+
+// checkHeader checks the fields that devloop itself reads, because unstructured's accessors silently treat a value
+// of the wrong type as absent.
+func checkHeader(object *unstructured.Unstructured) error {
+	metadata, _ := object.Object["metadata"].(map[string]any)
+	texts := map[string]any{
+		"apiVersion": object.Object["apiVersion"], "kind": object.Object["kind"],
+		"metadata.name": metadata["name"], "metadata.namespace": metadata["namespace"],
+	}
+	for _, field := range []string{"apiVersion", "kind", "metadata.name"} {
+		if texts[field] == nil || texts[field] == "" {
+			return fmt.Errorf("the object has no %s; add it, or move the file out of the manifests", field)
+		}
 	}
 	for _, field := range []string{"labels", "annotations"} {
-		n := nodeAt(doc, "metadata", field)
-		if yamlfile.IsNull(n) {
-			continue
+		entries, isMap := metadata[field].(map[string]any)
+		if !isMap && metadata[field] != nil {
+			return fmt.Errorf("metadata.%s must be a map; write it like {key: value}", field)
 		}
-		if n.Kind != yaml.MappingNode {
-			return faultAt(n, "metadata.%s must be a map; write it like {key: value}", field)
+		for key, value := range entries {
+			texts["metadata."+field+"."+key] = value
 		}
-		for i := 0; i < len(n.Content); i += 2 {
-			if err := checkString(n.Content[i+1], "metadata."+field+"."+n.Content[i].Value); err != nil {
-				return err
-			}
+	}
+	for _, field := range slices.Sorted(maps.Keys(texts)) {
+		if _, isText := texts[field].(string); !isText && texts[field] != nil {
+			return fmt.Errorf("%s must be text; put its value in quotes", field)
 		}
+	}
+	if object.GroupVersionKind().Version == "" {
+		return fmt.Errorf("%.80q is not an API version; write it like v1 or apps/v1", object.GetAPIVersion())
 	}
 	return nil
-}
-
-func checkString(n *yaml.Node, field string) error {
-	if yamlfile.IsNull(n) {
-		return nil
-	}
-	value, err := decodeValue(n)
-	if _, ok := value.(string); !ok && err == nil {
-		return faultAt(n, "%s must be text; put its value in quotes", field)
-	}
-	return err
-}
-
-func decodeMap(n *yaml.Node) (map[string]any, error) {
-	out := make(map[string]any, len(n.Content)/2)
-	for i := 0; i < len(n.Content); i += 2 {
-		value, err := decodeValue(n.Content[i+1])
-		if err != nil {
-			return nil, err
-		}
-		out[n.Content[i].Value] = value
-	}
-	return out, nil
-}
-
-// decodeValue yields only the types that unstructured can copy.
-func decodeValue(n *yaml.Node) (any, error) {
-	if n.Kind == yaml.MappingNode {
-		return decodeMap(n)
-	}
-	if n.Kind == yaml.ScalarNode {
-		return decodeScalar(n)
-	}
-	out := make([]any, len(n.Content))
-	for i, item := range n.Content {
-		var err error
-		if out[i], err = decodeValue(item); err != nil {
-			return nil, err
-		}
-	}
-	return out, nil
-}
-
-// decodeScalar reads a scalar as kubectl does: by YAML 1.1, in which a bare yes is true, with
-// dates left as text and whole numbers as integers.
-func decodeScalar(n *yaml.Node) (any, error) {
-	switch tag := n.ShortTag(); {
-	case tag == "!!null":
-		return nil, nil
-	case tag == "!!bool", tag == "!!str" && n.Style == 0:
-		switch n.Value {
-		case "true", "True", "TRUE", "yes", "Yes", "YES", "y", "Y", "on", "On", "ON":
-			return true, nil
-		case "false", "False", "FALSE", "no", "No", "NO", "n", "N", "off", "Off", "OFF":
-			return false, nil
-		}
-	case tag == "!!int", tag == "!!float":
-		var whole int64
-		if tag == "!!int" && n.Decode(&whole) == nil {
-			return whole, nil
-		}
-		var f float64
-		if n.Decode(&f) != nil || math.IsNaN(f) || math.IsInf(f, 0) {
-			return nil, faultAt(n, "%.80q is not a number that JSON can hold; put it in quotes", n.Value)
-		}
-		if f == math.Trunc(f) && math.Abs(f) < 1<<63 {
-			return int64(f), nil
-		}
-		return f, nil
-	case tag == "!!binary":
-		var text string
-		if n.Decode(&text) != nil {
-			return nil, faultAt(n, "the !!binary value is not base64; encode it again")
-		}
-		return text, nil
-	}
-	return n.Value, nil
 }
 
 // FromTyped converts an object of a built-in kind.

@@ -20,6 +20,8 @@ func TestDecodeAgreesWithKubectl(t *testing.T) {
   empty: [~, null, {}, [], ""]
   base: &base {80: http, b: 1}
   merged: {<<: *base, b: 2}
+  mergedLast: {b: 2, <<: *base}
+  keys: {on: 1, 0x10: 2, "y": 3}
   block: |
     yes
 `
@@ -40,16 +42,23 @@ func TestDecodeAgreesWithKubectl(t *testing.T) {
 	}
 }
 
+func TestItemsOfATypedListNeedNoKind(t *testing.T) {
+	objects, err := Decode("f", []byte("{apiVersion: v1, kind: SecretList, items: [{metadata: {name: a}}]}"))
+	if err != nil || len(objects) != 1 || objects[0].GetAPIVersion() != "v1" || objects[0].GetKind() != "Secret" {
+		t.Errorf("got %v, %v; want one Secret", objects, err)
+	}
+}
+
 func TestDecodeErrors(t *testing.T) {
 	for text, want := range map[string]string{
 		"kind: A\nmetadata: {name: a}":                                  "f:1: the object has no apiVersion",
 		decodeHeader + "---\napiVersion: v1\nmetadata: {name: a}":       "f:5: the object has no kind",
-		"kind: List\nitems:\n- {apiVersion: v1, kind: A}":               "f:3: the object has no metadata.name",
-		"apiVersion: v1\nkind: A\nmetadata: {name: 12}":                 "f:3: metadata.name must be text",
+		"kind: List\nitems:\n- {apiVersion: v1, kind: A}":               "f:1: items[0]: the object has no metadata.name",
+		"apiVersion: v1\nkind: A\nmetadata: {name: 12}":                 "f:1: metadata.name must be text",
 		"apiVersion: a/b/c\nkind: A\nmetadata: {name: a}":               `f:1: "a/b/c" is not an API version`,
-		"apiVersion: v1\nkind: A\nmetadata: {name: a, labels: {v: on}}": "f:3: metadata.labels.v must be text",
+		"apiVersion: v1\nkind: A\nmetadata: {name: a, labels: {v: on}}": "f:1: metadata.labels.v must be text",
 		"- a":                     "f:1: this is not a Kubernetes object",
-		decodeHeader + "x: .inf":  `f:4: ".inf" is not a number`,
+		decodeHeader + "x: .inf":  "f:1: invalid YAML: json: unsupported value: +Inf; put quotes around .inf",
 		decodeHeader + "kind: B":  "f:4: duplicate key",
 		decodeHeader + "x: a: b ": "f:4: invalid YAML",
 	} {

@@ -8,21 +8,23 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// electionSwitch matches the usual spellings of the flag that turns leader election on.
-var electionSwitch = regexp.MustCompile(`^--?(enable-)?leader-elect(ion)?(-enabled?)?(=|$)`)
+// electionFlag matches the usual spellings of the flag that turns leader election on.
+var electionFlag = regexp.MustCompile(`^--?(enable-)?leader-elect(ion)?(-enabled?)?(=|$)`)
 
-// withoutElection drops a bare switch, whose default must be off, and turns off one that has a
-// value, whose default may be on.
+// withoutElection turns leader election off in args. A flag without a value is removed, since its default must be
+// off. A flag with a value is set to false, since its default may be on.
 func withoutElection(args []string) []string {
 	var kept []string
 	for i := 0; i < len(args); i++ {
-		switch flag := electionSwitch.FindString(args[i]); {
+		switch flag := electionFlag.FindString(args[i]); {
 		case flag == "":
 			kept = append(kept, args[i])
 		case flag[len(flag)-1] == '=':
@@ -59,14 +61,18 @@ func (o Operator) With(settings config.Settings) Operator {
 	return o
 }
 
-// Command is the container's command without its arguments. Where the manifest leaves that to
-// the image, it is entrypoint.
+// Command returns the container's command, without its args. If the manifest sets none, it returns the base name
+// of entrypoint.
 func (o Operator) Command(entrypoint string) []string {
 	if command := o.Container().Command; len(command) > 0 {
 		return command
 	}
 	return []string{path.Base(entrypoint)}
 }
+
+// swapMemory is added to the memory limit when binaries are swapped in the running pod. It makes room for the
+// supervisor, and for a binary that is being uploaded.
+var swapMemory = resource.MustParse("64Mi")
 
 // Supervision says how to run the operator under the supervisor.
 type Supervision struct {
@@ -75,9 +81,12 @@ type Supervision struct {
 	Entrypoint string
 	// Secret holds the supervisor's environment.
 	Secret string
-	// Swap prepares the pod to outlive many operator processes, or to have none.
+	// Swap prepares the pod to keep running while the operator process is restarted, or runs on the host.
 	Swap bool
-	// Tap has the operator trust the CAs under TrustKey in Secret. It needs CanTap.
+	// KeepLimits leaves the container's limits as they were written, which Swap would otherwise lift.
+	KeepLimits bool
+	// Tap makes the operator trust the CAs under TrustKey in Secret, so that it can use devloop's API proxy. Set it
+	// only if CanTap is true.
 	Tap bool
 	// Labels are added to the pod.
 	Labels map[string]string
@@ -89,15 +98,12 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 	o.Deployment = o.Deployment.DeepCopy()
 	spec, c := &o.Deployment.Spec, o.Container()
 
-	// With no surge the old pod is told to go before the new one is made, but is not waited for.
+	// With maxSurge 0, the old pod is deleted before the new one is created, but nothing waits for it to exit.
 	spec.Replicas, spec.MinReadySeconds, spec.Paused = new(int32(1)), 0, false
 	spec.Strategy = appsv1.DeploymentStrategy{Type: appsv1.RollingUpdateDeploymentStrategyType, RollingUpdate: &appsv1.RollingUpdateDeployment{
 		MaxSurge: new(intstr.FromInt32(0)), MaxUnavailable: new(intstr.FromInt32(1))}}
 	spec.RevisionHistoryLimit = new(int32(1))
-	if spec.Template.Labels == nil {
-		spec.Template.Labels = map[string]string{}
-	}
-	maps.Copy(spec.Template.Labels, s.Labels)
+	spec.Template.Labels = labels.Merge(spec.Template.Labels, s.Labels)
 
 	c.Image, c.ImagePullPolicy = s.Image, corev1.PullNever
 	c.Command = append([]string{wire.PodExecutable, "pod", s.Entrypoint}, o.Command(s.Entrypoint)...)
@@ -115,47 +121,66 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 		if p := c.ReadinessProbe; p != nil {
 			p.InitialDelaySeconds, p.PeriodSeconds, p.SuccessThreshold = 0, 1, 1
 		}
-		c.StartupProbe = quicken(c.StartupProbe)
+		if p := c.StartupProbe; p != nil {
+			// Probe every second, while allowing at least as much time as before.
+			const defaultPeriod, defaultFailures = 10, 3
+			p.FailureThreshold = p.InitialDelaySeconds + max(p.PeriodSeconds, defaultPeriod)*max(p.FailureThreshold, defaultFailures)
+			p.InitialDelaySeconds, p.PeriodSeconds = 0, 1
+		}
 		return o.Deployment
 	}
-	// A probe would take a swap, or a relay, for a failure; and delivered binaries count as memory.
-	c.LivenessProbe, c.ReadinessProbe, c.StartupProbe, c.Resources.Limits = nil, nil, nil, nil
+	// Probes would fail while the binary is swapped, or while the pod relays traffic to the host.
+	c.LivenessProbe, c.ReadinessProbe, c.StartupProbe = nil, nil, nil
+	if !s.KeepLimits {
+		liftLimits(c.Resources.Limits)
+	}
 	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: wire.PodVolume, MountPath: wire.PodStore})
 	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, emptyDir(wire.PodVolume))
 	return o.Deployment
 }
 
+// liftLimits makes room in a container for swapping binaries.
+func liftLimits(limits corev1.ResourceList) {
+	// A CPU limit would slow every start.
+	delete(limits, corev1.ResourceCPU)
+	// Uploaded binaries are written to the pod's ephemeral storage.
+	delete(limits, corev1.ResourceEphemeralStorage)
+	if limit, limited := limits[corev1.ResourceMemory]; limited {
+		limit.Add(swapMemory)
+		limits[corev1.ResourceMemory] = limit
+	}
+}
+
 // TrustKey is the key, in the supervisor's Secret, of the CAs that a tapped operator trusts.
 const TrustKey = "ca.crt"
 
-const serviceAccountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
+// ServiceAccountPath is where a container finds the token, the CA and the namespace of its ServiceAccount.
+const ServiceAccountPath = "/var/run/secrets/kubernetes.io/serviceaccount"
 
-// CanTap reports whether the container gets its credentials in the usual way, for which the tap can stand in.
+// CanTap reports whether the container uses the automatically mounted service account token. The tap needs that,
+// because devloop replaces the mount with one that has the tap's CA.
 func (o Operator) CanTap() bool {
 	automatic := o.Deployment.Spec.Template.Spec.AutomountServiceAccountToken
-	return (automatic == nil || *automatic) &&
-		!slices.ContainsFunc(o.Container().VolumeMounts, func(m corev1.VolumeMount) bool { return path.Clean(m.MountPath) == serviceAccountPath })
+	replacesToken := func(m corev1.VolumeMount) bool { return path.Clean(m.MountPath) == ServiceAccountPath }
+	return (automatic == nil || *automatic) && !slices.ContainsFunc(o.Container().VolumeMounts, replacesToken)
 }
 
-// trustTap mounts what the API server would have mounted, with the tap's CA beside the cluster's.
+// trustTap mounts the usual service account volume, but with the tap's CA beside the cluster's.
 func (o Operator) trustTap(secret string) {
 	const volume = "devloop-api-access"
 	pod, c := &o.Deployment.Spec.Template.Spec, o.Container()
-	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: serviceAccountPath, ReadOnly: true})
-	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
-		{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token"}},
-		{Secret: &corev1.SecretProjection{LocalObjectReference: corev1.LocalObjectReference{Name: secret}, Items: []corev1.KeyToPath{{Key: TrustKey, Path: "ca.crt"}}}},
-		{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{{Path: "namespace", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.namespace"}}}}},
-	}}}})
-}
-
-// quicken makes a startup probe ask every second, and allow as long as it did before.
-func quicken(p *corev1.Probe) *corev1.Probe {
-	if p == nil {
-		return nil
+	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: volume, MountPath: ServiceAccountPath, ReadOnly: true})
+	authorities := &corev1.SecretProjection{
+		LocalObjectReference: corev1.LocalObjectReference{Name: secret},
+		Items:                []corev1.KeyToPath{{Key: TrustKey, Path: "ca.crt"}},
 	}
-	const defaultPeriod, defaultFailures = 10, 3
-	p.FailureThreshold = p.InitialDelaySeconds + max(p.PeriodSeconds, defaultPeriod)*max(p.FailureThreshold, defaultFailures)
-	p.InitialDelaySeconds, p.PeriodSeconds = 0, 1
-	return p
+	namespace := corev1.DownwardAPIVolumeFile{Path: "namespace", FieldRef: &corev1.ObjectFieldSelector{FieldPath: "metadata.namespace"}}
+	// The API server extends a token's life only if it was requested for exactly this long, as the usual volume's is.
+	const tokenSeconds = 3607
+	projected := &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{
+		{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: "token", ExpirationSeconds: new(int64(tokenSeconds))}},
+		{Secret: authorities},
+		{DownwardAPI: &corev1.DownwardAPIProjection{Items: []corev1.DownwardAPIVolumeFile{namespace}}},
+	}}
+	pod.Volumes = append(pod.Volumes, corev1.Volume{Name: volume, VolumeSource: corev1.VolumeSource{Projected: projected}})
 }

@@ -33,7 +33,7 @@ func randomPod(r *rand.Rand) string {
 		"securityContext: {runAsNonRoot: true}", "serviceAccountName: op", "nodeSelector: {a: b}") + "}"
 }
 
-// Whatever the pod and the settings, patching takes nothing from the user that it need not, and
+// For any pod and settings, patching keeps every field that devloop has no need to change, and
 // gives the same result each time.
 func TestPatchingKeepsWhatWasWritten(t *testing.T) {
 	for seed := range uint64(200) {

@@ -24,7 +24,7 @@ func deploymentWith(t *testing.T, podSpec string) []Object {
 
 func operatorWith(t *testing.T, podSpec string) Operator {
 	t.Helper()
-	operator, _, err := FindOperator(deploymentWith(t, podSpec), "", "")
+	operator, _, err := FindOperator(deploymentWith(t, podSpec), config.Operator{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -42,7 +42,7 @@ func TestFindOperator(t *testing.T) {
 		{`{name: a, image: p, command: [/bin/sh, -c, run]}`, "", "through /bin/sh"},
 		{`{name: a, imagee: p}`, "", "m.yaml:1: Deployment op"},
 	} {
-		operator, rest, err := FindOperator(deploymentWith(t, "{containers: ["+c.containers+"]}"), "", c.image)
+		operator, rest, err := FindOperator(deploymentWith(t, "{containers: ["+c.containers+"]}"), config.Operator{Image: c.image})
 		if err != nil && (!strings.Contains(c.want, " ") || !strings.Contains(err.Error(), c.want)) || err == nil && (operator.Container().Name != c.want || len(rest) != 0) {
 			t.Errorf("%s with image %q: got %v, %v; want %s", c.containers, c.image, operator.Deployment, err, c.want)
 		}
@@ -67,7 +67,7 @@ func TestSupervised(t *testing.T) {
 	operator := operatorWith(t, `{securityContext: {runAsNonRoot: true}, containers: [
 		{name: proxy, image: p, imagePullPolicy: Always, livenessProbe: {tcpSocket: {port: 1}}},
 		{name: manager, image: x, imagePullPolicy: Always, command: [/manager, run], args: [-a], env: [{name: A, valueFrom: {fieldRef: {fieldPath: x}}}],
-		 securityContext: {readOnlyRootFilesystem: true}, resources: {limits: {memory: 1Mi}},
+		 securityContext: {readOnlyRootFilesystem: true}, resources: {limits: {memory: 1Mi, cpu: 1m}},
 		 livenessProbe: {tcpSocket: {port: 2}}, readinessProbe: {tcpSocket: {port: 2}, initialDelaySeconds: 5}}]}`)
 	written := operator.Deployment.DeepCopy()
 	for _, swap := range []bool{true, false} {
@@ -85,9 +85,23 @@ func TestSupervised(t *testing.T) {
 		if c.Image != "new" || c.ImagePullPolicy != corev1.PullNever || *got.Spec.Replicas != 1 || c.Env[0] != (corev1.EnvVar{Name: "A", Value: "1"}) {
 			t.Errorf("swap %v: got %d of %+v", swap, *got.Spec.Replicas, c)
 		}
-		if (c.LivenessProbe == nil) != swap || (c.Resources.Limits == nil) != swap || !swap && c.ReadinessProbe.InitialDelaySeconds != 0 {
+		if (c.LivenessProbe == nil) != swap || c.Resources.Limits.Cpu().IsZero() != swap || !swap && c.ReadinessProbe.InitialDelaySeconds != 0 {
 			t.Errorf("swap %v: the probes and limits are wrong in %+v", swap, c)
 		}
+		if got, want := c.Resources.Limits.Memory().String(), map[bool]string{true: "65Mi", false: "1Mi"}[swap]; got != want {
+			t.Errorf("swap %v: the memory limit is %s, want %s", swap, got, want)
+		}
+	}
+}
+
+func TestSupervisedKeepsLimitsAndTheTokensLife(t *testing.T) {
+	operator := operatorWith(t, `{containers: [{name: manager, image: x, resources: {limits: {memory: 1Mi, cpu: 1m}}}]}`)
+	pod := operator.Supervised(Supervision{Swap: true, KeepLimits: true, Tap: true}).Spec.Template.Spec
+	if diff := cmp.Diff(operator.Container().Resources, pod.Containers[0].Resources); diff != "" {
+		t.Error(diff)
+	}
+	if seconds := pod.Volumes[0].Projected.Sources[0].ServiceAccountToken.ExpirationSeconds; seconds == nil || *seconds != 3607 {
+		t.Error("the token is not requested for 3607 seconds, so the API server will not extend it")
 	}
 }
 

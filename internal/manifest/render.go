@@ -1,11 +1,15 @@
+// Package manifest turns a project's YAML files, kustomizations and Helm charts into Kubernetes objects, and
+// patches the operator's Deployment to run under devloop. It works in memory, and never writes the user's files.
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -14,53 +18,48 @@ import (
 // Object is one Kubernetes object and where it was written.
 type Object struct {
 	*unstructured.Unstructured
-	// Source is "/abs/file:line" where that is known, else the file, else the kustomization.
+	// Source names the object's origin in errors: "/abs/file:line" for a plain manifest, and otherwise a file, a
+	// template or a command.
 	Source string
-	// Hook is set for one of a chart's install or upgrade hooks.
-	Hook *Hook
+	// Release is the ID of the Chart whose templates gave the object, if any did.
+	Release string
+	// Hook is set for a chart's hook, which is applied only when Helm says so.
+	Hook bool
 }
 
-// Hook says when a chart's hook runs.
-type Hook struct {
-	// After the operator is running, rather than before the other objects are applied.
-	After bool
-	// Weight orders the hooks of one moment.
-	Weight int
-	// InstallOnly runs it once in a cluster, and not again when it changes.
-	InstallOnly bool
-	// UpgradeOnly leaves it out of the first deployment to a cluster.
-	UpgradeOnly bool
-	// Fleeting deletes it once all hooks of its moment have succeeded.
-	Fleeting bool
-}
-
-// Options are the surroundings of a render.
+// Options holds what Render needs besides the sources.
 type Options struct {
-	// Dir and Env are those of a command.
+	// Dir and Env are the working directory and the environment of a source that is a command.
 	Dir string
 	Env []string
-	// Cluster waits for the cluster, and returns its kubeconfig. Charts ask it for its version, its
-	// kinds and its objects. Where it is nil, they are rendered as `helm template` would.
+	// Cluster waits for the cluster, and returns the path of its kubeconfig. Charts use the cluster for .Capabilities
+	// and lookup. If Cluster is nil, charts are rendered as by `helm template`.
 	Cluster func(context.Context) (kubeconfig string, err error)
-	// Values are laid over those of every chart.
+	// Incomplete is set if dependencies may yet add to the cluster. A chart's `fail` and `required` then take effect only
+	// when it is deployed, since they may ask for one of those.
+	Incomplete bool
+	// Values override the Helm values of every chart.
 	Values []config.Values
 }
 
-// Rendered is the outcome of a render.
+// Rendered holds the objects that Render produced, and the inputs to watch for changes.
 type Rendered struct {
 	// Objects are in the order of their sources.
 	Objects []Object
+	// Charts are the sources that are Helm charts. Their part of Objects is a preview.
+	Charts []*Chart
 	// Files were read or looked for, so some may not exist. They are sorted.
 	Files []string
-	// Dirs are the folders whose listing matters, each subfolder named separately. They are sorted.
+	// Dirs are the folders in which a new or deleted file would change the result. Each subfolder is listed
+	// separately. They are sorted.
 	Dirs []string
 	// Globs are further inputs, relative to Options.Dir.
 	Globs    []string
 	Warnings []string
 }
 
-// Render reads the sources in order. On an error the result has no objects, but still has the
-// Files and Dirs in which the repair will be made.
+// Render reads the sources in order. After an error the result has no objects, but still has its Files and Dirs,
+// so that the caller can watch them for a fix.
 func Render(ctx context.Context, sources []config.Manifest, o Options) (Rendered, error) {
 	var (
 		r    Rendered
@@ -83,33 +82,70 @@ func Render(ctx context.Context, sources []config.Manifest, o Options) (Rendered
 	slices.Sort(r.Dirs)
 	r.Files, r.Dirs = slices.Compact(r.Files), slices.Compact(r.Dirs)
 
-	err := ctx.Err()
+	err := cmp.Or(ctx.Err(), errors.Join(errs...))
 	if err == nil {
-		err = errors.Join(errs...)
-	}
-	if err == nil {
-		err = refuseDuplicates(r.Objects)
+		err = r.dropRedefined()
 	}
 	if err != nil {
-		r.Objects = nil
+		r.Objects, r.Charts = nil, nil
 	}
 	return r, err
 }
 
-// refuseDuplicates ignores the API version, since every version of a kind names the same object.
-// Hooks of different moments may share a name, with each other and with an ordinary object.
-func refuseDuplicates(objects []Object) error {
-	type identity struct{ group, kind, namespace, name, moment string }
-	first := map[identity]string{}
-	for _, o := range objects {
-		id := identity{o.GroupVersionKind().Group, o.GetKind(), o.GetNamespace(), o.GetName(), ""}
-		if h := o.Hook; h != nil {
-			id.moment = fmt.Sprint(h.After, h.InstallOnly, h.UpgradeOnly)
-		}
-		if source, seen := first[id]; seen {
-			return fmt.Errorf("%s: %s %q is already defined at %s; remove or rename one of them", o.Source, id.kind, id.name, source)
-		}
-		first[id] = o.Source
+// untilCancelled returns the result of f, or ctx's error as soon as ctx ends. f then finishes in its own goroutine.
+func untilCancelled[T any](ctx context.Context, f func() (T, error)) (T, error) {
+	var result, none T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = f()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return result, err
+	case <-ctx.Done():
+		return none, ctx.Err()
 	}
+}
+
+// Redefinition is an object that is defined again.
+type Redefinition struct{ earlier, later Object }
+
+// KeepLast keeps only the last definition of each object, which is what `kubectl apply` and `helm upgrade` leave. It
+// ignores the API version, since every version of a kind names the same object. Hooks may share a name with any object.
+func KeepLast(objects []Object) (kept []Object, redefined []Redefinition) {
+	type identity struct{ group, kind, namespace, name string }
+	place := map[identity]int{}
+	for _, o := range objects {
+		id := identity{o.GroupVersionKind().Group, o.GetKind(), o.GetNamespace(), o.GetName()}
+		switch at, seen := place[id]; {
+		case o.Hook:
+			kept = append(kept, o)
+		case seen:
+			redefined = append(redefined, Redefinition{kept[at], o})
+			kept[at] = o
+		default:
+			place[id], kept = len(kept), append(kept, o)
+		}
+	}
+	return kept, redefined
+}
+
+// dropRedefined calls KeepLast, and warns of the definitions that differ. Like Helm, it refuses an object of a chart that
+// another source defines too.
+func (r *Rendered) dropRedefined() error {
+	kept, redefined := KeepLast(r.Objects)
+	for _, pair := range redefined {
+		switch earlier, o := pair.earlier, pair.later; {
+		case o.GetKind() == "Namespace":
+			// Sources that can be applied on their own often each have the Namespace.
+		case o.Release != "" || earlier.Release != "":
+			return fmt.Errorf("%s: %s %q is already defined at %s; remove or rename one of them", o.Source, o.GetKind(), o.GetName(), earlier.Source)
+		case !equality.Semantic.DeepEqual(o.Object, earlier.Object):
+			r.Warnings = append(r.Warnings, fmt.Sprintf("%s: %s %q replaces the one at %s", o.Source, o.GetKind(), o.GetName(), earlier.Source))
+		}
+	}
+	r.Objects = kept
 	return nil
 }

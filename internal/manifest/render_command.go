@@ -6,19 +6,17 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
-
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/shell"
 )
 
-// maxComplaint is how much of the end of a failed command's standard error is shown.
-const maxComplaint = 8 << 10
+// maxStderrBytes is how much of the end of a failed command's standard error is shown.
+const maxStderrBytes = 8 << 10
 
 // addCommand adds the objects that a command prints.
 func (r *Rendered) addCommand(ctx context.Context, source config.Manifest, o Options) error {
@@ -28,7 +26,7 @@ func (r *Rendered) addCommand(ctx context.Context, source config.Manifest, o Opt
 	if err != nil {
 		err = fmt.Errorf("%s: %w", name, err)
 	} else {
-		objects, err = decodeOutput(name, output, func(*yaml.Node) bool { return true })
+		objects, err = decodeOutput(name, output, keepAll)
 	}
 	r.Objects, r.Globs = append(r.Objects, objects...), append(r.Globs, source.Watch...)
 	if err == nil && len(objects) == 0 {
@@ -40,8 +38,8 @@ func (r *Rendered) addCommand(ctx context.Context, source config.Manifest, o Opt
 	return err
 }
 
-// addNamedInputs adds the files and folders that a command's words name, and reports whether there
-// are any. After a failure it adds the absent ones too, since one of them may be the cause.
+// addNamedInputs adds the files and folders that a command's arguments name, and reports whether there are any. If
+// the command failed, it also adds paths that do not exist, since one of them may be the cause.
 func (r *Rendered) addNamedInputs(words []string, dir string, failed bool) (found bool) {
 	if !strings.Contains(words[0], "/") {
 		words = words[1:]
@@ -50,10 +48,8 @@ func (r *Rendered) addNamedInputs(words []string, dir string, failed bool) (foun
 		for _, path := range slices.Compact([]string{word, word[strings.LastIndex(word, "=")+1:]}) {
 			if path == "" || strings.HasPrefix(path, "-") {
 				continue
-			} else if !filepath.IsAbs(path) {
-				path = filepath.Join(dir, path)
 			}
-			path = filepath.Clean(path)
+			path = disk.Resolve(dir, path)
 			switch info, err := os.Stat(path); {
 			case errors.Is(err, os.ErrNotExist) && failed:
 				r.Files, r.Dirs, found = append(r.Files, path), append(r.Dirs, path), true
@@ -88,17 +84,17 @@ func runCommand(ctx context.Context, words []string, o Options) ([]byte, error) 
 	}
 	switch err := cmd.Wait(); {
 	case stdout.overflowed:
-		return nil, fmt.Errorf("printed more than the limit of %d MiB; have it print less, or split it into several commands", maxManifestMiB)
+		return nil, fmt.Errorf("printed more than the limit of %d MiB; split it into several commands", maxManifestMiB)
 	case errors.Is(err, exec.ErrWaitDelay):
 		_ = cmd.Cancel()
-		return nil, errors.New("left a process behind that holds its output open; have it wait for that process, or redirect that one's output")
+		return nil, errors.New("exited, but a process that it started keeps its output open; wait for that process, or redirect its output")
 	case err != nil:
 		return nil, fmt.Errorf("%w%s", err, strings.TrimRight("\n"+strings.ToValidUTF8(string(stderr.data), ""), " \r\n"))
 	}
 	return stdout.data, nil
 }
 
-// boundedOutput holds a manifest, and calls overflow where there is more than one may have.
+// boundedOutput collects a command's output, and calls overflow once that exceeds maxManifestMiB.
 type boundedOutput struct {
 	data       []byte
 	overflow   func()
@@ -106,7 +102,8 @@ type boundedOutput struct {
 }
 
 func (b *boundedOutput) Write(p []byte) (int, error) {
-	if b.overflowed = b.overflowed || len(b.data)+len(p) > maxManifestMiB<<20; b.overflowed {
+	b.overflowed = b.overflowed || len(b.data)+len(p) > maxManifestMiB<<20
+	if b.overflowed {
 		b.overflow()
 	} else {
 		b.data = append(b.data, p...)
@@ -114,11 +111,11 @@ func (b *boundedOutput) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// outputTail holds the last maxComplaint bytes.
+// outputTail holds the last maxStderrBytes bytes.
 type outputTail struct{ data []byte }
 
 func (t *outputTail) Write(p []byte) (int, error) {
 	t.data = append(t.data, p...)
-	t.data = t.data[max(len(t.data)-maxComplaint, 0):]
+	t.data = t.data[max(len(t.data)-maxStderrBytes, 0):]
 	return len(p), nil
 }

@@ -31,13 +31,16 @@ func TestCommand(t *testing.T) {
 	}
 
 	source.Watch = []string{"*.yaml"}
-	if r, _ = Render(t.Context(), []config.Manifest{source}, o); !slices.Equal(r.Globs, source.Watch) || r.Files != nil {
+	r, _ = Render(t.Context(), []config.Manifest{source}, o)
+	if !slices.Equal(r.Globs, source.Watch) || r.Files != nil {
 		t.Errorf("with watch, the inputs are %v and %v", r.Globs, r.Files)
 	}
-	if r, _ = renderCommand(t.Context(), dir, "true"); len(r.Warnings) != 2 {
+	r, _ = renderCommand(t.Context(), dir, "true")
+	if len(r.Warnings) != 2 {
 		t.Errorf("with no inputs and no output, the warnings are %q", r.Warnings)
 	}
-	if r, err = renderCommand(t.Context(), dir, "cat", "gone.yaml"); err == nil || !slices.Contains(r.Files, dir+"/gone.yaml") {
+	r, err = renderCommand(t.Context(), dir, "cat", "gone.yaml")
+	if err == nil || !slices.Contains(r.Files, dir+"/gone.yaml") {
 		t.Errorf("after %v, the absent file is not among %v", err, r.Files)
 	}
 }
@@ -51,7 +54,7 @@ func TestCommandErrors(t *testing.T) {
 		"line 1 of its output: this is not a": {"echo", "Entering directory"},
 		"1 | Entering directory":              {"echo", "Entering directory"},
 	} {
-		if _, err := renderCommand(t.Context(), t.TempDir(), words...); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 2*maxComplaint {
+		if _, err := renderCommand(t.Context(), t.TempDir(), words...); err == nil || !strings.Contains(err.Error(), want) || len(err.Error()) > 2*maxStderrBytes {
 			t.Errorf("%q: got %.300v, want %q", words, err, want)
 		}
 	}

@@ -8,23 +8,17 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/yamlfile"
 )
-
-// IsManifestName reports whether a file of this name is read from a folder of manifests.
-func IsManifestName(name string) bool {
-	name = strings.ToLower(filepath.Base(name))
-	return !strings.HasPrefix(name, ".") && slices.Contains([]string{".yaml", ".yml", ".json"}, filepath.Ext(name))
-}
 
 // addFiles adds a file, or the files below a folder in the order of their names.
 func (r *Rendered) addFiles(ctx context.Context, path string) error {
 	info, err := os.Stat(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		// It may appear as either.
+		// Watch the path as both, since it may be created as a file or as a folder.
 		r.Files, r.Dirs = append(r.Files, path), append(r.Dirs, path)
 		return missingSource(path)
 	}
@@ -44,8 +38,8 @@ func missingSource(path string) error {
 	return fmt.Errorf("%s: does not exist; create it, or correct manifests in .devloop.yaml", path)
 }
 
-// addFolder follows links, and enters each real folder once. It returns the first error, but
-// carries on in order to record every input.
+// addFolder follows symbolic links, and enters each real folder once. It returns the first error, but continues
+// after it so that every input is recorded.
 func (r *Rendered) addFolder(ctx context.Context, folder string, entered map[string]bool) error {
 	if target, err := filepath.EvalSymlinks(folder); err == nil {
 		if entered[target] {
@@ -69,7 +63,7 @@ func (r *Rendered) addFolder(ctx context.Context, folder string, entered map[str
 		path := filepath.Join(folder, entry.Name())
 		if info, err := os.Stat(path); err == nil && info.IsDir() {
 			first = cmp.Or(first, r.addFolder(ctx, path, entered))
-		} else if IsManifestName(path) {
+		} else if config.IsManifestName(path) {
 			first = cmp.Or(first, r.addFile(path))
 		}
 	}

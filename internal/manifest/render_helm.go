@@ -1,92 +1,114 @@
 package manifest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
-	"strings"
 
+	"go.yaml.in/yaml/v3"
 	"helm.sh/helm/v4/pkg/chart/common"
-	commonutil "helm.sh/helm/v4/pkg/chart/common/util"
 	chart "helm.sh/helm/v4/pkg/chart/v2"
+	"helm.sh/helm/v4/pkg/chart/v2/loader"
 	chartutil "helm.sh/helm/v4/pkg/chart/v2/util"
-	"helm.sh/helm/v4/pkg/engine"
-	releaseutil "helm.sh/helm/v4/pkg/release/v1/util"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/yamlfile"
 )
 
-// addChart adds what `helm install` would apply. It takes the steps of Helm's pkg/action itself,
-// because that package links in kubectl, SQL drivers, a registry client and a WebAssembly runtime.
+// addChart reads a chart, and adds it with a preview of its objects. The objects that get deployed are rendered later,
+// since they depend on the release's revision and on what the cluster holds by then.
 func (r *Rendered) addChart(ctx context.Context, h config.Helm, o Options) error {
-	reader := &chartReader{rendered: r, origins: map[*common.File]string{}}
-	loaded, chartErr := reader.open(ctx, h.Chart, nil)
-	values, valuesErr := r.readValues(slices.Concat(h.Values, o.Values))
-	if err := errors.Join(chartErr, valuesErr); err != nil {
-		return err
-	}
-	if loaded.Metadata.Type == "library" {
-		return fmt.Errorf("%s: is a library chart, which has no objects; name a chart that uses it", h.Chart)
-	}
-	if err := chartutil.ProcessDependencies(loaded, values); err != nil {
-		return fmt.Errorf("%s: %w; correct the dependencies in Chart.yaml, or their values", h.Chart, err)
-	}
-	crds, err := reader.crds(loaded)
+	c, err := r.readChart(ctx, h, o.Values)
 	if err != nil {
 		return err
 	}
-
-	release := common.ReleaseOptions{Name: cmp.Or(h.Release, loaded.Name()), Namespace: cmp.Or(h.Namespace, corev1.NamespaceDefault), Revision: 1, IsInstall: true}
-	renderer := engine.Engine{CustomTemplateFuncs: steadyFunctions(path.Join(h.Chart, release.Namespace, release.Name))}
-	capabilities, err := askCluster(ctx, o, crds, renderer.CustomTemplateFuncs)
+	c.earlier = slices.DeleteFunc(slices.Clone(r.Objects), func(o Object) bool { return o.GetKind() != kindCRD })
+	preview, err := c.preview(ctx, o)
 	if err != nil {
-		return fmt.Errorf("%s: %w", h.Chart, err)
+		return err
 	}
-	if wanted := loaded.Metadata.KubeVersion; wanted != "" && !chartutil.IsCompatibleRange(wanted, capabilities.KubeVersion.String()) {
-		return fmt.Errorf("%s: needs Kubernetes %s, but the cluster is %s; change kubeVersion in Chart.yaml, or cluster.image in %s",
-			h.Chart, wanted, capabilities.KubeVersion.Version, config.FileName)
-	}
-	scope, err := commonutil.ToRenderValues(loaded, values, release, capabilities)
-	if err != nil {
-		return fmt.Errorf("%s: %s\nCorrect the values, or values.schema.json", h.Chart, strings.TrimSpace(err.Error()))
-	}
-	files := reader.templateFiles(loaded)
-	outputs, err := execute(ctx, renderer, loaded, scope)
-	if err != nil {
-		return explainTemplate(err, h.Chart, files)
-	}
-	objects, err := chartObjects(outputs, files, release.Namespace)
-	if err == nil && len(crds)+len(objects) == 0 {
+	if len(c.crds)+len(preview.Objects) == 0 {
 		r.Warnings = append(r.Warnings, h.Chart+": holds no objects")
 	}
-	r.Objects = slices.Concat(r.Objects, crds, objects)
-	return err
+	r.Charts, r.Objects = append(r.Charts, c), slices.Concat(r.Objects, c.crds, preview.Objects)
+	return nil
 }
 
-// execute abandons the engine when ctx ends, since a template cannot be stopped.
-func execute(ctx context.Context, renderer engine.Engine, loaded *chart.Chart, scope common.Values) (map[string]string, error) {
-	var outputs map[string]string
-	done := make(chan error, 1)
-	go func() {
-		var err error
-		outputs, err = renderer.RenderWithContext(ctx, loaded, scope)
-		done <- err
-	}()
-	select {
-	case err := <-done:
-		return outputs, err
-	case <-ctx.Done():
-		return nil, ctx.Err()
+// preview renders the chart without knowing its release's revision.
+func (c *Chart) preview(ctx context.Context, o Options) (Rendering, error) {
+	cluster, err := o.readCluster(ctx)
+	if err != nil {
+		return Rendering{}, fmt.Errorf("%s: %w", c.Path, err)
 	}
+	install, installErr := c.Render(ctx, cluster, 1, nil)
+	if installErr == nil {
+		return install, nil
+	}
+	// A chart may refuse to be installed where its objects exist, and yet accept an upgrade.
+	if upgrade, err := c.Render(ctx, cluster, 2, nil); err == nil {
+		return upgrade, nil
+	} else if !o.Incomplete {
+		return Rendering{}, installErr
+	}
+	cluster.incomplete = true
+	if lenient, err := c.Render(ctx, cluster, 1, nil); err == nil {
+		return lenient, nil
+	}
+	return Rendering{}, installErr
 }
 
-// crds decodes the crds folders. As in Helm, the first definition of an object stands.
+func (o Options) readCluster(ctx context.Context) (Cluster, error) {
+	if o.Cluster == nil {
+		return Cluster{}, nil
+	}
+	kubeconfig, err := o.Cluster(ctx)
+	if err != nil {
+		return Cluster{}, err
+	}
+	client, err := kube.Connect(kubeconfig)
+	if err != nil {
+		return Cluster{}, err
+	}
+	return ReadCluster(client)
+}
+
+// readChart reads a chart and its values, with overrides on top of those.
+func (r *Rendered) readChart(ctx context.Context, h config.Helm, overrides []config.Values) (*Chart, error) {
+	reader := &chartReader{rendered: r, origins: map[*common.File]string{}}
+	loaded, chartErr := reader.open(ctx, h.Chart, nil)
+	values, valuesErr := r.readValues(slices.Concat(h.Values, overrides))
+	if err := errors.Join(chartErr, valuesErr); err != nil {
+		return nil, err
+	}
+	if loaded.Metadata.Type == "library" {
+		return nil, fmt.Errorf("%s: is a library chart, which has no objects; name a chart that uses it", h.Chart)
+	}
+	c := &Chart{
+		Path: h.Chart, Release: cmp.Or(h.Release, loaded.Name()), Namespace: cmp.Or(h.Namespace, corev1.NamespaceDefault),
+		Digest: digestOf(loaded, values), loaded: loaded, values: values,
+	}
+	if err := chartutil.ValidateReleaseName(c.Release); err != nil {
+		return nil, fmt.Errorf("%s: %s: %w; set the chart's `release` in %s", h.Chart, c.Release, err, config.FileName)
+	}
+	enabled := copyChart(loaded)
+	err := chartutil.ProcessDependencies(enabled, values)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w; correct the dependencies in Chart.yaml, or their values", h.Chart, err)
+	}
+	c.files = reader.templateFiles(enabled)
+	c.crds, err = reader.crds(enabled)
+	return c, err
+}
+
+// crds decodes the crds folders of a chart and its subcharts. As in Helm, the first definition of an object wins.
 func (c *chartReader) crds(loaded *chart.Chart) ([]Object, error) {
 	var crds []Object
 	for _, crd := range loaded.CRDObjects() {
@@ -95,7 +117,8 @@ func (c *chartReader) crds(loaded *chart.Chart) ([]Object, error) {
 			return nil, err
 		}
 		for _, o := range objects {
-			if !slices.ContainsFunc(crds, func(first Object) bool { return first.GetKind() == o.GetKind() && first.GetName() == o.GetName() }) {
+			same := func(first Object) bool { return first.GetKind() == o.GetKind() && first.GetName() == o.GetName() }
+			if !slices.ContainsFunc(crds, same) {
 				crds = append(crds, o)
 			}
 		}
@@ -103,7 +126,8 @@ func (c *chartReader) crds(loaded *chart.Chart) ([]Object, error) {
 	return crds, nil
 }
 
-// templateFiles maps the engine's names for templates, which go by charts' names and aliases, to paths.
+// templateFiles maps the engine's name for each template, which is built from chart names and aliases, to the
+// template's path.
 func (c *chartReader) templateFiles(loaded *chart.Chart) map[string]string {
 	files := map[string]string{}
 	for _, template := range loaded.Templates {
@@ -115,52 +139,50 @@ func (c *chartReader) templateFiles(loaded *chart.Chart) map[string]string {
 	return files
 }
 
-var templatePlace = regexp.MustCompile(`^(?:parse|execution) error (?:at|in) \((.*?)\): `)
-
-// explainTemplate starts the engine's error with the place, and has it name files by their paths.
-func explainTemplate(err error, chartPath string, files map[string]string) error {
-	var pairs []string
-	for _, name := range slices.Backward(slices.Sorted(maps.Keys(files))) {
-		pairs = append(pairs, name, files[name])
-	}
-	message := strings.NewReplacer(pairs...).Replace(templatePlace.ReplaceAllString(err.Error(), "$1: "))
-	if !path.IsAbs(message) {
-		message = chartPath + ": " + message
-	}
-	return errors.New(message)
-}
-
-// gluedSeparator matches the ---apiVersion that a template's trimming leaves, and that Helm accepts.
-var gluedSeparator = regexp.MustCompile(`(?m)^---[ \t]*([^\s#])`)
-
-// chartObjects decodes the templates' output, in the order in which Helm installs.
-func chartObjects(outputs, files map[string]string, namespace string) ([]Object, error) {
-	var all []Object
-	for _, name := range slices.Sorted(maps.Keys(outputs)) {
-		if strings.HasSuffix(name, "NOTES.txt") {
-			continue
+// readValues merges Helm values in order, as repeated --values flags do.
+func (r *Rendered) readValues(layers []config.Values) (common.Values, error) {
+	for _, layer := range layers {
+		if layer.File != "" {
+			r.Files = append(r.Files, layer.File)
 		}
-		if len(outputs[name]) > maxManifestMiB<<20 {
-			return nil, fmt.Errorf("%s: its output is larger than the limit of %d MiB; shorten or split it", files[name], maxManifestMiB)
+	}
+	merged := common.Values{}
+	for _, layer := range layers {
+		name, data := "values in "+config.FileName, []byte(layer.Inline)
+		var err error
+		if layer.File != "" {
+			name = layer.File
+			data, err = yamlfile.Read(name, maxManifestMiB)
+			if errors.Is(err, fs.ErrNotExist) {
+				return nil, fmt.Errorf("%s: does not exist; create it, or correct values in %s", name, config.FileName)
+			} else if err != nil {
+				return nil, inFile(name, err)
+			}
 		}
-		objects, err := decodeOutput(files[name], []byte(gluedSeparator.ReplaceAllString(strings.TrimLeft(outputs[name], " \t\n"), "---\n$1")), admit)
+		data, err = helmYAML(name, data)
 		if err != nil {
 			return nil, err
 		}
-		for _, o := range objects {
-			o.SetNamespace(cmp.Or(o.GetNamespace(), namespace))
-			o.Hook = hookOf(o.GetAnnotations())
-			all = append(all, o)
+		values, err := loader.LoadValues(bytes.NewReader(data))
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w; correct the values", name, err)
+		}
+		merged = loader.MergeMaps(merged, values)
+	}
+	return merged, nil
+}
+
+// helmYAML checks that data is valid YAML, within the limits, whose documents are maps. It returns the text as
+// UTF-8 for Helm's parser.
+func helmYAML(file string, data []byte) ([]byte, error) {
+	docs, err := yamlfile.ParseLastWins(data)
+	if err != nil {
+		return nil, inFile(file, err)
+	}
+	for _, doc := range docs {
+		if doc.Kind != yaml.MappingNode {
+			return nil, inFile(file, errorAt(doc, "this is not a map; write it like key: value"))
 		}
 	}
-	rank := func(o Object) int {
-		if at := slices.Index(releaseutil.InstallOrder, o.GetKind()); at >= 0 {
-			return at
-		}
-		return len(releaseutil.InstallOrder)
-	}
-	slices.SortStableFunc(all, func(a, b Object) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(a.GetKind(), b.GetKind()))
-	})
-	return all, nil
+	return yamlfile.Normalize(data)
 }

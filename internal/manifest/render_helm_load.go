@@ -30,16 +30,18 @@ const (
 	maxChartDepth = 20
 )
 
-// chartReader hands Helm's loader one chart's files at a time. Helm's own walk would not say where a
-// subchart's file lies, which line is at fault, or what to watch; nor follow a file:// dependency.
+// chartReader reads the files of a chart and its subcharts, and passes them to Helm's loader one chart at a time.
+// Helm's own directory walk does not report the path of a subchart's file, the line of an error or the files to
+// watch, and does not follow file:// dependencies.
 type chartReader struct {
 	rendered *Rendered
-	// origins hold the path of each file. That of a packed one continues its archive's.
+	// origins holds the path of each file. For a file in an archive, that is the archive's path followed by the name
+	// inside it.
 	origins map[*common.File]string
 	size    int
 }
 
-// open reads a chart's folder or archive. above lists the charts of which it is a dependency.
+// open reads the chart folder or archive at place. above lists the charts that depend on it, outermost first.
 func (c *chartReader) open(ctx context.Context, place string, above []string) (*chart.Chart, error) {
 	info, err := os.Stat(place)
 	if err != nil {
@@ -91,8 +93,8 @@ func ignoreRules(file string) (*ignore.Rules, error) {
 	return rules, nil
 }
 
-// walk reads the files below a folder of the chart at top. It follows links, except into a folder
-// that it is in already.
+// walk reads the files below a folder of the chart at top. It follows symbolic links, except to a folder that is
+// being walked.
 func (c *chartReader) walk(ctx context.Context, top, folder string, rules *ignore.Rules, entered []string) ([]*archive.BufferedFile, error) {
 	dir := filepath.Join(top, folder)
 	if slices.Contains(entered, realPath(dir)) {
@@ -109,7 +111,7 @@ func (c *chartReader) walk(ctx context.Context, top, folder string, rules *ignor
 			return nil, err
 		}
 		name, file := path.Join(folder, entry.Name()), filepath.Join(dir, entry.Name())
-		// A broken link has nothing to give, and an editor's lock is one.
+		// Skip broken symbolic links, such as an editor's lock file.
 		info, err := os.Stat(file)
 		if errors.Is(err, fs.ErrNotExist) || neverInChart(entry.Name()) || err == nil && rules.Ignore(name, info) {
 			continue
@@ -135,13 +137,15 @@ func (c *chartReader) walk(ctx context.Context, top, folder string, rules *ignor
 	return files, nil
 }
 
-// neverInChart matches what is not watched: editors' copies, and the folders of git and devloop.
+// neverInChart matches editors' backup files and the folders of git and devloop, which the watcher ignores too.
 func neverInChart(name string) bool {
-	return name == ".git" || name == config.StateDirName || strings.HasSuffix(name, "~") || strings.HasPrefix(name, "#") && strings.HasSuffix(name, "#")
+	backup := strings.HasSuffix(name, "~") || strings.HasPrefix(name, "#") && strings.HasSuffix(name, "#")
+	return backup || name == ".git" || name == config.StateDirName
 }
 
 func (c *chartReader) count(place string, data []byte) error {
-	if c.size += len(data); c.size > maxChartMiB<<20 {
+	c.size += len(data)
+	if c.size > maxChartMiB<<20 {
 		return fmt.Errorf("%s: the chart is larger than the limit of %d MiB; list what it does not need in .helmignore", place, maxChartMiB)
 	}
 	return nil
@@ -160,10 +164,11 @@ func (c *chartReader) unpack(ctx context.Context, place string, data []byte, abo
 	return c.assemble(ctx, place, files, above)
 }
 
-// assemble makes a chart of its files, those of its subcharts among them.
+// assemble builds a chart from its files, which include those of its subcharts.
 func (c *chartReader) assemble(ctx context.Context, place string, files []*archive.BufferedFile, above []string) (*chart.Chart, error) {
 	if slices.Contains(above, realPath(place)) || len(above) > maxChartDepth {
-		return nil, fmt.Errorf("%s: depends on itself, or on charts nested deeper than the limit of %d; remove a dependency from Chart.yaml", place, maxChartDepth)
+		return nil, fmt.Errorf("%s: depends on itself, or on charts nested deeper than the limit of %d; remove a dependency from Chart.yaml",
+			place, maxChartDepth)
 	}
 	var own []*archive.BufferedFile
 	nested := map[string][]*archive.BufferedFile{}
@@ -171,7 +176,7 @@ func (c *chartReader) assemble(ctx context.Context, place string, files []*archi
 		if below, ok := strings.CutPrefix(file.Name, "charts/"); ok {
 			entry, name, _ := strings.Cut(below, "/")
 			nested[entry] = append(nested[entry], &archive.BufferedFile{Name: name, Data: file.Data})
-		} else if err := tidyChartFile(place, file); err != nil {
+		} else if err := normalizeChartFile(place, file); err != nil {
 			return nil, err
 		} else {
 			own = append(own, file)
@@ -206,15 +211,15 @@ func (c *chartReader) assemble(ctx context.Context, place string, files []*archi
 	return loaded, c.addDependencies(ctx, loaded, place, chain)
 }
 
-// tidyChartFile gives the text that Helm parses one encoding, and finds the line of a fault in it.
-// Other files stay as they are, for .Files.
-func tidyChartFile(place string, file *archive.BufferedFile) error {
+// normalizeChartFile converts the files that Helm parses to UTF-8, and checks the YAML ones so that an error has a
+// line. Other files stay unchanged, since templates can read them through .Files.
+func normalizeChartFile(place string, file *archive.BufferedFile) error {
 	var err error
 	switch {
 	case file.Name == "Chart.yaml", file.Name == "values.yaml", file.Name == "requirements.yaml":
 		file.Data, err = helmYAML(filepath.Join(place, file.Name), file.Data)
 	case strings.HasPrefix(file.Name, "templates/"):
-		// A template may hold anything, so long as its output does not.
+		// A template may contain any bytes. Only its output has to be valid text.
 		if clean, err := yamlfile.Normalize(file.Data); err == nil {
 			file.Data = clean
 		}
@@ -222,8 +227,9 @@ func tidyChartFile(place string, file *archive.BufferedFile) error {
 	return err
 }
 
-// addDependencies reads file:// dependencies where they lie, in place of a copy in charts/ that may
-// be stale, and checks that the others are there. Like Helm, it insists only for the outermost chart.
+// addDependencies reads each file:// dependency from its own folder, instead of a copy in charts/ that may be
+// stale, and checks that the other dependencies are in charts/. As in Helm, a missing one is an error only for the
+// outermost chart.
 func (c *chartReader) addDependencies(ctx context.Context, loaded *chart.Chart, place string, chain []string) error {
 	info, err := os.Stat(place)
 	unpacked := err == nil && info.IsDir()

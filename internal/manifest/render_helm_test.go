@@ -35,7 +35,7 @@ func (files sourceTree) packed(t *testing.T) string {
 	zip := gzip.NewWriter(&out)
 	archive := tar.NewWriter(zip)
 	err := archive.AddFS(os.DirFS(files.write(t)))
-	if err = errors.Join(err, archive.Close(), zip.Close()); err != nil {
+	if err := errors.Join(err, archive.Close(), zip.Close()); err != nil {
 		t.Fatal(err)
 	}
 	return out.String()
@@ -142,35 +142,43 @@ func TestChartHooks(t *testing.T) {
 	hook("labels: {}", "helm.sh/hook: test")
 	hook("name: b", `helm.sh/hook: "pre-delete,post-rollback"`)
 	dir := sourceTree{"Chart.yaml": chartText("op"), "templates/a.yaml": text.String()}.write(t)
-	type named struct {
-		Name string
-		Hook *Hook
+	rendering, err := renderChart(t, config.Helm{Chart: dir}, Options{}).Charts[0].Render(t.Context(), Cluster{}, 1, nil)
+	var got []string
+	for _, o := range rendering.Objects {
+		got = append(got, fmt.Sprint(o.GetName(), " ", o.Hook, " ", o.GeneratesName()))
 	}
-	var got []named
-	for _, o := range renderChart(t, config.Helm{Chart: dir}, Options{}).Objects {
-		got = append(got, named{o.GetName(), o.Hook})
-	}
-	want := []named{
-		{"a", &Hook{Weight: -5, Fleeting: true}}, {"a", &Hook{After: true, InstallOnly: true}}, {"a", nil},
-		{"both", &Hook{}}, {"migrate", &Hook{After: true}}, {"up-hook", &Hook{After: true, UpgradeOnly: true}},
-	}
-	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("(-want +got):\n%s", diff)
+	want := []string{"a true false", "a true false", "a false false", "both true false", "migrate true false", "up-hook true true"}
+	if diff := cmp.Diff(want, got); diff != "" || err != nil || len(rendering.OtherHooks) != 2 {
+		t.Errorf("got the error %v, %d other hooks, and (-want +got):\n%s", err, len(rendering.OtherHooks), diff)
 	}
 }
 
-func TestChartKeepsItsRandomValues(t *testing.T) {
+func TestChartRepeatsItsAnswers(t *testing.T) {
 	const random = `{{- $ca := genCA "ca" 1 }}
 data: {a: "{{ randAlphaNum 16 }}", b: "{{ randAlphaNum 16 }}", at: "{{ now }}", cert: {{ (genSignedCert "x" nil (list "x") 1 $ca).Cert | sha256sum | quote }} }`
 	dir := sourceTree{"Chart.yaml": chartText("op"), "templates/a.yaml": configMapText("a") + random}.write(t)
-	first := dataOf(t, renderChart(t, config.Helm{Chart: dir}, Options{}), "a")
+	var answers Answers
+	render := func() Rendered {
+		rendering, err := renderChart(t, config.Helm{Chart: dir}, Options{}).Charts[0].Render(t.Context(), Cluster{}, 1, answers)
+		if err != nil {
+			t.Fatal(err)
+		}
+		answers = rendering.Answers
+		return Rendered{Objects: rendering.Objects}
+	}
+	first := dataOf(t, render(), "a")
 	if pairs := strings.Fields(first); strings.Contains(first, "b="+pairs[0][len("a="):]) {
 		t.Errorf("two calls gave one answer: %s", first)
 	}
 	if err := os.WriteFile(dir+"/templates/b.yaml", []byte(configMapText("b")+"data: {a: '{{ randAlphaNum 8 }}'}"), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	wantData(t, renderChart(t, config.Helm{Chart: dir}, Options{}), "a", first)
+	wantData(t, render(), "a", first)
+}
+
+func TestChartThatAcceptsOnlyAnUpgradeHasAPreview(t *testing.T) {
+	dir := sourceTree{"Chart.yaml": chartText("op"), "templates/a.yaml": `{{ if .Release.IsInstall }}{{ fail "it exists" }}{{ end }}` + configMapText("a")}.write(t)
+	wantSources(t, renderChart(t, config.Helm{Chart: dir}, Options{}), dir, "templates/a.yaml")
 }
 
 func TestChartErrors(t *testing.T) {
@@ -187,6 +195,7 @@ func TestChartErrors(t *testing.T) {
 		"correct its repository, file://../absent":                                       {"Chart.yaml": chartText("op") + "dependencies: [{name: db, repository: 'file://../absent'}]"},
 		"depends on itself":                                                              {"Chart.yaml": chartText("op") + "dependencies: [{name: op, repository: 'file://.'}]"},
 		"needs Kubernetes <1.0.0":                                                        {"Chart.yaml": chartText("op") + "kubeVersion: <1.0.0"},
+		"set the chart's `release`":                                                      {"Chart.yaml": chartText("My_Chart")},
 		"is a library chart":                                                             {"Chart.yaml": chartText("op") + "type: library"},
 		"DIR/charts/a.tgz: is not a chart's archive":                                     {"charts/a.tgz": "text"},
 		"at '/replicas': got string, want integer\nCorrect the values, or values.schema": {"dev.yaml": "replicas: two", "values.schema.json": `{"properties": {"replicas": {"type": "integer"}}}`},
@@ -216,7 +225,7 @@ func TestChartAsksTheCluster(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {
-		if _, _, err := cluster.Delete(context.Background(), o); err != nil {
+		if _, err := cluster.Delete(context.Background(), o); err != nil {
 			t.Error(err)
 		}
 	})
@@ -240,4 +249,12 @@ func FuzzChart(f *testing.F) {
 			t.Fatalf("the error names no file: %v", err)
 		}
 	})
+}
+
+func TestCommentGluedToASeparator(t *testing.T) {
+	output := configMapText("a") + "---# trimmed\n" + configMapText("b") + "--- # spaced\n" + configMapText("c")
+	r, err := new(Chart).decode(map[string]string{"t.yaml": output})
+	if err != nil || len(r.Objects) != 3 {
+		t.Errorf("got %d objects, %v; want 3", len(r.Objects), err)
+	}
 }

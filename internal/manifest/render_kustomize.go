@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,16 +9,18 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/resource"
 )
 
-// kustomizeTurn serialises runs, since each sets kustomize's global OpenAPI schema.
-var kustomizeTurn = make(chan struct{}, 1)
+// kustomizeLock allows one run at a time, since each run sets kustomize's global OpenAPI schema.
+var kustomizeLock = make(chan struct{}, 1)
 
 // addKustomization adds what `kustomize build` gives for a folder.
 func (r *Rendered) addKustomization(ctx context.Context, folder string) error {
@@ -33,156 +36,121 @@ func (r *Rendered) addKustomization(ctx context.Context, folder string) error {
 		return inFile(folder, err)
 	}
 	if info, err := os.Stat(top); err == nil && !info.IsDir() {
-		return fmt.Errorf("%s: is not a kustomization's folder; in .devloop.yaml, name a single manifest with files", folder)
+		return fmt.Errorf("%s: is a file, not a kustomization's folder; in .devloop.yaml, list a single manifest under files", folder)
 	}
 	select {
-	case kustomizeTurn <- struct{}{}:
+	case kustomizeLock <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 
-	// The download of a remote base cannot be cancelled. An abandoned run ends at its next read,
-	// and shares nothing with the caller.
-	view := newKustomizeView(ctx, top)
-	var objects []Object
-	done := make(chan error, 1)
-	go func() {
-		defer func() { <-kustomizeTurn }()
-		var err error
-		objects, err = view.build()
-		done <- err
-	}()
-	select {
-	case err = <-done:
-	case <-ctx.Done():
+	// Kustomize's download of a remote base cannot be cancelled. After a cancellation, kustomize runs on until its
+	// next read, so disk must not be used here any more.
+	disk := newRecordingFS(ctx, top)
+	objects, err := untilCancelled(ctx, func() ([]Object, error) {
+		defer func() { <-kustomizeLock }()
+		return runKustomize(disk)
+	})
+	if ctx.Err() != nil {
 		return ctx.Err()
 	}
 	r.Objects = append(r.Objects, objects...)
-	r.Files = append(r.Files, view.files...)
-	r.Warnings = append(r.Warnings, view.warnings...)
+	r.Files = append(r.Files, disk.files...)
+	r.Warnings = append(r.Warnings, disk.warnings...)
 	return err
 }
 
-func (v *kustomizeView) build() (objects []Object, err error) {
+// runKustomize builds the top folder of disk.
+func runKustomize(disk *recordingFS) (objects []Object, err error) {
 	defer func() {
-		v.warnings = append(v.warnings, v.mute.end()...)
 		// Kustomize panics on some incomplete input, such as a JSON patch with no target.
 		if cause := recover(); cause != nil {
-			objects, err = nil, v.explain(fmt.Errorf("kustomize crashed: %v", cause))
+			objects, err = nil, disk.explain(fmt.Errorf("kustomize crashed: %v", cause))
 		}
 	}()
-	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(v, v.top)
+	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(disk, disk.top)
 	if err != nil {
-		return nil, v.explain(err)
+		return nil, disk.explain(err)
 	}
 	for _, res := range resources.Resources() {
-		object, err := v.object(res)
-		if err != nil {
-			return nil, v.explain(err)
+		o := Object{Unstructured: &unstructured.Unstructured{}, Source: disk.sourceOf(res)}
+		if err := convertResource(res, o.Unstructured, disk.keepOrigins); err != nil {
+			return nil, fmt.Errorf("%s: %w", o.Source, err)
 		}
-		objects = append(objects, object)
+		objects = append(objects, o)
 	}
 	return objects, nil
 }
 
-func (v *kustomizeView) object(res *resource.Resource) (Object, error) {
-	o := Object{Unstructured: &unstructured.Unstructured{}, Source: v.source(res)}
-	if !v.keepOrigins {
+func convertResource(res *resource.Resource, into *unstructured.Unstructured, keepOrigin bool) error {
+	if !keepOrigin {
 		if err := res.SetOrigin(nil); err != nil {
-			return o, err
+			return err
 		}
 	}
 	data, err := res.MarshalJSON()
-	if err == nil {
-		err = json.Unmarshal(data, &o.Object)
-	}
 	if err != nil {
-		return o, fmt.Errorf("%s: %w", o.Source, err)
+		return err
 	}
-	if o.GetAPIVersion() == "" || o.GetName() == "" {
-		return o, fmt.Errorf("%s: the object has no apiVersion, or no metadata.name that is text", o.Source)
+	if err := json.Unmarshal(data, &into.Object); err != nil {
+		return err
 	}
-	return o, nil
+	if into.GetAPIVersion() == "" || into.GetName() == "" {
+		return errors.New("the object has no apiVersion, or no metadata.name that is text; give it both")
+	}
+	return nil
 }
 
-// source finds where a resource was written.
-func (v *kustomizeView) source(res *resource.Resource) string {
+// sourceOf returns the local file in which a resource was written or its generator is configured.
+// For a remote resource it returns the top kustomization.
+func (f *recordingFS) sourceOf(res *resource.Resource) string {
 	origin, err := res.GetOrigin()
-	if err != nil || origin == nil || origin.Repo != "" || strings.Contains(origin.Path, ":/") {
-		return v.kustomizationOf(v.top)
-	}
-	if origin.Path == "" {
-		return filepath.Join(v.top, origin.ConfiguredIn)
-	}
-	file := realPath(filepath.Join(v.top, origin.Path))
-	// Prefixes and suffixes leave the written name inside the final one.
-	var ofKind []Object
-	var best Object
-	for _, written := range v.written[file] {
-		if written.GetKind() != res.GetKind() {
-			continue
-		}
-		ofKind = append(ofKind, written)
-		if strings.Contains(res.GetName(), written.GetName()) && (best.Source == "" || closerTo(res, written, best)) {
-			best = written
-		}
-	}
 	switch {
-	case best.Source != "":
-		return best.Source
-	case len(ofKind) == 1:
-		return ofKind[0].Source
+	case err != nil || origin == nil || origin.Repo != "" || strings.Contains(origin.Path, ":/"):
+		return f.topFile
+	case origin.Path == "":
+		return filepath.Join(f.top, origin.ConfiguredIn)
 	}
-	return file
+	return realPath(filepath.Join(f.top, origin.Path))
 }
 
-func closerTo(res *resource.Resource, a, b Object) bool {
-	if a.GetName() == b.GetName() {
-		return a.GetNamespace() == res.GetNamespace()
-	}
-	return len(a.GetName()) > len(b.GetName())
-}
+// nestedBuild matches the text that each level of bases puts before an error. It captures the innermost folder.
+var nestedBuild = regexp.MustCompile(
+	`(?s)^.*(?:recursed accumulation of path|recursed merging from path|couldn't make target for path) '([^']*)': `)
 
-// nestedBuild matches the wrapping that each level of bases adds to an error.
-var nestedBuild = regexp.MustCompile(`(?s)^.*(?:recursed accumulation of path|recursed merging from path|couldn't make target for path) '([^']*)': `)
-
-// explain turns kustomize's error, which seldom has a line and often no file, into one with both.
-func (v *kustomizeView) explain(err error) error {
-	if v.refused != nil {
-		return v.refused
+// explain adds the folder and the last file read to kustomize's error, which often names no file.
+// Kustomize stops at the first file that it cannot use, so that file is usually the cause.
+func (f *recordingFS) explain(err error) error {
+	if cause := cmp.Or(f.readErr, f.syntaxErr); cause != nil {
+		return cause
 	}
-	message, folder := err.Error(), v.top
+	message, folder := strings.TrimSpace(err.Error()), f.top
 	if match := nestedBuild.FindStringSubmatch(message); match != nil {
 		message, folder = message[len(match[0]):], match[1]
 	}
-	// Kustomize stops at the first file that it cannot use, but tolerates some faults, so a fault
-	// explains the error only in the last file read or in one that the error names.
-	for _, fault := range v.faults {
-		if fault.file == v.lastRead || strings.Contains(message, fault.file) {
-			return fault.err
-		}
+	if strings.Contains(message, "unable to find one of") {
+		return fmt.Errorf("%s: holds no kustomization.yaml; add one, or list plain manifests under files in .devloop.yaml", folder)
 	}
-	for _, ref := range v.references {
-		if _, statErr := os.Stat(ref.path); errors.Is(statErr, fs.ErrNotExist) && strings.Contains(message, ref.path) {
-			return fmt.Errorf("%s: %s does not exist; create it, or remove it from the kustomization", ref.source, ref.path)
-		}
+	return fmt.Errorf("%s: kustomize failed: %s; check the kustomization, and the last file that it read, %s", folder, message, f.lastRead)
+}
+
+func isKustomizationName(path string) bool {
+	return slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path))
+}
+
+// kustomizationsIn returns the paths that a folder's kustomization may have, whether or not they exist.
+func kustomizationsIn(folder string) []string {
+	var paths []string
+	for _, name := range konfig.RecognizedKustomizationFileNames() {
+		paths = append(paths, filepath.Join(folder, name))
 	}
-	if strings.Contains(message, "already registered id") {
-		var all []Object
-		for _, ref := range v.references {
-			for _, o := range v.written[ref.path] {
-				if strings.Contains(message, o.GetKind()+".") && strings.Contains(message, "/"+o.GetName()+".") {
-					all = append(all, o)
-				}
-			}
-		}
-		if duplicate := refuseDuplicates(all); duplicate != nil {
-			return duplicate
-		}
+	return paths
+}
+
+// realPath resolves symbolic links, and returns the path unchanged if that fails.
+func realPath(path string) string {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		return target
 	}
-	file := v.kustomizationOf(folder)
-	if file == folder && strings.Contains(message, "unable to find one of") {
-		return fmt.Errorf("%s: holds no kustomization.yaml; add one, or name a folder of plain manifests with files in .devloop.yaml", folder)
-	}
-	return fmt.Errorf("%s: %s", file, strings.TrimSpace(message))
+	return path
 }

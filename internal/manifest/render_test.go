@@ -3,7 +3,6 @@ package manifest
 import (
 	"context"
 	"errors"
-	"log"
 	"os"
 	"path/filepath"
 	"slices"
@@ -44,6 +43,12 @@ func renderOK(t *testing.T, source config.Manifest) Rendered {
 		t.Fatal(err)
 	}
 	return r
+}
+
+func TestTheLastDefinitionOfANamespaceWins(t *testing.T) {
+	namespace := func(name string) string { return "{apiVersion: v1, kind: Namespace, metadata: {name: " + name + "}}\n" }
+	dir := sourceTree{"a.yaml": namespace("shared"), "b.yaml": namespace("other"), "c.yaml": namespace("shared")}.write(t)
+	wantSources(t, renderOK(t, config.Manifest{Files: dir}), dir, "c.yaml:1 b.yaml:1")
 }
 
 func renderedContent(r Rendered) []map[string]any {
@@ -139,7 +144,7 @@ func TestRenderAgreesWithKustomize(t *testing.T) {
 	if diff := cmp.Diff(want, renderedContent(r)); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)
 	}
-	wantSources(t, r, dir, "base/maps.yaml:1 base/maps.yaml:6 top/kustomization.yaml")
+	wantSources(t, r, dir, "base/maps.yaml base/maps.yaml top/kustomization.yaml")
 	for _, name := range []string{"top/patch.yaml", "top/data.yaml", "base/maps.yaml", "base/kustomization.yml", "base/kustomization.yaml"} {
 		if !slices.Contains(r.Files, filepath.Join(dir, name)) {
 			t.Errorf("%s is not among %v", name, r.Files)
@@ -155,29 +160,25 @@ func TestRenderReturnsDeprecationWarnings(t *testing.T) {
 		"kustomization.yaml": "resources: [a.yaml]\ncommonLabels: {app: op}\nvars: [{name: UNUSED, objref: {apiVersion: v1, kind: ConfigMap, name: a}}]\n",
 		"a.yaml":             configMapText("a"),
 	}.write(t)
-	terminal, err := os.Create(filepath.Join(dir, "terminal"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	stderr, logger := os.Stderr, log.Writer()
-	t.Cleanup(func() { os.Stderr = stderr; log.SetOutput(logger); _ = terminal.Close() })
-	os.Stderr = terminal
-	log.SetOutput(terminal)
-
 	r := renderOK(t, config.Manifest{Kustomize: dir})
-	if printed, err := os.ReadFile(terminal.Name()); err != nil || len(printed) > 0 {
-		t.Errorf("printed %q, %v", printed, err)
-	}
-	if os.Stderr != terminal || log.Writer() != terminal {
-		t.Error("the outputs were not restored")
-	}
-	for _, want := range []string{"kustomization.yaml: 'commonLabels' is deprecated", "'vars' is deprecated", "never replaced: UNUSED"} {
+	for _, want := range []string{"kustomization.yaml: 'commonLabels' is deprecated", "'vars' is deprecated"} {
 		if !strings.Contains(strings.Join(r.Warnings, "\n"), want) {
 			t.Errorf("%q is not among %q", want, r.Warnings)
 		}
 	}
 	if got := r.Objects[0].GetLabels()["app"]; got != "op" {
 		t.Errorf("the label is %q", got)
+	}
+}
+
+func TestRenderKeepsTheLastDefinition(t *testing.T) {
+	a := configMapText("a")
+	dir := sourceTree{"1.yaml": a, "2.yaml": a + "---\n" + configMapText("b"), "3.yaml": a + "data: {from: last}\n"}.write(t)
+	r := renderOK(t, config.Manifest{Files: dir})
+	wantSources(t, r, dir, "3.yaml:1 2.yaml:6")
+	want := []string{dir + `/3.yaml:1: ConfigMap "a" replaces the one at ` + dir + "/2.yaml:1"}
+	if !slices.Equal(r.Warnings, want) {
+		t.Errorf("the warnings are %q, want %q", r.Warnings, want)
 	}
 }
 
@@ -190,21 +191,13 @@ func TestRenderErrors(t *testing.T) {
 		want, input string
 	}{
 		"plain, malformed":    {sourceTree{"a.yaml": "a: b: c", "b.yaml": a}, true, "a.yaml:1: invalid YAML", "b.yaml"},
-		"plain, duplicate":    {sourceTree{"a.yaml": a, "b.yaml": a}, true, `b.yaml:1: ConfigMap "a" is already defined at a.yaml:1`, "a.yaml"},
 		"plain kustomization": {sourceTree{k: uses}, true, k + ": is a kustomization", k},
 		"malformed resource":  {sourceTree{k: uses, "a.yaml": a + "---\n" + a + " x: 1\n"}, false, "a.yaml:10: invalid YAML", "a.yaml"},
 		"malformed base":      {sourceTree{k: "resources: [b]", "b/" + k: "resources: []\nx: a: b"}, false, "b/" + k + ":2: invalid YAML", "b/" + k},
 		"malformed patch":     {sourceTree{k: uses + "patches: [{path: p.yaml}]", "a.yaml": a, "p.yaml": a + "\tx: 1"}, false, "p.yaml:5: invalid YAML", "p.yaml"},
-		"unknown field":       {sourceTree{k: uses + "prefix: x"}, false, k + `:3: invalid Kustomization: json: unknown field "prefix"`, k},
-		"no name":             {sourceTree{k: uses, "a.yaml": a + "---\napiVersion: v1\nkind: A"}, false, "a.yaml:6: the object has no metadata.name", "a.yaml"},
-		"no version":          {sourceTree{k: uses, "a.yaml": "kind: A\nmetadata: {name: a}"}, false, "a.yaml:1: the object has no apiVersion", "a.yaml"},
-		"missing resource":    {sourceTree{k: uses}, false, k + ":2: a.yaml does not exist", "a.yaml"},
-		"missing base":        {sourceTree{k: "resources: [b]"}, false, k + ":1: b does not exist", "b/" + k},
+		"alias cycle":         {sourceTree{k: uses, "a.yaml": a + "x: &x [*x]"}, false, "a.yaml:1: invalid YAML: anchor 'x' value contains itself", "a.yaml"},
+		"no version":          {sourceTree{k: uses, "a.yaml": "kind: A\nmetadata: {name: a}"}, false, "a.yaml: the object has no apiVersion", "a.yaml"},
 		"empty base":          {sourceTree{k: "resources: [b]", "b/a.yaml": a}, false, "b: holds no kustomization", "b/" + k},
-		"duplicate":           {sourceTree{k: uses + "- b.yaml", "a.yaml": a, "b.yaml": a}, false, `b.yaml:1: ConfigMap "a" is already defined at a.yaml:1`, "b.yaml"},
-		"unmatched patch":     {sourceTree{k: "resources: [b]", "b/" + k: "patches: [{path: p.yaml}]", "b/p.yaml": a}, false, "b/" + k + ": no resource matches", "b/p.yaml"},
-		"alias cycle":         {sourceTree{k: uses, "a.yaml": a + "x: &x [*x]"}, false, "a.yaml:5: values nest deeper", "a.yaml"},
-		"patch, no target":    {sourceTree{k: "patchesJson6902: [{path: p.yaml}]"}, false, k + ": ", k},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dir := tt.files.write(t)
@@ -215,6 +208,41 @@ func TestRenderErrors(t *testing.T) {
 			r, err := Render(t.Context(), []config.Manifest{source}, Options{})
 			if err == nil || !strings.HasPrefix(strings.ReplaceAll(err.Error(), dir+"/", ""), tt.want) {
 				t.Errorf("got %v, want %s", err, tt.want)
+			}
+			if r.Objects != nil || !slices.Contains(r.Files, filepath.Join(dir, tt.input)) {
+				t.Errorf("got %d objects and the inputs %v; want none, and %s", len(r.Objects), r.Files, tt.input)
+			}
+		})
+	}
+}
+
+func TestKustomizeErrorNamesFolderCauseAndLastFile(t *testing.T) {
+	const k, uses = "kustomization.yaml", "resources:\n- a.yaml\n"
+	a := configMapText("a")
+	for name, tt := range map[string]struct {
+		files                          sourceTree
+		folder, cause, lastRead, input string
+	}{
+		"unknown field":    {sourceTree{k: uses + "prefix: x"}, "", `unknown field "prefix"`, k, k},
+		"no name":          {sourceTree{k: uses, "a.yaml": a + "---\napiVersion: v1\nkind: A"}, "", "missing metadata.name", "a.yaml", "a.yaml"},
+		"missing resource": {sourceTree{k: uses}, "", "a.yaml: no such file", k, "a.yaml"},
+		"missing base":     {sourceTree{k: "resources: [b]"}, "", "b: no such file", k, "b/" + k},
+		"duplicate":        {sourceTree{k: uses + "- b.yaml", "a.yaml": a, "b.yaml": a}, "", "already registered id", "b.yaml", "b.yaml"},
+		"patch, no target": {sourceTree{k: "patchesJson6902: [{path: p.yaml}]"}, "", "", k, k},
+		"unmatched patch": {
+			sourceTree{k: "resources: [b]", "b/" + k: "patches: [{path: p.yaml}]", "b/p.yaml": a},
+			"b", "no resource matches", "b/p.yaml", "b/p.yaml",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := tt.files.write(t)
+			r, err := Render(t.Context(), []config.Manifest{{Kustomize: dir}}, Options{})
+			if err == nil {
+				t.Fatal("the render succeeded")
+			}
+			got, start, end := err.Error(), filepath.Join(dir, tt.folder)+": kustomize failed", filepath.Join(dir, tt.lastRead)
+			if !strings.HasPrefix(got, start) || !strings.Contains(got, tt.cause) || !strings.HasSuffix(got, end) {
+				t.Errorf("got %s, want %s ... %s ... %s", got, start, tt.cause, end)
 			}
 			if r.Objects != nil || !slices.Contains(r.Files, filepath.Join(dir, tt.input)) {
 				t.Errorf("got %d objects and the inputs %v; want none, and %s", len(r.Objects), r.Files, tt.input)
@@ -238,5 +266,5 @@ func TestRenderCancelled(t *testing.T) {
 	if _, err := Render(ctx, []config.Manifest{{Kustomize: dir}}, Options{}); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
-	wantSources(t, renderOK(t, config.Manifest{Kustomize: dir}), dir, "a.yaml:1")
+	wantSources(t, renderOK(t, config.Manifest{Kustomize: dir}), dir, "a.yaml")
 }

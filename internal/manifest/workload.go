@@ -1,7 +1,9 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -9,15 +11,19 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/devloop-k8s/devloop/internal/config"
 )
 
 func isWorkload(object Object) bool {
-	return object.Hook == nil && object.GetAPIVersion() == "apps/v1" && slices.Contains([]string{"Deployment", "StatefulSet", "DaemonSet"}, object.GetKind())
+	return !object.Hook && object.GetAPIVersion() == "apps/v1" &&
+		slices.Contains([]string{"Deployment", "StatefulSet", "DaemonSet"}, object.GetKind())
 }
 
-// asDeployment reads a Deployment, or makes one with the pod of a StatefulSet or DaemonSet.
+// asDeployment decodes a Deployment. For a StatefulSet or DaemonSet it returns a Deployment with the same pod
+// template.
 func asDeployment(object Object) (*appsv1.Deployment, error) {
-	// Strict, because a misspelt field would otherwise vanish before the API server saw it.
+	// Decode strictly: a misspelt field would otherwise be dropped before the API server could refuse it.
 	read := func(into runtime.Object) error {
 		return runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(object.Object, into, true)
 	}
@@ -41,8 +47,9 @@ func asDeployment(object Object) (*appsv1.Deployment, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%s: %s %s: %w", object.Source, object.GetKind(), object.GetName(), err)
 	}
-	if deployment.Namespace == "" {
-		deployment.Namespace = corev1.NamespaceDefault
+	deployment.Namespace = cmp.Or(deployment.Namespace, corev1.NamespaceDefault)
+	for _, c := range allContainers(&deployment.Spec.Template.Spec) {
+		c.Env = withoutRepeats(c.Env)
 	}
 	return deployment, nil
 }
@@ -51,15 +58,31 @@ func emptyDir(name string) corev1.Volume {
 	return corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}}
 }
 
-// WithWorkload adds a Deployment called name to manifests that have nothing to run the operator,
-// and says what it did. The operator runs as their ServiceAccount if they have just one, and
-// otherwise with every permission, as it would from its author's terminal.
+// WithWorkloads is WithWorkload for each operator. It returns their settings with the names of the added Deployments.
+func WithWorkloads(objects []Object, name string, operators []config.Operator) (_ []Object, _ []config.Operator, notice string) {
+	all, operators := slices.Clone(objects), slices.Clone(operators)
+	for i, o := range operators {
+		own := config.OwnName(name, o.Name)
+		var with []Object
+		with, notice = WithWorkload(objects, own)
+		if len(with) > len(objects) {
+			all, operators[i].Deployment = append(all, with[len(objects):]...), cmp.Or(o.Deployment, own)
+		}
+	}
+	return all, operators, notice
+}
+
+// WithWorkload adds a Deployment called name if the objects have no workload that could run the operator, and
+// returns a notice for the user. The operator runs as the objects' ServiceAccount if there is exactly one, and
+// otherwise as cluster-admin, as it would from its author's terminal.
 func WithWorkload(objects []Object, name string) (_ []Object, notice string) {
 	if slices.ContainsFunc(objects, isWorkload) {
 		return objects, ""
 	}
-	const source, preamble = "devloop", "the manifests hold no Deployment, so the operator runs in one of devloop's, "
-	accounts := slices.DeleteFunc(slices.Clone(objects), func(o Object) bool { return o.GetKind() != rbacv1.ServiceAccountKind || o.Hook != nil })
+	const source, preamble = "devloop", "the manifests hold no Deployment, so the operator runs in one that devloop adds, "
+	accounts := slices.DeleteFunc(slices.Clone(objects), func(o Object) bool {
+		return o.GetKind() != rbacv1.ServiceAccountKind || o.Hook
+	})
 	objects = slices.Clone(objects)
 	account := metav1.ObjectMeta{Namespace: name, Name: name}
 	if len(accounts) == 1 {
@@ -80,7 +103,7 @@ func WithWorkload(objects []Object, name string) (_ []Object, notice string) {
 			Selector: &metav1.LabelSelector{MatchLabels: labels},
 			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: labels}, Spec: corev1.PodSpec{
 				ServiceAccountName: account.Name,
-				// What the restricted Pod Security level asks for.
+				// These are the settings that the restricted Pod Security level requires.
 				Containers: []corev1.Container{{Name: "manager", Image: "controller", SecurityContext: &corev1.SecurityContext{
 					RunAsNonRoot: new(true), RunAsUser: new(int64(65532)), AllowPrivilegeEscalation: new(false),
 					Capabilities:   &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
@@ -89,4 +112,38 @@ func WithWorkload(objects []Object, name string) (_ []Object, notice string) {
 			}},
 		},
 	}, source)), notice
+}
+
+// variableReference matches $(NAME), and the $$ that escapes one.
+var variableReference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+
+// withoutRepeats returns env with each name once, keeping the last value, as the kubelet does. An override would
+// otherwise change only the first. If a later variable refers to an earlier
+// value with $(NAME), that value is kept under a new name.
+func withoutRepeats(env []corev1.EnvVar) []corev1.EnvVar {
+	env = slices.Clone(env)
+	var unique []corev1.EnvVar
+	for i, variable := range env {
+		later := env[i+1:]
+		next := slices.IndexFunc(later, func(v corev1.EnvVar) bool { return v.Name == variable.Name })
+		if next < 0 {
+			unique = append(unique, variable)
+			continue
+		}
+		alias, used := fmt.Sprintf("DEVLOOP_EARLIER_%d_%s", i, variable.Name), false
+		for j := range later[:next+1] {
+			later[j].Value = variableReference.ReplaceAllStringFunc(later[j].Value, func(match string) string {
+				if match != "$("+variable.Name+")" {
+					return match
+				}
+				used = true
+				return "$(" + alias + ")"
+			})
+		}
+		if used {
+			variable.Name = alias
+			unique = append(unique, variable)
+		}
+	}
+	return unique
 }

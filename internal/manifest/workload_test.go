@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/config"
 )
 
 func TestFindOperatorAmongWorkloads(t *testing.T) {
@@ -27,7 +29,7 @@ func TestFindOperatorAmongWorkloads(t *testing.T) {
 			t.Fatal(err)
 		}
 		objects, _ = WithWorkload(objects, "made")
-		operator, rest, err := FindOperator(objects, c.name, c.image)
+		operator, rest, err := FindOperator(objects, config.Operator{Deployment: c.name, Image: c.image})
 		got := fmt.Sprint(err)
 		if err == nil && len(rest) == len(objects)-1 {
 			got = "found " + operator.Deployment.Name + " as " + operator.Deployment.Spec.Template.Spec.ServiceAccountName

@@ -18,20 +18,22 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
 // unusedFor is the age at which test binaries, and the folders of killed runs, are removed.
 const unusedFor = 7 * 24 * time.Hour
 
-// suite is the chosen scenarios of one package, or one command.
+// suite holds the chosen scenarios of one Go package, or one command.
 type suite struct {
 	scenarios []Scenario
-	// binary is the run's own link to the compiled tests, and broken why there is none.
-	binary string
-	broken error
+	// binary is this run's hard link to the compiled tests. compileErr is why they did not compile.
+	binary     string
+	compileErr error
 }
 
-// suitesOf puts library packages first, since each needs several of the parallel slots at once.
+// suitesOf groups scenarios into suites. Library packages come first, because each needs several of the parallel slots at once.
 func suitesOf(scenarios []Scenario) []*suite {
 	var library, others []*suite
 	for _, s := range scenarios {
@@ -39,7 +41,10 @@ func suitesOf(scenarios []Scenario) []*suite {
 		if s.Kind == Library {
 			list = &library
 		}
-		i := slices.IndexFunc(*list, func(u *suite) bool { return u.scenarios[0].source == s.source && u.scenarios[0].Dir == s.Dir })
+		i := slices.IndexFunc(*list, func(u *suite) bool {
+			first := u.scenarios[0]
+			return first.source == s.source && first.Dir == s.Dir && first.variantSuffix() == s.variantSuffix()
+		})
 		if i < 0 {
 			i, *list = len(*list), append(*list, &suite{})
 		}
@@ -48,25 +53,28 @@ func suitesOf(scenarios []Scenario) []*suite {
 	return append(library, others...)
 }
 
-// compile gives each Go suite its binary, or the reason that it has none.
+// compile sets binary or compileErr of each Go suite.
 func (r *run) compile(ctx context.Context) error {
-	builder := build.New(build.Options{Dir: r.Project.Dir, StateDir: stateDir(r.Project), CacheDir: r.CacheDir, Env: r.env, Self: r.Self})
-	recipe, err := builder.Recipe(ctx, r.Project.Operator.Main, r.Project.Build)
+	suites := slices.DeleteFunc(slices.Clone(r.suites), func(u *suite) bool { return u.scenarios[0].Kind == Command })
+	if len(suites) == 0 {
+		return nil
+	}
+	tools, err := newToolchain(ctx, r.Project, build.Options{StateDir: stateDir(r.Project), CacheDir: r.CacheDir, Env: r.env, Self: r.Self})
 	if err != nil {
 		return err
 	}
 	var group errgroup.Group
 	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, u := range slices.DeleteFunc(slices.Clone(r.suites), func(u *suite) bool { return u.scenarios[0].Kind == Command }) {
+	for i, u := range suites {
 		group.Go(func() error {
 			if u.binary == "" {
-				r.emit(Event{Type: EventCompiling, Text: u.scenarios[0].Package})
+				r.events.add(Event{Type: EventCompiling, Text: u.scenarios[0].Package})
 			}
 			u.binary = filepath.Join(r.folder, fmt.Sprint(i, ".test"))
-			u.broken = r.compileSuite(ctx, builder, recipe, u)
+			u.compileErr = r.compileSuite(ctx, tools, u)
 			return ctx.Err()
 		})
-		// The first goes alone, or each would compile the dependencies that they share.
+		// Compile the first suite alone, or every suite would compile the shared dependencies.
 		if i == 0 {
 			_ = group.Wait()
 		}
@@ -74,9 +82,9 @@ func (r *run) compile(ctx context.Context) error {
 	return group.Wait()
 }
 
-// compileSuite builds onto the last binary of the package, which the go command does not link
-// again if it is up to date.
-func (r *run) compileSuite(ctx context.Context, builder *build.Builder, recipe build.Recipe, u *suite) error {
+// compileSuite compiles to the same path in every run, because the go command skips linking if that
+// file is up to date.
+func (r *run) compileSuite(ctx context.Context, tools toolchain, u *suite) error {
 	first := u.scenarios[0]
 	key := sha256.Sum256(fmt.Append(nil, first.Dir, first.source.Tags, r.Debug))
 	last := filepath.Join(filepath.Dir(r.folder), fmt.Sprintf("%s-%x.test", filepath.Base(first.Dir), key[:6]))
@@ -86,53 +94,21 @@ func (r *run) compileSuite(ctx context.Context, builder *build.Builder, recipe b
 	}
 	defer func() { _ = lock.Close() }()
 
-	env := builder.GoEnv(recipe, build.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH})
-	flags := withTags(builder.Flags(recipe, r.Debug), first.source.Tags, env)
-	if r.Debug {
-		// With no pattern, it applies to the package under test, whichever module that is in.
-		flags = append(flags, "-gcflags=-N -l")
-	}
-	cmd, err := build.Go(ctx, first.Dir, env, slices.Concat([]string{"test", "-c", "-vet=off", "-o", last}, flags, []string{"."})...)
-	if err != nil {
-		return err
-	}
+	args := slices.Concat([]string{"test", "-c", "-vet=off", "-o", last}, tools.flags(first.source, r.Debug), []string{"."})
+	cmd := child.Go(ctx, first.Dir, tools.env, args...)
 	build.DropDamaged(last)
 	output, err := cmd.CombinedOutput()
-	if _, refused := errors.AsType[*exec.ExitError](err); refused {
-		return builder.Explain(strings.TrimSpace(string(output)), first.Dir, env)
+	if _, failed := errors.AsType[*exec.ExitError](err); failed {
+		return tools.builder.Explain(strings.TrimSpace(string(output)), first.Dir, tools.env)
 	} else if err != nil {
 		return err
 	}
-	build.Vouch(last)
-	// Another run may replace last while this one still starts processes from it.
-	_ = os.Remove(u.binary)
-	if os.Link(last, u.binary) != nil {
-		return os.Symlink(last, u.binary)
-	}
-	return nil
+	build.SaveChecksum(last)
+	// Use a private link: another run may replace the file while this run still starts processes from it.
+	return disk.LinkOrCopy(last, u.binary)
 }
 
-// withTags adds build tags to those in flags, or else in GOFLAGS, which a second -tags would hide.
-func withTags(flags, tags, env []string) []string {
-	if len(tags) == 0 {
-		return flags
-	}
-	present := ""
-	all := slices.Concat(strings.Fields(child.Getenv(env, "GOFLAGS")), flags)
-	for i, flag := range all {
-		if name, value, joined := strings.Cut(flag, "="); name != "-tags" && name != "--tags" {
-			continue
-		} else if joined {
-			present = value
-		} else if i+1 < len(all) {
-			present = all[i+1]
-		}
-	}
-	tags = append(strings.Fields(strings.ReplaceAll(present, ",", " ")), tags...)
-	return append(slices.Clone(flags), "-tags="+strings.Join(tags, ","))
-}
-
-// makeFolder makes a run's private folder beside the test binaries, and removes what is long unused.
+// makeFolder makes a run's private folder beside the test binaries, and removes files older than unusedFor.
 func makeFolder(stateDir string) (string, error) {
 	parent := filepath.Join(stateDir, "tests")
 	if err := os.MkdirAll(parent, 0o700); err != nil {
@@ -145,4 +121,31 @@ func makeFolder(stateDir string) (string, error) {
 		}
 	}
 	return os.MkdirTemp(parent, "run-")
+}
+
+// toolchain is how the go command is called for a project's tests: with the operator's flags and
+// environment. Listing and compiling share it, so that they see the same files.
+type toolchain struct {
+	builder *build.Builder
+	recipe  build.Recipe
+	env     []string
+}
+
+func newToolchain(ctx context.Context, project *config.Project, o build.Options) (toolchain, error) {
+	o.Dir = project.Dir
+	builder := build.New(o)
+	recipe, err := builder.Recipe(ctx, project.Operator.Main, project.Build)
+	if err != nil {
+		return toolchain{}, err
+	}
+	return toolchain{builder: builder, recipe: recipe, env: builder.GoEnv(recipe, build.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH})}, nil
+}
+
+func (t toolchain) flags(source *config.Scenarios, debug bool) []string {
+	flags := build.WithTags(t.recipe.GoFlags, t.recipe.BuildFlags(debug), source.Tags)
+	if debug {
+		// Without a package pattern, -gcflags applies to the package under test, whichever module that is in.
+		flags = append(flags, "-gcflags=-N -l")
+	}
+	return flags
 }

@@ -3,87 +3,96 @@ package scenario
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/api"
 )
 
 const (
-	// newsDelay bounds the wait for the loop's word on a test, which comes by another way than
-	// the test's output, and never for one that asked for no namespace.
-	newsDelay = 2 * time.Second
-	// endTimeout bounds the telling of one end, which includes the saving of evidence.
+	// recordTimeout limits the wait for the loop's record of a test. Records arrive separately from the
+	// test's output, and none arrives for a test that asked for no namespace.
+	recordTimeout = 2 * time.Second
+	// endTimeout limits the request that reports a test's end to the loop, which saves the evidence before it answers.
 	endTimeout = 2 * time.Minute
 )
 
-// concludeEnded gives results to the tests of a library package as they end.
+// concludeEnded reports the tests of a library package that have ended while its process still runs.
+// A test can print a fake result line, so the loop's record must agree. Other tests wait for concludeAll.
 func (e *execution) concludeEnded(ctx context.Context) {
 	for _, s := range e.scenarios {
-		test := e.log.tests[s.Test]
-		// A failure that is the latest word may be the start of a panic.
-		if s.Kind != Library || e.done[s.Test] || test == nil || test.status == "" || topOf(e.log.justFailed) == s.Test {
+		if s.Kind != Library || e.reported[s.Test] != "" || !e.log.hasEnded(s.Test) {
 			continue
 		}
-		if e.ended[s.Test].IsZero() {
-			e.ended[s.Test] = time.Now()
+		var outcomes []api.Outcome
+		for test, record := range e.records {
+			if topOf(test) == s.Test {
+				outcomes = append(outcomes, record.Outcome)
+			}
 		}
-		if result := e.log.verdict(s, e.iteration, ending{}); e.informed(result) || time.Since(e.ended[s.Test]) > newsDelay {
+		if len(outcomes) == 0 || slices.Contains(outcomes, "") {
+			continue
+		}
+		result := e.log.verdict(s, e.iteration, ending{})
+		if result.Status != NotRun && slices.Contains(outcomes, api.Failed) == (result.Status == Failed) && e.hasFinalRecords(result) {
 			e.conclude(ctx, s, result)
 		}
 	}
 }
 
-// concludeAll gives the remaining results, once the process has ended.
+// concludeAll reports the remaining results once the process has ended. It also corrects any result
+// that later output contradicts, which can happen with -test.count.
 func (e *execution) concludeAll(ctx context.Context, end ending) {
-	library, deadline := e.scenarios[0].Kind == Library, time.Now().Add(newsDelay)
+	library, deadline := e.scenarios[0].Kind == Library, time.Now().Add(recordTimeout)
 	for _, s := range e.scenarios {
-		for !e.done[s.Test] {
-			e.collect()
-			end.active = nil
-			for test, record := range e.records {
-				if record.Outcome == "" || record.Outcome == keep.Abandoned || end.debugged {
-					end.active = append(end.active, test)
-				}
-			}
-			if result := e.log.verdict(s, e.iteration, end); !library || e.informed(result) || time.Now().After(deadline) {
-				e.conclude(ctx, s, result)
-			} else {
-				time.Sleep(tick / 4)
-			}
+		result := e.judge(s, end)
+		for library && !e.hasFinalRecords(result) && time.Now().Before(deadline) {
+			time.Sleep(tick / 4)
+			result = e.judge(s, end)
+		}
+		if result.Status != e.reported[s.Test] {
+			e.conclude(ctx, s, result)
 		}
 	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	explained := slices.ContainsFunc(e.results, func(r Result) bool {
-		_, ours := e.scenario(r.Test)
-		return ours && r.Iteration == e.iteration && r.Package == e.scenarios[0].Package && r.Status == Failed
-	})
+	explained := slices.Contains(slices.Collect(maps.Values(e.reported)), Failed)
 	if library && !end.clean && end.stopped == "" && !explained {
-		output := strings.TrimSpace(e.log.stray.String() + e.log.crash.String())
-		e.problems = append(e.problems, strings.TrimSpace(fmt.Sprintf("%s failed outside its tests: %s\n%s", e.scenarios[0].Package, e.log.cause(end), output)))
+		e.run.addProblems(fmt.Sprintf("%s failed outside its tests: %s", e.scenarios[0].Package, e.log.outsideTests(end)))
 	}
 }
 
-// informed reports whether the loop has told all that it is likely to of a library scenario.
-func (e *execution) informed(result Result) bool {
+// judge returns a scenario's result after its process has ended, using the loop's latest records.
+func (e *execution) judge(s Scenario, end ending) Result {
+	e.collect()
+	for test, record := range e.records {
+		if record.Outcome == "" || record.Outcome == api.Abandoned || end.debugged {
+			end.active = append(end.active, test)
+		}
+	}
+	return e.log.verdict(s, e.iteration, end)
+}
+
+// hasFinalRecords reports whether every record that is expected for a library scenario has arrived with its outcome.
+func (e *execution) hasFinalRecords(result Result) bool {
 	for _, c := range result.Cases() {
 		known := false
 		for _, test := range append(ancestors(c.Test), c.Test) {
 			record, ok := e.records[test]
-			if known = known || ok; ok && record.Outcome == "" {
+			known = known || ok
+			if ok && record.Outcome == "" {
 				return false
 			}
 		}
-		if !known && (c.Status == Failed || c.Status == Passed && e.Keep == keep.KeepAll) {
+		if !known && (c.Status == Failed || c.Status == Passed && e.run.Keep == api.KeepAll) {
 			return false
 		}
 	}
 	return true
 }
 
-// conclude tells the loop what it does not know of a scenario's end, and emits the result.
+// conclude adds the loop's records to a result, and emits it. It first sends the loop each failure,
+// and each outcome that the test did not send itself.
 func (e *execution) conclude(ctx context.Context, s Scenario, result Result) {
 	all := result.All()
 	for i := range all {
@@ -92,44 +101,50 @@ func (e *execution) conclude(ctx context.Context, s Scenario, result Result) {
 		if !ok {
 			continue
 		}
-		if record.Outcome == "" || record.Outcome == keep.Abandoned || r.Status == Failed {
-			record = e.tellEnd(ctx, record, *r, all)
+		if record.Outcome == "" || record.Outcome == api.Abandoned || r.Status == Failed {
+			record = e.sendEnd(ctx, record, *r, all)
 		}
 		r.Namespace, r.Kept, r.Evidence, r.Timings = record.Namespace, record.Kept, record.Evidence, record.Timings
-		// The testing package would count the wait for a hold.
+		// Prefer the loop's duration: that of the testing package includes the wait for a hold.
 		if record.Seconds > 0 {
 			r.Seconds = record.Seconds
 		}
 	}
 	result = all[0]
 	result.Subtests = all[1:]
-	// It does not count a parent's parallel subtests either.
+	// The testing package leaves parallel subtests out of their parent's duration.
 	for _, sub := range result.Subtests {
 		result.Seconds = max(result.Seconds, sub.Seconds)
 	}
-	e.done[s.Test] = true
-	e.finish(result)
+	e.reported[s.Test] = result.Status
+	e.run.finish(result)
 }
 
-func (e *execution) tellEnd(ctx context.Context, record keep.Record, r Result, family []Result) keep.Record {
-	end := keep.End{Outcome: keep.Skipped}
+// sendEnd sends a test's outcome to the loop, and returns the updated record. family is the scenario with all its subtests.
+func (e *execution) sendEnd(ctx context.Context, record api.Record, r Result, family []Result) api.Record {
+	end := api.End{Outcome: api.Skipped}
 	switch r.Status {
 	case Passed:
-		end.Outcome = keep.Passed
+		end.Outcome = api.Passed
 	case Failed:
-		end.Outcome, end.Output = keep.Failed, fullOutput(r, family)
+		end.Outcome, end.Output = api.Failed, fullOutput(r, family)
+		// The loop redacts evidence, but cannot recognise a value that has been cut in two. On an
+		// error, Apply leaves a note in place of the output.
+		if strings.Contains(end.Output, cutNote) {
+			_ = e.run.redactor.Apply(&end.Output)
+		}
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
 	defer cancel()
-	told, err := e.keeper.End(ctx, record.ID, end)
+	updated, err := e.run.loop.End(ctx, record.ID, end)
 	if err != nil {
-		e.emit(Event{Type: EventNotice, Text: fmt.Sprintf("the loop did not take the result of %s: %v", r.Name, err)})
+		e.run.notice(fmt.Sprintf("cannot send the result of %s to the loop: %v", r.Name, err))
 		return record
 	}
-	return told
+	return updated
 }
 
-// fullOutput is that of a test and of its subtests, with the reasons.
+// fullOutput returns the output and the failure reasons of a test and its subtests.
 func fullOutput(r Result, family []Result) string {
 	var text strings.Builder
 	for _, member := range family {
@@ -138,7 +153,8 @@ func fullOutput(r Result, family []Result) string {
 		} else if member.Test != r.Test {
 			continue
 		}
-		if text.WriteString(member.Output); member.Reason != "" && !strings.Contains(member.Output, member.Reason) {
+		text.WriteString(member.Output)
+		if member.Reason != "" && !strings.Contains(member.Output, member.Reason) {
 			text.WriteString(member.Reason + "\n")
 		}
 	}

@@ -6,11 +6,14 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
-// Edits notices changes to a project's scenarios, which the loop does not watch.
+// Edits detects changes to the source files of a project's scenarios. The loop watches only the
+// operator's files. Edits is safe for concurrent use.
 type Edits struct {
 	root      config.Root
 	overrides config.Overrides
@@ -20,26 +23,73 @@ type Edits struct {
 	mu      sync.Mutex
 	scanner *watch.Scanner
 	inputs  inputs
-	// code and data are digests of the inputs as they count as unedited.
+	// code and data are the digests of the unedited inputs.
 	code, data      string
 	marked, running bool
 }
 
-// NewEdits returns Edits that watch nothing until the first Mark. The caller closes them.
+// NewEdits returns Edits that watch nothing until Rerun is called. The caller must call Close.
 func NewEdits(root config.Root, overrides config.Overrides, env []string, notify func(notice string)) *Edits {
 	return &Edits{root: root, overrides: overrides, env: env, watcher: watch.NewWatcher(notify), scanner: watch.NewScanner()}
 }
 
-// Close ends the watching.
+// Close stops watching the files.
 func (e *Edits) Close() { e.watcher.Close() }
 
-// Mark finds the scenarios' files anew, and takes their content as unedited. Only the first call
-// fails for a broken configuration: later the earlier files stay, and it is among them.
-func (e *Edits) Mark(ctx context.Context) error {
+// Rerun calls run now, and again after each edit of a scenario. An edit that is made during run
+// causes one more call. Rerun returns the first error, or nil if ctx ends while it waits.
+//
+// awaitTrigger, if not nil, waits between two runs for another reason to run, such as a reload. It
+// must return when its context ends.
+func (e *Edits) Rerun(ctx context.Context, run func(first bool) error, awaitTrigger func(context.Context) error) error {
+	for first := true; ; first = false {
+		if err := e.mark(ctx); err != nil {
+			return err
+		}
+		if err := run(first); err != nil {
+			return err
+		}
+		err := e.awaitEdit(ctx, awaitTrigger)
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}
+
+// awaitEdit blocks until a scenario is edited, awaitTrigger returns, or ctx ends.
+func (e *Edits) awaitEdit(ctx context.Context, awaitTrigger func(context.Context) error) error {
+	var waiting sync.WaitGroup
+	defer waiting.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	triggered := make(chan error, 1)
+	if awaitTrigger != nil {
+		waiting.Go(func() { triggered <- awaitTrigger(ctx) })
+	}
+	for !e.edited() {
+		select {
+		case <-e.watcher.C():
+		case err := <-triggered:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return nil
+}
+
+// mark lists the scenarios' files again, and records their content as unedited. A broken
+// configuration fails only the first call. Later calls keep the previous list, which includes the
+// configuration file, so fixing that file counts as an edit.
+func (e *Edits) mark(ctx context.Context) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if project, err := config.Load(e.root, e.overrides); err == nil {
-		if e.inputs, err = findInputs(ctx, project, e.env); err != nil {
+	project, err := config.Load(e.root, e.overrides)
+	if err == nil {
+		e.inputs, err = findInputs(ctx, project, e.env)
+		if err != nil {
 			return err
 		}
 	} else if !e.marked {
@@ -50,8 +100,8 @@ func (e *Edits) Mark(ctx context.Context) error {
 	return nil
 }
 
-// Running says that scenarios run until ended is called. A change to testdata in that time is no
-// edit, or a scenario that writes there would rerun itself for ever.
+// Running ignores changes to testdata until ended is called. Otherwise a scenario that writes to
+// testdata would trigger its own rerun for ever.
 func (e *Edits) Running() (ended func()) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -63,11 +113,8 @@ func (e *Edits) Running() (ended func()) {
 	}
 }
 
-// Touched receives when it is worth calling Edited.
-func (e *Edits) Touched() <-chan struct{} { return e.watcher.C() }
-
-// Edited reports whether there has been an edit since the last Mark.
-func (e *Edits) Edited() bool {
+// edited reports whether a scenario has been edited since the last mark.
+func (e *Edits) edited() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.digest(e.inputs.code) != e.code || !e.running && e.digest(e.inputs.data) != e.data
@@ -75,11 +122,11 @@ func (e *Edits) Edited() bool {
 
 func (e *Edits) digest(set watch.Set) string { return e.scanner.Scan(set).Digest() }
 
-// inputs are the files whose change is an edit to a project's scenarios.
+// inputs are the source files of a project's scenarios.
 type inputs struct {
-	// code is the configuration, the tests with all that they import, and the files that commands name.
+	// code is the configuration, the tests and their imports, and the files that commands name.
 	code watch.Set
-	// data is their testdata, which a run may itself write to.
+	// data is the tests' testdata, which a run may itself write to.
 	data watch.Set
 }
 
@@ -88,6 +135,10 @@ func findInputs(ctx context.Context, project *config.Project, env []string) (inp
 	code := []watch.Set{watch.Files(filepath.Join(project.Root, config.FileName), filepath.Join(project.Root, config.LocalFileName))}
 	var data []watch.Set
 	env = append(slices.Clone(env), "CGO_ENABLED=0")
+	settings, err := goenv.Read(ctx, project.Dir, env)
+	if err != nil {
+		return inputs{}, err
+	}
 	for _, source := range project.Scenarios {
 		for _, word := range slices.Concat(source.Command, source.Args) {
 			if filepath.IsLocal(word) {
@@ -98,7 +149,8 @@ func findInputs(ctx context.Context, project *config.Project, env []string) (inp
 			continue
 		}
 		dir, pattern := locate(project.Dir, source.Go)
-		set, err := watch.GoInputs(ctx, watch.GoQuery{Dir: dir, Package: pattern, Env: env, Flags: withTags(nil, slices.Concat(project.Build.Tags, source.Tags), env), Tests: true})
+		flags := build.WithTags(settings.Flags(), nil, slices.Concat(project.Build.Tags, source.Tags))
+		set, err := watch.GoInputs(ctx, watch.GoQuery{Dir: dir, Package: pattern, Env: env, Flags: flags, Tests: true})
 		if err != nil {
 			return inputs{}, err
 		}

@@ -1,8 +1,11 @@
 package scenario
 
 import (
+	"context"
+	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -25,7 +28,7 @@ func TestEdits(t *testing.T) {
 	must(t, err)
 	edits := NewEdits(root, config.Overrides{}, os.Environ(), func(string) {})
 	defer edits.Close()
-	wantError(t, edits.Mark(t.Context()), "nonsense")
+	wantError(t, edits.mark(t.Context()), "nonsense")
 	write(config.FileName, settings)
 
 	duringRun := func(name string) func() {
@@ -48,15 +51,39 @@ func TestEdits(t *testing.T) {
 		{"the configuration breaks", func() { write(config.FileName, "nonsense: 1\n") }, true},
 		{"a test, while it is broken", func() { write("suite/b_test.go", "package suite // Edited.\n") }, true},
 	} {
-		must(t, edits.Mark(t.Context()))
-		if step.change(); edits.Edited() != step.want {
+		must(t, edits.mark(t.Context()))
+		step.change()
+		if edits.edited() != step.want {
 			t.Errorf("%s: edited is %t", step.name, !step.want)
 		}
 	}
 
-	must(t, edits.Mark(t.Context()))
+	must(t, edits.mark(t.Context()))
 	defer edits.Running()()
-	if write("suite/testdata/want.yaml", "b"); edits.Edited() {
+	write("suite/testdata/want.yaml", "b")
+	if edits.edited() {
 		t.Error("testdata counts as edited before the run has ended")
+	}
+
+	// Rerun runs at once, again after an edit that is made during a run, and again after a trigger.
+	write(config.FileName, settings)
+	var firsts []bool
+	done := errors.New("done")
+	err = edits.Rerun(t.Context(), func(first bool) error {
+		firsts = append(firsts, first)
+		if first {
+			write("suite/c_test.go", "package suite\n")
+		} else if len(firsts) == 3 {
+			return done
+		}
+		return nil
+	}, func(ctx context.Context) error {
+		if len(firsts) == 1 {
+			<-ctx.Done()
+		}
+		return nil
+	})
+	if !errors.Is(err, done) || !slices.Equal(firsts, []bool{true, false, false}) {
+		t.Errorf("Rerun called run with %v, and returned %v", firsts, err)
 	}
 }

@@ -1,11 +1,9 @@
 package scenario
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -17,9 +15,10 @@ import (
 
 const failuresFormat = 1
 
+// failures is the content of failures.json, which --failed reads.
 type failures struct {
 	Version int `json:"version"`
-	// Tests holds, by scenario ID, the tests and subtests that have yet to pass.
+	// Tests holds, by scenario ID, the tests and subtests that failed and have not passed since.
 	Tests map[string][]string `json:"tests"`
 }
 
@@ -42,20 +41,20 @@ func Failures(project *config.Project, scenarios []Scenario) ([]Scenario, error)
 
 func readFailures(path string) (failures, error) {
 	none := failures{Version: failuresFormat, Tests: map[string][]string{}}
-	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
+	known, err := disk.ReadVersioned[failures](path, failuresFormat)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return none, nil
-	} else if err != nil {
+	case errors.Is(err, disk.ErrDamaged), errors.Is(err, disk.ErrNewer), err == nil && known.Tests == nil:
+		return none, fmt.Errorf("%s is damaged, or from another version of devloop; run `devloop test` without --failed to rewrite it", path)
+	case err != nil:
 		return none, err
-	}
-	var known failures
-	if json.Unmarshal(data, &known) != nil || known.Version != failuresFormat || known.Tests == nil {
-		return none, fmt.Errorf("%s is damaged, or from another version of devloop; run `devloop test` without --failed to write it anew", path)
 	}
 	return known, nil
 }
 
-// rememberFailures updates the file. partial tells of a scenario that only some subtests were run.
+// rememberFailures updates the file, and replaces it if it is damaged. partial reports whether only
+// some of a scenario's subtests were run.
 func rememberFailures(path string, results []Result, partial func(Result) bool) error {
 	lock := flock.New(path + ".lock")
 	if err := lock.Lock(); err != nil {
@@ -63,33 +62,21 @@ func rememberFailures(path string, results []Result, partial func(Result) bool) 
 	}
 	defer func() { _ = lock.Close() }()
 	known, _ := readFailures(path)
-	if !known.update(results, partial) {
-		if _, err := readFailures(path); err == nil {
-			return nil
-		}
-	}
-	data, err := json.Marshal(known)
-	if err != nil {
-		return err
-	}
-	return disk.WritePrivate(path, data)
+	known.update(results, partial)
+	return disk.WriteJSON(path, known)
 }
 
-// update drops what passed, and then adds what failed, so that one bad iteration is enough.
-func (f failures) update(results []Result, partial func(Result) bool) (changed bool) {
+// update drops what passed, and then adds what failed, so that a test stays listed if any iteration failed.
+func (f failures) update(results []Result, partial func(Result) bool) {
 	for _, r := range results {
-		if len(f.Tests[r.ID]) == 0 {
-			continue
-		}
 		statuses := map[string]Status{}
 		for _, test := range r.All() {
 			statuses[test.Test] = test.Status
 		}
-		changed = true
 		f.Tests[r.ID] = slices.DeleteFunc(f.Tests[r.ID], func(test string) bool {
 			status, seen := statuses[test]
 			if test == r.Test || !seen {
-				// A subtest that a whole run does not have has been renamed or removed.
+				// A subtest that is missing from a complete run has been renamed or removed.
 				return r.Status == Passed && !partial(r)
 			}
 			return status == Passed
@@ -100,10 +87,9 @@ func (f failures) update(results []Result, partial func(Result) bool) (changed b
 	}
 	for _, r := range results {
 		for _, c := range r.Cases() {
-			if c.Status == Failed || c.casualty {
-				f.Tests[r.ID], changed = distinct(append(f.Tests[r.ID], c.Test)), true
+			if c.Status == Failed || c.blocked {
+				f.Tests[r.ID] = distinct(append(f.Tests[r.ID], c.Test))
 			}
 		}
 	}
-	return changed
 }

@@ -27,7 +27,7 @@ func TestFailuresStayUntilTheyPass(t *testing.T) {
 		"passed in part":          {whole, []Result{result(Passed, "x passed")}, true, true},
 		"one bad iteration":       {nil, []Result{result(Failed), result(Passed)}, false, true},
 		"interrupted":             {nil, []Result{result(NotRun)}, false, false},
-		"lost to a crash":         {nil, []Result{{ID: "p:TestA", Test: "TestA", Status: NotRun, casualty: true}}, false, true},
+		"lost to a crash":         {nil, []Result{{ID: "p:TestA", Test: "TestA", Status: NotRun, blocked: true}}, false, true},
 		"the subtest passed":      {inPart, []Result{result(Passed, "x passed")}, true, false},
 		"another subtest passed":  {inPart, []Result{result(Passed, "y passed")}, true, true},
 		"the subtest was skipped": {inPart, []Result{result(Passed, "x skipped", "y passed")}, false, true},
@@ -37,7 +37,8 @@ func TestFailuresStayUntilTheyPass(t *testing.T) {
 		must(t, rememberFailures(path, c.before, func(Result) bool { return false }))
 		must(t, rememberFailures(path, c.then, func(Result) bool { return c.partial }))
 		known, err := readFailures(path)
-		if must(t, err); (len(known.Tests) > 0) != c.remain {
+		must(t, err)
+		if (len(known.Tests) > 0) != c.remain {
 			t.Errorf("%s: the failures are %v", name, known.Tests)
 		}
 	}

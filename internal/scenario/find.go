@@ -2,120 +2,231 @@ package scenario
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"go/ast"
-	"go/parser"
-	"go/token"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/keep"
 )
 
-const (
-	libraryPath    = "github.com/devloop-k8s/devloop/e2e"
-	labelDirective = "//devloop:labels"
-)
+const libraryPath = "github.com/devloop-k8s/devloop/e2e"
 
-// Find lists a project's scenarios in the order of its configuration and its files. It compiles
-// and runs none of their code. A test that two entries cover belongs to the first.
-func Find(ctx context.Context, project *config.Project, env []string) ([]Scenario, error) {
-	return find(ctx, project, env, "-test")
+// Finder lists a project's scenarios.
+type Finder struct {
+	// Env is the environment of the go command.
+	Env []string
+	// Self is devloop's executable, which package build runs to read ko's configuration.
+	Self string
 }
 
-// Glance is Find for a shell's completion. It follows no imports, so it is quick and downloads
-// nothing, but it takes every Go test for a Plain one.
-func Glance(ctx context.Context, project *config.Project, env []string) ([]Scenario, error) {
-	return find(ctx, project, append(slices.Clone(env), "GOPROXY=off"), "-find")
-}
-
-// find passes depth to `go list`.
-func find(ctx context.Context, project *config.Project, env []string, depth string) ([]Scenario, error) {
-	var all []Scenario
-	ids, names := map[string]bool{}, map[string]int{}
-	for i := range project.Scenarios {
-		source := &project.Scenarios[i]
-		found := []Scenario{{ID: source.Name, Name: source.Name, Kind: Command, Test: source.Name, Dir: project.Dir, Labels: distinct(source.Labels), source: source}}
-		if source.Go != "" {
-			var err error
-			if found, err = findTests(ctx, project, source, env, depth); err != nil {
-				return nil, err
-			}
+// Find lists a project's scenarios in the order of its configuration and its source files. It asks
+// the go command which tests each package has, but does not compile or run them.
+func (f Finder) Find(ctx context.Context, project *config.Project) ([]Scenario, error) {
+	var tools toolchain
+	if slices.ContainsFunc(project.Scenarios, func(source config.Scenarios) bool { return source.Go != "" }) {
+		scratch, err := os.MkdirTemp("", "devloop-find-")
+		if err != nil {
+			return nil, err
 		}
-		for _, s := range found {
-			if !ids[s.ID] {
-				all, ids[s.ID] = append(all, s), true
-				names[s.Name]++
-			}
+		defer func() { _ = os.RemoveAll(scratch) }()
+		tools, err = newToolchain(ctx, project, build.Options{StateDir: scratch, Env: f.Env, Self: f.Self})
+		if err != nil {
+			return nil, err
 		}
 	}
-	for i, s := range all {
-		if names[s.Name] > 1 && s.Kind != Command {
-			all[i].Name = s.Package + ":" + s.Name
+	var all []Scenario
+	for i := range project.Scenarios {
+		source := &project.Scenarios[i]
+		if source.Go == "" {
+			name, labels := source.Name, distinct(source.Labels)
+			all = append(all, Scenario{ID: name, Name: name, Kind: Command, Test: name, Dir: project.Dir, Labels: labels, source: source})
+			continue
+		}
+		found, err := findTests(ctx, tools, project.Dir, source)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, found...)
+	}
+	return distinguish(all)
+}
+
+// distinguish gives each scenario a unique ID and name. If several entries of the configuration cover
+// a test, it runs once for each distinct set of env, args and tags, with the labels of all entries that
+// share that set. A later entry that covers more packages, and adds no setting, does not run it again.
+func distinguish(found []Scenario) ([]Scenario, error) {
+	var all []Scenario
+	byID, packages := map[string][]int{}, map[*config.Scenarios]sets.Set[string]{}
+	for _, s := range found {
+		if packages[s.source] == nil {
+			packages[s.source] = sets.New[string]()
+		}
+		packages[s.source].Insert(s.Package)
+	}
+	replaces := func(first, later *config.Scenarios) bool {
+		return hasSettings(first, later) && (hasSettings(later, first) || !packages[first].IsSuperset(packages[later]))
+	}
+	for _, s := range found {
+		earlier := byID[s.ID]
+		if len(earlier) > 0 && (s.Kind == Command || all[earlier[0]].Kind == Command) {
+			return nil, misconfigured("the command %.80q has the ID of a Go test; rename it", s.ID)
+		}
+		if i := slices.IndexFunc(earlier, func(at int) bool { return replaces(all[at].source, s.source) }); i >= 0 {
+			all[earlier[i]].Labels = distinct(slices.Concat(all[earlier[i]].Labels, s.Labels))
+			continue
+		}
+		byID[s.ID], all = append(earlier, len(all)), append(all, s)
+	}
+	names := map[string]int{}
+	for _, variants := range byID {
+		names[all[variants[0]].Name]++
+	}
+	for _, variants := range byID {
+		for n, at := range variants {
+			s := &all[at]
+			if names[s.Name] > 1 && s.Kind != Command {
+				s.Name = s.Package + ":" + s.Name
+			}
+			if len(variants) > 1 {
+				s.Variant = n + 1
+				s.ID, s.Name = s.ID+s.variantSuffix(), fmt.Sprint(s.Name, "#", s.Variant)
+			}
 		}
 	}
 	return all, nil
 }
 
-// listed is a package as `go list` describes it.
-type listed struct {
-	ImportPath, Dir, ForTest        string
-	Match                           []string
-	TestGoFiles, XTestGoFiles, Deps []string
-	Error                           *struct{ Err string }
+// hasSettings reports whether an entry has all the env, args and tags of another.
+func hasSettings(entry, other *config.Scenarios) bool {
+	for name, wanted := range other.Env {
+		if value, set := entry.Env[name]; !set || value != wanted {
+			return false
+		}
+	}
+	return (len(other.Args) == 0 || slices.Equal(entry.Args, other.Args)) && sets.New(entry.Tags...).HasAll(other.Tags...)
 }
 
-func findTests(ctx context.Context, project *config.Project, source *config.Scenarios, env []string, depth string) ([]Scenario, error) {
-	packages, err := listPackages(ctx, project, source, env, depth)
+func misconfigured(format string, args ...any) error {
+	return &config.Error{Reason: fmt.Sprintf(format, args...)}
+}
+
+func noTests(source *config.Scenarios, why string) error {
+	return misconfigured("scenarios in %s: %s; check `go` and `tags` under `scenarios` in %s", source.Go, why, config.FileName)
+}
+
+// listed is a package as `go list` describes it.
+type listed struct {
+	ImportPath, Dir, ForTest           string
+	Match, Deps                        []string
+	GoFiles, TestGoFiles, XTestGoFiles []string
+	IgnoredGoFiles, InvalidGoFiles     []string
+	Error                              *struct{ Pos, Err string }
+}
+
+// hidesTests reports whether build constraints exclude a test file.
+func (p listed) hidesTests() bool {
+	return slices.ContainsFunc(p.IgnoredGoFiles, func(name string) bool { return strings.HasSuffix(name, "_test.go") })
+}
+
+func (p listed) compileError(base string) error {
+	return fmt.Errorf("the scenarios in %s do not compile:\n%s", relative(base, p.Dir), strings.TrimPrefix(p.Error.Pos+": "+p.Error.Err, ": "))
+}
+
+func findTests(ctx context.Context, tools toolchain, base string, source *config.Scenarios) ([]Scenario, error) {
+	packages, err := listPackages(ctx, tools, base, source)
 	if err != nil {
 		return nil, err
 	}
 	var found []Scenario
 	for _, p := range packages {
-		files := slices.Concat(p.TestGoFiles, p.XTestGoFiles)
 		if p.ForTest != "" || len(p.Match) == 0 {
 			continue
-		} else if len(files) == 0 && p.Error != nil {
-			return nil, fmt.Errorf("scenarios in %s: %s; check `go` and `tags` under `scenarios` in %s", source.Go, p.Error.Err, config.FileName)
 		}
-		template := Scenario{Kind: Plain, Dir: p.Dir, Package: relative(project.Dir, p.Dir), source: source}
-		if slices.ContainsFunc(packages, func(main listed) bool { return main.ImportPath == p.ImportPath+".test" && usesLibrary(main.Deps) }) {
-			template.Kind = Library
-		}
-		for _, name := range files {
-			tests, err := testsIn(filepath.Join(p.Dir, name), template)
-			if err != nil {
-				return nil, err
+		var tests []Scenario
+		isTestMain := func(main listed) bool { return main.ImportPath == p.ImportPath+".test" && len(main.Match) == 0 }
+		if i := slices.IndexFunc(packages, isTestMain); i >= 0 {
+			if packages[i].Error != nil {
+				// A syntax error could hide any number of tests.
+				return nil, packages[i].compileError(base)
 			}
-			found = append(found, tests...)
+			tests, err = testsOf(ctx, tools, p, packages[i], Scenario{Kind: Plain, Dir: p.Dir, Package: relative(base, p.Dir), source: source})
 		}
+		switch {
+		case err != nil:
+			return nil, err
+		case len(tests) > 0 || p.Error == nil:
+			found = append(found, tests...)
+		case len(p.InvalidGoFiles) > 0:
+			return nil, p.compileError(base)
+		default:
+			return nil, noTests(source, p.Error.Err)
+		}
+	}
+	if len(found) == 0 && slices.ContainsFunc(packages, listed.hidesTests) {
+		return nil, noTests(source, "build constraints exclude all of its tests")
 	}
 	return found, nil
 }
 
-// usesLibrary looks at all that a test binary links, since a suite may wrap the library in a
-// package of its own. A package that is compiled again for the test is listed as "path [p.test]".
+// testsOf returns the scenarios of a package, given the main package of its test binary.
+func testsOf(ctx context.Context, tools toolchain, p, main listed, template Scenario) ([]Scenario, error) {
+	tests, hasMain, err := readTestMain(main.GoFiles[0])
+	if err != nil {
+		return nil, err
+	}
+	if len(tests) == 0 && hasMain && !p.hidesTests() {
+		tests, template.mainOnly = []string{"TestMain"}, true
+	} else if usesLibrary(main.Deps) {
+		template.Kind = Library
+	}
+	template.packageTests = tests
+
+	declarations := map[string]declaration{}
+	undeclared := func(test string) bool { return declarations[test].file == "" }
+	var unreadFile string
+	var unread error
+	for _, name := range slices.Concat(p.TestGoFiles, p.XTestGoFiles) {
+		if err := readDeclarations(filepath.Join(p.Dir, name), declarations); err != nil {
+			unreadFile, unread = filepath.Join(p.Dir, name), err
+		}
+	}
+	// The go command has accepted the files, so an error matters only if it may hide a test's labels.
+	if unread != nil && slices.ContainsFunc(tests, undeclared) {
+		return nil, cmp.Or(build.OutdatedParser(ctx, tools.env, unreadFile, unread), unread)
+	}
+
+	var found []Scenario
+	for _, test := range tests {
+		s, declared := template, declarations[test]
+		s.Test, s.File, s.Line = test, declared.file, declared.line
+		s.ID, s.Name = s.Package+":"+test, api.ScenarioName(test)
+		s.Labels = distinct(slices.Concat(s.source.Labels, declared.labels))
+		found = append(found, s)
+	}
+	return found, nil
+}
+
+// usesLibrary checks every dependency of a test binary, because a suite may wrap the e2e library in
+// its own package. `go list` shows a package that is recompiled for the test as "path [p.test]".
 func usesLibrary(deps []string) bool {
 	return slices.ContainsFunc(deps, func(dep string) bool { return dep == libraryPath || strings.HasPrefix(dep, libraryPath+" ") })
 }
 
-func listPackages(ctx context.Context, project *config.Project, source *config.Scenarios, env []string, depth string) ([]listed, error) {
-	dir, pattern := locate(project.Dir, source.Go)
-	env = append(slices.Clone(env), "CGO_ENABLED=0")
-	args := slices.Concat([]string{"list", "-e", depth, "-buildvcs=false", "-json=ImportPath,Dir,ForTest,Match,TestGoFiles,XTestGoFiles,Deps,Error"},
-		withTags(nil, slices.Concat(project.Build.Tags, source.Tags), env), []string{pattern})
-	cmd, err := build.Go(ctx, dir, env, args...)
-	if err != nil {
-		return nil, err
-	}
+func listPackages(ctx context.Context, tools toolchain, base string, source *config.Scenarios) ([]listed, error) {
+	const fields = "ImportPath,Dir,ForTest,Match,Deps,GoFiles,TestGoFiles,XTestGoFiles,IgnoredGoFiles,InvalidGoFiles,Error"
+	dir, pattern := locate(base, source.Go)
+	args := slices.Concat([]string{"list", "-e", "-test", "-json=" + fields}, tools.flags(source, false), []string{pattern})
+	cmd := child.Go(ctx, dir, tools.env, args...)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
@@ -133,12 +244,13 @@ func listPackages(ctx context.Context, project *config.Project, source *config.S
 		packages = append(packages, p)
 	}
 	if len(packages) == 0 {
-		return nil, fmt.Errorf("%s holds no Go package; check `go` and `tags` under `scenarios` in %s", source.Go, config.FileName)
+		return nil, noTests(source, "there is no Go package")
 	}
 	return packages, nil
 }
 
-// locate moves into a pattern's folder, so that a suite may be a module of its own.
+// locate splits a package pattern into a folder and a pattern relative to it. The go command runs in
+// that folder, so that a suite may be its own module.
 func locate(base, pattern string) (dir, rest string) {
 	folder, recursive := strings.CutSuffix(pattern, "/...")
 	if strings.HasPrefix(folder, ".") {
@@ -157,56 +269,6 @@ func relative(base, path string) string {
 		return rel
 	}
 	return path
-}
-
-// testsIn fails on a syntax error, which could hide any number of tests.
-func testsIn(path string, template Scenario) ([]Scenario, error) {
-	positions := token.NewFileSet()
-	file, err := parser.ParseFile(positions, path, nil, parser.ParseComments|parser.SkipObjectResolution)
-	if err != nil {
-		return nil, fmt.Errorf("the scenarios in %s do not compile:\n%w", template.Package, err)
-	}
-	var found []Scenario
-	for _, decl := range file.Decls {
-		if f, ok := decl.(*ast.FuncDecl); ok && isTest(f) {
-			s := template
-			s.Test, s.File, s.Line = f.Name.Name, path, positions.Position(f.Pos()).Line
-			s.ID, s.Name = s.Package+":"+s.Test, keep.ScenarioName(s.Test)
-			s.Labels = distinct(slices.Concat(s.source.Labels, labelsOf(f)))
-			found = append(found, s)
-		}
-	}
-	return found, nil
-}
-
-// isTest follows the go command, which reports a wrong signature when it compiles.
-func isTest(f *ast.FuncDecl) bool {
-	rest, ok := strings.CutPrefix(f.Name.Name, "Test")
-	if first, _ := utf8.DecodeRuneInString(rest); !ok || f.Recv != nil || unicode.IsLower(first) {
-		return false
-	}
-	if rest != "Main" || len(f.Type.Params.List) != 1 {
-		return true
-	}
-	takesT := false
-	ast.Inspect(f.Type.Params.List[0].Type, func(n ast.Node) bool {
-		name, ok := n.(*ast.Ident)
-		takesT = takesT || ok && name.Name == "T"
-		return true
-	})
-	return takesT
-}
-
-func labelsOf(f *ast.FuncDecl) (labels []string) {
-	if f.Doc == nil {
-		return nil
-	}
-	for _, comment := range f.Doc.List {
-		if words := strings.FieldsFunc(comment.Text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }); words[0] == labelDirective {
-			labels = append(labels, words[1:]...)
-		}
-	}
-	return labels
 }
 
 func distinct(words []string) []string { return slices.Compact(slices.Sorted(slices.Values(words))) }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,55 +34,168 @@ func fixture(t *testing.T) string {
 	return dir
 }
 
-func TestFind(t *testing.T) {
-	project := &config.Project{Dir: fixture(t), Scenarios: []config.Scenarios{
-		{Go: "./twin", Tags: []string{"extra"}, Labels: []string{"slow"}},
-		{Name: "smoke", Command: []string{"false"}},
-		{Go: "./..."},
-	}}
-	all, err := Find(t.Context(), project, os.Environ())
+func projectIn(dir string, entries ...config.Scenarios) *config.Project {
+	return &config.Project{Dir: dir, Operator: config.Operator{Main: dir}, Scenarios: entries}
+}
+
+// module writes files, given as names and contents in turn, into a new module.
+func module(t *testing.T, files ...string) string {
+	t.Helper()
+	dir := t.TempDir()
+	for file := range slices.Chunk(append(files, "go.mod", "module p\n\ngo 1.24\n"), 2) {
+		must(t, os.WriteFile(filepath.Join(dir, file[0]), []byte(file[1]), 0o600))
+	}
+	return dir
+}
+
+func find(t *testing.T, project *config.Project, env ...string) ([]Scenario, error) {
+	t.Helper()
+	self, err := os.Executable()
+	must(t, err)
+	return Finder{Env: append(os.Environ(), env...), Self: self}.Find(t.Context(), project)
+}
+
+func wantFound(t *testing.T, project *config.Project, env []string, want ...string) []Scenario {
+	t.Helper()
+	all, err := find(t, project, env...)
 	must(t, err)
 	var got []string
 	for _, s := range all {
 		got = append(got, fmt.Sprint(s.Name, " ", s.ID, " ", s.Kind, " ", s.Labels))
 	}
-	want := []string{
-		"tagged twin:TestTagged go [slow]", "twin:pass twin:TestPass go [backup slow]", "smoke smoke command []",
-		"suite:pass suite:TestPass go []", "waits suite:TestWaits go []", "table suite:TestTable go []", "panic suite:TestPanic go []",
-		"stray suite:TestStray go []", "exit suite:TestExit go []", "last suite:TestLast go []", "wrapped wrapped:TestWrapped library []",
-	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
+	return all
+}
 
-	project.Scenarios = []config.Scenarios{{Go: "./twin"}}
-	if all, err := Find(t.Context(), project, os.Environ()); err != nil || len(all) != 1 || all[0].Name != "pass" {
-		t.Errorf("without the tag it finds %+v, %v", all, err)
+func TestFind(t *testing.T) {
+	project := projectIn(fixture(t),
+		config.Scenarios{Go: "./twin", Tags: []string{"extra"}, Labels: []string{"slow"}},
+		config.Scenarios{Name: "smoke", Command: []string{"false"}},
+		config.Scenarios{Go: "./suite/..."}, config.Scenarios{Go: "./wrapped"}, config.Scenarios{Go: "./helper"})
+	wantFound(t, project, nil,
+		"tagged twin:TestTagged go [slow]", "twin:pass twin:TestPass go [backup slow]", "smoke smoke command []",
+		"suite:pass suite:TestPass go []", "waits suite:TestWaits go []", "table suite:TestTable go []", "panic suite:TestPanic go []",
+		"stray suite:TestStray go []", "exit suite:TestExit go []", "last suite:TestLast go []", "wrapped wrapped:TestWrapped library []")
+	wantFound(t, projectIn(fixture(t), config.Scenarios{Go: "./twin"}), nil, "pass twin:TestPass go [backup slow]")
+}
+
+func TestFindHasWhatGoTestRuns(t *testing.T) {
+	dir := module(t,
+		"a_test.go", `package p
+import tt "testing"
+func TestMain(*tt.T) {}
+func Test(*tt.T) {}
+func FuzzSeeds(f *tt.F) { f.Add(1); f.Fuzz(func(t *tt.T, _ int) { t.Fail() }) }
+func BenchmarkNotRun(*tt.B) {}
+func Example_notRun() {}
+func Example_wrong() {
+	// Output: something
+}`,
+		"b_test.go", "package p_test\nimport . \"testing\"\nfunc TestExternal(*T) {}",
+		"c_test.go", "//go:build saved\n\npackage p\nimport \"testing\"\nfunc TestSavedTag(*testing.T) {}",
+		"d_test.go", "//go:build amd64.v2 || arm64.v8.1\n\npackage p\nimport \"testing\"\nfunc TestBuildEnv(*testing.T) {}",
+		"goenv", "GOFLAGS=-tags=saved\n")
+	project := projectIn(dir, config.Scenarios{Go: ".", Tags: []string{"e2e"}})
+	project.Build.Env = map[string]string{"GOAMD64": "v2", "GOARM64": "v8.1"}
+	all := wantFound(t, project, []string{"GOFLAGS=", "GOENV=" + filepath.Join(dir, "goenv")},
+		"main .:TestMain go []", "test .:Test go []", "saved-tag .:TestSavedTag go []", "build-env .:TestBuildEnv go []",
+		"external .:TestExternal go []", "FuzzSeeds .:FuzzSeeds go []", "Example_wrong .:Example_wrong go []")
+
+	binary := compileIn(t, dir, ".")
+	for name, want := range map[string]Status{"main": Passed, "external": Passed, "FuzzSeeds": Failed, "Example_wrong": Failed} {
+		chosen, err := Select(all, Selection{Names: []string{name}})
+		must(t, err)
+		if r := runBinary(t, binary, chosen)[0]; r.Status != want || r.Reason != "" {
+			t.Errorf("%s: %+v; want it %s", name, r, want)
+		}
+	}
+}
+
+func TestAMainWithNoTestsIsAScenario(t *testing.T) {
+	dir := module(t, "a_test.go", `package p
+import ("os"; "testing")
+func TestMain(*testing.M) { os.Exit(len(os.Getenv("FAIL"))) }`)
+	all, binary := wantFound(t, projectIn(dir, config.Scenarios{Go: "."}), nil, "main .:TestMain go []"), compileIn(t, dir, ".")
+	if good, bad := runBinary(t, binary, all, "FAIL=")[0], runBinary(t, binary, all, "FAIL=1")[0]; good.Status != Passed || bad.Status != Failed {
+		t.Errorf("the results are %+v and %+v", good, bad)
+	}
+}
+
+func TestEachWayOfRunningAPackageIsAScenario(t *testing.T) {
+	s3, gcs := map[string]string{"BACKEND": "s3"}, map[string]string{"BACKEND": "gcs"}
+	all := wantFound(t, projectIn(fixture(t),
+		config.Scenarios{Go: "./twin", Env: s3},
+		config.Scenarios{Go: "./twin", Env: gcs},
+		config.Scenarios{Go: "./twin/...", Env: s3, Labels: []string{"again"}},
+		config.Scenarios{Go: "./twin", Env: s3, Args: []string{"-test.short"}},
+		config.Scenarios{Go: "./twin", Env: s3, Tags: []string{"extra"}}), nil,
+		// The first keeps the ID under which its failures were stored while it was the only one.
+		"pass#1 twin:TestPass go [again backup slow]", "pass#2 twin:TestPass#2 go [backup slow]", "pass#3 twin:TestPass#3 go [backup slow]",
+		"tagged twin:TestTagged go []", "pass#4 twin:TestPass#4 go [backup slow]")
+	for pattern, want := range map[string]int{"pass": 4, "pass#1": 1, "twin:TestPass#2/sub": 1} {
+		if chosen, err := Select(all, Selection{Names: []string{pattern}}); len(chosen) != want {
+			t.Errorf("%s selects %d scenarios, %v; want %d", pattern, len(chosen), err, want)
+		}
+	}
+	_, err := find(t, projectIn(fixture(t), config.Scenarios{Go: "./twin"}, config.Scenarios{Name: "twin:TestPass"}))
+	wantError(t, err, "rename it")
+}
+
+func TestAWiderEntryRunsATestAgainOnlyWithSettingsOfItsOwn(t *testing.T) {
+	plain := &config.Scenarios{}
+	s3, gcs := &config.Scenarios{Env: map[string]string{"BACKEND": "s3"}}, &config.Scenarios{Env: map[string]string{"BACKEND": "gcs"}}
+	special := &config.Scenarios{Env: s3.Env, Args: []string{"-test.short"}, Tags: []string{"e2e"}}
+	test := func(source *config.Scenarios, name string) Scenario {
+		return Scenario{ID: name + ":Test", Name: name, Package: name, Kind: Plain, source: source}
+	}
+	for _, c := range []struct {
+		name  string
+		found []Scenario
+		want  []string
+	}{
+		{"the rest with no settings", []Scenario{test(special, "a"), test(plain, "a"), test(plain, "b")}, []string{"a", "b"}},
+		{"the rest with some of the settings", []Scenario{test(special, "a"), test(s3, "a"), test(s3, "b")}, []string{"a", "b"}},
+		{"all with another setting", []Scenario{test(s3, "a"), test(gcs, "a"), test(gcs, "b")}, []string{"a#1", "a#2", "b"}},
+		{"the same package with no settings", []Scenario{test(s3, "a"), test(plain, "a")}, []string{"a#1", "a#2"}},
+		{"a narrower entry", []Scenario{test(s3, "a"), test(s3, "b"), test(plain, "a")}, []string{"a#1", "b", "a#2"}},
+	} {
+		all, err := distinguish(c.found)
+		must(t, err)
+		var names []string
+		for _, s := range all {
+			names = append(names, s.Name)
+		}
+		if !slices.Equal(names, c.want) || all[0].source != c.found[0].source {
+			t.Errorf("%s: the scenarios are %q; want %q, starting with the first entry's", c.name, names, c.want)
+		}
 	}
 }
 
 func TestFindHidesNoTests(t *testing.T) {
-	for _, c := range []struct{ pattern, source, want string }{
-		{".", "package p\nfunc TestA(t *testing.T) {\n", "p_test.go:2"},
-		{".", "//go:build e2e\n\npackage p\n", "check `go` and `tags`"},
-		{"./...", "//go:build e2e\n\npackage p\n", "check `go` and `tags`"},
+	const tagged = "//go:build e2e\n\npackage p\n"
+	for _, c := range []struct {
+		pattern string
+		files   []string
+		want    string
+	}{
+		{".", []string{"p_test.go", "package p\nfunc TestA(t *testing.T) {\n"}, "p_test.go:2"},
+		{".", []string{"p_test.go", "package p\nfunc TestA() {}\n"}, "wrong signature"},
+		{".", []string{"p_test.go", tagged}, "check `go` and `tags`"},
+		{"./...", []string{"p_test.go", tagged}, "check `go` and `tags`"},
+		{".", []string{"p_test.go", tagged, "doc.go", "package p\n"}, "check `go` and `tags`"},
+		{".", []string{"p_test.go", tagged, "main_test.go", "package p\nimport \"testing\"\nfunc TestMain(*testing.M) {}\n"}, "check `go` and `tags`"},
 	} {
-		dir := t.TempDir()
-		must(t, os.WriteFile(filepath.Join(dir, "go.mod"), []byte("module p\n"), 0o600))
-		must(t, os.WriteFile(filepath.Join(dir, "p_test.go"), []byte(c.source), 0o600))
-		_, err := Find(t.Context(), &config.Project{Dir: dir, Scenarios: []config.Scenarios{{Go: c.pattern}}}, os.Environ())
+		_, err := find(t, projectIn(module(t, c.files...), config.Scenarios{Go: c.pattern}))
 		wantError(t, err, c.want)
 	}
 }
 
-func TestTagsAreAdded(t *testing.T) {
-	for _, c := range []struct{ flags, goflags, want string }{
-		{"", "", "-tags=e2e"},
-		{"", "-mod=mod -tags=a,b", "-tags=a,b,e2e"},
-		{"-tags netgo", "-tags=a", "-tags=netgo,e2e"},
-	} {
-		if got := withTags(strings.Fields(c.flags), []string{"e2e"}, []string{"GOFLAGS=" + c.goflags}); got[len(got)-1] != c.want {
-			t.Errorf("%+v gives %q", c, got)
-		}
+func TestLabelsAreReadPastSyntaxOfANewerGo(t *testing.T) {
+	dir := module(t, "p_test.go", "package p\n"+strings.Repeat("func (T) M[P any]() {}\n", 20)+"//devloop:labels slow\nfunc TestA(*testing.T) {}\n")
+	found := map[string]declaration{}
+	if err := readDeclarations(filepath.Join(dir, "p_test.go"), found); !slices.Equal(found["TestA"].labels, []string{"slow"}) {
+		t.Errorf("it found %+v, %v", found, err)
 	}
 }

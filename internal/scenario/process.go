@@ -1,8 +1,8 @@
 package scenario
 
 import (
-	"bufio"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"syscall"
@@ -12,77 +12,89 @@ import (
 )
 
 const (
-	// longestLine is where a line of output is cut in two.
-	longestLine = 64 << 10
 	// stopGrace is the time that a process has to clean up after a signal.
 	stopGrace = 5 * time.Second
+	// largestPipe is the most that a pipe holds, on any system.
+	largestPipe = 1 << 20
 )
 
-// process is a child in a process group of its own, none of which outlives it.
+// process is a child in its own process group. The group is killed when the child exits.
 type process struct {
 	pid int
-	// lines carries its output and errors as one stream, and must be read until it is closed.
-	// state is set by then.
-	lines chan string
-	state *os.ProcessState
-
+	// exited is closed once the child has exited and all of its output has been copied. state is set by then.
 	exited chan struct{}
+	state  *os.ProcessState
 }
 
-func startProcess(argv []string, dir string, env []string) (*process, error) {
+// startProcess starts a program, and copies its standard output and error to output as one stream.
+func startProcess(argv []string, dir string, env []string, output io.Writer) (*process, error) {
 	program, err := child.LookPath(env, argv[0])
 	if err != nil {
-		err = fmt.Errorf("%s is not on PATH; install it, or give its path", argv[0])
-		return nil, err
+		return nil, fmt.Errorf("%s is not on PATH; install it, or give its path", argv[0])
 	}
 	reader, writer, err := os.Pipe()
 	if err != nil {
 		return nil, err
 	}
-	cmd := child.Guarded(&exec.Cmd{Path: program, Args: argv, Dir: dir, Env: env, Stdout: writer, Stderr: writer, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}})
+	ownGroup := &syscall.SysProcAttr{Setpgid: true}
+	cmd := child.Guarded(&exec.Cmd{Path: program, Args: argv, Dir: dir, Env: env, Stdout: writer, Stderr: writer, SysProcAttr: ownGroup})
 	err = cmd.Start()
-	if _ = writer.Close(); err != nil {
+	_ = writer.Close()
+	if err != nil {
 		_ = reader.Close()
 		return nil, err
 	}
-	p := &process{pid: cmd.Process.Pid, lines: make(chan string, 1024), exited: make(chan struct{})}
+	p, copied := &process{pid: cmd.Process.Pid, exited: make(chan struct{})}, make(chan struct{})
 	go func() {
-		_ = cmd.Wait()
-		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
-		// A daemon that has left the group may hold the pipe open for good.
-		_ = reader.SetReadDeadline(time.Now().Add(stopGrace))
-		p.state = cmd.ProcessState
-		close(p.exited)
+		defer close(copied)
+		_, _ = io.Copy(output, reader)
 	}()
 	go func() {
-		defer close(p.lines)
-		for in := bufio.NewReaderSize(reader, longestLine); ; {
-			line, _, err := in.ReadLine()
-			if err != nil {
-				break
-			}
-			p.lines <- string(line)
-		}
-		<-p.exited
+		defer close(p.exited)
+		_ = cmd.Wait()
+		_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+		p.state = cmd.ProcessState
+		// A daemon that has left the group may hold the pipe open for ever, so do not wait for EOF.
+		// Whatever the child wrote and has not been copied yet is in the pipe's buffer.
+		_ = reader.SetReadDeadline(time.Now())
+		<-copied
+		copyBuffered(output, reader)
 		_ = reader.Close()
 	}()
 	return p, nil
 }
 
-// stop signals the group, and kills it if the process is still there after a while.
-func (p *process) stop(signal syscall.Signal) {
-	go func() {
-		for _, signal := range []syscall.Signal{signal, syscall.SIGKILL} {
-			select {
-			case <-p.exited:
+// copyBuffered copies what a pipe holds, without waiting for more.
+func copyBuffered(output io.Writer, pipe *os.File) {
+	raw, err := pipe.SyscallConn()
+	if err != nil {
+		return
+	}
+	// os.Pipe makes the descriptor non-blocking.
+	_ = raw.Control(func(fd uintptr) {
+		buffer := make([]byte, 64<<10)
+		for left := largestPipe; left > 0; {
+			n, _ := syscall.Read(int(fd), buffer)
+			if n <= 0 {
 				return
-			default:
-				_ = syscall.Kill(-p.pid, signal)
 			}
-			select {
-			case <-p.exited:
-			case <-time.After(stopGrace):
-			}
+			_, _ = output.Write(buffer[:n])
+			left -= n
 		}
-	}()
+	})
+}
+
+// stop signals the group, and kills it if the process is still running after stopGrace.
+func (p *process) stop(signal syscall.Signal) {
+	p.signal(signal)
+	time.AfterFunc(stopGrace, func() { p.signal(syscall.SIGKILL) })
+}
+
+// signal does nothing once the process has exited, because the system may have reused its ID.
+func (p *process) signal(signal syscall.Signal) {
+	select {
+	case <-p.exited:
+	default:
+		_ = syscall.Kill(-p.pid, signal)
+	}
 }

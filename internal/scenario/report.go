@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/api"
 )
 
 // Status is how a scenario ended.
@@ -17,34 +17,34 @@ const (
 	Passed  Status = "passed"
 	Failed  Status = "failed"
 	Skipped Status = "skipped"
-	// NotRun is for one that did not start, or was cut short through no fault of its own.
+	// NotRun means that the scenario did not start, or that something else ended it early.
 	NotRun Status = "not-run"
 )
 
-// Result is the end of a scenario, or of one of its subtests.
+// Result is the outcome of a scenario, or of one of its subtests.
 type Result struct {
-	// ID is the scenario's. Name and Test are too, followed by the subtest's name.
+	// ID, Name and Test are those of the scenario. For a subtest, Name and Test end with the subtest's name.
 	ID      string `json:"id"`
 	Name    string `json:"name"`
 	Test    string `json:"test"`
 	Package string `json:"package,omitempty"`
-	// Iteration counts from 1 to Options.Count.
+	// Iteration counts from 1 to --count.
 	Iteration int     `json:"iteration"`
 	Status    Status  `json:"status"`
 	Seconds   float64 `json:"seconds"`
-	// Reason is one line: why it was skipped or not run, or how it failed where its output cannot say.
+	// Reason is one line: why the test was skipped or not run, or how it failed if its output does not show that.
 	Reason string `json:"reason,omitempty"`
-	// Output is its own, without that of its subtests. Of a long one, it is the end.
-	Output    string        `json:"output,omitempty"`
-	Namespace string        `json:"namespace,omitempty"`
-	Kept      bool          `json:"kept,omitempty"`
-	Evidence  string        `json:"evidence,omitempty"`
-	Timings   []keep.Timing `json:"timings,omitempty"`
-	// Subtests holds those of every depth, in the order in which they began.
+	// Output excludes the output of subtests. If it is very long, only its end is kept.
+	Output    string       `json:"output,omitempty"`
+	Namespace string       `json:"namespace,omitempty"`
+	Kept      bool         `json:"kept,omitempty"`
+	Evidence  string       `json:"evidence,omitempty"`
+	Timings   []api.Timing `json:"timings,omitempty"`
+	// Subtests holds the subtests of every depth, in the order in which they began.
 	Subtests []Result `json:"subtests,omitempty"`
 
-	// casualty marks one that a compile error or another's crash kept from running.
-	casualty bool
+	// blocked is set if a compile error or another test's crash kept the test from running. --failed runs it again.
+	blocked bool
 }
 
 func resultOf(s Scenario, iteration int, status Status, reason string) Result {
@@ -58,7 +58,7 @@ func (r Result) All() []Result {
 	return append([]Result{r}, subtests...)
 }
 
-// Cases returns the innermost tests, and any other whose failure none below it explains.
+// Cases returns the innermost tests, and each parent that failed or did not run while none of its subtests did the same.
 func (r Result) Cases() []Result {
 	below := map[string][]Status{}
 	for _, sub := range r.Subtests {
@@ -69,6 +69,11 @@ func (r Result) Cases() []Result {
 	return slices.DeleteFunc(r.All(), func(c Result) bool {
 		return below[c.Test] != nil && (c.Status == Passed || c.Status == Skipped || slices.Contains(below[c.Test], c.Status))
 	})
+}
+
+// allCasesSkipped reports whether the scenario, or every one of its subtests, was skipped.
+func (r Result) allCasesSkipped() bool {
+	return !slices.ContainsFunc(r.Cases(), func(c Result) bool { return c.Status != Skipped })
 }
 
 // ancestors returns "A" and "A/b" for "A/b/c".
@@ -104,7 +109,7 @@ func (r Result) Combination() []Setting {
 	return nil
 }
 
-// reportFormat is the version of a Report's JSON. Within one, fields are only added.
+// reportFormat is the version of a Report's JSON. Within a version, fields are only added.
 const reportFormat = 1
 
 // Report is the result of a run. Its JSON is what `devloop test --json` prints.
@@ -114,23 +119,34 @@ type Report struct {
 	OK      bool      `json:"ok"`
 	Began   time.Time `json:"began"`
 	Seconds float64   `json:"seconds"`
-	// Build is that of the operator under test.
+	// Build identifies the build of the operator under test.
 	Build string `json:"build,omitempty"`
-	// The counts are of Results, so subtests are not among them.
+	// Passed, Failed, Skipped and NotRun count scenarios, not subtests.
 	Passed  int      `json:"passed"`
 	Failed  int      `json:"failed"`
 	Skipped int      `json:"skipped"`
 	NotRun  int      `json:"notRun"`
 	Results []Result `json:"results"`
-	// Problems are failures that belong to no one scenario, such as a compile error.
+	// Problems are failures that belong to no one scenario, such as a compile error or a crash of the operator.
 	Problems []string `json:"problems,omitempty"`
+	// Notes are warnings, such as a stuck finalizer. They do not fail the run.
+	Notes []string `json:"notes,omitempty"`
+	// Crashed is whether Problems has a crash of the operator, or says that one cannot be ruled out.
+	Crashed bool `json:"-"`
+
+	// started is whether the run got its hold on the operator.
+	started bool
 }
 
-const allSkipped = "every scenario was skipped, so nothing was tested"
+const (
+	allSkipped = "every scenario was skipped, so nothing was tested"
+	notStarted = "the run could not start"
+)
 
-// NewReport sums up a run that began then, and ends now.
+// NewReport summarizes a run that has just ended.
 func NewReport(began time.Time, results []Result, problems ...string) Report {
-	r := Report{Version: reportFormat, Began: began, Seconds: time.Since(began).Seconds(), Results: append([]Result{}, results...), Problems: problems}
+	r := Report{Version: reportFormat, Began: began, Seconds: time.Since(began).Seconds(), Problems: problems}
+	r.Results = append([]Result{}, results...)
 	counts := map[Status]int{}
 	for _, result := range results {
 		counts[result.Status]++
@@ -143,7 +159,7 @@ func NewReport(began time.Time, results []Result, problems ...string) Report {
 	return r
 }
 
-// unmatchedAxes complains of each "axis=value" that no combination had.
+// unmatchedAxes returns a problem for each "axis=value" that matched no combination.
 func unmatchedAxes(axes []string, results []Result) (problems []string) {
 	seen := map[string]bool{}
 	for _, result := range results {
@@ -164,8 +180,8 @@ func unmatchedAxes(axes []string, results []Result) (problems []string) {
 	return problems
 }
 
-// AsShard returns the report without the problems that only the whole suite can have. It is no
-// fault of a shard that it was dealt only scenarios that skip, or none with a matrix.
+// AsShard returns the report without the problems that apply only to a whole suite. A shard may
+// happen to get only scenarios that skip, or none with a matrix.
 func (r Report) AsShard(axes []string) Report {
 	excused := append(unmatchedAxes(axes, r.Results), allSkipped)
 	r.Problems = slices.DeleteFunc(slices.Clone(r.Problems), func(problem string) bool { return slices.Contains(excused, problem) })
@@ -173,7 +189,7 @@ func (r Report) AsShard(axes []string) Report {
 	return r
 }
 
-// unbegun returns results for the iterations after the last that has any, so that the totals of a
+// unbegun returns NotRun results for the iterations that never started, so that the totals of a
 // run that was cut short add up to what was asked for.
 func unbegun(o Options, results []Result, reason string) (rest []Result) {
 	last := 0
@@ -188,7 +204,7 @@ func unbegun(o Options, results []Result, reason string) (rest []Result) {
 	return rest
 }
 
-// mayHaveMatrix counts a skipped test too, which is what becomes of a matrix that --axis leaves no row.
+// mayHaveMatrix is true for a skipped test too, because a matrix is skipped if --axis excludes all its combinations.
 func (r Result) mayHaveMatrix() bool {
 	return slices.ContainsFunc(r.All(), func(part Result) bool { return part.Combination() != nil || part.Status == Skipped })
 }

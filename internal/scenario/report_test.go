@@ -6,13 +6,17 @@ import (
 	"time"
 )
 
-func TestAShardAnswersForItsOwnScenariosAlone(t *testing.T) {
+func TestAShardIgnoresProblemsOfTheWholeSuite(t *testing.T) {
 	axes, skipped := []string{"tls=on"}, []Result{{Status: Skipped}}
 	whole := NewReport(time.Now(), skipped, unmatchedAxes(axes, skipped)...)
 	if shard := whole.AsShard(axes); len(whole.Problems) != 2 || !shard.OK {
 		t.Errorf("the problems are %q, and as a shard %q", whole.Problems, shard.Problems)
 	}
-	for _, bad := range []Report{NewReport(time.Now(), skipped, "no compile"), NewReport(time.Now(), []Result{{Status: Failed}}), NewReport(time.Now(), []Result{{Status: NotRun}})} {
+	for _, bad := range []Report{
+		NewReport(time.Now(), skipped, "no compile"),
+		NewReport(time.Now(), []Result{{Status: Failed}}),
+		NewReport(time.Now(), []Result{{Status: NotRun}}),
+	} {
 		if bad.AsShard(nil).OK {
 			t.Errorf("as a shard, this passes: %+v", bad)
 		}

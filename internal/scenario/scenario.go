@@ -1,12 +1,14 @@
-// Package scenario finds, selects and runs a project's e2e scenarios. It lives in the client's
-// process, asks the loop for namespaces and holds, and prints nothing: views draw its events.
+// Package scenario finds a project's e2e tests and runs them: once, after each edit, or repeatedly under
+// injected faults. It runs in the client's process, asks the loop for namespaces and holds, and prints
+// nothing: views show its events.
 //
-// A package whose tests import the e2e library runs as one process, and each of its tests asks the
-// loop for a namespace. Any other Go test, and a command, gets a process and a namespace from here.
+// A package whose tests import the e2e library runs as one process, and each of its tests asks the loop
+// for a namespace. Every other Go test, and every command, gets its own process and namespace from this package.
 package scenario
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/config"
@@ -27,14 +29,14 @@ const (
 	Command Kind = "command"
 )
 
-// Scenario is a top-level Go test, or a command.
+// Scenario is a top-level Go test, fuzz test or example, or a command.
 type Scenario struct {
 	// ID is unique in the project, and the same in every checkout.
 	ID string `json:"id"`
-	// Name is for people: "scale-up" for TestScaleUp. Where several share one, "package:" comes first.
+	// Name is for people: "scale-up" for TestScaleUp. A name that is not unique gets the prefix "package:".
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
-	// Test is the function's name, or the command's configured one.
+	// Test is the function's name, or the command's configured name.
 	Test string `json:"test"`
 	// Package is Dir relative to the operator's module. It is empty for a command.
 	Package string   `json:"package,omitempty"`
@@ -42,29 +44,48 @@ type Scenario struct {
 	File    string   `json:"file,omitempty"`
 	Line    int      `json:"line,omitempty"`
 	Labels  []string `json:"labels,omitempty"`
-	// Only narrows a Go test to the subtests that match one of these globs. Select sets it.
+	// Variant numbers, from 1, the entries of the configuration that run this test with different settings.
+	// It is 0 if there is only one. Otherwise Name ends in "#" and the number, and from 2 on so does ID.
+	Variant int `json:"variant,omitempty"`
+	// Only narrows a Go test to the subtests that match one of these globs.
 	Only []string `json:"only,omitempty"`
 
-	// source is the entry of the configuration that it comes from.
+	// source is the entry of the configuration that defines the scenario.
 	source *config.Scenarios
+	// packageTests names all the tests of its package.
+	packageTests []string
+	// mainOnly marks the TestMain of a package that has no tests, which may do the testing itself.
+	mainOnly bool
+}
+
+// framed reports whether the scenario's process prints frames. If not, its exit status is its only result.
+func (s Scenario) framed() bool { return s.Kind != Command && !s.mainOnly }
+
+// variantSuffix distinguishes later variants from the first, in the ID and in the loop's records.
+func (s Scenario) variantSuffix() string {
+	if s.Variant < 2 {
+		return ""
+	}
+	return fmt.Sprint("#", s.Variant)
 }
 
 func (s Scenario) timeout() time.Duration { return cmp.Or(s.source.Timeout, DefaultTimeout) }
 
-// EventType says what an Event tells.
+// EventType is the kind of an Event.
 type EventType string
 
-// The types of event, with the fields that each sets. In each iteration, every scenario has
-// one result; before that it may run, once for each namespace that it gets.
+// The types of event, with the fields that each sets. In each iteration, a scenario has one EventRunning
+// for each namespace that it gets, and then one EventResult. A second EventResult follows only if later
+// output contradicts the first.
 const (
 	EventCompiling EventType = "compiling" // Text, the package
-	// EventStarted says that the operator matches the disk, and is held.
+	// EventStarted says that the operator matches the source, and that the run has its hold.
 	EventStarted  EventType = "started"  // Round
 	EventRunning  EventType = "running"  // Scenario, Name, Namespace
 	EventOutput   EventType = "output"   // Scenario, Name, Text, one line
-	EventResult   EventType = "result"   // Scenario, Name, Result
+	EventResult   EventType = "result"   // Scenario, Name, Result, Total
 	EventDebugger EventType = "debugger" // Scenario, Name, Address
-	// EventPaused says that the operator has stopped in the debugger, or has gone on.
+	// EventPaused says that the operator has stopped in the debugger, or has resumed.
 	EventPaused EventType = "paused" // Paused
 	EventNotice EventType = "notice" // Text
 )
@@ -83,4 +104,6 @@ type Event struct {
 	// Round is the number of the loop's latest round.
 	Round  int
 	Result *Result
+	// Total is the number of results that the run will have.
+	Total int
 }

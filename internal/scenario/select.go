@@ -8,17 +8,17 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/keep"
 	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
 // Selection says which scenarios are wanted. The zero value is all of them.
 type Selection struct {
 	// Names are names, test functions or IDs, with * and ? as wildcards, each optionally followed
-	// by "/subtest".
+	// by "#variant" and by "/subtest".
 	Names []string
-	// Labels keeps those that have any of these. One that starts with "!" drops those that have it.
+	// Labels keeps the scenarios that have any of these labels. "!label" drops the scenarios that have that label.
 	Labels []string
 	Shard  Shard
 }
@@ -38,16 +38,18 @@ func ParseShard(text string) (Shard, error) {
 }
 
 // Select returns the wanted scenarios, each once, in the order of all. A name or a label that
-// matches nothing is an error. Only a shard can be empty.
+// matches nothing is an error. The result is empty only if the shard is.
 func Select(all []Scenario, want Selection) ([]Scenario, error) {
 	if len(all) == 0 {
-		return nil, fmt.Errorf("this project has no scenarios; write a test in test/e2e/scenarios that imports %s, or name your tests under `scenarios` in %s", libraryPath, config.FileName)
+		return nil, fmt.Errorf("this project has no scenarios; write a test in test/e2e/scenarios that imports %s, "+
+			"or name your tests under `scenarios` in %s", libraryPath, config.FileName)
 	}
 	chosen, err := byName(all, want.Names)
 	if err != nil {
 		return nil, err
 	}
-	if chosen, err = byLabel(all, chosen, want.Labels); err != nil {
+	chosen, err = byLabel(all, chosen, want.Labels)
+	if err != nil {
 		return nil, err
 	} else if len(chosen) == 0 {
 		return nil, errors.New("no scenario fits all of these names and labels; `devloop test --list` shows what there is")
@@ -66,8 +68,10 @@ func byName(all []Scenario, patterns []string) ([]Scenario, error) {
 		return slices.Clone(all), nil
 	}
 	var chosen []Scenario
+	var names []string
 	used := map[string]bool{}
 	for _, s := range all {
+		names = append(names, s.Name)
 		whole := false
 		s.Only = nil
 		for _, pattern := range patterns {
@@ -86,30 +90,30 @@ func byName(all []Scenario, patterns []string) ([]Scenario, error) {
 	}
 	for _, pattern := range patterns {
 		if !used[pattern] {
-			var names []string
-			for _, s := range all {
-				names = append(names, s.Name)
-			}
-			top, _, _ := strings.Cut(pattern, "/")
-			return nil, unknown("no scenario matches", pattern, keep.ScenarioName(top), names)
+			return nil, unknown("no scenario matches", pattern, api.ScenarioName(topOf(pattern)), names)
 		}
 	}
 	return chosen, nil
 }
 
-// match returns the part of the pattern that is left for subtests.
+// match reports whether a pattern names the scenario, and returns the rest of the pattern, which selects subtests.
 func (s Scenario) match(pattern string) (subtest string, ok bool) {
 	if s.Kind == Command {
 		return "", globMatches(pattern, s.Name)
 	}
 	top, subtest, _ := strings.Cut(strings.TrimPrefix(pattern, s.Package+":"), "/")
-	ok = globMatches(top, keep.ScenarioName(s.Test)) || globMatches(top, s.Test) || top != "" && globMatches(top, strings.TrimPrefix(s.Test, "Test"))
+	top, variant, numbered := strings.Cut(top, "#")
+	if numbered && !globMatches(variant, strconv.Itoa(s.Variant)) {
+		return "", false
+	}
+	ok = globMatches(top, api.ScenarioName(s.Test)) || globMatches(top, s.Test) ||
+		top != "" && globMatches(top, strings.TrimPrefix(s.Test, "Test"))
 	// The testing package spells a subtest's spaces as underscores.
 	return strings.ReplaceAll(strings.TrimSuffix(subtest, "/"), " ", "_"), ok
 }
 
 func globRegexp(glob string) string {
-	return "^" + keep.GlobRegexp(glob) + "$"
+	return "^" + api.GlobRegexp(glob) + "$"
 }
 
 func globMatches(glob, name string) bool {
@@ -146,26 +150,4 @@ func unknown(complaint, typed, word string, among []string) error {
 		return fmt.Errorf("%s %.80q; did you mean %q?", complaint, typed, near)
 	}
 	return fmt.Errorf("%s %.80q; `devloop test --list` shows what there is", complaint, typed)
-}
-
-// runPattern is the value of -test.run for scenarios of one package.
-func runPattern(scenarios []Scenario) string {
-	var whole, alternatives []string
-	for _, s := range scenarios {
-		if s.Only == nil {
-			whole = append(whole, s.Test)
-		}
-		for _, subtest := range s.Only {
-			levels := strings.Split(s.Test+"/"+subtest, "/")
-			for i, level := range levels {
-				levels[i] = globRegexp(level)
-			}
-			alternatives = append(alternatives, strings.Join(levels, "/"))
-		}
-	}
-	// One group, since the testing package compiles each alternative again for every test.
-	if whole != nil {
-		alternatives = append(alternatives, "^("+strings.Join(whole, "|")+")$")
-	}
-	return strings.Join(alternatives, "|")
 }

@@ -1,77 +1,56 @@
 package scenario
 
 import (
+	"bytes"
 	"regexp"
-	"strconv"
 	"strings"
+	"sync"
 )
 
-// marker starts each line with which a binary that runs with -test.v=test2json frames its output.
-// Reading those here spares each process a `go tool test2json`, which recent Go compiles on demand.
-const marker = "\x16"
+// longestFrame is how much of an unterminated line stays buffered, because a frame may have begun in it.
+const longestFrame = 64 << 10
 
-// longestOutput is how much of the end of a test's output is kept.
-const longestOutput = 1 << 20
+var crashLine = regexp.MustCompile(`^(panic: |fatal error: |SIGQUIT: )`)
 
-var (
-	updateLine = regexp.MustCompile(`^=== ([A-Z]+) *(\S*)`)
-	resultLine = regexp.MustCompile(`^ *--- (PASS|FAIL|SKIP): (\S+) \(([0-9.]+)s\)`)
-	crashLine  = regexp.MustCompile(`^(panic: |fatal error: |SIGQUIT: )`)
-	statuses   = map[string]Status{"PASS": Passed, "FAIL": Failed, "SKIP": Skipped}
-)
-
-// tail holds the latest lines of some output.
-type tail struct {
-	lines []string
-	bytes int
-	cut   bool
-}
-
-func (t *tail) add(line string) {
-	t.lines, t.bytes = append(t.lines, line), t.bytes+len(line)+1
-	for t.bytes > longestOutput {
-		t.lines, t.bytes, t.cut = t.lines[1:], t.bytes-len(t.lines[0])-1, true
-	}
-}
-
-func (t *tail) String() string {
-	if len(t.lines) == 0 {
-		return ""
-	} else if t.cut {
-		return "[earlier output is left out]\n" + strings.Join(t.lines, "\n") + "\n"
-	}
-	return strings.Join(t.lines, "\n") + "\n"
-}
-
-// testLog is what a binary has said of one test.
+// testLog is what a test binary has printed about one test.
 type testLog struct {
 	name string
-	// status is empty until it has ended, and waiting is set while t.Parallel holds it back.
+	// status is empty until the test has ended. waiting is set while t.Parallel pauses the test.
 	status  Status
 	waiting bool
-	seconds float64
-	output  tail
+	// failedBefore is set if an earlier run of the test failed, as can happen with -test.count.
+	failedBefore bool
+	seconds      float64
+	output       tail
 }
 
-// transcript is what a process has said so far.
+// transcript parses a process's output as it arrives. A test can print fake frames, so a later result
+// replaces an earlier one, and results are checked against the exit status. It is safe for concurrent use.
 type transcript struct {
-	// families holds, for each top-level test that is expected, itself and its subtests as they begin.
+	// escaped is whether the output needs unescape.
+	escaped bool
+	// onOutput gets each line of output, with its test's name if it has one. It must not block.
+	onOutput func(test, text string)
+
+	mu          sync.Mutex
+	partialLine []byte
+	// families holds, for each chosen top-level test, that test and its subtests in the order in which they began.
 	families map[string][]*testLog
 	tests    map[string]*testLog
 	current  *testLog
-	// stray is the output of no test, and crash all since what may be the start of a stack dump.
+	// stray is the output from outside any test. crash is the output since a line that may start a stack dump.
 	stray, crash tail
-	// justFailed is the test whose failure, followed by those of its parents, is the latest news.
+	// justFailed is the test that failed last, if the only frames since then are the failures of its parents.
 	justFailed string
-	// complete is set once the binary has given its verdict.
-	complete bool
-	frames   int
+	// final is the binary's own result, if that is the latest frame.
+	final  Status
+	frames int
 }
 
-func newTranscript(scenarios []Scenario) *transcript {
-	t := &transcript{families: map[string][]*testLog{}, tests: map[string]*testLog{}}
+func newTranscript(scenarios []Scenario, escaped bool, onOutput func(test, text string)) *transcript {
+	t := &transcript{escaped: escaped, onOutput: onOutput, families: map[string][]*testLog{}, tests: map[string]*testLog{}}
 	for _, s := range scenarios {
-		if s.Kind != Command {
+		if s.framed() {
 			t.families[s.Test] = nil
 		}
 	}
@@ -83,29 +62,75 @@ func topOf(test string) string {
 	return top
 }
 
-// feed takes a line, and calls said for any output in it, with its test's name if it has one.
-func (t *transcript) feed(line string, said func(test, text string)) {
-	// A frame follows output that lacks a line end directly.
-	text, frame, framed := strings.Cut(line, marker)
-	if !framed || text != "" {
-		t.write(text, said)
+// Write takes the process's output, in pieces of any size.
+func (t *transcript) Write(output []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for piece := range bytes.Lines(output) {
+		text, ended := bytes.CutSuffix(piece, []byte("\n"))
+		t.partialLine = append(t.partialLine, text...)
+		if ended {
+			t.line(string(t.partialLine))
+			t.partialLine = t.partialLine[:0]
+		} else if extra := len(t.partialLine) - longestFrame; extra > longestFrame {
+			t.print(string(t.partialLine[:extra]))
+			t.partialLine = t.partialLine[extra:]
+		}
 	}
-	if framed && !t.frame(frame) {
-		t.write(frame, said)
+	return len(output), nil
+}
+
+// flush ends the last line, once the process has ended.
+func (t *transcript) flush() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.partialLine) > 0 {
+		t.print(string(t.partialLine) + "\n")
+		t.partialLine = nil
 	}
 }
 
-func (t *transcript) write(text string, said func(test, text string)) {
-	if len(t.families) > 0 && (len(t.crash.lines) > 0 || crashLine.MatchString(text)) {
+// progress returns a number that rises whenever a test begins, resumes or ends.
+func (t *transcript) progress() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.frames
+}
+
+// hasEnded reports whether a top-level test has a result. A failure in the latest frame does
+// not count yet, because a panic's stack dump may follow.
+func (t *transcript) hasEnded(top string) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.tests[top] != nil && t.tests[top].status != "" && topOf(t.justFailed) != top
+}
+
+func (t *transcript) line(line string) {
+	before, f, found := cutFrame(line)
+	if !found || !t.expects(f) {
+		t.print(line + "\n")
+		return
+	}
+	if before != "" {
+		t.print(before + "\n")
+	}
+	t.apply(f)
+}
+
+func (t *transcript) print(text string) {
+	if t.escaped {
+		text = unescape.Replace(text)
+	}
+	if len(t.families) > 0 && (!t.crash.empty() || crashLine.MatchString(text)) {
 		t.crash.add(text)
 	} else {
 		t.sink().add(text)
 	}
-	if t.current == nil {
-		said("", text)
-	} else {
-		said(t.current.name, text)
+	test := ""
+	if t.current != nil {
+		test = t.current.name
 	}
+	t.onOutput(test, strings.TrimRight(text, "\r\n"))
 }
 
 func (t *transcript) sink() *tail {
@@ -115,45 +140,96 @@ func (t *transcript) sink() *tail {
 	return &t.current.output
 }
 
-// frame reports false for a line that is not about this process's tests.
-func (t *transcript) frame(line string) bool {
-	var action, name, seconds string
-	if m := resultLine.FindStringSubmatch(line); m != nil {
-		action, name, seconds = m[1], m[2], m[3]
-	} else if m := updateLine.FindStringSubmatch(line); m != nil {
-		action, name = m[1], m[2]
-	} else if line != "PASS" && line != "FAIL" {
-		return false
-	}
-	if _, expected := t.families[topOf(name)]; len(t.families) == 0 || name != "" && !expected {
-		return false
-	}
-	// The process lives, so that was no crash.
-	for _, text := range t.crash.lines {
-		t.sink().add(text)
-	}
-	t.crash, t.complete = tail{}, t.complete || action == ""
-	if action != "FAIL" {
-		t.justFailed = ""
-	} else if !strings.HasPrefix(t.justFailed, name+"/") {
-		t.justFailed = name
-	}
-	t.frames++
-	if t.current = t.tests[name]; name == "" {
-		return true
-	} else if t.current == nil {
-		t.current = &testLog{name: name}
-		t.tests[name], t.families[topOf(name)] = t.current, append(t.families[topOf(name)], t.current)
-	}
+// expects reports whether the testing package of this process could write the frame now.
+func (t *transcript) expects(f frame) bool {
 	switch {
-	case seconds != "":
-		// With -test.count among its arguments a test ends several times, and one failure stands.
-		if t.current.status != Failed {
-			t.current.status = statuses[action]
+	case len(t.families) == 0:
+		return false
+	case f.action == "RUN":
+		_, chosen := t.families[topOf(f.test)]
+		return chosen && (f.test == topOf(f.test) || t.tests[topOf(f.test)] != nil)
+	case f.test != "":
+		return t.tests[f.test] != nil
+	case f.action != "":
+		return f.action == "NAME"
+	}
+	for _, family := range t.families {
+		if len(family) > 0 && family[0].status == "" {
+			return false
 		}
-		t.current.seconds, _ = strconv.ParseFloat(seconds, 64)
-	case action == "PAUSE" || action == "CONT":
-		t.current.waiting = action == "PAUSE"
 	}
 	return true
+}
+
+func (t *transcript) apply(f frame) {
+	// The process is still running, so the output in t.crash was not a crash.
+	t.sink().add(t.crash.String())
+	t.crash, t.final = tail{}, ""
+	t.frames++
+	if f.status != Failed {
+		t.justFailed = ""
+	} else if !strings.HasPrefix(t.justFailed, f.test+"/") {
+		t.justFailed = f.test
+	}
+	if f.action == "RUN" && t.tests[f.test] == nil {
+		test, top := &testLog{name: f.test}, topOf(f.test)
+		t.tests[f.test], t.families[top] = test, append(t.families[top], test)
+	}
+	t.current = t.tests[f.test]
+	switch test := t.current; {
+	case test == nil:
+		t.final = f.status
+	case f.status != "":
+		test.status, test.seconds = f.status, f.seconds
+	case f.action == "RUN":
+		test.status, test.failedBefore = "", test.failedBefore || test.status == Failed
+	case f.action == "PAUSE" || f.action == "CONT":
+		test.waiting = f.action == "PAUSE"
+	}
+}
+
+const (
+	// longestOutput is how much of the end of a test's output is kept.
+	longestOutput = 1 << 20
+	// cutNote starts an output whose beginning was not kept.
+	cutNote = "[earlier output is left out]\n"
+	// longestCutLine is the most that withoutCutLine removes.
+	longestCutLine = 64 << 10
+)
+
+// tail holds the end of some output.
+type tail struct {
+	text []byte
+	cut  bool
+}
+
+func (t *tail) add(text string) {
+	t.text = append(t.text, text...)
+	if extra := len(t.text) - longestOutput; extra > 0 {
+		t.text, t.cut = t.text[extra:], true
+	}
+}
+
+func (t *tail) empty() bool { return len(t.text) == 0 }
+
+func (t *tail) String() string {
+	if t.cut {
+		return cutNote + string(t.text)
+	}
+	return string(t.text)
+}
+
+// withoutCutLine removes the partial line that follows each cutNote. That line may start with the second
+// half of a Secret's value, which the redactor cannot recognise. Redact the text first: a very long line
+// is removed only in part, which could split another value.
+func withoutCutLine(text string) string {
+	parts := strings.Split(text, cutNote)
+	for i, part := range parts[1:] {
+		length := min(len(part), longestCutLine)
+		if end := strings.IndexByte(part[:length], '\n'); end >= 0 {
+			length = end + 1
+		}
+		parts[i+1] = part[length:]
+	}
+	return strings.Join(parts, cutNote)
 }

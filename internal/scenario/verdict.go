@@ -8,19 +8,19 @@ import (
 	"strings"
 )
 
-// ending is how a process ended. The zero value is for one that still runs.
+// ending is how a process ended. The zero value means that the process is still running.
 type ending struct {
-	// exit is its status in words, and clean whether that was 0.
+	// exit describes the exit status, and clean is whether it was 0.
 	exit  string
 	clean bool
-	// stopped is why the run ended it, where no test is at fault.
+	// stopped is why the run stopped the process when no test was to blame, such as an interrupt.
 	stopped string
-	// overdue is the reason of a timeout, and late the tests that ran into it, where they are known.
+	// overdue is the message of a timeout. late lists the tests that timed out, if they are known.
 	overdue string
 	late    []string
-	// debugged is set if it ran under a debugger.
+	// debugged is set if the process ran under a debugger.
 	debugged bool
-	// active are the tests that had a namespace at that moment.
+	// active are the tests that had a namespace when the process ended.
 	active []string
 }
 
@@ -29,8 +29,9 @@ func (t *transcript) cause(end ending) string {
 	switch {
 	case end.overdue != "":
 		return end.overdue
-	case len(t.crash.lines) > 0 && !t.crash.cut && !end.clean:
-		return t.crash.lines[0]
+	case !t.crash.empty() && !t.crash.cut && !end.clean:
+		first, _, _ := strings.Cut(t.crash.String(), "\n")
+		return first
 	case end.debugged:
 		return "stopped from the debugger"
 	case end.clean:
@@ -39,7 +40,27 @@ func (t *transcript) cause(end ending) string {
 	return "the process ended with " + end.exit
 }
 
-// culprits returns the tests to blame for a process that ended early, on the best evidence there is.
+// outsideTests describes the failure of a process in which no test failed.
+func (t *transcript) outsideTests(end ending) string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return strings.TrimSpace(t.cause(end) + "\n" + t.stray.String() + t.crash.String())
+}
+
+// statusOf returns a test's result, or "" if it has none. A binary that prints PASS and exits
+// with 0 has had no failure and no unfinished test, whatever its tests have printed.
+func (t *transcript) statusOf(test *testLog, end ending) Status {
+	switch passed := end.clean && t.final == Passed; {
+	case passed && test.status != Skipped:
+		return Passed
+	case !passed && test.failedBefore:
+		return Failed
+	}
+	return test.status
+}
+
+// culprits returns the tests to blame for a process that ended early. It prefers a test that timed out,
+// then one that panicked, then those on the crash's stack, and then those that had a namespace.
 func (t *transcript) culprits(end ending) []string {
 	if end.stopped != "" && !end.debugged {
 		return nil
@@ -64,17 +85,20 @@ func (t *transcript) culprits(end ending) []string {
 	if onStack != nil && end.overdue == "" {
 		running = onStack
 	}
-	// The others may only have been waiting for their turn.
-	if active := slices.DeleteFunc(slices.Clone(running), func(name string) bool { return !slices.Contains(end.active, name) }); len(active) > 0 {
+	// A test without a namespace may only have been waiting for its turn.
+	active := slices.DeleteFunc(slices.Clone(running), func(name string) bool { return !slices.Contains(end.active, name) })
+	if len(active) > 0 {
 		running = active
 	}
 	return distinct(running)
 }
 
-// verdict gives the result of a scenario that has ended, or whose process has.
+// verdict returns a scenario's result, once the scenario or its process has ended.
 func (t *transcript) verdict(s Scenario, iteration int, end ending) Result {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	var blamed []string
-	if end.exit != "" && !t.complete {
+	if end.exit != "" && t.final == "" {
 		blamed = t.culprits(end)
 	}
 	family := t.families[s.Test]
@@ -83,8 +107,9 @@ func (t *transcript) verdict(s Scenario, iteration int, end ending) Result {
 	}
 	results := make([]Result, len(family))
 	for i, test := range family {
-		r := resultOf(s, iteration, test.status, "")
-		r.Name, r.Test, r.Seconds, r.Output = s.Name+strings.TrimPrefix(test.name, s.Test), test.name, test.seconds, test.output.String()
+		r := resultOf(s, iteration, t.statusOf(test, end), "")
+		r.Name, r.Test = s.Name+strings.TrimPrefix(test.name, s.Test), test.name
+		r.Seconds, r.Output = test.seconds, test.output.String()
 		switch {
 		case slices.Contains(blamed, test.name):
 			r.Status, r.Reason, r.Output = Failed, t.cause(end), r.Output+t.crash.String()
@@ -94,7 +119,7 @@ func (t *transcript) verdict(s Scenario, iteration int, end ending) Result {
 		case slices.ContainsFunc(blamed, func(name string) bool { return strings.HasPrefix(name, test.name+"/") }):
 			r.Status = Failed
 		default:
-			r.Status, r.Reason, r.casualty = NotRun, t.cutShort(end, blamed), end.stopped == ""
+			r.Status, r.Reason, r.blocked = NotRun, t.cutShort(end, blamed), end.stopped == ""
 		}
 		results[i] = r
 	}
@@ -103,45 +128,55 @@ func (t *transcript) verdict(s Scenario, iteration int, end ending) Result {
 	if s.Kind == Plain {
 		r.Output += t.stray.String()
 	}
-	if r.Status == Passed {
-		t.doubt(s, &r, end)
+	switch {
+	case r.Status != Passed && r.Status != Skipped:
+	case s.Kind == Plain && !end.clean && end.stopped != "":
+		r.Status, r.Reason = NotRun, end.stopped
+	case s.Kind == Plain && !end.clean:
+		// The process ran this test alone, so its exit status is the test's.
+		r.Reason = fmt.Sprintf("after the test had %s: %s", map[Status]string{Passed: "passed", Skipped: "been skipped"}[r.Status], t.cause(end))
+		r.Status, r.Output = Failed, r.Output+t.crash.String()
+	case r.Status == Passed:
+		checkPass(s, &r)
 	}
 	return r
 }
 
-// doubt takes back a pass that proves nothing.
-func (t *transcript) doubt(s Scenario, r *Result, end ending) {
-	cases := r.Cases()
+// checkPass changes a pass to NotRun if a requested subtest does not exist, and to Skipped if every subtest was skipped.
+func checkPass(s Scenario, r *Result) {
 	missing := slices.IndexFunc(s.Only, func(glob string) bool {
 		return !slices.ContainsFunc(r.Subtests, func(sub Result) bool { return globMatches(s.Test+"/"+glob, sub.Test) })
 	})
 	switch {
-	case s.Kind == Plain && !end.clean && end.stopped != "":
-		r.Status, r.Reason = NotRun, end.stopped
-	case s.Kind == Plain && !end.clean:
-		r.Status, r.Reason, r.Output = Failed, "after the test had passed: "+t.cause(end), r.Output+t.crash.String()
 	case missing >= 0:
 		r.Status, r.Reason = NotRun, fmt.Sprintf("it has no subtest that matches %q", s.Only[missing])
-	case !slices.ContainsFunc(cases, func(c Result) bool { return c.Status != Skipped }):
+	case r.allCasesSkipped():
 		r.Status, r.Reason = Skipped, "all of its subtests were skipped"
 	}
 }
 
-// neverBegan gives the result of a command, or of a test that its process did not mention.
+// neverBegan returns the result of a scenario for which there is no frame: a command, a TestMain
+// without tests, or a test that its process never started.
 func (t *transcript) neverBegan(s Scenario, iteration int, end ending, blamed []string) Result {
 	r := resultOf(s, iteration, Failed, "")
 	switch {
-	case end.stopped != "" || len(t.tests) > 0 && !t.complete:
-		r.Status, r.Reason, r.casualty = NotRun, t.cutShort(end, blamed), end.stopped == ""
+	case end.stopped != "" || len(t.tests) > 0 && t.final == "":
+		r.Status, r.Reason, r.blocked = NotRun, t.cutShort(end, blamed), end.stopped == ""
 		if s.Kind == Library {
 			return r
 		}
-	case s.Kind == Command && end.clean && end.overdue == "":
+	case !s.framed() && end.clean && end.overdue == "":
 		r.Status = Passed
-	case s.Kind == Command:
+	case !s.framed():
 		r.Reason = cmp.Or(end.overdue, end.exit)
+	case t.final != "" && s.filtered() && (end.clean || len(t.tests) > 0):
+		r.Status, r.Reason = Skipped, "-test.run or -test.skip in `args` leaves it out"
+		return r
+	case len(t.tests) > 0:
+		r.Status, r.Reason, r.blocked = NotRun, "the process ran other tests, but not this one; check TestMain and `args`", true
+		return r
 	case end.clean:
-		r.Status, r.Reason, r.casualty = NotRun, "the process exited with status 0 without running it; check TestMain and `args`", true
+		r.Status, r.Reason, r.blocked = NotRun, "the process exited with status 0 without running it; check TestMain and `args`", true
 	default:
 		r.Reason = "before the test began: " + t.cause(end)
 	}
@@ -149,6 +184,7 @@ func (t *transcript) neverBegan(s Scenario, iteration int, end ending, blamed []
 	return r
 }
 
+// cutShort says why a test could not finish, when the test itself is not to blame.
 func (t *transcript) cutShort(end ending, blamed []string) string {
 	if end.stopped != "" {
 		return end.stopped

@@ -12,13 +12,41 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 )
 
-// TestVerdicts reads the output of a real test binary.
-func TestVerdicts(t *testing.T) {
-	binary := filepath.Join(t.TempDir(), "suite.test")
-	if out, err := exec.Command("go", "test", "-C", fixture(t), "-c", "-vet=off", "-o", binary, "./suite").CombinedOutput(); err != nil {
+func ignoreOutput(_, _ string) {}
+
+func say(t *testing.T, log *transcript, output string) {
+	t.Helper()
+	_, err := log.Write([]byte(output))
+	must(t, err)
+}
+
+func compileIn(t *testing.T, dir, pkg string) string {
+	t.Helper()
+	binary := filepath.Join(t.TempDir(), "fixture.test")
+	if out, err := exec.Command("go", "test", "-C", dir, "-c", "-vet=off", "-o", binary, pkg).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	all, err := Find(t.Context(), &config.Project{Dir: fixture(t), Scenarios: []config.Scenarios{{Go: "./suite", Args: []string{"-test.v"}}}}, os.Environ())
+	return binary
+}
+
+// runBinary runs scenarios of one package in one process, with no loop.
+func runBinary(t *testing.T, binary string, scenarios []Scenario, env ...string) (results []Result) {
+	t.Helper()
+	log := newTranscript(scenarios, escapesOutput(binary), ignoreOutput)
+	p, err := startProcess(append([]string{binary}, testArguments(scenarios, 4)...), fixture(t), env, log)
+	must(t, err)
+	<-p.exited
+	log.flush()
+	for _, s := range scenarios {
+		results = append(results, log.verdict(s, 1, ending{exit: p.state.String(), clean: p.state.Success()}))
+	}
+	return results
+}
+
+// TestVerdicts reads the output of a real test binary.
+func TestVerdicts(t *testing.T) {
+	binary := compileIn(t, fixture(t), "./suite")
+	all, err := find(t, projectIn(fixture(t), config.Scenarios{Go: "./suite", Args: []string{"-test.v"}}))
 	must(t, err)
 	const early = "the process exited with status 0 before the test had ended"
 	for _, c := range []struct {
@@ -29,17 +57,22 @@ func TestVerdicts(t *testing.T) {
 		output map[string]string
 	}{
 		{"pass", "", Plain, []string{"pass passed"}, map[string]string{"pass": "panic: only a word\n--- FAIL: TestPass (0.00s)\nno line end\n"}},
-		{"table", "", Plain, []string{"table failed", "table/a_b passed", "table/bad failed", "table/skip skipped no credentials"}, map[string]string{"table": "", "table/bad": "…from bad\n"}},
+		{"table", "", Plain, []string{"table failed", "table/a_b passed", "table/bad failed", "table/skip skipped no credentials"},
+			map[string]string{"table": "", "table/bad": "…from bad\n"}},
 		{"table/a* last", "", Library, []string{"table passed", "table/a_b passed", "last passed"}, nil},
 		{"table/skip", "", Library, []string{"table skipped all of its subtests were skipped", "table/skip skipped no credentials"}, nil},
 		{"table/none", "", Plain, []string{`table not-run it has no subtest that matches "none"`}, nil},
-		{"pass waits panic last", "", Library, []string{"pass passed", "waits not-run TestPanic/inner took", "panic failed", "panic/inner failed panic: boom", "last not-run TestPanic/inner took"}, map[string]string{"panic/inner": "…suite_test.go"}},
+		{"pass waits panic last", "", Library,
+			[]string{"pass passed", "waits not-run TestPanic/inner took", "panic failed", "panic/inner failed panic: boom", "last not-run TestPanic/inner took"},
+			map[string]string{"panic/inner": "…suite_test.go"}},
 		{"waits stray", "", Library, []string{"waits not-run TestStray took", "stray failed panic: elsewhere"}, nil},
 		{"exit", "", Plain, []string{"exit failed " + early}, nil},
 		{"exit last", "", Library, []string{"exit failed " + early, "last not-run TestExit took"}, nil},
 		{"last", "returns", Plain, []string{"last not-run the process exited with status 0 without running it"}, nil},
-		{"last", "fails", Library, []string{"last failed before the test began: the process ended with exit status 3"}, map[string]string{"last": "set-up failed\n"}},
+		{"last", "fails", Library, []string{"last failed before the test began: the process ended with exit status 3"},
+			map[string]string{"last": "set-up failed\n"}},
 		{"last", "fails-after", Plain, []string{"last failed after the test had passed"}, nil},
+		{"table/skip", "fails-after", Plain, []string{"table failed after the test had passed", "table/skip skipped"}, nil},
 	} {
 		t.Run(c.names+" "+c.main, func(t *testing.T) {
 			chosen, err := Select(all, Selection{Names: strings.Fields(c.names)})
@@ -47,16 +80,9 @@ func TestVerdicts(t *testing.T) {
 			for i := range chosen {
 				chosen[i].Kind = c.kind
 			}
-			e := &execution{run: &run{}, scenarios: chosen, binary: binary, parallel: 4}
-			p, err := startProcess(e.commandLine(), fixture(t), []string{"MAIN=" + c.main})
-			must(t, err)
-			log := newTranscript(chosen)
-			for line := range p.lines {
-				log.feed(line, func(_, _ string) {})
-			}
 			var got []string
-			for _, s := range chosen {
-				for _, r := range log.verdict(s, 1, ending{exit: p.state.String(), clean: p.state.Success()}).All() {
+			for _, result := range runBinary(t, binary, chosen, "MAIN="+c.main) {
+				for _, r := range result.All() {
 					got = append(got, r.Name+" "+string(r.Status)+" "+r.Reason)
 					if want, checked := c.output[r.Name]; checked && want != r.Output {
 						if part, inPart := strings.CutPrefix(want, "…"); !inPart || !strings.Contains(r.Output, part) {
@@ -84,9 +110,9 @@ func TestBlame(t *testing.T) {
 		{ending{stopped: "interrupted"}, [2]Status{NotRun, NotRun}},
 		{ending{stopped: "interrupted", debugged: true, active: []string{"TestA"}}, [2]Status{Failed, NotRun}},
 	} {
-		log := newTranscript(scenarios)
+		log := newTranscript(scenarios, false, ignoreOutput)
 		for _, test := range []string{"TestA", "TestB", "TestB/x"} {
-			log.feed(marker+"=== RUN   "+test, nil)
+			say(t, log, marker+"=== RUN   "+test+"\n")
 		}
 		c.end.exit = "signal: killed"
 		if got := [2]Status{log.verdict(scenarios[0], 1, c.end).Status, log.verdict(scenarios[1], 1, c.end).Status}; got != c.want {
@@ -96,13 +122,12 @@ func TestBlame(t *testing.T) {
 }
 
 func TestOutputIsBounded(t *testing.T) {
-	p, err := startProcess([]string{"sh", "-c", "head -c 3000000 /dev/zero; printf '\\nthe end'"}, ".", os.Environ())
+	log := newTranscript(nil, false, ignoreOutput)
+	p, err := startProcess([]string{"sh", "-c", "head -c 3000000 /dev/zero; printf '\\nthe end'"}, ".", os.Environ(), log)
 	must(t, err)
-	var output tail
-	for line := range p.lines {
-		output.add(line)
-	}
-	if text := output.String(); len(text) > longestOutput+100 || !strings.HasPrefix(text, "[earlier") || !strings.HasSuffix(text, "the end\n") {
+	<-p.exited
+	log.flush()
+	if text := log.stray.String(); len(text) > longestOutput+100 || !strings.HasPrefix(text, "[earlier") || !strings.HasSuffix(text, "the end\n") {
 		t.Errorf("it kept %d bytes, from %.20q", len(text), text)
 	}
 }

@@ -1,4 +1,4 @@
-// Package shell writes command lines for people to paste.
+// Package shell quotes command lines that devloop prints for users to paste into a shell.
 package shell
 
 import (
@@ -10,7 +10,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 )
 
-// Command returns one line of printable characters from which a shell gets just these words.
+// Command returns one line of printable characters that a shell splits into exactly these words.
 func Command(words ...string) string {
 	quoted := make([]string, len(words))
 	for i, word := range words {
@@ -21,13 +21,15 @@ func Command(words ...string) string {
 
 func quote(word string) string {
 	if !strings.ContainsFunc(word, unprintable) {
-		// zsh takes =name for the path of a program.
+		// zsh expands =name to the path of a program, so that needs quotes too. The quotes are written here because
+		// shellescape spells an apostrophe as '"'"', which is hard to read.
 		if shellescape.Quote(word) == word && word[0] != '=' {
 			return word
 		}
 		return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 	}
-	// Between plain quotes these would reach the terminal, or be respelt on the way to it.
+	// Inside plain quotes, unprintable characters would be sent to the terminal, or be replaced before they are shown.
+	// Inside $'...' they can be written as octal escapes.
 	var text strings.Builder
 	for _, b := range []byte(word) {
 		if b < ' ' || b > '~' || strings.IndexByte(`'\!`, b) >= 0 {

@@ -1,4 +1,4 @@
-// Package sleep has the wait that the standard library lacks: one that a context ends.
+// Package sleep provides a time.Sleep that a context can cancel.
 package sleep
 
 import (

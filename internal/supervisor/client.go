@@ -9,22 +9,33 @@ import (
 	"iter"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"os"
 	"strings"
+	"time"
 
+	"github.com/devloop-k8s/devloop/internal/deadline"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// Client talks to one supervisor. It is safe for concurrent use.
+const (
+	// AnswerTimeout is how long a supervisor may take to begin a response. It allows for a very busy machine.
+	AnswerTimeout = 30 * time.Second
+	// uploadTimeout allows for a large binary on a slow line.
+	uploadTimeout = 10 * time.Minute
+)
+
+// Client talks to one supervisor. Every request has a deadline. It is safe for concurrent use.
 type Client struct {
 	transport *http.Transport
+	timeout   time.Duration
 	token     string
 }
 
 // NewClient returns a client that reaches the supervisor through dial.
 func NewClient(dial func(context.Context) (net.Conn, error), token string) *Client {
-	return &Client{token: token, transport: &http.Transport{
+	return &Client{token: token, timeout: AnswerTimeout, transport: &http.Transport{
 		DialContext:         func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
 		WriteBufferSize:     256 << 10,
 		MaxIdleConnsPerHost: 8,
@@ -36,23 +47,32 @@ func (c *Client) Close() { c.transport.CloseIdleConnections() }
 
 // Status describes the latest run.
 func (c *Client) Status(ctx context.Context) (wire.Status, error) {
-	return call[wire.Status](ctx, c, http.MethodGet, wire.PathStatus, nil)
+	return decode[wire.Status](c.call(ctx, http.MethodGet, wire.PathStatus, nil))
 }
 
-// Start replaces whatever runs.
+// Start stops the running operator, if any, and starts the one in spec.
 func (c *Client) Start(ctx context.Context, spec wire.Spec) (wire.Status, error) {
-	return call[wire.Status](ctx, c, http.MethodPost, wire.PathStart, encode(spec))
+	return decode[wire.Status](c.call(ctx, http.MethodPost, wire.PathStart, encode(spec)))
 }
 
-// Stop returns once the operator has gone. A pod runs next by itself if no Start follows.
-func (c *Client) Stop(ctx context.Context, next wire.Spec) error {
-	_, err := call[wire.Status](ctx, c, http.MethodPost, wire.PathStop, encode(next))
-	return err
+// Stop stops the operator, and returns once it has exited.
+func (c *Client) Stop(ctx context.Context, stop wire.Stop) error {
+	return c.withExtraTimeout(stop.Grace).send(ctx, http.MethodPost, wire.PathStop, encode(stop))
+}
+
+// Kill returns once SIGKILL has ended the operator. Intercepted writes that have not been sent are dropped.
+func (c *Client) Kill(ctx context.Context) error {
+	return c.send(ctx, http.MethodPost, wire.PathKill, nil)
+}
+
+// withExtraTimeout returns a client whose timeout is longer by more.
+func (c *Client) withExtraTimeout(more time.Duration) *Client {
+	return &Client{transport: c.transport, token: c.token, timeout: c.timeout + more}
 }
 
 // Has reports whether the pod is known to have the binary whose SHA-256 is sum.
 func (c *Client) Has(ctx context.Context, sum string) bool {
-	return c.binary(ctx, http.MethodHead, sum, nil) == nil
+	return c.send(ctx, http.MethodHead, wire.PathBinaries+sum, nil) == nil
 }
 
 // Upload gives the pod the binary at path, whose SHA-256 is sum.
@@ -62,82 +82,104 @@ func (c *Client) Upload(ctx context.Context, path, sum string) error {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	return c.binary(ctx, http.MethodPut, sum, f)
+	return c.withExtraTimeout(uploadTimeout).send(ctx, http.MethodPut, wire.PathBinaries+sum, f)
 }
 
-// Adopt is Upload for a binary that has reached wire.PodVolume by another route, under that name.
+// Adopt is Upload for a binary that has already been copied into wire.PodVolume as name.
 func (c *Client) Adopt(ctx context.Context, name, sum string) error {
-	return c.binary(ctx, http.MethodPost, sum+"?name="+url.QueryEscape(name), nil)
+	return c.send(ctx, http.MethodPost, wire.PathBinaries+sum+"?name="+url.QueryEscape(name), nil)
 }
 
-func (c *Client) binary(ctx context.Context, method, rest string, body io.Reader) error {
-	resp, err := c.do(ctx, method, wire.PathBinaries+rest, body)
-	if err != nil {
-		return err
-	}
-	return resp.Body.Close()
+// OpenTap starts the tap of a supervisor on the host, and returns its address. An empty spec stops the tap.
+func (c *Client) OpenTap(ctx context.Context, spec wire.TapSpec) (string, error) {
+	state, err := decode[wire.TapState](c.call(ctx, http.MethodPut, wire.PathTap, encode(spec)))
+	return state.Address, err
+}
+
+// TapState describes the operator's watches, and its activity in one namespace.
+func (c *Client) TapState(ctx context.Context, namespace string) (wire.TapState, error) {
+	return decode[wire.TapState](c.call(ctx, http.MethodGet, wire.PathTap+"?namespace="+url.QueryEscape(namespace), nil))
+}
+
+// Arm replaces the set of armed faults.
+func (c *Client) Arm(ctx context.Context, arming wire.Arming) error {
+	return c.send(ctx, http.MethodPost, wire.PathArm, encode(arming))
+}
+
+// Answer releases an intercepted write or failpoint.
+func (c *Client) Answer(ctx context.Context, answer wire.Answer) error {
+	return c.send(ctx, http.MethodPost, wire.PathAnswer, encode(answer))
+}
+
+// Traffic yields the operator's writes, forbidden requests and failpoint hits until ctx ends or the connection breaks. The
+// supervisor then disarms all faults.
+func (c *Client) Traffic(ctx context.Context) (iter.Seq[wire.Traffic], error) {
+	return stream[wire.Traffic](ctx, c, http.MethodGet, wire.PathTraffic, nil)
 }
 
 // Events yields the retained events and then new ones, until ctx ends or the connection breaks.
 func (c *Client) Events(ctx context.Context) (iter.Seq[wire.Event], error) {
-	resp, err := c.do(ctx, http.MethodGet, wire.PathEvents, nil)
-	if err != nil {
-		return nil, err
-	}
-	return stream[wire.Event](resp.Body), nil
+	return stream[wire.Event](ctx, c, http.MethodGet, wire.PathEvents, nil)
 }
 
-// Relay stops the pod's operator and yields those who call its ports. The operator stays stopped
-// until ctx ends or the connection breaks.
+// Relay stops the pod's operator, listens on its ports, and yields each incoming connection for Accept. The operator stays
+// stopped until ctx ends or the stream breaks.
 func (c *Client) Relay(ctx context.Context, ports []int) (iter.Seq[wire.Caller], error) {
-	resp, err := c.do(ctx, http.MethodPost, wire.PathRelay, encode(wire.Relay{Ports: ports}))
-	if err != nil {
-		return nil, err
-	}
-	return stream[wire.Caller](resp.Body), nil
+	return stream[wire.Caller](ctx, c, http.MethodPost, wire.PathRelay, encode(wire.Relay{Ports: ports}))
 }
 
-// Accept takes over a caller's connection.
+// Accept returns the connection that Relay announced as caller.
 func (c *Client) Accept(ctx context.Context, caller wire.Caller) (net.Conn, error) {
 	return c.upgrade(ctx, fmt.Sprintf("%s?id=%d", wire.PathAccept, caller.ID))
 }
 
-// Dial connects to a TCP address as the supervisor sees it.
+// Dial connects to a TCP address from the supervisor's network.
 func (c *Client) Dial(ctx context.Context, _, address string) (net.Conn, error) {
 	return c.upgrade(ctx, wire.PathDial+"?address="+url.QueryEscape(address))
 }
 
 func (c *Client) upgrade(ctx context.Context, path string) (net.Conn, error) {
+	var conn net.Conn
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn }})
 	resp, err := c.do(ctx, http.MethodPost, path, nil, "Connection", "Upgrade", "Upgrade", wire.Upgrade)
 	if err != nil {
 		return nil, err
 	}
-	raw, ok := resp.Body.(io.ReadWriteCloser)
-	if !ok {
+	if resp.StatusCode != http.StatusSwitchingProtocols {
 		_ = resp.Body.Close()
 		return nil, fmt.Errorf("supervisor: answered %s to an upgrade", resp.Status)
 	}
-	near, far := net.Pipe()
-	go wire.Splice(far, raw)
-	return near, nil
+	return wire.NewChunkedConn(conn, resp.Body), nil
 }
 
-func call[T wire.Status | wire.TapState](ctx context.Context, c *Client, method, path string, body io.Reader) (T, error) {
-	var answer T
+// call sends a request, and returns the whole body of the response.
+func (c *Client) call(ctx context.Context, method, path string, body io.Reader) ([]byte, error) {
+	// The timeout of do ends when the response begins, so this one limits the body.
+	ctx, cancel := context.WithTimeout(ctx, c.timeout+AnswerTimeout)
+	defer cancel()
 	resp, err := c.do(ctx, method, path, body)
 	if err != nil {
-		return answer, err
+		return nil, err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	// Read to its end, so that the connection is used again.
-	content, err := io.ReadAll(resp.Body)
+	return io.ReadAll(resp.Body)
+}
+
+// send is call for a request whose response says nothing that the caller needs.
+func (c *Client) send(ctx context.Context, method, path string, body io.Reader) error {
+	_, err := c.call(ctx, method, path, body)
+	return err
+}
+
+func decode[T wire.Status | wire.TapState](content []byte, err error) (T, error) {
+	var answer T
 	if err == nil {
 		err = json.Unmarshal(content, &answer)
 	}
 	return answer, err
 }
 
-// do sends a request with the given header names and values, and turns a refusal into an error.
+// do sends a request with the given header names and values. A status of 400 or more is an error.
 func (c *Client) do(ctx context.Context, method, path string, body io.Reader, header ...string) (*http.Response, error) {
 	req, err := http.NewRequestWithContext(ctx, method, "http://supervisor"+wire.Prefix+path, body)
 	if err != nil {
@@ -147,7 +189,7 @@ func (c *Client) do(ctx context.Context, method, path string, body io.Reader, he
 	for i := 0; i < len(header); i += 2 {
 		req.Header.Set(header[i], header[i+1])
 	}
-	resp, err := c.transport.RoundTrip(req)
+	resp, err := deadline.Transport{Next: c.transport, Server: "the operator's supervisor", Limit: c.timeout}.RoundTrip(req)
 	if err != nil {
 		return nil, fmt.Errorf("supervisor: %w", err)
 	}
@@ -159,19 +201,24 @@ func (c *Client) do(ctx context.Context, method, path string, body io.Reader, he
 	return resp, nil
 }
 
-func encode[T wire.Spec | wire.Relay | wire.TapSpec | wire.Arming | wire.Answer](message T) io.Reader {
+func encode[T wire.Spec | wire.Stop | wire.Relay | wire.TapSpec | wire.Arming | wire.Answer](message T) io.Reader {
 	data, _ := json.Marshal(message)
 	return bytes.NewReader(data)
 }
 
-func stream[T wire.Event | wire.Caller | wire.Traffic](body io.ReadCloser) iter.Seq[T] {
+// stream sends a request, and yields each JSON value of the response until the response ends.
+func stream[T any](ctx context.Context, c *Client, method, path string, body io.Reader) (iter.Seq[T], error) {
+	resp, err := c.do(ctx, method, path, body)
+	if err != nil {
+		return nil, err
+	}
 	return func(yield func(T) bool) {
-		defer func() { _ = body.Close() }()
-		for in := json.NewDecoder(body); ; {
+		defer func() { _ = resp.Body.Close() }()
+		for in := json.NewDecoder(resp.Body); ; {
 			var item T
 			if in.Decode(&item) != nil || !yield(item) {
 				return
 			}
 		}
-	}
+	}, nil
 }

@@ -1,4 +1,4 @@
-// Package supervisor compiles the program that runs the operator, and is the client of its protocol.
+// Package supervisor compiles and talks to the supervisor, a small program that runs and restarts the operator.
 package supervisor
 
 import (
@@ -16,9 +16,9 @@ import (
 	"github.com/devloop-k8s/devloop/internal/child"
 )
 
-// The source travels with devloop because an installed devloop has no binary for the node's platform.
+// source is embedded because an installed devloop has no binary for the node's platform.
 //
-//go:embed program/*.go wire/*.go
+//go:embed mountns/*.go program/*.go wire/*.go
 var source embed.FS
 
 const goMod = "module github.com/devloop-k8s/devloop/internal/supervisor\n\ngo 1.22\n"
@@ -58,9 +58,10 @@ func Compile(ctx context.Context, cacheDir string, env []string, goos, goarch st
 	if err := os.WriteFile(filepath.Join(work, "go.mod"), []byte(goMod), 0o600); err != nil {
 		return "", err
 	}
-	cmd := child.Group(ctx, work, nil, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "supervisor", "./program")
 	// An empty GOFLAGS would let the user's `go env -w` settings through, such as -mod=vendor.
-	cmd.Env = slices.Concat(env, []string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0", "GOWORK=off", "GOFLAGS=-mod=mod", "GOTMPDIR=" + work})
+	settings := []string{"GOOS=" + goos, "GOARCH=" + goarch, "CGO_ENABLED=0", "GOWORK=off", "GOFLAGS=-mod=mod", "GOTMPDIR=" + work}
+	cmd := child.Group(ctx, work, nil, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", "supervisor", "./program")
+	cmd.Env = slices.Concat(env, settings)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("compile devloop's supervisor, which needs Go 1.22 or later: %w\n%s", err, out)
 	}

@@ -56,7 +56,8 @@ func TestLocal(t *testing.T) {
 		}
 		for e := range events {
 			if e.Run >= status.Run {
-				if seen = append(seen, e); until(e) {
+				seen = append(seen, e)
+				if until(e) {
 					return seen
 				}
 			}
@@ -96,10 +97,44 @@ func TestLocal(t *testing.T) {
 
 	t.Run("stop ends a whole group that ignores SIGTERM", func(t *testing.T) {
 		events := start(t, "trap '' TERM; sleep 600 & echo $!; wait", aLine)
-		if err := local.Stop(t.Context(), wire.Spec{}); err != nil {
+		if err := local.Stop(t.Context(), wire.Stop{}); err != nil {
 			t.Fatal(err)
 		}
 		awaitGone(t, events)
+	})
+
+	t.Run("stop with a grace period lets the operator shut down", func(t *testing.T) {
+		done := filepath.Join(dir, "done")
+		start(t, "trap 'sleep 1; touch "+done+"; exit' TERM; echo ready; while :; do sleep 0.1; done", aLine)
+		if err := local.Stop(t.Context(), wire.Stop{Grace: time.Minute}); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := os.Stat(done); err != nil {
+			t.Errorf("the operator was killed before it had shut down: %v", err)
+		}
+	})
+
+	t.Run("the operator's children end with a supervisor that is killed", func(t *testing.T) {
+		doomed, err := supervisor.StartLocal(path, socket+"2")
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer doomed.Close()
+		file := filepath.Join(dir, "child")
+		script := "sleep 600 & echo $! $PPID >" + file + "; wait"
+		if _, err := doomed.Start(t.Context(), wire.Spec{Command: []string{"/bin/sh", "-c", script}, Env: []string{"PATH=" + os.Getenv("PATH")}}); err != nil {
+			t.Fatal(err)
+		}
+		var child, parent int
+		testenv.Eventually(t, "the operator's child", func() error {
+			content, _ := os.ReadFile(file)
+			_, err := fmt.Sscanf(string(content), "%d %d\n", &child, &parent)
+			return err
+		})
+		if err := syscall.Kill(parent, syscall.SIGKILL); err != nil {
+			t.Fatal(err)
+		}
+		awaitGone(t, []wire.Event{{Line: strconv.Itoa(child)}})
 	})
 
 	t.Run("dial", func(t *testing.T) {

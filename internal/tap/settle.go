@@ -4,191 +4,263 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strconv"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/sleep"
-	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
 const (
-	// quietPeriod lets an event that has left the tap reach the operator's queue.
+	// quietPeriod is the time allowed for a watch event to get from the tap to the operator's queue.
 	quietPeriod = 100 * time.Millisecond
-	// blindQuietPeriod is all that stands for an idle operator where it has no metrics.
-	blindQuietPeriod = time.Second
-	// logPatience is how long a failure that the metrics count may take to show in the log.
-	logPatience = 500 * time.Millisecond
+	// shortRequeue is the longest RequeueAfter that counts as unfinished work. A longer one is a
+	// periodic check, which never ends.
+	shortRequeue = 2 * time.Second
+	// quietPollInterval replaces pollInterval while Settle only waits for the operator to stay quiet.
+	quietPollInterval = 200 * time.Millisecond
 )
 
-// Settle returns once the operator has dealt with everything that has happened in a namespace.
-// It returns ErrOff at once, or the latest obstacle when ctx ends. Each new obstacle is given to
-// waiting, which may be nil.
-func (t *Tap) Settle(ctx context.Context, namespace string, waiting func(why string)) error {
-	why := errors.New("there was no time to look")
+var (
+	errActive    = errors.New("the operator is still active in the namespace")
+	errRestarted = errors.New("the operator has been restarted")
+	errBypassed  = errors.New("none of the operator's requests has passed through the tap; " +
+		"devloop cannot watch a client that gets the API server's address in another way")
+)
+
+// Settling says what a call of Settle waits for.
+type Settling struct {
+	Namespace string
+	// Since is the earliest time at which the namespace can have given the operator work. Zero means no limit.
+	Since time.Time
+	// Quiet is how long the operator must then change nothing in the namespace. If it is set, an
+	// operator with no metrics counts as settled after that long with no traffic there.
+	Quiet time.Duration
+	// Once makes Settle wait for one reconcile of each change, and not for retries.
+	Once bool
+	// Waiting, if set, is called each time that the reason for waiting changes.
+	Waiting func(why string)
+}
+
+// settle returns once the operator has dealt with everything that has happened in a namespace up to idleAt.
+// It fails at once with an error for which Impossible is true, or with the latest reason for waiting when ctx ends.
+func (t *Tap) settle(ctx context.Context, request Settling) (idleAt time.Time, _ error) {
+	s := &settler{Settling: request, tap: t, asked: time.Now(), obstacle: errors.New("the timeout passed before the first check")}
 	for {
-		err := t.settleOnce(ctx, namespace, func(obstacle error) {
-			if ctx.Err() == nil && obstacle.Error() != why.Error() {
-				if why = obstacle; waiting != nil {
-					waiting(why.Error())
-				}
-			}
-		})
-		if err == nil || errors.Is(err, ErrOff) {
-			return err
-		} else if sleep.For(ctx, pollInterval) != nil {
-			return fmt.Errorf("the operator has not settled: %w", why)
+		pause := pollInterval
+		idle, err := s.findIdle(ctx)
+		if err == nil {
+			pause, err = s.checkPending(idle)
+		}
+		if err == nil {
+			return idle.at, nil
+		} else if Impossible(err) {
+			return time.Time{}, err
+		}
+		s.report(ctx, err)
+		if sleep.For(ctx, pause) != nil {
+			return time.Time{}, fmt.Errorf("the operator has not settled: %w", s.obstacle)
 		}
 	}
 }
 
-// settleOnce goes through the conditions in the order that an event does: the watch, the queue,
-// the worker. They count only if nothing stirred in the namespace from the first to the last.
-func (t *Tap) settleOnce(ctx context.Context, namespace string, obstacle func(error)) (err error) {
-	defer func() {
-		if err != nil {
-			obstacle(t.explain(err, namespace))
-		}
-	}()
-	source, first, err := t.calm(ctx, namespace)
+// settler is one call of Settle.
+type settler struct {
+	Settling
+	tap   *Tap
+	asked time.Time
+	// obstacle is the latest reason for waiting, and latest is the latest snapshot.
+	obstacle error
+	latest   snapshot
+	// quietFrom is the first idle moment since the operator last changed something, and quietSince is when Settle found it.
+	quietFrom  idleMoment
+	quietSince time.Time
+}
+
+// idleMoment is a snapshot after which the operator was seen to have no work in progress.
+type idleMoment struct {
+	snapshot
+	// measured is set if the metrics showed that. Without metrics, only the lack of traffic does.
+	measured bool
+}
+
+// findIdle checks each place that an event passes through, in order: the watch, the queue, the worker.
+// The result is valid only if the namespace had no traffic from the first check to the last.
+func (s *settler) findIdle(ctx context.Context) (idleMoment, error) {
+	first, err := s.quietSnapshot(ctx)
 	if err != nil {
-		return err
+		return idleMoment{}, err
 	}
-	if err := undelivered(ctx, source, first.Watches, namespace); err != nil {
-		return err
+	// Scrape early, to tell the reconciles before this call from those after it.
+	_, _ = s.tap.scrape(ctx, first)
+	if err := checkWatches(ctx, first.connection.Kube, first.Watches, s.Namespace); err != nil {
+		return idleMoment{}, err
 	}
 	if err := sleep.For(ctx, quietPeriod); err != nil {
-		return err
+		return idleMoment{}, err
 	}
-	idle, err := t.awaitIdle(ctx, source, obstacle)
-	if errors.Is(err, ErrNoMetrics) {
-		if err := sleep.For(ctx, blindQuietPeriod-quietPeriod); err != nil {
-			return err
-		}
-	} else if err != nil {
-		return err
+	idle, err := s.awaitWorkers(ctx)
+	if err != nil {
+		return idle, err
 	}
 	// The operator's own last write, or another controller's, may still be on its way to it.
-	_, last, err := t.calm(ctx, namespace)
+	after, err := s.quietSnapshot(ctx)
 	if err != nil {
-		return err
+		return idle, err
 	}
-	// Other scenarios change cluster-scoped objects too, so those need to rest only from the idle moment on.
-	if last.Shared != idle.Shared {
-		return errors.New("it is still hearing of changes to cluster-scoped objects")
+	if err := checkWatches(ctx, after.connection.Kube, after.Watches, s.Namespace); err != nil {
+		return idle, err
 	}
-	if err := undelivered(ctx, source, last.Watches, namespace); err != nil {
-		return err
-	}
-	if last.Activity != first.Activity || t.current() != source {
-		return errActive
-	}
-	// A failure that was due after the first look may not have been queued before the metrics were read.
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.failures.settled(namespace, first.Now)
-}
-
-var errActive = errors.New("it is still active in the namespace")
-
-// explain prefers a failing reconcile, which is the likelier cause, to its symptoms, and adds
-// the latest write to mere activity.
-func (t *Tap) explain(err error, namespace string) error {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if failing := t.failures.pending(namespace, time.Now().Add(-time.Second)); failing != nil {
-		return failing
-	}
-	for _, w := range slices.Backward(t.writes) {
-		if !errors.Is(err, errActive) {
-			break
-		} else if w.Namespace == namespace {
-			return fmt.Errorf("%w; its latest write: %s", err, w)
-		}
-	}
-	return err
-}
-
-// calm returns the tap's state if the operator is ready, and neither busy in the namespace nor
-// waiting to try something there again.
-func (t *Tap) calm(ctx context.Context, namespace string) (*Source, wire.TapState, error) {
-	source, state, err := t.state(ctx, namespace)
 	switch {
-	case err != nil:
-		return nil, state, err
-	case !source.Ready():
-		return nil, state, errNoOperator
-	case state.Busy > 0:
-		return nil, state, errActive
+	case after.process != first.process || after.connection != first.connection:
+		return idle, errRestarted
+	case after.Activity != first.Activity:
+		return idle, errActive
+	// Other scenarios change cluster-scoped objects too, so those need to be quiet only from the idle moment on.
+	case after.Shared != idle.Shared:
+		return idle, errors.New("the operator is still receiving changes to cluster-scoped objects")
+	case idle.measured && !after.Used && s.Quiet == 0:
+		return idle, errBypassed
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return source, state, t.failures.pending(namespace, state.Now)
+	idle.snapshot = first
+	return idle, nil
 }
 
-// undelivered names a change that one of the operator's watches has yet to deliver. It asks the
-// API server, and so covers writes by any client, with the watch's own selectors.
-func undelivered(ctx context.Context, source *Source, watches []wire.Watch, namespace string) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(8)
-	for _, w := range watches {
-		group.Go(func() error { return behind(ctx, source, w, namespace) })
-	}
-	return group.Wait()
-}
-
-func behind(ctx context.Context, source *Source, w wire.Watch, namespace string) error {
-	resource := schema.GroupVersionResource{Group: w.Group, Version: w.Version, Resource: w.Resource}
-	namespaced, err := source.Kube.Namespaced(resource)
+// quietSnapshot returns a snapshot. It fails unless the operator is ready and has no request in flight in the namespace.
+func (s *settler) quietSnapshot(ctx context.Context) (snapshot, error) {
+	v, err := s.tap.tappedSnapshot(ctx, s.Namespace)
 	if err != nil {
-		// A kind that is no longer served has nothing to deliver.
-		return nil
+		return v, err
 	}
-	if !namespaced {
-		namespace = ""
-	} else if w.Namespace != "" {
-		namespace = w.Namespace
+	s.latest = v
+	s.tap.mu.Lock()
+	running := v.process.running
+	s.tap.mu.Unlock()
+	switch {
+	case !running || !v.connection.Ready():
+		return v, errNoOperator
+	case v.Busy > 0:
+		return v, errActive
 	}
-	list := func(options metav1.ListOptions) (map[string]uint64, error) {
-		options.LabelSelector, options.FieldSelector = w.Labels, w.Fields
-		found, err := source.Kube.Metadata.Resource(resource).Namespace(namespace).List(ctx, options)
+	return v, nil
+}
+
+// awaitWorkers waits for a moment at which no controller has work, in any namespace.
+func (s *settler) awaitWorkers(ctx context.Context) (idleMoment, error) {
+	for {
+		v, err := s.quietSnapshot(ctx)
 		if err != nil {
-			return nil, err
+			return idleMoment{}, err
 		}
-		versions := map[string]uint64{}
-		for _, item := range found.Items {
-			versions[item.Name], _ = strconv.ParseUint(item.ResourceVersion, 10, 64)
+		load, err := s.tap.scrape(ctx, v)
+		if err == nil && !load.isControllerRuntime {
+			err = fmt.Errorf("%w: the metrics that it serves are not controller-runtime's", ErrNoMetrics)
+		} else if err == nil && !load.hasWorkers {
+			err = fmt.Errorf("%w for a controller", ErrNotServed)
 		}
-		return versions, nil
-	}
-	now, err := list(metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(now)) {
-		if now[name] > w.Delivered {
-			return fmt.Errorf("a change to %s %s has not reached its watch", w.Resource, name)
+		if (errors.Is(err, ErrNoMetrics) || errors.Is(err, ErrNotServed)) && s.tap.hasNoQueue(v) {
+			return idleMoment{snapshot: v}, nil
 		}
-	}
-	if w.Delivered == 0 {
-		return nil
-	}
-	// What is gone shows only beside the list as it was. If that has been compacted away, the
-	// watch has had no event for minutes, and cannot be told from one that is up to date.
-	then, err := list(metav1.ListOptions{ResourceVersion: strconv.FormatUint(w.Delivered, 10), ResourceVersionMatch: metav1.ResourceVersionMatchExact})
-	if err != nil && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
-		return err
-	}
-	for name := range then {
-		if _, still := now[name]; !still {
-			return fmt.Errorf("the deletion of %s %s has not reached its watch", w.Resource, name)
+		err = s.tap.checkServed(v, err)
+		switch {
+		case errors.Is(err, ErrNoMetrics) && s.Quiet > 0:
+			return idleMoment{snapshot: v}, nil
+		case errors.Is(err, ErrNoMetrics):
+			return idleMoment{}, fmt.Errorf("devloop cannot tell when the operator is idle: %w; %s", err, metricsAdvice)
+		case err != nil:
+			return idleMoment{}, fmt.Errorf("cannot read the operator's metrics: %w", err)
+		case load.busy == "":
+			return idleMoment{snapshot: v, measured: true}, nil
+		}
+		s.report(ctx, errors.New(load.busy))
+		if err := sleep.For(ctx, pollInterval); err != nil {
+			return idleMoment{}, err
 		}
 	}
-	return nil
+}
+
+// hasNoQueue reports whether a further operator works only while it answers a request, so that its traffic is all that
+// there is to wait for. Such a program has logged no controller, and is a webhook server or has made no request at all.
+func (t *Tap) hasNoQueue(v snapshot) bool {
+	if t.operator == config.FirstOperator {
+		return false
+	}
+	role := v.connection.Role()
+	return !role.Controllers && (role.Webhooks || !v.Used)
+}
+
+const metricsAdvice = "serve controller-runtime's metrics where 127.0.0.1 reaches them, " +
+	"and give their port in the container's --metrics-bind-address or as a port named `metrics`; " +
+	"or pass e2e.QuietPeriod(d) to e2e.New, with a time d for which the operator is never silent in the middle of its work"
+
+// window returns the period in which the namespace can have caused work, as of a snapshot. The caller holds Tap.mu.
+func (s *settler) window(v snapshot) window {
+	since := later(s.Since, v.process.settled[s.Namespace])
+	w := window{namespace: s.Namespace, since: since, active: since, asked: s.asked, now: v.at, supervisorNow: v.Now}
+	if !v.Active.IsZero() {
+		w.active = later(since, v.at.Add(v.Active.Sub(v.Now)))
+	}
+	return w
+}
+
+// checkPending decides whether an idle operator has more work to come. If so, it returns how long to wait before the next check.
+func (s *settler) checkPending(idle idleMoment) (pause time.Duration, err error) {
+	s.tap.mu.Lock()
+	defer s.tap.mu.Unlock()
+	p, w := idle.process, s.window(idle.snapshot)
+	if !s.Once {
+		if err := p.pendingRetry(w); err != nil {
+			s.quietSince = time.Time{}
+			return pollInterval, err
+		}
+	}
+	changed := idle.Activity != s.quietFrom.Activity
+	if idle.measured {
+		// Reads and heartbeats are left out, or an operator that polls would never settle.
+		step, found := s.tap.lastWrite(func(w Write) bool { return w.Step() && w.Concerns(s.Namespace) })
+		changed = found && step.Time.After(s.quietSince)
+	}
+	if changed || s.quietSince.IsZero() || p != s.quietFrom.process {
+		s.quietFrom, s.quietSince = idle, time.Now()
+	}
+	if left := s.quietSince.Add(s.Quiet).Sub(w.now); s.Quiet > 0 && left > 0 {
+		return min(left, quietPollInterval), fmt.Errorf("the operator has not been quiet in the namespace for %s", s.Quiet)
+	}
+	if s.Once {
+		return 0, nil
+	}
+	if last, found := p.lastRequeueAfter(w.since); found {
+		// If the namespace stays unchanged for shortRequeue, the RequeueAfter is only a periodic check.
+		if left := min(last.Sub(w.now), s.quietSince.Sub(w.now)) + withMargin(shortRequeue); left > 0 {
+			err := fmt.Errorf("the operator has returned RequeueAfter, so the namespace must stay unchanged for %s", shortRequeue)
+			return min(left, quietPollInterval), err
+		}
+	}
+	p.markSettled(s.Namespace, time.Now())
+	return 0, nil
+}
+
+// report records the reason for waiting, and passes it to Waiting. If a reconcile is failing it reports
+// that instead, as the likelier cause. To errActive it adds the latest write.
+func (s *settler) report(ctx context.Context, obstacle error) {
+	s.tap.mu.Lock()
+	if errors.Is(obstacle, errActive) {
+		if write, found := s.tap.lastWrite(func(w Write) bool { return w.Namespace == s.Namespace }); found {
+			obstacle = fmt.Errorf("%w; its latest write: %s", obstacle, write)
+		}
+	}
+	if p := s.latest.process; p != nil && p.running && !s.Once {
+		w := s.window(s.latest)
+		w.supervisorNow = w.supervisorNow.Add(-time.Second)
+		if failing := p.loggedRetry(w); failing != nil {
+			obstacle = failing
+		}
+	}
+	s.tap.mu.Unlock()
+	if ctx.Err() != nil || obstacle.Error() == s.obstacle.Error() {
+		return
+	}
+	s.obstacle = obstacle
+	if s.Waiting != nil {
+		s.Waiting(obstacle.Error())
+	}
 }

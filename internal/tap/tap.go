@@ -1,31 +1,41 @@
-// Package tap is the loop's end of the proxy between the operator and the API server, which runs
-// in the supervisor. It keeps the operator's writes, explains refusals and hot loops, tells when
-// the operator has settled, and decides the faults that scenarios arm.
+// Package tap records and explains the operator's traffic to the API server. That traffic passes
+// through a proxy in the supervisor, the tap, which reports it to this package. From it, the log and
+// the metrics, the package warns of missing RBAC and hot loops, tells when the operator has
+// settled, finds recovered panics, and applies the faults that scenarios arm.
 package tap
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/kube"
-	"github.com/devloop-k8s/devloop/internal/sleep"
+	"github.com/devloop-k8s/devloop/internal/logline"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
 const (
-	// keptWrites bounds the timeline.
-	keptWrites   = 20000
 	pollInterval = 10 * time.Millisecond
+	keptWrites   = 20000
 )
 
 // ErrOff means that the operator's traffic does not pass through the tap.
-var ErrOff = errors.New("the tap is off, so devloop cannot see the operator's traffic; " +
-	"it needs operator.tap in .devloop.yaml not to be false and, in pod mode, the usual ServiceAccount volume")
+var ErrOff = errors.New("the tap is off, so devloop cannot see the operator's traffic")
+
+// ErrDisabled is ErrOff when the user has turned the tap off.
+var ErrDisabled = fmt.Errorf("%w; remove `tap: false` from .devloop.yaml", ErrOff)
+
+var errOwnToken = fmt.Errorf("%w; the operator's pod mounts its own ServiceAccount volume, or none; "+
+	"give the pod the default volume, or use `devloop mode host`", ErrOff)
+
+// Impossible reports whether an error of Settle or Metrics is permanent, so that waiting longer cannot help.
+func Impossible(err error) bool { return errors.Is(err, ErrOff) || errors.Is(err, ErrNoMetrics) }
 
 // Source is the supervisor under which the operator runs.
 type Source struct {
@@ -33,111 +43,80 @@ type Source struct {
 	Kube   *kube.Client
 	// Ready reports whether the operator is running and ready for work.
 	Ready func() bool
-	// User is the operator's name to the API server.
+	// OffByChoice is set if the user has turned the tap off. It selects the error for a supervisor with no tap.
+	OffByChoice bool
+	// User returns the name by which the API server knows the operator.
 	User func() string
-	// Metrics returns the operator's metrics in Prometheus' text format, ErrNoMetrics or ErrNotServed.
+	// Role says what the operator is known to do.
+	Role func() Role
+	// Metrics returns the operator's metrics in Prometheus' text format. It may fail with ErrNoMetrics or ErrNotServed.
 	Metrics func(context.Context) ([]byte, error)
 }
 
+// Role is what an operator is known to do.
+type Role struct {
+	// Controllers is set if it has logged the start of one, and Webhooks if it serves a webhook or an APIService.
+	Controllers, Webhooks bool
+}
+
 // ErrNoMetrics means that the operator serves no metrics that devloop knows of.
-var ErrNoMetrics = errors.New("the operator serves no metrics")
+var ErrNoMetrics = errors.New("the operator serves no metrics that devloop can find")
 
-// ErrNotServed means that there are no metrics where the operator's manifests say, or not yet.
-var ErrNotServed = errors.New("nothing serves them")
+// ErrNotServed means that nothing serves metrics, so far, at the address that the operator's manifests give.
+var ErrNotServed = errors.New("no metrics are served")
 
-// Tap lasts as long as the loop, through any number of supervisors. It is safe for concurrent use.
+// Tap follows one operator for the whole life of the loop, through any number of supervisors. It is
+// safe for concurrent use.
 type Tap struct {
-	notice func(string)
-
-	// arming is held while the supervisor is told what is armed, so that it hears changes in order.
-	arming sync.Mutex
-
-	mu     sync.Mutex
-	source *Source
-	// received is the number of the last traffic that was dealt with.
-	received uint64
-	writes   []Write
-	armed    []*Faults
-	// build is the operator's, and told the warnings that have been given about it.
-	build    string
-	told     map[string]bool
-	streaks  map[wire.Target]*streak
-	failures failures
-	// idle holds the writes under way whose dry run was no step.
-	idle map[attempt]bool
-	// unserved is since when a ready operator's metrics have been ErrNotServed.
-	unserved time.Time
+	operator string
+	// mu guards every field below, and each process.
+	mu sync.Mutex
+	// connection is the latest one, and detach closes it and stops reconnecting.
+	connection *connection
+	detach     context.CancelFunc
+	// supervisorStart identifies the supervisor, and lastEvent is the number of its last handled event.
+	supervisorStart time.Time
+	lastEvent       uint64
+	// process is the current run of the operator, and build identifies its binary.
+	process *process
+	build   string
+	panics  panicList
+	// writes are the operator's latest, oldest first.
+	writes []Write
+	warner warner
+	armed  []*Faults
+	// unservedSince is when a ready operator was first found not to serve its metrics, or zero.
+	unservedSince time.Time
 }
 
-// New returns a Tap that gives its warnings to notice, which must not block.
+// New returns a Tap that passes its warnings to notice, which must not block.
 func New(notice func(string)) *Tap {
-	return &Tap{notice: notice, told: map[string]bool{}, streaks: map[wire.Target]*streak{}, idle: map[attempt]bool{}}
+	return &Tap{operator: config.FirstOperator, warner: newWarner(notice), detach: func() {}, process: newProcess(0)}
 }
 
-// Attach listens to a supervisor, in place of any other, until ctx ends or the connection breaks.
-func (t *Tap) Attach(ctx context.Context, source Source) error {
-	traffic, err := source.Client.Traffic(ctx)
-	if err != nil {
-		return err
-	}
-	t.mu.Lock()
-	t.source, t.received = &source, 0
-	t.mu.Unlock()
-	go func() {
-		for item := range traffic {
-			t.handle(ctx, &source, item)
-		}
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.source == &source {
-			t.source = nil
-		}
-	}()
-	return t.rearm(ctx)
-}
-
-// Started tells the Tap of a new process of the operator.
-func (t *Tap) Started(build string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	clear(t.idle)
-	if t.failures = (failures{}); build != t.build {
-		t.build, t.told, t.streaks, t.unserved = build, map[string]bool{}, map[wire.Target]*streak{}, time.Time{}
-	}
-}
-
-// Log gives the Tap a line of the operator's output, from which it learns of failed reconciles.
-func (t *Tap) Log(at time.Time, line string) {
-	if failed, ok := parseFailure(line); ok {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.failures.add(failed, at)
-	}
-}
-
-// handle deals with traffic one item at a time, so that faults see writes in one order.
-func (t *Tap) handle(ctx context.Context, source *Source, item wire.Traffic) {
+// handleTraffic is called for one item at a time, so that all faults see the writes in the same order.
+func (t *Tap) handleTraffic(c *connection, item wire.Traffic) {
 	var write Write
 	if e := item.Exchange; e != nil && e.Code != 0 {
 		write = t.record(e)
 	}
 	if item.Ask != 0 {
-		t.answer(ctx, source, item, write)
+		t.answer(c, item, write)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.source == source {
-		t.received = item.Seq
-	}
+	c.lastTraffic = item.Seq
 }
 
+// record handles a request that the API server has answered.
 func (t *Tap) record(e *wire.Exchange) Write {
 	write := describe(e)
+	write.Operator = t.operator
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e.Code == http.StatusForbidden {
 		for _, marker := range markersFor(write.Refusal) {
-			t.warn("missing RBAC: " + marker)
+			t.warner.warn("missing RBAC: " + marker)
 		}
 	}
 	if e.Method == http.MethodGet || write.IsReview() {
@@ -147,71 +126,68 @@ func (t *Tap) record(e *wire.Exchange) Write {
 		t.writes = slices.Clone(t.writes[keptWrites/4:])
 	}
 	t.writes = append(t.writes, write)
-	t.failures.wrote(write, e.Began)
-	if warning := t.followStreak(write); warning != "" {
-		t.warn(warning)
-	}
+	t.process.failures.wrote(write, e.Began)
+	t.warner.warn(t.warner.streaks.add(write))
 	return write
 }
 
-// warn gives each warning once for a build.
-func (t *Tap) warn(text string) {
-	if !t.told[text] {
-		t.told[text] = true
-		t.notice(text)
-	}
-}
-
-func (t *Tap) current() *Source {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.source
-}
-
-var errNoOperator = errors.New("the operator is not running")
-
-// Metrics returns the operator's metrics, in Prometheus' text format. Until ctx ends, it waits for an
-// operator that is out of reach, as one is while the loop reconnects to its pod.
-func (t *Tap) Metrics(ctx context.Context) (text []byte, err error) {
-	for {
-		var source *Source
-		if source, _, err = t.state(ctx, ""); err == nil {
-			text, err = t.scrape(ctx, source)
-		}
-		if err == nil || errors.Is(err, ErrOff) || errors.Is(err, ErrNoMetrics) || sleep.For(ctx, quietPeriod) != nil {
-			return text, err
-		}
-	}
-}
-
-// state asks the supervisor, and returns once all that it had seen by then has been dealt with here.
-func (t *Tap) state(ctx context.Context, namespace string) (*Source, wire.TapState, error) {
-	source := t.current()
-	if source == nil {
-		return nil, wire.TapState{}, errNoOperator
-	}
-	state, err := source.Client.TapState(ctx, namespace)
-	for err == nil {
-		t.mu.Lock()
-		caughtUp := t.source != source || t.received >= state.Sent
-		t.mu.Unlock()
-		if caughtUp {
-			break
-		}
-		err = sleep.For(ctx, time.Millisecond)
-	}
-	if err == nil && state.Address == "" {
-		err = ErrOff
-	}
-	return source, state, err
-}
-
-// Writes returns the operator's writes since a time, oldest first, up to the moment of the call.
-// With an error, ErrOff among them, it still returns those that it has.
+// Writes returns the operator's writes from since until the moment of the call, oldest first.
+// Even with an error, such as ErrOff, it returns the writes that have been recorded.
 func (t *Tap) Writes(ctx context.Context, since time.Time) ([]Write, error) {
-	_, _, err := t.state(ctx, "")
+	_, err := t.tappedSnapshot(ctx, "")
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	first, _ := slices.BinarySearchFunc(t.writes, since, func(w Write, since time.Time) int { return w.Time.Compare(since) })
+	first, _ := slices.BinarySearchFunc(t.writes, since, func(w Write, at time.Time) int { return w.Time.Compare(at) })
 	return slices.Clone(t.writes[first:]), err
+}
+
+// lastWrite returns the latest write that matches. The caller holds t.mu.
+func (t *Tap) lastWrite(matches func(Write) bool) (Write, bool) {
+	for _, w := range slices.Backward(t.writes) {
+		if matches(w) {
+			return w, true
+		}
+	}
+	return Write{}, false
+}
+
+// process is what the log and the metrics show about one run of the operator.
+type process struct {
+	run      int
+	running  bool
+	failures failures
+	readings readings
+	panics   panicTally
+	noOps    noOps
+	// settled holds when each namespace was last found settled.
+	settled map[string]time.Time
+}
+
+func newProcess(run int) *process {
+	return &process{run: run, failures: newFailures(), readings: readings{{}}, noOps: noOps{}, settled: map[string]time.Time{}}
+}
+
+// handleEvent handles a log line or a status from the supervisor. It skips the old events that a new connection repeats.
+func (t *Tap) handleEvent(c *connection, e wire.Event) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.connection != c || e.Seq <= t.lastEvent {
+		return
+	}
+	t.lastEvent = e.Seq
+	if e.Run != t.process.run {
+		t.process = newProcess(e.Run)
+	}
+	if e.Status == nil {
+		if result, ok := logline.ParseReconcile(e.Line); ok {
+			t.process.failures.add(result, e.Time, time.Now())
+		}
+		t.panics.add(t.process.panics.read(e.Line)...)
+		return
+	}
+	t.process.running = e.Status.State == wire.Running
+	if t.process.running && e.Status.Build != t.build {
+		t.build = e.Status.Build
+		t.warner, t.unservedSince = newWarner(t.warner.notice), time.Time{}
+	}
 }

@@ -14,6 +14,9 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/client-go/kubernetes/scheme"
 
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/nsset"
+	"github.com/devloop-k8s/devloop/internal/objdiff"
 	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
@@ -21,21 +24,23 @@ import (
 // Write is one of the operator's attempts to change an object.
 type Write struct {
 	Time time.Time
+	// Operator is the name of the one that wrote.
+	Operator string
 	// Verb is create, update, patch, delete or deletecollection.
 	Verb string
 	wire.Target
-	// GenerateName is set for an object whose name the server made up.
+	// GenerateName is set for an object whose name the API server generated.
 	GenerateName string
-	// Code is the answer's, and Refusal its message where that is a failure.
+	// Code is the response's HTTP status. If that is an error, Refusal is its message.
 	Code    int
 	Refusal string
-	// Effective is whether it changed what is stored.
+	// Effective is whether the write changed the stored object.
 	Effective bool
 	// Changes are known for an update or a patch of an object that the operator had seen.
 	Changes []Change
 
-	// ties are the values by which a cluster-scoped object can name a namespace.
-	ties []string
+	// labelValues are the label and annotation values of a cluster-scoped object, which may name a namespace.
+	labelValues []string
 	// generations are the object's, before and after.
 	generations [2]int64
 }
@@ -45,21 +50,24 @@ func (w Write) OnlyTimes() bool {
 	return len(w.Changes) > 0 && !slices.ContainsFunc(w.Changes, func(c Change) bool { return !c.Time })
 }
 
-// Bookkeeping reports whether it is an event or a lease, which are no part of an operator's work.
+// Bookkeeping reports whether the write is to an event or renews a lease, neither of which is part of an operator's work.
 func (w Write) Bookkeeping() bool {
-	return w.Resource == "events" && (w.Group == "" || w.Group == "events.k8s.io") || w.Resource == "leases" && w.Group == "coordination.k8s.io" && (w.Verb != "create" && w.Verb != "delete")
+	isEvent := w.Resource == "events" && (w.Group == "" || w.Group == "events.k8s.io")
+	isLease := w.Resource == "leases" && w.Group == "coordination.k8s.io"
+	return isEvent || isLease && w.Verb != "create" && w.Verb != "delete"
 }
 
-// Step reports whether it is a step of the operator's work, and so a point at which to crash it.
+// Step reports whether the write made a real change, and so is a point at which to crash the operator.
 func (w Write) Step() bool { return w.Effective && !w.OnlyTimes() && !w.Bookkeeping() && !w.IsReview() }
 
-// Concerns reports whether it is in a namespace, or on a cluster-scoped object whose name,
+// Concerns reports whether the write is in a namespace, or to a cluster-scoped object whose name,
 // labels or annotations name that namespace.
 func (w Write) Concerns(namespace string) bool {
 	if w.Namespace != "" {
 		return w.Namespace == namespace
 	}
-	return strings.Contains(w.Name, namespace) || slices.ContainsFunc(w.ties, func(tie string) bool { return strings.Contains(tie, namespace) })
+	set := nsset.Set{namespace}
+	return set.NamedBy(w.Name) || slices.ContainsFunc(w.labelValues, set.NamedBy)
 }
 
 // Object names what was written, as in "deployments/status namespace/name".
@@ -88,28 +96,30 @@ func (w Write) String() string {
 	return line + ": " + strings.Join(phrase.Few(parts, most), ", ")
 }
 
+var verbs = map[string]string{http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete"}
+
 func verbOf(e *wire.Exchange) string {
 	if e.Method == http.MethodDelete && e.Name == "" {
 		return "deletecollection"
 	}
-	return map[string]string{http.MethodPost: "create", http.MethodPut: "update", http.MethodPatch: "patch", http.MethodDelete: "delete"}[e.Method]
+	return verbs[e.Method]
 }
 
-// describe reads a finished exchange.
+// describe makes a Write of a request and its response.
 func describe(e *wire.Exchange) Write {
 	w := Write{Time: time.Now(), Verb: verbOf(e), Target: e.Target, Code: e.Code}
 	before, after := decode(e.Before), decode(e.Response)
 	if e.Code >= http.StatusBadRequest {
-		message, _, _ := unstructured.NestedString(after.Object, "message")
-		name, _, _ := unstructured.NestedString(after.Object, "details", "name")
-		w.Name, w.Refusal, after = cmp.Or(w.Name, name), cmp.Or(message, http.StatusText(e.Code)), before
+		w.Name = cmp.Or(w.Name, kube.Text(after.Object, "details", "name"))
+		w.Refusal = cmp.Or(kube.Text(after.Object, "message"), http.StatusText(e.Code))
+		after = before
 	}
 	for _, object := range []*unstructured.Unstructured{before, after} {
 		w.Name, w.GenerateName = cmp.Or(w.Name, object.GetName()), cmp.Or(w.GenerateName, object.GetGenerateName())
 		for _, values := range []map[string]string{object.GetLabels(), object.GetAnnotations()} {
 			for _, value := range values {
 				if w.Namespace == "" && len(value) < 512 {
-					w.ties = append(w.ties, value)
+					w.labelValues = append(w.labelValues, value)
 				}
 			}
 		}
@@ -138,7 +148,7 @@ func describe(e *wire.Exchange) Write {
 	return w
 }
 
-// decode reads an object in JSON or protobuf. One that it cannot read is empty.
+// decode reads an object in JSON or protobuf. If it cannot, it returns an empty object.
 func decode(content []byte) *unstructured.Unstructured {
 	object := &unstructured.Unstructured{}
 	if bytes.HasPrefix(content, []byte("k8s\x00")) {
@@ -154,4 +164,63 @@ func decode(content []byte) *unstructured.Unstructured {
 	}
 	_ = utiljson.Unmarshal(content, &object.Object)
 	return object
+}
+
+// Change is one field that a write changed.
+type Change struct {
+	Path string
+	// From and To are short JSON, or empty where the field is absent. A Secret's are never given.
+	From string
+	To   string
+	// Time is set if both values are timestamps.
+	Time bool
+}
+
+func (c Change) String() string {
+	switch {
+	case c.From == "" && c.To == "":
+		return c.Path
+	case c.To == "":
+		return c.Path + " removed"
+	case c.From == "":
+		return c.Path + " = " + c.To
+	}
+	return c.Path + " " + c.From + " -> " + c.To
+}
+
+// serverFields change with every write, or differ between encodings.
+var serverFields = []string{"apiVersion", "kind", "metadata.resourceVersion", "metadata.managedFields", "metadata.generation"}
+
+// diff lists the fields in which two decoded objects differ.
+func diff(before, after map[string]any, secret bool) []Change {
+	var changes []Change
+	for _, f := range objdiff.Compare(before, after, objdiff.Options{Skip: serverFields, Deep: true}) {
+		c := Change{Path: f.Path, Time: isTime(f.From) && isTime(f.To)}
+		if !secret {
+			c.From, c.To = short(f.From), short(f.To)
+		}
+		changes = append(changes, c)
+	}
+	return changes
+}
+
+// short returns a value as JSON, or only its size if it is long. It never truncates, because redaction would miss part of a secret.
+func short(value any) string {
+	if value == nil {
+		return ""
+	}
+	const most = 48
+	encoded, _ := json.Marshal(value)
+	if items, isList := value.([]any); len(encoded) > most && isList {
+		return fmt.Sprintf("(%d items)", len(items))
+	} else if len(encoded) > most {
+		return fmt.Sprintf("(%d bytes)", len(encoded))
+	}
+	return string(encoded)
+}
+
+func isTime(value any) bool {
+	text, _ := value.(string)
+	_, err := time.Parse(time.RFC3339Nano, text)
+	return err == nil
 }

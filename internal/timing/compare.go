@@ -12,11 +12,11 @@ import (
 const (
 	// leastNoise, in seconds, is what scheduling alone can add to anything.
 	leastNoise = 0.1
-	// stageSamples is how many a stage needs on each side, since one cold build is no slowdown.
+	// stageSamples is how many samples a stage needs on each side, because one cold build is not a slowdown.
 	stageSamples = 3
 )
 
-// Stats sum up the latest samples of a series, in seconds.
+// Stats summarize the latest samples of a series, in seconds.
 type Stats struct {
 	Count  int
 	Median float64
@@ -58,7 +58,7 @@ func bySeries(samples []Sample) (order []Series, groups map[Series][]Sample) {
 	}), groups
 }
 
-// At returns the samples of a revision. Of a dirty one, each series has those of its latest edit.
+// At returns the samples of a revision. With uncommitted changes, each series has only the samples of its latest edit.
 func At(samples []Sample, r git.Revision) []Sample {
 	samples = slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return s.Commit != r.Commit || s.Dirty != r.Dirty })
 	latest := map[Series]string{}
@@ -88,7 +88,7 @@ type Row struct {
 	Stats
 }
 
-// History returns, series by series, its latest revisions, newest first.
+// History returns the latest revisions of each series, newest first.
 func History(samples []Sample, revisions int) (rows []Row) {
 	order, groups := bySeries(samples)
 	for _, series := range order {
@@ -103,10 +103,10 @@ func History(samples []Sample, revisions int) (rows []Row) {
 	return rows
 }
 
-// Verdict is what a comparison makes of a series.
+// Verdict is the result of comparing one series.
 type Verdict string
 
-// The verdicts. The last two are no judgement.
+// The verdicts. TooFew and New mean that the series could not be compared.
 const (
 	Slower Verdict = "SLOWER"
 	Faster Verdict = "faster"
@@ -116,7 +116,7 @@ const (
 	New    Verdict = "no baseline"
 )
 
-// Change is a series then and now.
+// Change compares a series with its baseline.
 type Change struct {
 	Series
 	Before, After Stats

@@ -26,7 +26,8 @@ func Prometheus(samples []Sample) string {
 			}
 			var labels []string
 			for _, label := range [][2]string{
-				{"scenario", row.Scenario}, {"name", row.Name}, {"provider", row.Provider}, {"mode", row.Mode}, {"revision", row.Commit}, {"dirty", fmt.Sprint(row.Dirty)},
+				{"scenario", row.Scenario}, {"name", row.Name}, {"provider", row.Provider}, {"mode", row.Mode},
+				{"revision", row.Commit}, {"dirty", fmt.Sprint(row.Dirty)},
 			} {
 				if label[1] != "" {
 					labels = append(labels, label[0]+`="`+labelEscapes.Replace(label[1])+`"`)

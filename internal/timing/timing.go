@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -15,14 +14,15 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/git"
 )
 
 const (
 	version = 1
-	// A history beyond maxBytes is cut to half of that.
+	// A history that grows beyond maxBytes is trimmed to half that size.
 	maxBytes = 8 << 20
-	// window is how many samples of one series and source count, and survive a cut.
+	// window is how many of the latest samples of one series and revision are used, and kept by trim.
 	window = 20
 )
 
@@ -31,7 +31,7 @@ type Kind string
 
 // The kinds.
 const (
-	// Scenario is the whole of a passed scenario, and Named a part that it has named.
+	// Scenario is the duration of a passed scenario. Named is a part of it that the test has timed under a name.
 	Scenario Kind = "scenario"
 	Named    Kind = "named"
 	// Stage is a stage of the loop.
@@ -72,13 +72,13 @@ type line struct {
 	Sample
 }
 
-// Path is where a project's history is.
+// Path returns the file that holds a project's history of samples.
 func Path(stateDir string) string { return filepath.Join(stateDir, "timings.jsonl") }
 
-// appending orders the writers. Only the loop writes a history, and a project has one loop.
+// appending serializes Append. No file lock is needed: only the loop writes a history, and a project has one loop.
 var appending sync.Mutex
 
-// Append adds samples to a history, and keeps it within its bound.
+// Append adds samples to a history, and trims it if it has grown beyond maxBytes.
 func Append(path string, samples ...Sample) error {
 	appending.Lock()
 	defer appending.Unlock()
@@ -89,13 +89,14 @@ func Append(path string, samples ...Sample) error {
 	content, last := encode(samples), make([]byte, 1)
 	info, err := file.Stat()
 	if err == nil {
-		// A torn line must not take the next one with it.
+		// If an earlier write was cut off, end its line, so that the first new sample stays readable.
 		if _, err := file.ReadAt(last, info.Size()-1); err == nil && last[0] != '\n' {
 			content = append([]byte{'\n'}, content...)
 		}
 		_, err = file.Write(content)
 	}
-	if err = errors.Join(err, file.Close()); err != nil || info.Size() < maxBytes {
+	err = errors.Join(err, file.Close())
+	if err != nil || info.Size() < maxBytes {
 		return err
 	}
 	all, err := Read(path)
@@ -105,7 +106,8 @@ func Append(path string, samples ...Sample) error {
 	return Save(path, trim(all, maxBytes/2))
 }
 
-// trim keeps the newest samples that fit, and few enough of each that repeats do not wash out older revisions.
+// trim keeps the newest samples that fit in size bytes. It keeps at most window of each series and
+// revision, so that many repeats do not push out older revisions.
 func trim(samples []Sample, size int) (kept []Sample) {
 	type key struct {
 		Series
@@ -115,10 +117,12 @@ func trim(samples []Sample, size int) (kept []Sample) {
 	count := map[key]int{}
 	for _, s := range slices.Backward(samples) {
 		k := key{s.Series, s.Commit, s.Dirty}
-		if count[k]++; count[k] > window {
+		count[k]++
+		if count[k] > window {
 			continue
 		}
-		if size -= len(encode([]Sample{s})); size < 0 {
+		size -= len(encode([]Sample{s}))
+		if size < 0 {
 			break
 		}
 		kept = append(kept, s)
@@ -142,7 +146,7 @@ func Save(path string, samples []Sample) error {
 	return renameio.WriteFile(path, encode(samples), 0o644)
 }
 
-// Read returns a file's samples, oldest first, and passes over damaged lines. A missing file has none.
+// Read returns a file's samples, oldest first, and skips damaged lines. A missing file has none.
 func Read(path string) ([]Sample, error) {
 	content, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -150,12 +154,11 @@ func Read(path string) ([]Sample, error) {
 	}
 	var samples []Sample
 	for text := range bytes.Lines(content) {
-		var l line
-		err := json.Unmarshal(text, &l)
-		if l.Version > version {
-			return nil, fmt.Errorf("%s was written by a newer devloop (format %d); upgrade devloop", path, l.Version)
+		l, err := disk.DecodeVersioned[line](path, text, version)
+		if errors.Is(err, disk.ErrNewer) {
+			return nil, err
 		}
-		if err == nil && l.Version == version && l.Kind != "" && l.Seconds >= 0 {
+		if err == nil && l.Kind != "" && l.Seconds >= 0 {
 			samples = append(samples, l.Sample)
 		}
 	}

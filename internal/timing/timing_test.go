@@ -51,7 +51,8 @@ func TestCompare(t *testing.T) {
 		"new":                 {Scenario, nil, []float64{1}, New},
 	} {
 		series := Series{Kind: c.kind}
-		if got := Compare(samples(series, git.Revision{}, c.before...), samples(series, git.Revision{}, c.after...), 0.2); len(got) != 1 || got[0].Verdict != c.want {
+		got := Compare(samples(series, git.Revision{}, c.before...), samples(series, git.Revision{}, c.after...), 0.2)
+		if len(got) != 1 || got[0].Verdict != c.want {
 			t.Errorf("%s: got %+v, want %s", name, got, c.want)
 		}
 	}
@@ -88,7 +89,7 @@ func TestFile(t *testing.T) {
 	must(t, err)
 	same(t, got, want)
 
-	// Repeats of one revision fill the file, and do not wash out the older one.
+	// Repeats of one revision fill the file, and do not push out the older one.
 	repeat := samples(Series{Kind: Named, Name: strings.Repeat("x", maxBytes/100)}, git.Revision{Commit: "b"}, 1)
 	for range 101 {
 		must(t, Append(path, repeat...))

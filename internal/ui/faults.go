@@ -6,78 +6,81 @@ import (
 	"math"
 	"strings"
 
-	"github.com/devloop-k8s/devloop/internal/fault"
+	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
-// shownDifferences bounds what is printed of one end state. The evidence and --json have all.
+// shownDifferences limits the differences that are printed for one crash point. The evidence and --json have all of them.
 const shownDifferences = 20
 
-var verdictWords = map[fault.Verdict]string{
-	fault.Survived: "ok", fault.Failed: "FAILED", fault.Differs: "DIFFERS", fault.Unsettled: "UNSETTLED", fault.NotReached: "NOT REACHED",
+var verdictWords = map[scenario.PointVerdict]string{
+	scenario.PointSurvived: "ok", scenario.PointFailed: "FAILED", scenario.PointDiffers: "DIFFERS",
+	scenario.PointUnsettled: "UNSETTLED", scenario.PointNotReached: "NOT REACHED",
 }
 
 // FaultProgress shows the steps of a sweep or a stress, a line for each.
-func FaultProgress(out io.Writer) func(fault.Progress) {
-	return func(p fault.Progress) {
+func FaultProgress(out io.Writer) func(scenario.Progress) {
+	return func(p scenario.Progress) {
 		left := ""
 		if p.Done < p.Total {
 			left = "; about " + Seconds(p.Left.Seconds()) + " left"
 		}
 		switch {
 		case p.Note != "" && p.Total > 0:
-			printLine(out, "%s (%d in all%s)", p.Note, p.Total, left)
+			Linef(out, "%s (%d in all%s)", p.Note, p.Total, left)
 		case p.Note != "":
-			printLine(out, "%s", p.Note)
+			Linef(out, "%s", p.Note)
 		case p.Point != nil:
-			printLine(out, "%-11s %s %s [%d/%d%s]", verdictWords[p.Point.Verdict], OneLine(p.Point.Name), p.Point.Point, p.Done, p.Total, left)
+			Linef(out, "%-11s %s %s [%d/%d%s]", verdictWords[p.Point.Verdict], OneLine(p.Point.Name), p.Point.Point, p.Done, p.Total, left)
 		default:
-			printLine(out, "ok [%d/%d%s]", p.Done, p.Total, left)
+			Linef(out, "ok [%d/%d%s]", p.Done, p.Total, left)
 		}
 	}
 }
 
-// SweepSummary writes each point that was not survived, and the counts.
-func SweepSummary(out io.Writer, r fault.SweepReport) {
+// SweepSummary writes each crash point that the operator did not survive, and the counts.
+func SweepSummary(out io.Writer, r scenario.SweepReport) {
 	if r.CleanFailure != nil {
-		printLine(out, "\nFAIL %s, with no crash", OneLine(r.Scenario))
+		Linef(out, "\nFAIL %s, with no crash", OneLine(r.Scenario))
 		printFailure(out, r.CleanFailure)
 		return
 	}
 	for _, p := range r.Points {
-		if p.Verdict == fault.Survived {
+		if p.Verdict == scenario.PointSurvived {
 			continue
 		}
-		printLine(out, "\n%s %s, with a crash just %s: %s", verdictWords[p.Verdict], OneLine(p.Name), p.Moment, p.Write)
+		Linef(out, "\n%s %s, with a crash just %s: %s", verdictWords[p.Verdict], OneLine(p.Name), p.Moment, p.Write)
 		switch {
 		case p.Unanswered:
-			printLine(out, "    The scenario needed the operator's webhook during the restart, so nothing is known of this point; have it try such a request again.")
-		case p.Verdict == fault.NotReached && p.Failure != nil:
-			printLine(out, "    The run went wrong without that write, and so with no crash; `--stress` looks for such races.")
-		case p.Verdict == fault.NotReached:
-			printLine(out, "    The operator did not make that write in these runs, so nothing is known of a crash there.")
-		case p.Verdict == fault.Differs:
-			printLine(out, "    The scenario passed, but did not end as a clean run does:")
+			Linef(out, "    The scenario needed the operator's webhook during the restart, "+
+				"so this point was not tested; make the scenario retry such requests.")
+		case p.Verdict == scenario.PointNotReached && p.Failure != nil:
+			Linef(out, "    The run failed without that write, so no crash caused the failure; `--stress` looks for such races.")
+		case p.Verdict == scenario.PointNotReached:
+			Linef(out, "    The operator did not make that write in these runs, so a crash there was not tested.")
+		case p.Verdict == scenario.PointDiffers:
+			Linef(out, "    The scenario passed, but did not end as a clean run does:")
 		case p.CutShort > 0:
-			printLine(out, "    It was given %s (--patience); the replay gives it its full timeout.", Seconds(p.CutShort))
+			Linef(out, "    The scenario was stopped after %s (--patience); the replay allows its full timeout.", Seconds(p.CutShort))
 		}
 		for i, d := range p.Differences {
 			if i == shownDifferences {
-				printLine(out, "      and %d more", len(p.Differences)-i)
+				Linef(out, "      and %d more", len(p.Differences)-i)
 				break
 			}
-			printLine(out, "      %s", d)
+			Linef(out, "      %s", d)
 		}
 		if p.Failure != nil {
 			printFailure(out, p.Failure)
 		}
-		printLine(out, "    replay: %s", p.Replay)
+		Linef(out, "    replay: %s", p.Replay)
 	}
 	if r.Planned == 0 {
 		return
 	}
-	if printLine(out, ""); len(r.Varying) > 0 {
+	Linef(out, "")
+	if len(r.Varying) > 0 {
 		shown := r.Varying[:min(len(r.Varying), shownDifferences)]
-		printLine(out, "varying by themselves, so not compared (%d): %s", len(r.Varying), strings.Join(shown, ", "))
+		Linef(out, "not compared, because they vary even without a crash (%d): %s", len(r.Varying), strings.Join(shown, ", "))
 	}
 	verdict := "INCOMPLETE"
 	if r.OK {
@@ -85,35 +88,34 @@ func SweepSummary(out io.Writer, r fault.SweepReport) {
 	} else if r.Findings > 0 {
 		verdict = "FAILED"
 	}
-	counts := fmt.Sprintf("%d of %d crash points survived", r.Survived, r.Planned)
-	for _, count := range []struct {
-		n    int
-		word string
-	}{{r.Findings, "did not"}, {r.NotReached, "not reached"}, {r.Planned - len(r.Points), "not tried"}} {
-		if count.n > 0 {
-			counts += fmt.Sprintf(", %d %s", count.n, count.word)
-		}
-	}
-	printLine(out, "%s: %s, in %s", verdict, counts, Seconds(r.Seconds))
+	others := count(r.Findings, "did not") + count(r.NotReached, "not reached") + count(r.Planned-len(r.Points), "not tried")
+	Linef(out, "%s: %d of %d crash points survived%s, in %s", verdict, r.Survived, r.Planned, others, Seconds(r.Seconds))
 }
 
-func printFailure(out io.Writer, f *fault.Failure) {
+func printFailure(out io.Writer, f *scenario.TrialFailure) {
 	if f.Reason != "" {
-		printLine(out, "    %s", f.Reason)
+		Linef(out, "    %s", f.Reason)
 	}
 	if f.Output != "" {
-		printLine(out, "%s", indent(abridge(withoutPointers(f.Output, f.Namespace, f.Evidence)), "    | "))
+		Linef(out, "%s", indent(abridge(withoutPointers(f.Output, f.Namespace, f.Evidence)), "    | "))
 	}
 	if f.Kept {
-		printLine(out, "    kept namespace: %s; see `devloop inspect %[1]s`", f.Namespace)
+		Linef(out, "    kept namespace: %s; see `devloop inspect %[1]s`", f.Namespace)
 	}
 	if f.Evidence != "" {
-		printLine(out, "    evidence: %s", f.Evidence)
+		Linef(out, "    evidence: %s", f.Evidence)
 	}
+}
+
+var stressVerdictWords = map[scenario.StressVerdict]string{
+	scenario.StressPassed: "OK: ",
+	scenario.StressFlaky:  "FLAKY: ",
+	scenario.StressFailed: "FAILED: it fails with no delays too; ",
+	"":                    "INCOMPLETE: ",
 }
 
 // StressSummary writes the run that failed, if one did, and the failure rate.
-func StressSummary(out io.Writer, r fault.StressReport) {
+func StressSummary(out io.Writer, r scenario.StressReport) {
 	if r.Runs == 0 {
 		return
 	}
@@ -122,15 +124,15 @@ func StressSummary(out io.Writer, r fault.StressReport) {
 		if r.Delay != "" {
 			delays = "a delay of " + r.Delay
 		}
-		printLine(out, "\nFAIL %s, in run %d, with %s", OneLine(r.Scenario), r.Runs, delays)
+		Linef(out, "\nFAIL %s, in run %d, with %s", OneLine(r.Scenario), r.Runs, delays)
 		printFailure(out, r.Failure)
-		printLine(out, "    replay: %s", r.Replay)
+		Linef(out, "    replay: %s", r.Replay)
 	}
-	verdict := map[fault.Stability]string{fault.Steady: "OK: ", fault.Flaky: "FLAKY: ", fault.Broken: "FAILED: it fails with no delays too; ", "": "INCOMPLETE: "}[r.Verdict]
-	if r.Verdict == fault.Flaky && r.Passed == 0 {
+	verdict := stressVerdictWords[r.Verdict]
+	if r.Verdict == scenario.StressFlaky && r.Passed == 0 {
 		verdict += "it passes with no delays; "
 	}
-	// A bound is rounded up, so that it stays one.
-	printLine(out, "\n%s%d of %d stressed runs failed, in %s\nfailure rate under stress: %.3g%%, and at most %.2f%% with %.0f%% confidence",
+	// Round the upper bound up, so that the printed number is still an upper bound.
+	Linef(out, "\n%s%d of %d stressed runs failed, in %s\nfailure rate under stress: %.3g%%, and at most %.2f%% with %.0f%% confidence",
 		verdict, r.Runs-r.Passed, r.Runs, Seconds(r.Seconds), 100*r.Rate, math.Ceil(1e4*r.RateAtMost)/100, 100*r.Confidence)
 }

@@ -54,7 +54,7 @@ func TestNamesCannotForgeLines(t *testing.T) {
 	ours := regexp.MustCompile(`^(running |FAIL    |    \| |failed: |FAILED: |$)`)
 	for _, name := range awkwardNames {
 		var text, list strings.Builder
-		report, view := reportOf(name), ScenarioLines(&text, &text, 1, false)
+		report, view := reportOf(name), ScenarioLines(&text, &text, false)
 		view(scenario.Event{Type: scenario.EventRunning, Name: name})
 		view(scenario.Event{Type: scenario.EventResult, Result: &report.Results[0]})
 		ScenarioSummary(&text, report)
@@ -63,13 +63,14 @@ func TestNamesCannotForgeLines(t *testing.T) {
 				t.Errorf("%.80q makes the line %.80q", name, line)
 			}
 		}
-		if ScenarioList(&list, []scenario.Scenario{{ID: name, Name: name, Labels: []string{name}}}); strings.Count(list.String(), "\n") != 1 {
+		ScenarioList(&list, []scenario.Scenario{{ID: name, Name: name, Labels: []string{name}}})
+		if strings.Count(list.String(), "\n") != 1 {
 			t.Errorf("%.80q is listed as %.200q", name, &list)
 		}
 	}
 }
 
-func TestWhereToLookIsSaidOnce(t *testing.T) {
+func TestNamespaceAndEvidenceAreNamedOnce(t *testing.T) {
 	text := ScenarioResult(scenario.Result{
 		Status: scenario.Failed, Namespace: "a-x7k2", Kept: true, Evidence: "/saved",
 		Output: "    a_test.go:3: evidence: of my own\n    a_test.go:1: kept namespace a-x7k2; look at it with `devloop inspect`\n    a_test.go:1: evidence: /saved\n",

@@ -5,7 +5,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
@@ -15,40 +14,36 @@ const shownLines = 200
 
 var statusWords = map[scenario.Status]string{scenario.Passed: "PASS", scenario.Failed: "FAIL", scenario.Skipped: "SKIP", scenario.NotRun: "NOT RUN"}
 
-func printLine(out io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(out, Inert(fmt.Sprintf(format, args...)))
-}
-
 // ScenarioLines shows a run as lines. A failure's output follows its result in one piece; with
-// verbose, all output is also shown as it comes, behind its scenario's name. total is the number
-// of results to expect.
-func ScenarioLines(results, progress io.Writer, total int, verbose bool) func(scenario.Event) {
-	done := 0
+// verbose, all output is also shown as it comes, prefixed with its scenario's name.
+func ScenarioLines(results, progress io.Writer, verbose bool) func(scenario.Event) {
+	// A scenario's result may be sent again with a correction, and must count only once.
+	done := map[string]bool{}
 	return func(e scenario.Event) {
 		switch e.Type {
 		case scenario.EventCompiling:
-			printLine(progress, "compiling %s", e.Text)
+			Linef(progress, "compiling %s", e.Text)
 		case scenario.EventRunning:
-			printLine(progress, "running %s in namespace %s", OneLine(e.Name), e.Namespace)
+			Linef(progress, "running %s in namespace %s", OneLine(e.Name), e.Namespace)
 		case scenario.EventOutput:
 			if verbose {
-				printLine(progress, "%s | %s", OneLine(e.Name), e.Text)
+				Linef(progress, "%s | %s", OneLine(e.Name), e.Text)
 			}
 		case scenario.EventNotice:
-			printLine(progress, "note: %s", e.Text)
+			Linef(progress, "note: %s", e.Text)
 		case scenario.EventPaused:
 			if e.Paused {
-				printLine(progress, "note: the operator is paused in the debugger, and so are the timeouts")
+				Linef(progress, "note: the operator is paused in the debugger, and so are the timeouts")
 			} else {
-				printLine(progress, "note: the operator runs again")
+				Linef(progress, "note: the operator runs again")
 			}
 		case scenario.EventDebugger:
-			printLine(progress, "%s waits for a debugger at %s, with its timeouts off.\n"+
+			Linef(progress, "%s waits for a debugger at %s, with its timeouts off.\n"+
 				"    In an editor, start the scenario configuration that `devloop ide` writes.\n"+
 				"    In a terminal: dlv connect %s", OneLine(e.Name), e.Address, e.Address)
 		case scenario.EventResult:
-			done++
-			printLine(results, "%s", describeResult(*e.Result, fmt.Sprintf(" [%d/%d]", done, total), verbose))
+			done[fmt.Sprint(e.Result.Iteration, " ", e.Scenario)] = true
+			Linef(results, "%s", describeResult(*e.Result, fmt.Sprintf(" [%d/%d]", len(done), e.Total), verbose))
 		}
 	}
 }
@@ -73,7 +68,8 @@ func describeResult(result scenario.Result, position string, verbose bool) strin
 		} else if verbose || r.Status != scenario.Passed || r.Kept || len(r.Timings) > 0 {
 			lines, margin = append(lines, margin+headline(r)), margin+margin
 		}
-		if r.Output = withoutPointers(r.Output, r.Namespace, r.Evidence); r.Output != "" && (r.Status == scenario.Failed || r.Status == scenario.NotRun && i == 0) {
+		r.Output = withoutPointers(r.Output, r.Namespace, r.Evidence)
+		if r.Output != "" && (r.Status == scenario.Failed || r.Status == scenario.NotRun && i == 0) {
 			lines = append(lines, indent(abridge(r.Output), margin+"| "))
 		}
 		for _, timing := range r.Timings {
@@ -89,39 +85,53 @@ func describeResult(result scenario.Result, position string, verbose bool) strin
 	return strings.Join(lines, "\n")
 }
 
+// withoutPointers drops the lines in which package e2e names the kept namespace and the evidence.
+// Those lines are for users of plain `go test`; the callers here print the same facts themselves.
+func withoutPointers(output, namespace, evidence string) string {
+	var kept strings.Builder
+	for line := range strings.Lines(output) {
+		_, message, _ := strings.Cut(strings.TrimSpace(line), ": ")
+		if message != "kept namespace "+namespace+"; look at it with `devloop inspect`" && message != "evidence: "+evidence {
+			kept.WriteString(line)
+		}
+	}
+	return kept.String()
+}
+
 // abridge keeps both ends of a long output: a stack dump says most at its start, and a log at its end.
 func abridge(output string) string {
 	lines := strings.Split(strings.TrimRight(output, "\n"), "\n")
-	if extra := len(lines) - shownLines; extra > 0 {
-		note := fmt.Sprintf("[%d lines are left out]", extra)
-		lines = append(append(lines[:shownLines/2:shownLines/2], note), lines[shownLines/2+extra:]...)
+	return strings.Join(keepEnds(lines, shownLines/2), "\n")
+}
+
+// keepEnds replaces all but the first n and the last n lines with a note.
+func keepEnds(lines []string, n int) []string {
+	if extra := len(lines) - 2*n; extra > 0 {
+		return slices.Replace(lines, n, n+extra, fmt.Sprintf("[%d lines are left out]", extra))
 	}
-	return strings.Join(lines, "\n")
+	return lines
 }
 
 // ScenarioSummary writes the end of a run: its matrices, its problems, what failed, and the counts.
 func ScenarioSummary(out io.Writer, report scenario.Report) {
 	if tables := matrixTables(report); tables != "" {
-		printLine(out, "\n%s", strings.TrimSpace(tables))
+		Linef(out, "\n%s", strings.TrimSpace(tables))
 	}
-	printLine(out, "")
+	Linef(out, "")
 	for _, problem := range report.Problems {
-		printLine(out, "error: %s", strings.TrimSpace(problem))
+		Linef(out, "error: %s", strings.TrimSpace(problem))
 	}
 	for _, result := range report.Results {
+		subtestHasEvidence := slices.ContainsFunc(result.Subtests, func(r scenario.Result) bool { return r.Evidence != "" })
 		for _, r := range result.All() {
 			if r.Status == scenario.Failed && r.Evidence != "" {
-				printLine(out, "failed: %s; see `devloop inspect %s`", OneLine(r.Name), r.Namespace)
-			} else if r.Status == scenario.Failed && r.Test == result.Test && !hasEvidence(result.Subtests) {
-				printLine(out, "failed: %s", OneLine(r.Name))
+				Linef(out, "failed: %s; see `devloop inspect %s`", OneLine(r.Name), r.Namespace)
+			} else if r.Status == scenario.Failed && r.Test == result.Test && !subtestHasEvidence {
+				Linef(out, "failed: %s", OneLine(r.Name))
 			}
 		}
 	}
-	printLine(out, "%s", Tally(report))
-}
-
-func hasEvidence(results []scenario.Result) bool {
-	return slices.ContainsFunc(results, func(r scenario.Result) bool { return r.Evidence != "" })
+	Linef(out, "%s", Tally(report))
 }
 
 // Tally is the last line of a run: its verdict, its counts and its time.
@@ -130,21 +140,21 @@ func Tally(r scenario.Report) string {
 	if r.OK {
 		verdict = "OK"
 	}
-	counts := []string{fmt.Sprint(r.Passed, " passed")}
-	for _, count := range []struct {
-		n    int
-		word string
-	}{{r.Failed, " failed"}, {r.Skipped, " skipped"}, {r.NotRun, " not run"}} {
-		if count.n > 0 {
-			counts = append(counts, fmt.Sprint(count.n, count.word))
-		}
+	others := count(r.Failed, "failed") + count(r.Skipped, "skipped") + count(r.NotRun, "not run")
+	return fmt.Sprintf("%s: %d passed%s in %s", verdict, r.Passed, others, Seconds(r.Seconds))
+}
+
+// count formats a further item of a list of counts, or nothing if n is not positive.
+func count(n int, what string) string {
+	if n <= 0 {
+		return ""
 	}
-	return fmt.Sprintf("%s: %s in %s", verdict, strings.Join(counts, ", "), Seconds(r.Seconds))
+	return fmt.Sprintf(", %d %s", n, what)
 }
 
 // ScenarioList writes one scenario a line: its name, where it is defined, and its labels.
 func ScenarioList(out io.Writer, scenarios []scenario.Scenario) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	var lines []string
 	for _, s := range scenarios {
 		where := OneLine(s.ID)
 		if s.Kind == scenario.Command {
@@ -153,10 +163,10 @@ func ScenarioList(out io.Writer, scenarios []scenario.Scenario) {
 		if len(s.Labels) > 0 {
 			where += "\t" + OneLine(strings.Join(s.Labels, ","))
 		}
-		printLine(table, "%s\t%s", OneLine(s.Name), where)
+		lines = append(lines, OneLine(s.Name)+"\t"+where)
 	}
-	_ = table.Flush()
+	Table(out, lines)
 }
 
-// ScenarioResult describes a result and its subtests. The text may hold control characters.
+// ScenarioResult describes a result and its subtests. The text may contain control characters.
 func ScenarioResult(r scenario.Result) string { return describeResult(r, "", true) }

@@ -31,6 +31,7 @@ type junitSuite struct {
 	Timestamp string `xml:"timestamp,attr"`
 	junitCounts
 	Cases []junitCase `xml:"testcase"`
+	Notes string      `xml:"system-err,omitempty"`
 }
 
 type junitCase struct {
@@ -48,8 +49,8 @@ type junitNote struct {
 	Text    string `xml:",chardata"`
 }
 
-// JUnit writes a run as JUnit XML, with a case for each innermost test. What was not run, and each
-// of the run's problems, is an error there, so that no reader takes it for a pass.
+// JUnit writes a run as JUnit XML, with a case for each innermost test. A test that was not run, and
+// each of the run's problems, is written as an error, so that no tool mistakes the run for a pass.
 func JUnit(out io.Writer, report scenario.Report) error {
 	suite := junitSuite{Name: "devloop", Timestamp: report.Began.UTC().Format(time.RFC3339)}
 	for _, result := range report.Results {
@@ -76,8 +77,12 @@ func JUnit(out io.Writer, report scenario.Report) error {
 	}
 	for _, problem := range report.Problems {
 		first, _, _ := strings.Cut(Inert(problem), "\n")
-		suite.Cases = append(suite.Cases, junitCase{Name: strings.TrimSuffix(first, ":"), Class: "devloop", Time: "0.000", Error: &junitNote{first, Inert(problem)}})
+		c := junitCase{Name: strings.TrimSuffix(first, ":"), Class: "devloop", Time: "0.000", Error: &junitNote{first, Inert(problem)}}
+		suite.Cases = append(suite.Cases, c)
 		suite.Errors++
+	}
+	for _, note := range report.Notes {
+		suite.Notes += "note: " + Inert(note) + "\n"
 	}
 	suite.Tests, suite.Time = len(suite.Cases), fmt.Sprintf("%.3f", report.Seconds)
 	text, err := xml.MarshalIndent(junitReport{junitCounts: suite.junitCounts, Suites: []junitSuite{suite}}, "", "  ")
@@ -87,7 +92,7 @@ func JUnit(out io.Writer, report scenario.Report) error {
 	return err
 }
 
-// caseText is the output of a case that did not pass and of its parents, and where to look next.
+// caseText is the output of a case that did not pass and of its parents, followed by its kept namespace and evidence.
 func caseText(result, c scenario.Result) (text string) {
 	if c.Status != scenario.Failed && c.Status != scenario.NotRun {
 		return ""
@@ -97,7 +102,8 @@ func caseText(result, c scenario.Result) (text string) {
 		if r.Test != c.Test && !strings.HasPrefix(c.Test, r.Test+"/") {
 			continue
 		}
-		if text += withoutPointers(r.Output, r.Namespace, r.Evidence); r.Kept {
+		text += withoutPointers(r.Output, r.Namespace, r.Evidence)
+		if r.Kept {
 			where += "kept namespace: " + r.Namespace + "\n"
 		}
 		if r.Evidence != "" {

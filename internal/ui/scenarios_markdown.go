@@ -22,10 +22,17 @@ func Markdown(out io.Writer, report scenario.Report) error {
 	}
 	text += matrixTables(report)
 	for _, problem := range report.Problems {
-		text += "Error:\n\n" + indent(Inert(strings.ReplaceAll(strings.TrimSpace(problem), "\r", "\n")), "    ") + "\n\n"
+		text += codeBlock("Error", problem)
+	}
+	for _, note := range report.Notes {
+		text += codeBlock("Note", note)
 	}
 	_, err := io.WriteString(out, strings.TrimSpace(text)+"\n")
 	return err
+}
+
+func codeBlock(title, text string) string {
+	return title + ":\n\n" + indent(Inert(strings.ReplaceAll(strings.TrimSpace(text), "\r", "\n")), "    ") + "\n\n"
 }
 
 // matrixTables gives each matrix a table, with a column for each axis.
@@ -89,15 +96,29 @@ func row(cells []string) string {
 	return fmt.Sprintf("| %s |\n", strings.Join(cells, " | "))
 }
 
-// markup matches what Markdown would obey. An underscore within a word is plain already.
+// markup matches the characters that have a meaning in Markdown. An underscore within a word has none.
 var markup = regexp.MustCompile("[\\\\`*\\[\\]<>|~&$#]|\\b_+|_+\\b")
 
 // autolinks breaks up what GitHub would turn into a link with no markup at all.
 var autolinks = strings.NewReplacer("://", `\://`, "www.", `www\.`)
 
-// cell keeps text on one line, and keeps it text.
+// references matches what GitHub takes for a mention or an issue's number, even behind a backslash.
+var references = regexp.MustCompile(`(?:@[\w/-]*|#\d+)+`)
+
+// cell escapes text for a table cell: on one line, with no markup, links or mentions.
 func cell(text string) string {
-	return autolinks.Replace(markup.ReplaceAllStringFunc(Inert(strings.Join(strings.Fields(text), " ")), func(found string) string {
+	text = Inert(strings.Join(strings.Fields(text), " "))
+	var safe strings.Builder
+	from := 0
+	for _, at := range references.FindAllStringIndex(text, -1) {
+		safe.WriteString(escapeMarkup(text[from:at[0]]) + "`" + text[at[0]:at[1]] + "`")
+		from = at[1]
+	}
+	return safe.String() + escapeMarkup(text[from:])
+}
+
+func escapeMarkup(text string) string {
+	return autolinks.Replace(markup.ReplaceAllStringFunc(text, func(found string) string {
 		return strings.Repeat(`\`+found[:1], len(found))
 	}))
 }

@@ -3,6 +3,7 @@ package ui
 import (
 	"encoding/xml"
 	"fmt"
+	"io"
 	"strings"
 	"testing"
 	"time"
@@ -78,10 +79,10 @@ Error:
 
 func TestScenarioLines(t *testing.T) {
 	var text strings.Builder
-	report, view := mixedReport(), ScenarioLines(&text, &text, 2, true)
+	report, view := mixedReport(), ScenarioLines(&text, &text, true)
 	view(scenario.Event{Type: scenario.EventOutput, Name: "grid", Text: awkward})
 	for _, r := range report.Results {
-		view(scenario.Event{Type: scenario.EventResult, Result: &r})
+		view(scenario.Event{Type: scenario.EventResult, Result: &r, Total: 2})
 	}
 	ScenarioSummary(&text, report)
 	for _, part := range []string{"grid | a|b", "FAIL    grid (1.5s) [1/2]", "        | a|b", "kept namespace: grid-x7k2", "NOT RUN a|b", "`devloop inspect grid-x7k2`"} {
@@ -91,5 +92,33 @@ func TestScenarioLines(t *testing.T) {
 	}
 	if strings.ContainsAny(text.String(), "\x1b\x00") {
 		t.Errorf("a control character got through: %q", &text)
+	}
+}
+
+func TestMarkdownMentionsNobody(t *testing.T) {
+	for text, want := range map[string]string{
+		"ask @org/team-a, *now*": "ask `@org/team-a`, \\*now\\*",
+		"@a@b#12 #x":             "`@a@b#12` \\#x",
+		"`@a`|\\@b":              "\\``@a`\\`\\|\\\\`@b`",
+	} {
+		if got := cell(text); got != want {
+			t.Errorf("%s becomes %s; want %s", text, got, want)
+		}
+	}
+}
+
+func TestReportsHaveCrashesAndNotes(t *testing.T) {
+	report := scenario.NewReport(time.Now(), []scenario.Result{{Name: "fine", Status: scenario.Passed}}, "the operator crashed\nmain.reconcile()")
+	report.Notes = []string{"a finalizer is stuck"}
+	for name, write := range map[string]func(io.Writer, scenario.Report) error{`errors="1"`: JUnit, "FAILED:": Markdown} {
+		var text strings.Builder
+		if err := write(&text, report); err != nil {
+			t.Fatal(err)
+		}
+		for _, part := range []string{name, "main.reconcile()", "a finalizer is stuck"} {
+			if !strings.Contains(text.String(), part) {
+				t.Errorf("%q is missing from:\n%s", part, &text)
+			}
+		}
 	}
 }

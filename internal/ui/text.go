@@ -1,19 +1,18 @@
-// Package ui holds the views of a loop's events: plain lines and JSON. The TUI is in tui.
+// Package ui formats devloop's output for people and tools: plain lines, JSON, JUnit and Markdown.
+// The interactive screen is in package tui.
 package ui
 
 import (
 	"fmt"
+	"io"
 	"strings"
+	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
-
-	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
-// Inert spells out the control characters in text, but for tabs and line ends, so that a terminal
-// shows them and does not obey them.
+// Inert escapes the control characters in text, except tabs and newlines, so that a terminal
+// displays them and does not execute them.
 func Inert(text string) string {
 	dangerous := func(r rune) bool {
 		return unicode.IsControl(r) && r != '\t' && r != '\n' || r == utf8.RuneError || unicode.Is(unicode.Bidi_Control, r)
@@ -32,7 +31,26 @@ func Inert(text string) string {
 	return safe.String()
 }
 
-// Seconds is a duration with no more precision than a person can use.
+var lineBreaks = strings.NewReplacer("\n", `\n`, "\t", `\t`, "\u2028", `\u2028`, "\u2029", `\u2029`)
+
+// OneLine is like Inert, but also escapes newlines and tabs, so that a name cannot fake another line or column.
+func OneLine(name string) string { return lineBreaks.Replace(Inert(name)) }
+
+// Linef prints one line, with its control characters escaped by Inert.
+func Linef(out io.Writer, format string, args ...any) {
+	_, _ = fmt.Fprintln(out, Inert(fmt.Sprintf(format, args...)))
+}
+
+// Table prints lines whose columns are separated by tabs, with the columns aligned.
+func Table(out io.Writer, lines []string) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	for _, line := range lines {
+		Linef(table, "%s", line)
+	}
+	_ = table.Flush()
+}
+
+// Seconds formats a duration briefly, such as 0.25s, 4.0s or 1m15s.
 func Seconds(s float64) string {
 	switch {
 	case s < 0.995:
@@ -41,41 +59,6 @@ func Seconds(s float64) string {
 		return fmt.Sprintf("%.1fs", s)
 	}
 	return fmt.Sprintf("%dm%02ds", int(s+0.5)/60, int(s+0.5)%60)
-}
-
-// stageTimes lists how long each stage of a round took.
-func stageTimes(r *loop.Round) string {
-	var parts []string
-	for _, stage := range r.Stages {
-		if stage.Ended {
-			parts = append(parts, stage.Name+" "+Seconds(stage.Seconds))
-		}
-	}
-	return strings.Join(parts, ", ")
-}
-
-var readyWords = map[string]string{"log": "its workers have started", "probe": "its readiness probe passes", "process": "its process is alive"}
-
-// describeOperator says what runs, and how that is known.
-func describeOperator(o loop.Operator) string {
-	text := string(o.State)
-	if o.Build != "" {
-		text += ", build " + o.Build
-	}
-	if o.State == deploy.Running {
-		text += " (" + readyWords[o.ReadyBy] + ")"
-	}
-	if o.Stale && o.Build != "" {
-		text += "; STALE: not the code on disk"
-	}
-	return text
-}
-
-func describeMode(s loop.Status) string {
-	if s.Mode == config.ModePod {
-		return fmt.Sprintf("%s, reloading by %s", s.Mode, s.Reload)
-	}
-	return string(s.Mode)
 }
 
 func indent(text, by string) string { return by + strings.ReplaceAll(text, "\n", "\n"+by) }

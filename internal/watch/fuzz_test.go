@@ -4,7 +4,7 @@ import (
 	"testing"
 )
 
-// Half-written Go is the usual kind. A comment at its end calls for no new list of inputs.
+// For any source, however broken, adding a comment at the end must not change its shape.
 func FuzzGoFacts(f *testing.F) {
 	f.Add("package a\n\nimport \"b\"\n\n// +kubebuilder:rbac\nfunc (r *R) F() {}\n\n// +m\ntype T struct {\n\t// +optional\n\tA int\n}\n")
 	f.Add("//go:build a\npackage a\n// +m\nfunc (")

@@ -4,87 +4,130 @@ import (
 	"bytes"
 	"cmp"
 	"go/ast"
-	"go/build/constraint"
 	"go/parser"
 	"go/scanner"
 	"go/token"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// headerSize is how far into a file other than Go source its header may be.
+// headerSize is how many bytes of a non-Go file are searched for the "Code generated" header.
 const headerSize = 4096
 
 var (
-	// generatedHeader matches the header among the comments that open a file.
+	// generatedHeader matches the "Code generated" header among the comments at the top of a file.
 	generatedHeader = regexp.MustCompile(`\A(?:(?:(?://|#|---).*)?\r?\n)*(?://|#) Code generated .* DO NOT EDIT\.\r?(?:\n|\z)`)
 	markerComment   = regexp.MustCompile(`//[ \t]*\+[A-Za-z]`)
+	// controllerMarker matches the markers that may stand above a type without making it an API type.
+	controllerMarker = regexp.MustCompile(`^\+kubebuilder:(rbac|webhook|scaffold)\b`)
 )
 
-// facts is what snapshots need to know of a file besides its hash.
+// facts is what snapshots need to know about a file besides its hash. For a non-Go file, only generated is set.
 type facts struct {
 	generated bool
-	shape     string // empty unless the file is Go source
-	markers   string // empty unless it is hand-written and has markers
+	// shape is a hash of the parts of the file that the go command reads to plan a build.
+	shape   string
+	imports []string
+
+	// For a generated file, markers and apiTypes are unset, and so is types unless the file has JSON tags.
+
+	// markers is a hash of the "// +marker" comments and the declarations that they are attached to: all of a type,
+	// but only the name of a function.
+	markers string
+	// types is a hash of the declarations of types and constants, with their comments.
+	types string
+	// apiTypes is true if a type, or the package, has a marker that describes a Kubernetes API.
+	apiTypes bool
+}
+
+// factsOf returns the facts of a file. For a non-Go file, the first headerSize bytes of content are enough.
+func factsOf(path string, content []byte) facts {
+	if filepath.Ext(path) == ".go" {
+		return goFacts(content)
+	}
+	return facts{generated: generatedHeader.Match(content[:min(len(content), headerSize)])}
 }
 
 func goFacts(src []byte) facts {
-	head, err := parser.ParseFile(token.NewFileSet(), "", src, parser.ImportsOnly|parser.ParseComments|parser.SkipObjectResolution)
+	positions := token.NewFileSet()
+	head, err := parser.ParseFile(positions, "", src, parser.ImportsOnly|parser.ParseComments|parser.SkipObjectResolution)
 	f := facts{generated: ast.IsGenerated(head)}
-
-	shape := []string{head.Name.Name}
-	if err != nil {
-		// The go command drops the imports of such a file, so its repair must count.
-		shape = append(shape, "broken")
-	}
 	for _, spec := range head.Imports {
-		shape = append(shape, spec.Path.Value)
+		path, _ := strconv.Unquote(spec.Path.Value)
+		f.imports = append(f.imports, path)
 	}
-	// Whether a directive counts depends on the block comments and raw strings around it.
-	delimiters := 0
-	for line := range bytes.Lines(src) {
-		delimiters += bytes.Count(line, []byte("/*")) + bytes.Count(line, []byte("*/")) + bytes.Count(line, []byte("`"))
-		if line = bytes.TrimSpace(line); bytes.HasPrefix(line, []byte("//")) {
-			text := string(line)
-			if strings.HasPrefix(text, "//go:embed") || strings.HasPrefix(text, "//go:debug") || constraint.IsGoBuild(text) || constraint.IsPlusBuild(text) {
-				shape = append(shape, text, strconv.Itoa(delimiters))
-			}
-		}
+	// Hash all the text above the package clause, so as not to guess which comments are directives. Hash whether
+	// the imports parse too, because the go command ignores the imports of a file in which they do not.
+	above := src[:positions.PositionFor(head.Package, false).Offset]
+	f.shape = hashOf(slices.Concat([]string{string(above), head.Name.Name, strconv.FormatBool(err == nil)}, f.imports, embedLines(src)))
+	if f.generated && !bytes.Contains(src, []byte(`json:"`)) {
+		return f
 	}
-	f.shape = hashOf(shape)
 
-	if !f.generated && markerComment.Match(src) {
-		var parts []string
-		for _, d := range declarations(src) {
-			parts = append(parts, d.marked()...)
+	var markers, types []string
+	for _, d := range declarations(src) {
+		markers = append(markers, d.marked()...)
+		if d.keyword == token.TYPE || d.keyword == token.CONST {
+			types = append(append(types, d.words...), d.comments...)
 		}
-		if len(parts) > 0 {
-			f.markers = hashOf(parts)
+		if !f.generated && (d.keyword == token.TYPE || d.keyword == token.PACKAGE) {
+			f.apiTypes = f.apiTypes || slices.ContainsFunc(d.markers, describesAPI)
 		}
+	}
+	if len(markers) > 0 && !f.generated {
+		f.markers = hashOf(markers)
+	}
+	if len(types) > 0 {
+		f.types = hashOf(types)
 	}
 	return f
+}
+
+func describesAPI(marker string) bool {
+	return !controllerMarker.MatchString(marker) && !strings.HasPrefix(marker, "+build ")
+}
+
+// embedLines returns the go:embed comments.
+func embedLines(src []byte) []string {
+	const directive = "//go:embed"
+	if !bytes.Contains(src, []byte(directive)) {
+		return nil
+	}
+	var s scanner.Scanner
+	s.Init(token.NewFileSet().AddFile("", -1, len(src)), src, nil, scanner.ScanComments)
+	var lines []string
+	for {
+		switch _, tok, text := s.Scan(); {
+		case tok == token.EOF:
+			return lines
+		case tok == token.COMMENT && strings.HasPrefix(text, directive):
+			lines = append(lines, text)
+		}
+	}
 }
 
 // A declaration is a top-level declaration with the markers above and in it.
 type declaration struct {
 	keyword token.Token
-	// documented says that a marker is in the comment directly above the keyword.
-	documented bool
-	markers    []string
-	words      []string // the tokens and markers, in order
+	// hasDocMarker is true if the comment directly above the keyword has a marker.
+	hasDocMarker bool
+	markers      []string
+	words        []string // the tokens and markers, in order
+	comments     []string // the other comments directly above and in it, which become descriptions
 }
 
-// marked returns what a generator can read from the declaration's markers.
+// marked returns the declaration's markers, with the tokens that a generator reads because of them.
 func (d *declaration) marked() []string {
 	switch {
 	case len(d.markers) == 0:
 		return nil
 	case d.keyword == token.TYPE:
 		return d.words
-	case !d.documented || d.keyword == token.IMPORT:
-		return d.markers // they belong to the package
+	case !d.hasDocMarker || d.keyword == token.IMPORT:
+		return d.markers // These markers apply to the package, not to the declaration.
 	}
 	// The name is the first word after the keyword and a method's receiver.
 	words := d.words[slices.Index(d.words, d.keyword.String()):]
@@ -95,9 +138,9 @@ func (d *declaration) marked() []string {
 	return slices.Concat(d.markers, words[:min(end, len(words))])
 }
 
-// declarations splits src by tokens rather than by parsing it. A half-written
-// function makes the parser swallow the declarations after it, which would look
-// like an edit of their markers.
+// declarations splits src by tokens and does not use go/parser. The parser drops the declarations after a
+// half-written function, and rejects syntax that is newer than devloop, so it would miss or invent edits of
+// markers.
 func declarations(src []byte) []*declaration {
 	source := token.NewFileSet().AddFile("", -1, len(src))
 	var s scanner.Scanner
@@ -107,6 +150,7 @@ func declarations(src []byte) []*declaration {
 	all := []*declaration{current}
 	var (
 		pending    []string // markers since the last token
+		comments   []string // the other comments of the latest group
 		inGroup    bool     // whether the latest group of comments has a marker
 		commentEnd int      // the line on which that group ends
 		depth      int
@@ -116,22 +160,27 @@ func declarations(src []byte) []*declaration {
 		pos, tok, text := s.Scan()
 		at := source.PositionFor(pos, false)
 		if tok == token.COMMENT {
-			inGroup = inGroup && at.Line <= commentEnd+1
+			if at.Line > commentEnd+1 {
+				inGroup, comments = false, nil
+			}
 			commentEnd = at.Line + strings.Count(text, "\n")
 			if loc := markerComment.FindStringIndex(text); loc != nil && loc[0] == 0 {
 				pending, inGroup = append(pending, strings.TrimSpace(text[2:])), true
+			} else {
+				comments = append(comments, text)
 			}
 			continue
 		}
-		if opensDeclaration(tok) && (at.Column == 1 || depth == 0 && previous == token.SEMICOLON) {
-			current = &declaration{keyword: tok, documented: inGroup && at.Line == commentEnd+1}
+		if slices.Contains(declarationKeywords, tok) && (at.Column == 1 || depth == 0 && previous == token.SEMICOLON) {
+			current = &declaration{keyword: tok, hasDocMarker: inGroup && at.Line == commentEnd+1}
 			all, depth = append(all, current), 0
 		} else if tok == token.EOF {
 			return append(all, &declaration{markers: pending})
 		}
 		current.markers = append(current.markers, pending...)
 		current.words = append(current.words, pending...)
-		pending, inGroup, previous = nil, false, tok
+		current.comments = append(current.comments, comments...)
+		pending, comments, inGroup, previous = nil, nil, false, tok
 		switch tok {
 		case token.SEMICOLON:
 			continue
@@ -144,11 +193,4 @@ func declarations(src []byte) []*declaration {
 	}
 }
 
-func opensDeclaration(tok token.Token) bool {
-	switch tok {
-	case token.PACKAGE, token.IMPORT, token.CONST, token.VAR, token.TYPE, token.FUNC:
-		return true
-	default:
-		return false
-	}
-}
+var declarationKeywords = []token.Token{token.PACKAGE, token.IMPORT, token.CONST, token.VAR, token.TYPE, token.FUNC}

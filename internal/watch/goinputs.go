@@ -7,17 +7,16 @@ import (
 	"encoding/json"
 	"fmt"
 	"go/build"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
-// GoQuery names a build whose inputs are wanted.
+// GoQuery describes a build for [GoInputs].
 type GoQuery struct {
 	// Dir is where the go command runs.
 	Dir string
@@ -31,15 +30,15 @@ type GoQuery struct {
 	Tests bool
 }
 
-const listFields = "ImportPath,Dir,Standard,DepOnly,Module,EmbedPatterns,TestEmbedPatterns,XTestEmbedPatterns"
+const listFields = "ImportPath,Dir,Standard,DepOnly,Module,EmbedFiles,EmbedPatterns,TestEmbedPatterns,XTestEmbedPatterns"
 
-// listedPackage holds listFields.
+// listedPackage is a package in the output of `go list -json`, with the fields in listFields.
 type listedPackage struct {
 	ImportPath, Dir   string
 	Standard, DepOnly bool
 	Module            *listedModule
 
-	EmbedPatterns, TestEmbedPatterns, XTestEmbedPatterns []string
+	EmbedFiles, EmbedPatterns, TestEmbedPatterns, XTestEmbedPatterns []string
 }
 
 type listedModule struct {
@@ -58,62 +57,54 @@ func (p listedPackage) editable() bool {
 	return m.Main || vendored || m.Replace != nil && m.Replace.Version == ""
 }
 
-// GoInputs returns what building q.Package reads outside GOROOT and the module
-// cache: the source files of each package's folder, what their go:embed
-// patterns match, and the module and workspace files. The result holds until
-// the [Snapshot.Shape] of its own snapshot changes.
+// GoInputs returns the files that building q.Package reads outside GOROOT and the module cache: the source files in
+// each package's folder, the files that they embed, and the files that configure the go command. The set is valid
+// until the [Snapshot.Shape] of its snapshots changes.
 //
-// Broken code is not an error: the set then covers the places where a repair
-// can happen. GoInputs fails only when ctx ends or there is no go command.
+// Broken code is not an error: the set then includes every file in which it could be fixed. GoInputs fails only
+// when ctx ends or there is no go command.
 func GoInputs(ctx context.Context, q GoQuery) (Set, error) {
 	q.Dir, q.Package = disk.Absolute(q.Dir), cmp.Or(q.Package, ".")
-	goCommand, err := child.FindGo(q.Env)
-	if err != nil {
+	if _, err := child.FindGo(q.Env); err != nil {
 		return Set{}, err
 	}
-	packages, listed := goList(ctx, goCommand, q)
+	// If `go env` fails then so does `go list`, and the module files are found without the settings.
+	settings, _ := goenv.Read(ctx, q.Dir, q.Env)
+	packages, listed := goList(ctx, q)
 	if err := ctx.Err(); err != nil {
 		return Set{}, fmt.Errorf("list the inputs of %s: %w", q.Package, err)
 	}
 
-	modules := findModules(q.Dir, q.Env)
-	rules := slices.Concat(Files(modules.files...).rules, queryRules(q, modules))
+	modules := settings.Modules(q.Dir, q.Flags)
+	rules := slices.Concat(Settings(modules.Files...).rules, Settings(settings.Files(q.Dir, q.Flags)...).rules, queryRules(q, modules))
 	if !listed {
 		// With no import graph, any package of the project may be an input.
-		for _, m := range modules.local {
-			if m.main {
-				rules = append(rules, sourceRule(kindPackages, m.dir, false))
+		for _, m := range modules.Local {
+			if m.Main {
+				rules = append(rules, rule{kind: kindPackages, root: m.Dir})
 			}
 		}
 	}
-	var fixed []string
+	var libraryDirs []string
 	for _, p := range packages {
 		if !p.editable() {
-			fixed = append(fixed, p.Dir)
+			libraryDirs = append(libraryDirs, p.Dir)
 		}
-		// Under -test, a package named "p [q.test]" is p as the tests of q see it.
+		// With -test, "p [q.test]" is the package p recompiled for the tests of q. The tests of p are not inputs.
 		variant := strings.HasSuffix(p.ImportPath, ".test]")
 		rules = append(rules, packageRules(p, modules, q.Tests && !p.DepOnly && !variant)...)
 	}
-	set := newSet(rules)
-	set.fixed = fixed
-	return set, nil
+	return newSet(rules, libraryDirs...), nil
 }
 
-// goList reports false when the go command could not load the import graph. The
-// build that follows fails for the same reason, and shows it.
-func goList(ctx context.Context, goCommand string, q GoQuery) ([]listedPackage, bool) {
+// goList runs `go list -deps`. It reports false if the import graph could not be loaded; the build that follows
+// then fails for the same reason, and shows the error.
+func goList(ctx context.Context, q GoQuery) ([]listedPackage, bool) {
 	args := slices.Concat([]string{"list", "-e", "-deps", "-json=" + listFields}, q.Flags)
 	if q.Tests {
 		args = append(args, "-test")
 	}
-	cmd := exec.CommandContext(ctx, goCommand, append(args, "--", q.Package)...)
-	cmd.Dir, cmd.WaitDelay = q.Dir, time.Second
-	if q.Env != nil {
-		// PWD makes the go command report paths through the same links as Dir.
-		cmd.Env = append(slices.Clone(q.Env), "PWD="+q.Dir)
-	}
-	out, err := child.Guarded(cmd).Output()
+	out, err := child.Go(ctx, q.Dir, q.Env, append(args, "--", q.Package)...).Output()
 
 	var packages []listedPackage
 	for decoder := json.NewDecoder(bytes.NewReader(out)); decoder.More(); {
@@ -126,8 +117,8 @@ func goList(ctx context.Context, goCommand string, q GoQuery) ([]listedPackage, 
 	return packages, err == nil
 }
 
-// queryRules covers the folders that q names, whether or not they exist.
-func queryRules(q GoQuery, modules moduleLayout) []rule {
+// queryRules returns rules for the folders that q.Package names, whether or not they exist.
+func queryRules(q GoQuery, modules goenv.Modules) []rule {
 	k, target := kindPackage, q.Package
 	if prefix, _, isPattern := strings.Cut(target, "..."); isPattern {
 		k, target = kindPackages, prefix[:max(strings.LastIndexByte(prefix, '/'), 0)]
@@ -135,30 +126,23 @@ func queryRules(q GoQuery, modules moduleLayout) []rule {
 	var dirs []string
 	switch {
 	case strings.HasSuffix(target, ".go"):
-		dirs = []string{filepath.Dir(under(q.Dir, target))}
+		dirs = []string{filepath.Dir(disk.Resolve(q.Dir, target))}
 	case build.IsLocalImport(target) || filepath.IsAbs(target):
-		dirs = []string{under(q.Dir, target)}
+		dirs = []string{disk.Resolve(q.Dir, target)}
 	default:
-		dirs = modules.homes(target)
+		dirs = candidateDirs(modules, target)
 	}
-	var rules []rule
-	for _, dir := range dirs {
-		rules = append(rules, sourceRule(k, dir, q.Tests))
-	}
-	return rules
+	return sourceRules(k, q.Tests, dirs...)
 }
 
-func packageRules(p listedPackage, modules moduleLayout, tests bool) []rule {
-	var rules []rule
+func packageRules(p listedPackage, modules goenv.Modules, tests bool) []rule {
 	if p.Dir == "" {
-		for _, dir := range modules.homes(p.ImportPath) {
-			rules = append(rules, sourceRule(kindPackage, dir, tests))
-		}
-		return rules
+		return sourceRules(kindPackage, tests, candidateDirs(modules, p.ImportPath)...)
 	}
 	if !p.editable() {
 		return nil
 	}
+	var rules []rule
 	patterns := p.EmbedPatterns
 	if tests {
 		patterns = slices.Concat(patterns, p.TestEmbedPatterns, p.XTestEmbedPatterns)
@@ -166,13 +150,38 @@ func packageRules(p listedPackage, modules moduleLayout, tests bool) []rule {
 	for _, pattern := range patterns {
 		rules = append(rules, rule{kind: kindEmbed, root: p.Dir, pattern: pattern})
 	}
-	return append(rules, sourceRule(kindPackage, p.Dir, tests))
+	// The rules leave out what looks like an editor's scratch file, but the go command embeds it.
+	byPattern := Set{rules: rules}
+	for _, name := range p.EmbedFiles {
+		if path := filepath.Join(p.Dir, name); !byPattern.has(path) {
+			rules = append(rules, rule{kind: kindFile, root: path})
+		}
+	}
+	// A new go.mod between the package and the module's root would move the package to another module.
+	for dir := p.Dir; p.Module != nil && p.Module.Dir != "" && dir != p.Module.Dir && within(p.Module.Dir, dir); dir = filepath.Dir(dir) {
+		rules = append(rules, rule{kind: kindSetting, root: filepath.Join(dir, "go.mod")})
+	}
+	return append(rules, sourceRules(kindPackage, tests, p.Dir)...)
 }
 
-func sourceRule(k kind, dir string, tests bool) rule {
-	r := rule{kind: k, root: dir}
-	if tests {
-		r.pattern = withTests
+// candidateDirs returns the local and vendor folders in which a package with that import path could appear.
+func candidateDirs(modules goenv.Modules, importPath string) []string {
+	dirs := modules.PackageDirs(importPath)
+	if modules.Vendor != "" && filepath.IsLocal(importPath) {
+		dirs = append(dirs, filepath.Join(modules.Vendor, importPath))
 	}
-	return r
+	return dirs
+}
+
+// sourceRules returns a rule of kindPackage or kindPackages for each folder. tests adds the _test.go files.
+func sourceRules(k kind, tests bool, dirs ...string) []rule {
+	var rules []rule
+	for _, dir := range dirs {
+		r := rule{kind: k, root: dir}
+		if tests {
+			r.pattern = withTests
+		}
+		rules = append(rules, r)
+	}
+	return rules
 }

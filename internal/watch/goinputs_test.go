@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -26,10 +27,17 @@ func importing(pkg string, paths ...string) string {
 func (p project) goInputs(q GoQuery) Set {
 	p.t.Helper()
 	q.Dir = p.path("app")
-	q.Env = slices.Concat(os.Environ(), []string{"GOPROXY=off", "GOFLAGS=", "GOWORK="}, q.Env)
+	q.Env = slices.Concat(os.Environ(), []string{"GOPROXY=off", "GOFLAGS=", "GOWORK=", "GOENV=" + p.path("goenv")}, q.Env)
 	set, err := GoInputs(context.Background(), q)
 	p.must(err)
 	return set
+}
+
+// own returns paths without the files that configure the toolchain.
+func (p project) own(paths []string) []string {
+	return slices.DeleteFunc(paths, func(path string) bool {
+		return !within(p.dir, path) && slices.Contains([]string{"VERSION", "go.env"}, filepath.Base(path))
+	})
 }
 
 func TestGoInputs(t *testing.T) {
@@ -43,7 +51,7 @@ func TestGoInputs(t *testing.T) {
 		name  string
 		files map[string]string
 		query GoQuery
-		// later is written after the query.
+		// later lists files that are created after GoInputs has returned.
 		later, want string
 	}{{
 		name: "import graph",
@@ -59,6 +67,36 @@ func TestGoInputs(t *testing.T) {
 		files: map[string]string{"app/main.go": "package main", "app/dev.go": "//go:build dev\n\n" + importing("main", "example.test/app/unused")},
 		query: GoQuery{Flags: []string{"-tags=dev"}},
 		want:  "app/dev.go app/go.mod app/main.go app/unused/u.go",
+	}, {
+		name: "tags from go env -w",
+		files: map[string]string{"goenv": "GOFLAGS=-tags=dev\n", "app/main.go": "package main",
+			"app/dev.go": "//go:build dev\n\n" + importing("main", "example.test/app/unused")},
+		want: "app/dev.go app/go.mod app/main.go app/unused/u.go goenv",
+	}, {
+		name: "an overlay and a profile",
+		files: map[string]string{
+			"goenv": "GOFLAGS=-overlay=../overlay.json\n", "overlay.json": `{"Replace": {"main.go": "../main.txt"}}`, "cpu.prof": "",
+			"app/main.go": "package main", "main.txt": importing("main", "example.test/app/unused"),
+		},
+		query: GoQuery{Flags: []string{"-pgo", "../cpu.prof"}},
+		want:  "app/go.mod app/main.go app/unused/u.go cpu.prof goenv main.txt overlay.json",
+	}, {
+		name: "another module file",
+		files: map[string]string{
+			"goenv": "GOFLAGS=-modfile=dev.mod\n", "app/dev.mod": requireLib + "replace example.test/lib => ../lib\n",
+			"app/main.go": importing("main", "example.test/lib"),
+		},
+		later: "app/dev.sum",
+		want:  "app/dev.mod app/dev.sum app/go.mod app/main.go goenv lib/go.mod lib/lib.go",
+	}, {
+		name:  "a package that becomes a module",
+		files: map[string]string{"app/main.go": importing("main", "example.test/app/a/b"), "app/a/b/b.go": "package b"},
+		later: "app/a/go.mod",
+		want:  "app/a/b/b.go app/a/go.mod app/go.mod app/main.go",
+	}, {
+		name:  "an embedded file that is named like an editor's",
+		files: map[string]string{"app/main.go": "package main\nimport \"embed\"\n//go:embed ports\nvar f embed.FS", "app/ports/4913": ""},
+		want:  "app/go.mod app/main.go app/ports/4913",
 	}, {
 		name:  "embedded files",
 		files: map[string]string{"app/main.go": "package main\nimport \"embed\"\n//go:embed static all:every t/*.txt\nvar f embed.FS"},
@@ -133,7 +171,7 @@ func TestGoInputs(t *testing.T) {
 			for _, name := range strings.Fields(tt.later) {
 				p.write(name, "")
 			}
-			p.expect(scan(set).Paths(), strings.Fields(tt.want)...)
+			p.expect(p.own(scan(set).Paths()), strings.Fields(tt.want)...)
 		})
 	}
 }
@@ -158,7 +196,7 @@ func TestGoInputsOfAMissingFolder(t *testing.T) {
 	set := p.goInputs(GoQuery{})
 	p.write("app/go.mod", appMod)
 	p.write("app/main.go", "package main")
-	p.expect(scan(set).Paths(), "app/go.mod", "app/main.go")
+	p.expect(p.own(scan(set).Paths()), "app/go.mod", "app/main.go")
 }
 
 func TestGoInputsErrors(t *testing.T) {

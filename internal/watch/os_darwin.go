@@ -13,10 +13,10 @@ const (
 
 func changeTime(st *syscall.Stat_t) int64 { return st.Ctimespec.Nano() }
 
-// worthWatching reports whether to watch dir for the sake of one name in it.
+// worthWatching reports whether to watch dir only to notice one name in it.
 // kqueue opens every entry of a watched folder, and in a home folder that makes
-// macOS ask for access to Desktop and Documents. So folders that near the root
-// are watched only for a file that is already there.
+// macOS ask for access to Desktop and Documents. So a folder that is this close
+// to the root is watched only if the file already exists.
 func worthWatching(dir, name string) bool {
 	if strings.Count(dir, "/") > 2 {
 		return true

@@ -9,6 +9,6 @@ const (
 
 func changeTime(st *syscall.Stat_t) int64 { return st.Ctim.Nano() }
 
-// worthWatching reports whether to watch dir for the sake of one name in it.
+// worthWatching reports whether to watch dir only to notice one name in it.
 // With inotify a folder costs one watch, whatever it holds.
 func worthWatching(_, _ string) bool { return true }

@@ -24,7 +24,7 @@ func TestChangesMatchAModel(t *testing.T) {
 		p := project{t, dir}
 		p.must(err)
 		set, scanner := Trees(p.path("tree")), NewScanner()
-		w := newWatcher(nil, systemBackend, fastPace)
+		w := newWatcher(nil, systemBackend, shortDelays)
 		defer w.Close()
 		w.Watch(set)
 

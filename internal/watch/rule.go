@@ -19,27 +19,41 @@ const (
 	kindEmbed                // what a go:embed pattern matches
 	kindPackage              // the source files of one Go package
 	kindPackages             // the source files of root/...
+	kindSetting              // the root itself, which configures the go command
 )
 
 // withTests is the pattern of a package rule that includes _test.go files.
 const withTests = "tests"
 
-// A rule decides membership from names alone, so that scanning and watching
-// agree, even about files that are gone. Its methods take slash-separated paths
-// relative to the root.
+// A rule selects files for a set. It looks only at names, so that scanning and watching agree even about deleted
+// files. A parameter named rel is a slash-separated path relative to the root.
 type rule struct {
 	kind    kind
 	root    string
 	pattern string
 }
 
-// holdsRoot reports whether the root is a member when it is a file.
-func (r rule) holdsRoot() bool {
-	return r.kind == kindFile || r.kind == kindTree
+// isFile reports whether the rule selects only its root.
+func (r rule) isFile() bool {
+	return r.kind == kindFile || r.kind == kindSetting
 }
 
-// holds reports whether a file at rel, in a folder that the rule enters, is a member.
-func (r rule) holds(rel string) bool {
+// has reports whether a file at an absolute path would be a member.
+func (r rule) has(file string) bool {
+	if file == r.root || !within(r.root, file) {
+		return file == r.root && (r.isFile() || r.kind == kindTree)
+	}
+	rel := strings.TrimPrefix(strings.TrimPrefix(file, r.root), "/")
+	for i, c := range rel {
+		if c == '/' && !r.entersDir(rel[:i]) {
+			return false
+		}
+	}
+	return r.matchesFile(rel)
+}
+
+// matchesFile reports whether a file at rel, in a folder that the rule enters, is a member.
+func (r rule) matchesFile(rel string) bool {
 	name := path.Base(rel)
 	if isScratch(name) {
 		return false
@@ -62,20 +76,20 @@ func (r rule) holds(rel string) bool {
 	}
 }
 
-// enters reports whether a folder at rel can have members below it.
-func (r rule) enters(rel string) bool {
+// entersDir reports whether a folder at rel can have members below it.
+func (r rule) entersDir(rel string) bool {
 	name := path.Base(rel)
 	switch r.kind {
 	case kindTree:
-		return !isPrivate(name)
+		return !isStateDir(name)
 	case kindGlob:
 		segments := strings.Split(r.pattern, "/")
-		if (isPrivate(name) || isBulk(name)) && !slices.Contains(segments, name) {
+		if (isStateDir(name) || isDependencyDir(name)) && !slices.Contains(segments, name) {
 			return false
 		}
 		return globEnters(segments, strings.Split(rel, "/"))
 	case kindEmbed:
-		return !isPrivate(name) && r.embeds(rel)
+		return !isStateDir(name) && r.embeds(rel)
 	case kindPackages:
 		return !goIgnores(name) && name != "testdata" && name != "vendor" && name != "node_modules"
 	default:
@@ -83,8 +97,7 @@ func (r rule) enters(rel string) bool {
 	}
 }
 
-// embeds reports whether rel is on the way to a match of a go:embed pattern, is
-// a match, or lies in a folder that is one.
+// embeds reports whether rel matches the go:embed pattern, is a parent of a possible match, or is inside a match.
 func (r rule) embeds(rel string) bool {
 	pattern, all := strings.CutPrefix(r.pattern, "all:")
 	segments := strings.Split(pattern, "/")
@@ -122,18 +135,18 @@ func globRules(dir, pattern string) []rule {
 	for _, plain := range expandBraces(pattern) {
 		plain = path.Clean(plain)
 		if !strings.ContainsAny(plain, `*?[\`) {
-			root := disk.Absolute(under(dir, plain))
+			root := disk.Absolute(disk.Resolve(dir, plain))
 			rules = append(rules, rule{kind: kindFile, root: root}, rule{kind: kindGlob, root: root, pattern: "**"})
 			continue
 		}
 		base, rest := doublestar.SplitPattern(plain)
-		rules = append(rules, rule{kind: kindGlob, root: disk.Absolute(under(dir, base)), pattern: rest})
+		rules = append(rules, rule{kind: kindGlob, root: disk.Absolute(disk.Resolve(dir, base)), pattern: rest})
 	}
 	return rules
 }
 
-// expandBraces spells out {a,b}. Alternatives may contain slashes, and a pattern
-// can only be compared with a folder one segment at a time without them.
+// expandBraces expands {a,b} into separate patterns. An alternative may contain slashes, which would stop
+// globEnters from comparing a pattern with a folder one segment at a time.
 func expandBraces(pattern string) []string {
 	var cuts []int // the innermost opening brace so far, and its commas
 	for i := 0; i < len(pattern); i++ {
@@ -158,11 +171,11 @@ func expandBraces(pattern string) []string {
 	return []string{pattern}
 }
 
-func isPrivate(folder string) bool {
+func isStateDir(folder string) bool {
 	return folder == ".git" || folder == ".devloop"
 }
 
-func isBulk(folder string) bool {
+func isDependencyDir(folder string) bool {
 	return folder == "bin" || folder == "vendor" || folder == "node_modules"
 }
 
@@ -170,31 +183,20 @@ func goIgnores(name string) bool {
 	return strings.HasPrefix(name, ".") || strings.HasPrefix(name, "_")
 }
 
+// sourceExtensions are those of the files that the go command compiles or links into a package.
+var sourceExtensions = strings.Fields(".go .s .S .sx .syso .pgo .c .h .cc .cpp .cxx .hh .hpp .hxx .m .f .F .for .f90 .swig .swigcxx")
+
 func isSource(name string) bool {
-	switch path.Ext(name) {
-	case ".go", ".s", ".S", ".sx", ".syso", ".pgo", ".c", ".h", ".cc", ".cpp", ".cxx", ".hh", ".hpp", ".hxx", ".m", ".f", ".F", ".for", ".f90", ".swig", ".swigcxx":
-		return !goIgnores(name)
-	default:
-		return false
-	}
+	return slices.Contains(sourceExtensions, path.Ext(name)) && !goIgnores(name)
 }
+
+var scratchExtensions = []string{".swp", ".swo", ".swn", ".swx", ".swpx", ".kate-swp", ".crswap", ".vsctmp"}
 
 // isScratch recognises the swap, backup and temporary files of editors.
 func isScratch(name string) bool {
-	switch {
-	case name == "4913", name == ".DS_Store": // Vim creates 4913 to test a folder
-		return true
-	case strings.HasSuffix(name, "~"), strings.HasSuffix(name, "___jb_tmp___"), strings.HasSuffix(name, "___jb_old___"):
-		return true
-	case strings.HasPrefix(name, ".#"), strings.HasPrefix(name, ".goutputstream-"):
-		return true
-	case strings.HasPrefix(name, "#") && strings.HasSuffix(name, "#"):
-		return true
-	}
-	switch path.Ext(name) {
-	case ".swp", ".swo", ".swn", ".swx", ".swpx", ".kate-swp", ".crswap", ".vsctmp":
-		return true
-	default:
-		return false
-	}
+	return name == "4913" || name == ".DS_Store" || // Vim creates 4913 to test whether it can write to a folder.
+		strings.HasSuffix(name, "~") || strings.HasSuffix(name, "___jb_tmp___") || strings.HasSuffix(name, "___jb_old___") ||
+		strings.HasPrefix(name, ".#") || strings.HasPrefix(name, ".goutputstream-") ||
+		strings.HasPrefix(name, "#") && strings.HasSuffix(name, "#") ||
+		slices.Contains(scratchExtensions, path.Ext(name))
 }

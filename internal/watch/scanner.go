@@ -2,11 +2,12 @@ package watch
 
 import (
 	"crypto/sha256"
+	"encoding/hex"
 	"io"
-	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -19,16 +20,16 @@ type Scanner struct {
 
 	mu      sync.Mutex
 	cache   map[string]*file
-	sweepAt int // the size of the cache at which vanished files are looked for
+	sweepAt int // The size of the cache at which sweep next looks for deleted files.
 }
 
-// A file is one immutable reading of a file.
+// A file is the result of reading a file once. It is immutable.
 type file struct {
 	stamp stamp
-	// settled says that any write after the reading changes the stamp.
-	settled bool
-	sum     [sha256.Size]byte
-	facts   facts
+	// stampReliable is true if any write after this read is sure to change the stamp.
+	stampReliable bool
+	sum           [sha256.Size]byte
+	facts         facts
 }
 
 // A stamp is the metadata that a write changes. Times are in nanoseconds.
@@ -42,8 +43,8 @@ func NewScanner() *Scanner {
 	return &Scanner{stat: statFile, cache: map[string]*file{}}
 }
 
-// Scan returns the present content of set. Unreadable files, broken links and
-// whatever is not a regular file count as absent.
+// Scan returns the current content of set. Unreadable files, broken links and anything that is not a regular file
+// count as absent.
 func (s *Scanner) Scan(set Set) Snapshot {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -52,7 +53,7 @@ func (s *Scanner) Scan(set Set) Snapshot {
 		if files[path] != nil {
 			return
 		}
-		if f := s.look(path); f != nil {
+		if f := s.load(path); f != nil {
 			files[path], s.cache[path] = f, f
 		} else {
 			delete(s.cache, path)
@@ -60,27 +61,33 @@ func (s *Scanner) Scan(set Set) Snapshot {
 	}}
 	w.walk(set)
 	s.sweep(files)
-	return Snapshot{files: files}
+	snapshot := Snapshot{files: files, settings: map[string]bool{}}
+	for _, r := range set.rules {
+		if r.kind == kindSetting && files[r.root] != nil {
+			snapshot.settings[r.root] = true
+		}
+	}
+	return snapshot
 }
 
-func (s *Scanner) look(path string) *file {
+func (s *Scanner) load(path string) *file {
 	now := time.Now()
 	st, ok := s.stat(path)
 	if !ok {
 		return nil
 	}
-	if known := s.cache[path]; known != nil && known.settled && known.stamp == st {
+	if known := s.cache[path]; known != nil && known.stampReliable && known.stamp == st {
 		return known
 	}
-	f := &file{stamp: st, settled: st.settledBy(now)}
+	f := &file{stamp: st, stampReliable: st.reliableAt(now)}
 	if err := f.read(path); err != nil {
 		return nil
 	}
 	return f
 }
 
-// sweep forgets vanished files. A file that one scan did not meet may belong to
-// another set, so each costs a stat, which is paid only as the cache doubles.
+// sweep drops deleted files from the cache. A file that this scan did not find may belong to another set, so each
+// needs a stat. To limit that cost, sweep runs only when the cache has doubled.
 func (s *Scanner) sweep(present map[string]*file) {
 	if len(s.cache) <= s.sweepAt {
 		return
@@ -103,31 +110,23 @@ func (f *file) read(path string) error {
 	}
 	defer func() { _ = src.Close() }()
 
-	hash := sha256.New()
-	content := io.TeeReader(src, hash)
-	if filepath.Ext(path) == ".go" {
-		text, err := io.ReadAll(content)
-		if err != nil {
-			return err
-		}
-		f.facts = goFacts(text)
-	} else {
-		head, err := io.ReadAll(io.LimitReader(content, headerSize))
-		if err != nil {
-			return err
-		}
-		if _, err := io.Copy(io.Discard, content); err != nil {
-			return err
-		}
-		f.facts = facts{generated: generatedHeader.Match(head)}
+	var head io.Reader = src // The part that factsOf needs.
+	if filepath.Ext(path) != ".go" {
+		head = io.LimitReader(src, headerSize)
 	}
+	hash := sha256.New()
+	text, err := io.ReadAll(io.TeeReader(head, hash))
+	if err == nil && filepath.Ext(path) != ".go" {
+		_, err = io.Copy(hash, src)
+	}
+	f.facts = factsOf(path, text)
 	hash.Sum(f.sum[:0])
-	return nil
+	return err
 }
 
-// settledBy reports whether the file system's clock had moved on from the last
-// write by now. Until it has, a second write of the same size leaves the same stamp.
-func (st stamp) settledBy(now time.Time) bool {
+// reliableAt reports whether, at now, the file system's clock has ticked since the last write. Until it has, a
+// second write of the same size leaves the stamp unchanged.
+func (st stamp) reliableAt(now time.Time) bool {
 	tick := 50 * time.Millisecond
 	if st.changed%int64(time.Second) == 0 {
 		tick = 3 * time.Second // HFS+ and FAT keep whole seconds
@@ -140,14 +139,87 @@ func statFile(path string) (stamp, bool) {
 	if err != nil || !info.Mode().IsRegular() {
 		return stamp{}, false
 	}
-	return stampOf(info), true
+	sys := info.Sys().(*syscall.Stat_t) // True on Linux and macOS, the only systems that this package supports.
+	return stamp{size: info.Size(), modified: info.ModTime().UnixNano(), changed: changeTime(sys), inode: sys.Ino}, true
 }
 
-func stampOf(info fs.FileInfo) stamp {
-	st := stamp{size: info.Size(), modified: info.ModTime().UnixNano()}
-	st.changed = st.modified
-	if sys, ok := info.Sys().(*syscall.Stat_t); ok {
-		st.changed, st.inode = changeTime(sys), sys.Ino
+// Snapshot is the content of a set at one moment. It is an immutable value, and
+// the zero Snapshot has no files.
+type Snapshot struct {
+	files map[string]*file
+	// settings are the files whose whole content counts in Shape.
+	settings map[string]bool
+}
+
+// Paths returns the sorted absolute paths of the files.
+func (s Snapshot) Paths() []string {
+	return slices.Sorted(maps.Keys(s.files))
+}
+
+// Digest is a hash of the paths and their content. It is never empty.
+func (s Snapshot) Digest() string {
+	return digestOf(s.Paths(), func(path string) string { return string(s.files[path].sum[:]) })
+}
+
+// Changed returns the sorted absolute paths that were added, removed or changed
+// since an earlier snapshot.
+func (s Snapshot) Changed(since Snapshot) []string {
+	var paths []string
+	for path, f := range s.files {
+		if old := since.files[path]; old == nil || old.sum != f.sum {
+			paths = append(paths, path)
+		}
 	}
-	return st
+	for path := range since.files {
+		if s.files[path] == nil {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+// Shape is a hash of everything that can change the result of [GoInputs]: the files that configure the go command,
+// the list of Go files, and each Go file's imports, go:embed lines, package clause and the text above it.
+func (s Snapshot) Shape() string {
+	return digestOf(s.Paths(), func(path string) string {
+		if s.settings[path] {
+			return string(s.files[path].sum[:])
+		}
+		return s.files[path].facts.shape
+	})
+}
+
+// Handwritten returns the snapshot without the files that carry the header
+// "Code generated ... DO NOT EDIT.".
+func (s Snapshot) Handwritten() Snapshot {
+	files := maps.Clone(s.files)
+	maps.DeleteFunc(files, func(_ string, f *file) bool { return f.facts.generated })
+	return Snapshot{files: files}
+}
+
+// Untouched reports whether the files have the same content and metadata as in an earlier snapshot. Unlike Changed,
+// it notices an edit that was undone.
+func (s Snapshot) Untouched(since Snapshot) bool {
+	return maps.EqualFunc(s.files, since.files, func(a, b *file) bool { return a.sum == b.sum && a.stamp == b.stamp })
+}
+
+// digestOf hashes each path together with its part. It skips the paths whose part is empty.
+func digestOf(paths []string, part func(path string) string) string {
+	var parts []string
+	for _, path := range paths {
+		if p := part(path); p != "" {
+			parts = append(parts, path, p)
+		}
+	}
+	return hashOf(parts)
+}
+
+func hashOf(parts []string) string {
+	hash := sha256.New()
+	for _, part := range parts {
+		hash.Write([]byte(part))
+		hash.Write([]byte{0})
+	}
+	return hex.EncodeToString(hash.Sum(nil))
 }

@@ -1,8 +1,7 @@
-// Package watch knows which files are inputs, and when they really changed.
+// Package watch finds the files that a build or a generator reads, and reports when their content changes.
 //
-// A [Set] describes files, including ones that do not exist yet. A [Scanner]
-// turns it into a [Snapshot] of their content, and comparing snapshots is the
-// only source of truth. A [Watcher] merely says when it is worth looking.
+// A [Set] describes files, including ones that do not exist yet. A [Scanner] turns it into a [Snapshot] of their
+// content. Only a comparison of snapshots shows a change; a [Watcher] merely says when to scan.
 package watch
 
 import (
@@ -20,13 +19,18 @@ import (
 // empty. Relative paths are taken from the working directory.
 type Set struct {
 	rules []rule // sorted and free of duplicates
-	// fixed are the folders of a build's packages in GOROOT and the module cache, which are not watched.
-	fixed []string
+	// libraryDirs are the folders of a build's packages in GOROOT and the module cache. They are not watched.
+	libraryDirs []string
 }
 
 // Files returns the set of exactly these files, which need not exist.
 func Files(paths ...string) Set {
 	return rooted(kindFile, paths)
+}
+
+// Settings is like Files, for files that configure a build. Any change to one changes [Snapshot.Shape].
+func Settings(paths ...string) Set {
+	return rooted(kindSetting, paths)
 }
 
 // Trees returns the set of all files below dirs, following symbolic links.
@@ -52,30 +56,33 @@ func Globs(dir string, patterns ...string) Set {
 // Union returns the set of files that are in any of sets.
 func Union(sets ...Set) Set {
 	var rules []rule
+	var libraryDirs []string
 	for _, set := range sets {
-		rules = append(rules, set.rules...)
+		rules, libraryDirs = append(rules, set.rules...), append(libraryDirs, set.libraryDirs...)
 	}
-	return newSet(rules)
+	return newSet(rules, libraryDirs...)
 }
 
-// Equal reports whether both sets have the same description.
+// Equal reports whether both sets have the same rules.
 func (s Set) Equal(other Set) bool {
 	return slices.Equal(s.rules, other.rules)
 }
 
 // Embeds reports whether a go:embed pattern of the set matches the file at path.
 func (s Set) Embeds(path string) bool {
-	return slices.ContainsFunc(s.rules, func(r rule) bool {
-		rel, err := filepath.Rel(r.root, path)
-		return r.kind == kindEmbed && err == nil && filepath.IsLocal(rel) && r.holds(filepath.ToSlash(rel))
-	})
+	return slices.ContainsFunc(s.rules, func(r rule) bool { return r.kind == kindEmbed && r.has(path) })
 }
 
-// Fixed identifies, by their metadata, the files of a build that are not meant to change. People
-// do add a line to a library to see what it does. It is for a set that comes straight from [GoInputs].
-func (s Set) Fixed() string {
+// has reports whether a file at path would be a member.
+func (s Set) has(path string) bool {
+	return slices.ContainsFunc(s.rules, func(r rule) bool { return r.has(path) })
+}
+
+// LibraryDigest hashes the metadata of a build's files in GOROOT and the module cache. Those should not change, but
+// people do edit a library to debug it. Only a set from [GoInputs] has such files.
+func (s Set) LibraryDigest() string {
 	var parts []string
-	for _, dir := range s.fixed {
+	for _, dir := range s.libraryDirs {
 		entries, _ := os.ReadDir(dir)
 		for _, entry := range entries {
 			if name := entry.Name(); !entry.IsDir() && !strings.HasSuffix(name, "_test.go") {
@@ -98,17 +105,9 @@ func rooted(k kind, paths []string) Set {
 	return newSet(rules)
 }
 
-func newSet(rules []rule) Set {
+func newSet(rules []rule, libraryDirs ...string) Set {
 	slices.SortFunc(rules, func(a, b rule) int {
 		return cmp.Or(cmp.Compare(a.root, b.root), cmp.Compare(a.kind, b.kind), cmp.Compare(a.pattern, b.pattern))
 	})
-	return Set{rules: slices.Compact(rules)}
-}
-
-// under returns path itself when it is absolute, and otherwise joins it to dir.
-func under(dir, path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(dir, path)
+	return Set{rules: slices.Compact(rules), libraryDirs: libraryDirs}
 }

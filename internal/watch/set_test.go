@@ -67,16 +67,16 @@ func TestEqualIgnoresOrderAndRepeats(t *testing.T) {
 	}
 }
 
-func TestFixedNoticesAnEditOfALibrary(t *testing.T) {
+func TestLibraryDigestNoticesAnEditOfALibrary(t *testing.T) {
 	dir := t.TempDir()
-	set, seen := Set{fixed: []string{dir}}, map[string]bool{}
+	set, seen := Set{libraryDirs: []string{dir}}, map[string]bool{}
 	for _, content := range []string{"package lib", "package lib // edited"} {
 		if err := os.WriteFile(filepath.Join(dir, "lib.go"), []byte(content), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		if first, again := set.Fixed(), set.Fixed(); seen[first] || first != again {
+		if first, again := set.LibraryDigest(), set.LibraryDigest(); seen[first] || first != again {
 			t.Errorf("with %q the digests are %s and %s, after %v", content, first, again, seen)
 		}
-		seen[set.Fixed()] = true
+		seen[set.LibraryDigest()] = true
 	}
 }

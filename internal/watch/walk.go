@@ -17,13 +17,12 @@ const (
 	maxAliases = 8
 )
 
-// A walker finds the members of a set, once. Every hook is optional, and is
-// called before the walker reads what it announces: a watch that a hook adds
-// therefore leaves no gap in which a change could be missed.
+// A walker finds the files of a set. Every hook is optional. The walker calls a hook before it reads the path in
+// question, so a hook that adds a watch cannot miss a change.
 type walker struct {
-	// member receives each file, by the path under which the set knows it.
+	// member receives the path of each file, with its symbolic links unresolved.
 	member func(path string)
-	// lookup receives each name on the way to a root or a link's target.
+	// lookup receives each path element that is looked up to reach a root or a link's target.
 	lookup func(realDir, name string)
 	// list receives each folder whose entries may be members.
 	list func(realDir string, at position)
@@ -32,13 +31,13 @@ type walker struct {
 	aliases  map[string]int
 }
 
-// A position is a folder as a rule sees it.
+// A position is a folder's path relative to the root of a rule.
 type position struct {
 	rule rule
 	rel  string
 }
 
-// A node is the end of a chain of links. The zero node does not exist.
+// A node is a path with all its symbolic links resolved. The zero node means that the path does not exist.
 type node struct {
 	real string
 	mode fs.FileMode
@@ -51,26 +50,26 @@ func (w *walker) walk(set Set) {
 	for _, r := range set.rules {
 		clear(w.aliases)
 		switch root := w.resolve("/", r.root, 0); {
-		case root.isFile() && r.holdsRoot():
+		case root.isFile() && r.has(r.root):
 			w.found(r.root)
-		case root.mode.IsDir() && r.kind != kindFile:
+		case root.mode.IsDir() && !r.isFile():
 			w.descend(position{rule: r}, []string{root.real})
 		}
 	}
 }
 
-// descend lists the last folder of trail, the real paths that led to it.
+// descend lists the last folder in trail, which holds the real path of each folder entered so far.
 func (w *walker) descend(at position, trail []string) {
 	dir := trail[len(trail)-1]
 	if w.list != nil {
 		w.list(dir, at)
 	}
-	entries, _ := os.ReadDir(dir) // what cannot be read counts as absent
+	entries, _ := os.ReadDir(dir) // An unreadable folder counts as empty.
 	for _, entry := range entries {
 		rel := path.Join(at.rel, entry.Name())
 		isLink := entry.Type()&fs.ModeSymlink != 0
-		holds := !entry.IsDir() && at.rule.holds(rel)
-		enters := (entry.IsDir() || isLink) && at.rule.enters(rel)
+		holds := !entry.IsDir() && at.rule.matchesFile(rel)
+		enters := (entry.IsDir() || isLink) && at.rule.entersDir(rel)
 		if !holds && !enters {
 			continue
 		}
@@ -87,7 +86,7 @@ func (w *walker) descend(at position, trail []string) {
 	}
 }
 
-// mayFollow refuses a link to a folder that contains the link itself.
+// mayFollow reports whether to follow a link to a folder. It refuses cycles, and enforces maxAliases.
 func (w *walker) mayFollow(target string, trail []string) bool {
 	if slices.ContainsFunc(trail, func(dir string) bool { return within(target, dir) }) {
 		return false
@@ -102,8 +101,8 @@ func (w *walker) found(path string) {
 	}
 }
 
-// resolve follows rel from the real folder dir. Unlike filepath.EvalSymlinks it
-// announces each name that it depends on, up to the first that is missing.
+// resolve follows rel from the real folder dir. Unlike filepath.EvalSymlinks, it calls the lookup hook for each
+// path element, up to the first that is missing.
 func (w *walker) resolve(dir, rel string, depth int) node {
 	if filepath.IsAbs(rel) {
 		dir = "/"
@@ -145,4 +144,15 @@ func (w *walker) step(dir, name string, depth int) node {
 // within reports whether path is dir or lies below it.
 func within(dir, path string) bool {
 	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// Folders returns how many folders a Watcher of the set watches. With inotify each costs one watch.
+func Folders(set Set) int {
+	dirs := map[string]bool{}
+	w := walker{
+		lookup: func(dir, _ string) { dirs[dir] = true },
+		list:   func(dir string, _ position) { dirs[dir] = true },
+	}
+	w.walk(set)
+	return len(dirs)
 }

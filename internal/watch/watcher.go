@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -11,30 +12,32 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// pace holds the delays of a Watcher.
-type pace struct {
-	// quiet ends a burst of events.
+// delays holds the timing of a Watcher.
+type delays struct {
+	// quiet is how long there must be no event for a burst of events to end.
 	quiet time.Duration
-	// comeback replaces quiet while a file is missing, since editors such as Vim
-	// rename a file away before they write it again.
-	comeback time.Duration
-	// ceiling ends a burst that does not go quiet.
-	ceiling time.Duration
-	poll    time.Duration
+	// missingFile replaces quiet while a file is missing, because editors such as Vim rename a file before they
+	// write it again.
+	missingFile time.Duration
+	// maxBurst is the longest that a burst lasts, even if events keep coming.
+	maxBurst time.Duration
+	poll     time.Duration
 }
 
-var defaultPace = pace{quiet: 15 * time.Millisecond, comeback: 100 * time.Millisecond, ceiling: time.Second, poll: 300 * time.Millisecond}
+var defaultDelays = delays{quiet: 15 * time.Millisecond, missingFile: 100 * time.Millisecond, maxBurst: time.Second, poll: 300 * time.Millisecond}
 
-// backend holds the two calls that can meet a limit of the system.
+// backend holds the two fsnotify calls that can hit a system limit, so that tests can make them fail.
 type backend struct {
 	open func() (*fsnotify.Watcher, error)
 	add  func(source *fsnotify.Watcher, dir string) error
+	// stopsAtDanglingLink is set for kqueue, with which fsnotify reports no new file that sorts after such a link.
+	stopsAtDanglingLink bool
 }
 
-var systemBackend = backend{open: fsnotify.NewWatcher, add: (*fsnotify.Watcher).Add}
+var systemBackend = backend{open: fsnotify.NewWatcher, add: (*fsnotify.Watcher).Add, stopsAtDanglingLink: runtime.GOOS == "darwin"}
 
-// Watcher says when a set may have changed. It is safe for concurrent use, and
-// owns goroutines that end with Close.
+// Watcher signals when the files of a set may have changed. It is safe for concurrent use. Close stops its
+// goroutines.
 type Watcher struct {
 	fired    chan struct{}
 	requests chan request
@@ -42,20 +45,20 @@ type Watcher struct {
 	done     chan struct{}
 }
 
+// A request is one call of Watch. The runner closes applied once it watches set.
 type request struct {
 	set     Set
-	covered chan struct{}
+	applied chan struct{}
 }
 
-// NewWatcher returns a Watcher of the empty set. When the system cannot deliver
-// events, it polls from then on and calls notify once with the reason. That can
-// happen during Watch, so notify must not wait for the Watcher or its caller.
-// notify may be nil.
+// NewWatcher returns a Watcher of the empty set. If the system cannot deliver events, the Watcher switches to
+// polling, and calls notify once with the reason. That can happen during Watch, so notify must not wait for the
+// Watcher or its caller. notify may be nil.
 func NewWatcher(notify func(notice string)) *Watcher {
-	return newWatcher(notify, systemBackend, defaultPace)
+	return newWatcher(notify, systemBackend, defaultDelays)
 }
 
-func newWatcher(notify func(string), b backend, p pace) *Watcher {
+func newWatcher(notify func(string), b backend, p delays) *Watcher {
 	stopped := make(chan struct{})
 	w := &Watcher{
 		fired:    make(chan struct{}, 1),
@@ -63,7 +66,7 @@ func newWatcher(notify func(string), b backend, p pace) *Watcher {
 		stop:     sync.OnceFunc(func() { close(stopped) }),
 		done:     make(chan struct{}),
 	}
-	r := &runner{pace: p, fired: w.fired, requests: w.requests, stopped: stopped}
+	r := &runner{delays: p, fired: w.fired, requests: w.requests, stopped: stopped}
 	go func() {
 		defer close(w.done)
 		if err := r.listen(b); err != nil {
@@ -76,13 +79,13 @@ func newWatcher(notify func(string), b backend, p pace) *Watcher {
 	return w
 }
 
-// Watch replaces what is watched, and is cheap when set is the same. No change
-// after it returns is missed, so call it before scanning a new set.
+// Watch replaces the watched set, and is cheap if the set is the same. Every change after it returns is signalled,
+// so call it before scanning a new set.
 func (w *Watcher) Watch(set Set) {
-	req := request{set: set, covered: make(chan struct{})}
+	req := request{set: set, applied: make(chan struct{})}
 	select {
 	case w.requests <- req:
-		<-req.covered
+		<-req.applied
 	case <-w.done:
 	}
 }
@@ -100,18 +103,18 @@ func (w *Watcher) Close() {
 
 // A runner is the state of a Watcher's goroutine.
 type runner struct {
-	pace     pace
+	delays   delays
 	fired    chan<- struct{}
 	requests <-chan request
 	stopped  <-chan struct{}
 
 	set Set
-	// What listen leaves to poll when it gives up.
-	unanswered chan struct{} // of the Watch call under way
-	gap        bool          // events for an earlier set may be lost
+	// listen sets these for poll when it fails.
+	pendingWatch chan struct{} // The channel on which a call of Watch is still waiting.
+	missedEvents bool          // Whether events may have been lost.
 }
 
-// listen follows events until the Watcher is closed or the system refuses.
+// listen handles file events until the Watcher is closed, or the system refuses a watch.
 func (r *runner) listen(b backend) error {
 	sub, err := subscribe(b)
 	if err != nil {
@@ -120,70 +123,58 @@ func (r *runner) listen(b backend) error {
 	defer sub.close()
 
 	var current *burst
-	var settled <-chan time.Time
+	var burstEnd <-chan time.Time
 	for {
 		select {
 		case <-r.stopped:
 			return nil
 		case req := <-r.requests:
 			if !req.set.Equal(r.set) {
-				r.gap, r.set = len(r.set.rules) > 0, req.set
-				if err := sub.cover(r.set); err != nil {
-					r.unanswered = req.covered
+				r.missedEvents, r.set = len(r.set.rules) > 0, req.set
+				if err := sub.update(r.set); err != nil {
+					r.pendingWatch = req.applied
 					return err
 				}
 			}
-			close(req.covered)
+			close(req.applied)
 		case <-sub.ready:
-			events := sub.take()
-			names, moved := relevant(sub, events)
-			if len(names) == 0 && !events.lost {
+			names, moved, lost := sub.take()
+			if len(names) == 0 && !lost {
 				continue
 			}
-			if events.lost {
-				sub.forget()
+			if lost {
+				sub.removeAll()
 			}
-			if moved || events.lost {
-				if err := sub.cover(r.set); err != nil {
-					r.gap = true
+			if moved || lost {
+				if err := sub.update(r.set); err != nil {
+					r.missedEvents = true
 					return err
 				}
 			}
 			if current == nil {
 				current = &burst{began: time.Now(), missing: map[string]bool{}}
 			}
-			current.note(names)
-			settled = time.After(current.patience(r.pace, time.Now()))
-		case <-settled:
-			current, settled = nil, nil
+			current.add(names)
+			burstEnd = time.After(current.timeout(r.delays, time.Now()))
+		case <-burstEnd:
+			current, burstEnd = nil, nil
 			signal(r.fired)
 		}
 	}
 }
 
-// relevant returns the paths of the events that concern the set, and whether
-// any is more than a write, and so can change which folders need a watch.
-func relevant(sub *subscription, events batch) (names []string, moved bool) {
-	for name, op := range events.ops {
-		if sub.concerns(name) {
-			names, moved = append(names, name), moved || op != fsnotify.Write
-		}
-	}
-	return names, moved
-}
-
-// poll scans the set until the Watcher is closed. Metadata counts as a change
-// too: an edit that is undone between two polls may have been scanned by others.
+// poll scans the set until the Watcher is closed. A change of metadata alone also signals, because another scanner
+// may have seen an edit that was undone between two polls.
 func (r *runner) poll() {
 	scanner := NewScanner()
 	last := scanner.Scan(r.set)
-	if r.gap {
+	if r.missedEvents {
 		signal(r.fired)
 	}
-	if r.unanswered != nil {
-		close(r.unanswered)
+	if r.pendingWatch != nil {
+		close(r.pendingWatch)
 	}
-	ticker := time.NewTicker(r.pace.poll)
+	ticker := time.NewTicker(r.delays.poll)
 	defer ticker.Stop()
 	for {
 		select {
@@ -191,14 +182,14 @@ func (r *runner) poll() {
 			return
 		case req := <-r.requests:
 			if !req.set.Equal(r.set) {
-				// The new baseline comes first, so that no change falls between the scans.
+				// Scan the new set first, so that no change falls between the two scans.
 				next := scanner.Scan(req.set)
 				if !scanner.Scan(r.set).Untouched(last) {
 					signal(r.fired)
 				}
 				r.set, last = req.set, next
 			}
-			close(req.covered)
+			close(req.applied)
 		case <-ticker.C:
 			next := scanner.Scan(r.set)
 			if !next.Untouched(last) {
@@ -215,7 +206,7 @@ type burst struct {
 	missing map[string]bool
 }
 
-func (b *burst) note(names []string) {
+func (b *burst) add(names []string) {
 	for _, name := range names {
 		if _, err := os.Lstat(name); err != nil {
 			b.missing[name] = true
@@ -225,17 +216,16 @@ func (b *burst) note(names []string) {
 	}
 }
 
-// patience returns how long to wait for a further event.
-func (b *burst) patience(p pace, now time.Time) time.Duration {
+// timeout returns how long to wait for another event before the burst ends.
+func (b *burst) timeout(p delays, now time.Time) time.Duration {
 	wait := p.quiet
 	if len(b.missing) > 0 {
-		wait = p.comeback
+		wait = p.missingFile
 	}
-	return min(wait, b.began.Add(p.ceiling).Sub(now))
+	return min(wait, b.began.Add(p.maxBurst).Sub(now))
 }
 
-// explain translates the errors of inotify, whose own texts speak of disk space
-// and open files.
+// explain describes an error of inotify or kqueue. Their own messages misleadingly blame disk space or open files.
 func explain(err error) string {
 	switch {
 	case errors.Is(err, syscall.ENOSPC):
@@ -245,4 +235,13 @@ func explain(err error) string {
 	default:
 		return fmt.Sprintf("file events are not available (%v)", err)
 	}
+}
+
+// CheckEvents returns the reason why a new Watcher would have to poll from the start, or nil.
+func CheckEvents() error {
+	source, err := systemBackend.open()
+	if err != nil {
+		return errors.New(explain(err))
+	}
+	return source.Close()
 }

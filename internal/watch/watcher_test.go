@@ -2,6 +2,7 @@ package watch
 
 import (
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -12,10 +13,10 @@ import (
 	"github.com/fsnotify/fsnotify"
 )
 
-// giveUp only bounds how long a failing test hangs.
-const giveUp = 30 * time.Second
+// testTimeout only limits how long a failing test hangs.
+const testTimeout = 30 * time.Second
 
-var fastPace = pace{quiet: time.Millisecond, comeback: time.Millisecond, ceiling: time.Second, poll: 2 * time.Millisecond}
+var shortDelays = delays{quiet: time.Millisecond, missingFile: time.Millisecond, maxBurst: time.Second, poll: 2 * time.Millisecond}
 
 func refusing(err error) backend {
 	return backend{open: func() (*fsnotify.Watcher, error) { return nil, err }}
@@ -26,7 +27,7 @@ func receive[T any](t failer, c <-chan T) T {
 	var value T
 	select {
 	case value = <-c:
-	case <-time.After(giveUp):
+	case <-time.After(testTimeout):
 		t.Fatalf("nothing was reported")
 	}
 	return value
@@ -42,27 +43,27 @@ func follow(t failer, w *Watcher, set Set, seen Snapshot) Snapshot {
 	return seen
 }
 
-// A story starts with storyFile in place, and calls step to let the watcher catch
-// up. It returns a file whose edits must be seen afterwards.
-var stories = map[string]func(p project, step func()) string{
+// Each edit sequence starts with editedFile in place, and calls step to let the watcher catch up. It returns a file
+// whose later edits the watcher must report.
+var editSequences = map[string]func(p project, step func()) string{
 	"rename-style saves": func(p project, step func()) string {
 		p.write("a/b/tree/sub/f~", "atomic")
-		p.rename("a/b/tree/sub/f~", storyFile)
+		p.rename("a/b/tree/sub/f~", editedFile)
 		step()
-		p.rename(storyFile, "a/b/tree/sub/f~")
-		p.write(storyFile, "vim")
-		return storyFile
+		p.rename(editedFile, "a/b/tree/sub/f~")
+		p.write(editedFile, "vim")
+		return editedFile
 	},
 	"missing folders": func(p project, step func()) string {
 		p.remove("a")
 		step()
-		p.write(storyFile, "back")
-		return storyFile
+		p.write(editedFile, "back")
+		return editedFile
 	},
 	"branch switch": func(p project, _ func()) string {
 		p.remove("a")
-		p.write(storyFile, "other branch")
-		return storyFile
+		p.write(editedFile, "other branch")
+		return editedFile
 	},
 	"new folders": func(p project, _ func()) string {
 		p.write("a/b/tree/x/y/z", "new")
@@ -76,12 +77,12 @@ var stories = map[string]func(p project, step func()) string{
 		p.write("next/b/tree/sub/f", "next")
 		p.rename("a", "old")
 		p.rename("next", "a")
-		return storyFile
+		return editedFile
 	},
-	"broken link that heals": func(p project, step func()) string {
+	"broken link whose target appears": func(p project, step func()) string {
 		p.link("a/b/tree/link", p.path("hop"))
 		p.link("hop", "far/target")
-		p.write(storyFile, "sentinel")
+		p.write(editedFile, "sentinel")
 		step()
 		p.write("far/target", "healed")
 		return "far/target"
@@ -98,28 +99,29 @@ var stories = map[string]func(p project, step func()) string{
 	},
 }
 
-const storyFile = "a/b/tree/sub/f"
+const editedFile = "a/b/tree/sub/f"
 
 func TestWatcherKeepsUp(t *testing.T) {
 	for mode, b := range map[string]backend{"events": systemBackend, "polling": refusing(syscall.EMFILE)} {
-		for name, story := range stories {
+		for name, sequence := range editSequences {
 			t.Run(mode+"/"+name, func(t *testing.T) {
-				p := newProject(t, map[string]string{storyFile: "first"})
+				p := newProject(t, map[string]string{editedFile: "first"})
 				set := Trees(p.path("a/b/tree"))
-				w := newWatcher(nil, b, fastPace)
+				w := newWatcher(nil, b, shortDelays)
 				defer w.Close()
 				w.Watch(set)
 				seen := scan(set)
 				step := func() {
 					t.Helper()
 					before := seen
-					if seen = follow(t, w, set, seen); len(seen.Changed(before)) == 0 {
+					seen = follow(t, w, set, seen)
+					if len(seen.Changed(before)) == 0 {
 						t.Fatal("the step changed nothing")
 					}
 				}
-				file := story(p, step)
+				file := sequence(p, step)
 				step()
-				// Several edits, since signals left from the story can stand in for the first.
+				// Edit several times, because a signal left over from the sequence could hide a missed first edit.
 				for i := range 4 {
 					p.write(file, fmt.Sprint(i))
 					step()
@@ -134,8 +136,8 @@ func TestOnlyMembersConcernTheSet(t *testing.T) {
 	sub, err := subscribe(systemBackend)
 	p.must(err)
 	defer sub.close()
-	p.must(sub.cover(Trees(p.path("old"))))
-	p.must(sub.cover(Union(Globs(p.dir, "api/**/*.go"), Files(p.path("sentinel")))))
+	p.must(sub.update(Trees(p.path("old"))))
+	p.must(sub.update(Union(Globs(p.dir, "api/**/*.go"), Files(p.path("sentinel")))))
 	if slices.Contains(sub.source.WatchList(), p.path("old")) {
 		t.Error("a folder of the replaced set is still watched")
 	}
@@ -146,7 +148,7 @@ func TestOnlyMembersConcernTheSet(t *testing.T) {
 	var names []string
 	for len(names) == 0 {
 		receive(t, sub.ready)
-		names, _ = relevant(sub, sub.take())
+		names, _, _ = sub.take()
 	}
 	p.expect(names, "sentinel")
 }
@@ -171,7 +173,7 @@ func TestLimitsFallBackToPolling(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p := newProject(t, map[string]string{"tree/old/f": ""})
 			notices := make(chan string, 2)
-			w := newWatcher(func(notice string) { notices <- notice }, tt.backend, fastPace)
+			w := newWatcher(func(notice string) { notices <- notice }, tt.backend, shortDelays)
 			defer w.Close()
 			set := Trees(p.path("tree"))
 			w.Watch(set)
@@ -197,7 +199,7 @@ func TestLimitsFallBackToPolling(t *testing.T) {
 
 func TestPollingIsSilentWithoutAChange(t *testing.T) {
 	p := newProject(t, map[string]string{"a/f": "", "b/f": ""})
-	w := newWatcher(nil, refusing(syscall.EMFILE), fastPace)
+	w := newWatcher(nil, refusing(syscall.EMFILE), shortDelays)
 	w.Watch(Trees(p.path("a")))
 	p.write("a/f~", "scratch")
 	p.write("b/f", "not yet a member")
@@ -208,34 +210,34 @@ func TestPollingIsSilentWithoutAChange(t *testing.T) {
 	}
 }
 
-func TestOverflowFires(t *testing.T) {
+func TestAnOverflowSignals(t *testing.T) {
 	sources := make(chan *fsnotify.Watcher, 1)
 	w := newWatcher(nil, backend{add: systemBackend.add, open: func() (*fsnotify.Watcher, error) {
 		source, err := fsnotify.NewWatcher()
 		sources <- source
 		return source, err
-	}}, fastPace)
+	}}, shortDelays)
 	defer w.Close()
 	w.Watch(Trees(t.TempDir()))
 	receive(t, sources).Errors <- fsnotify.ErrEventOverflow
 	receive(t, w.C())
 }
 
-func TestBurstPatience(t *testing.T) {
+func TestBurstTimeout(t *testing.T) {
 	p := newProject(t, map[string]string{"f": ""})
 	b := burst{began: time.Now(), missing: map[string]bool{}}
 	expect := func(elapsed, want time.Duration) {
 		t.Helper()
-		b.note([]string{p.path("f")})
-		if got := b.patience(defaultPace, b.began.Add(elapsed)); got != want {
-			t.Errorf("patience after %s = %s, want %s", elapsed, got, want)
+		b.add([]string{p.path("f")})
+		if got := b.timeout(defaultDelays, b.began.Add(elapsed)); got != want {
+			t.Errorf("timeout after %s = %s, want %s", elapsed, got, want)
 		}
 	}
 	p.rename("f", "f~")
-	expect(0, defaultPace.comeback)
+	expect(0, defaultDelays.missingFile)
 	p.write("f", "")
-	expect(0, defaultPace.quiet)
-	expect(defaultPace.ceiling, 0)
+	expect(0, defaultDelays.quiet)
+	expect(defaultDelays.maxBurst, 0)
 }
 
 func TestWatchAfterCloseDoesNothing(t *testing.T) {
@@ -247,5 +249,24 @@ func TestWatchAfterCloseDoesNothing(t *testing.T) {
 	w.Close()
 	if len(w.C()) > 0 {
 		t.Error("a closed watcher fired")
+	}
+}
+
+func TestADanglingLinkMakesKqueuePoll(t *testing.T) {
+	for _, when := range []string{"before", "after"} {
+		p := newProject(t, map[string]string{"tree/a.go": ""})
+		b, notices := systemBackend, make(chan string, 1)
+		b.stopsAtDanglingLink = true
+		w := newWatcher(func(notice string) { notices <- notice }, b, shortDelays)
+		t.Cleanup(w.Close)
+		set := Globs(p.dir, "tree/*.go")
+		if when == "after" {
+			w.Watch(set)
+		}
+		p.must(os.Symlink("nowhere", p.path("tree/link")))
+		w.Watch(set)
+		if notice := receive(t, notices); !strings.Contains(notice, "tree/link leads nowhere); polling") {
+			t.Errorf("a link made %s the watch gave the notice %q", when, notice)
+		}
 	}
 }

@@ -2,55 +2,104 @@ package yamlfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"sort"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	k8syaml "sigs.k8s.io/yaml"
 )
 
-const (
-	// MaxDepth is the deepest nesting of maps and lists.
-	MaxDepth = 200
-	// MaxAliased is the number of values that a file's aliases may expand to. Long text counts
-	// as one value for each 64 bytes.
-	MaxAliased = 200_000
-	// largestSearched is the size up to which a syntax error's exact line is worth more parses.
-	largestSearched = 2 << 20
-)
+// maxSearched is the size of the largest file that is parsed again to find the line of a syntax error.
+const maxSearched = 2 << 20
 
-// Parse returns the documents that are not empty. They hold only scalars, lists, and maps whose
-// keys are distinct scalars: aliases and merge keys are expanded. Its errors are of type *Error.
-func Parse(data []byte) ([]*yaml.Node, error) { return parse(data, expander{}) }
+// Document is one YAML document in two forms, because kubectl's parser gives no line numbers.
+type Document struct {
+	// Node is the content as it was written, with its lines, aliases and merge keys. Its aliases are safe to
+	// expand, since kubectl's parser refuses cycles and excessive aliasing.
+	*yaml.Node
+	// JSON is the content as kubectl reads it.
+	JSON []byte
+}
 
-// ParseLastWins is Parse for text that is written for Helm, where a repeated key replaces the
-// earlier one.
-func ParseLastWins(data []byte) ([]*yaml.Node, error) { return parse(data, expander{lastWins: true}) }
+// Parse returns the documents that are not empty, and refuses a repeated key. Its errors are of type *Error.
+func Parse(data []byte) ([]Document, error) {
+	docs, err := ParseLastWins(data)
+	if err != nil {
+		return nil, err
+	}
+	for _, doc := range docs {
+		if err := checkKeys(doc.Node); err != nil {
+			return nil, err
+		}
+	}
+	return docs, nil
+}
 
-func parse(data []byte, e expander) ([]*yaml.Node, error) {
+// ParseLastWins is like Parse, but a repeated key replaces the earlier one, as it does in Helm.
+func ParseLastWins(data []byte) ([]Document, error) {
 	data, err := Normalize(data)
 	if err != nil {
 		return nil, err
 	}
-	parsed, err := documents(data)
+	nodes, err := documents(data)
 	if err != nil {
 		return nil, syntaxError(data, err)
 	}
-	var docs []*yaml.Node
-	for _, node := range parsed {
-		doc, err := e.expand(node, 0, nil)
+	var docs []Document
+	starts := lineStarts(data)
+	for _, node := range nodes {
+		content := node.Content[0]
+		if IsNull(content) {
+			continue
+		}
+		// YAMLToJSON reads only the first document of its input.
+		asJSON, err := k8syaml.YAMLToJSON(data[starts[node.Line-1]:])
 		if err != nil {
-			return nil, err
+			return nil, explain(err, content.Line)
 		}
-		if !IsNull(doc) {
-			docs = append(docs, doc)
-		}
+		docs = append(docs, Document{content, asJSON})
 	}
 	return docs, nil
+}
+
+// lineStarts returns the offset of each line. As in YAML 1.1, three Unicode separators also end a line.
+func lineStarts(data []byte) []int {
+	starts := []int{0}
+	for i, r := range string(data) {
+		if r == '\n' || r == '\u0085' || r == '\u2028' || r == '\u2029' {
+			starts = append(starts, i+utf8.RuneLen(r))
+		}
+	}
+	return starts
+}
+
+// checkKeys refuses a key that is written twice in one map. The strict mode of kubectl's parser would also refuse
+// a key that overrides a merged one.
+func checkKeys(n *yaml.Node) error {
+	if n.Kind == yaml.MappingNode {
+		lines := map[string]int{}
+		for pair := range slices.Chunk(n.Content, 2) {
+			name, line := cmp.Or(pair[0].Alias, pair[0]).Value, pair[0].Line
+			if first, repeated := lines[name]; repeated && name != "<<" {
+				return &Error{Line: line, Reason: fmt.Sprintf("duplicate key %.80q, first set on line %d; keep one of them", name, first)}
+			}
+			lines[name] = line
+		}
+	}
+	for _, child := range n.Content {
+		if err := checkKeys(child); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // IsNull reports whether a value is absent, empty or null.
@@ -81,124 +130,51 @@ func documents(data []byte) ([]*yaml.Node, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		docs = append(docs, doc.Content...)
+		docs = append(docs, &doc)
 	}
 }
 
 var parserMessage = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 
-// syntaxError finds the line of a parser's error. The parser itself names the start of the
-// enclosing block, or no line at all, so this looks for the shortest start of the file that
-// fails in the same way.
+// explain adds a line and a next step to the error of either parser.
+func explain(err error, line int) *Error {
+	cause := parserMessage.FindStringSubmatch(err.Error())[2]
+	says := func(text string) bool { return strings.Contains(cause, text) }
+	next, overLimit := "check the quotes and brackets, and indent with spaces, not tabs", false
+	switch {
+	case says("exceeded max depth"), says("contains itself"), says("excessive aliasing"):
+		next, overLimit = "flatten the values, or use fewer aliases", true
+	case says("map key"):
+		cause, next = "a key is a map, a list or null", "put quotes around it or around text with {{ }}, or expand the template first"
+	case says("anchor"), says("alphabetic or numeric"):
+		next = "define the anchor first, in the same document, or put quotes around a value that starts with * or &"
+	case says("map merge"):
+		next = "give << an alias of a map, or a list of them"
+	case says("unsupported value"):
+		next = "put quotes around .inf and .nan, which JSON cannot hold"
+	}
+	return &Error{Line: line, Reason: fmt.Sprintf("invalid YAML: %s; %s", cause, next), OverLimit: overLimit}
+}
+
+// syntaxError finds the line of the error with which documents refused data, and explains it.
 func syntaxError(data []byte, err error) *Error {
-	parts := parserMessage.FindStringSubmatch(err.Error())
-	line, _ := strconv.Atoi(parts[1])
-	if strings.Contains(parts[2], "exceeded max depth") {
-		return tooDeep(max(line, 1))
+	line, _ := strconv.Atoi(parserMessage.FindStringSubmatch(err.Error())[1]) // The parser names no line for some errors.
+	if len(data) <= maxSearched {
+		line = failingLine(data, err)
 	}
-	next := "check the indentation, quotes and brackets up to this line"
-	if len(data) <= largestSearched {
-		ends := []int{0}
-		for text := range bytes.Lines(data) {
-			ends = append(ends, ends[len(ends)-1]+len(text))
-		}
-		line = sort.Search(len(ends)-1, func(i int) bool {
-			_, partErr := documents(data[:ends[i]])
-			return partErr != nil && partErr.Error() == err.Error()
-		})
-		if line > 0 && bytes.HasPrefix(bytes.TrimLeft(data[ends[line-1]:], " "), []byte("\t")) {
-			next = "indent with spaces, not tabs"
-		}
-		if at := bytes.LastIndex(data[:ends[line]], []byte("\u00a0")); at >= ends[max(line-2, 0)] {
-			next = fmt.Sprintf("replace the no-break space on line %d with an ordinary one", 1+bytes.Count(data[:at], []byte("\n")))
-		}
+	invalid := explain(err, max(line, 1))
+	if before, _, found := bytes.Cut(data, []byte("\u00a0")); found {
+		invalid.Reason += fmt.Sprintf("; note the no-break space on line %d", 1+bytes.Count(before, []byte("\n")))
 	}
-	if strings.Contains(parts[2], "anchor") || strings.Contains(parts[2], "alphabetic or numeric") {
-		next = "define the anchor first, or put quotes around a value that starts with * or &"
-	}
-	return &Error{Line: max(line, 1), Reason: fmt.Sprintf("invalid YAML: %s; %s", parts[2], next)}
+	return invalid
 }
 
-func tooDeep(line int) *Error {
-	return &Error{Line: line, OverLimit: true,
-		Reason: fmt.Sprintf("values nest deeper than the limit of %d; flatten them, or remove an alias that contains itself", MaxDepth)}
-}
-
-// expander copies nodes with their aliases expanded, and counts what the aliases add.
-type expander struct {
-	aliased  int
-	lastWins bool
-}
-
-// expand copies n. The alias is the outermost one that led to n, if any did.
-func (e *expander) expand(n *yaml.Node, depth int, alias *yaml.Node) (*yaml.Node, error) {
-	if depth > MaxDepth {
-		return nil, tooDeep(n.Line)
-	}
-	if n.Kind == yaml.AliasNode {
-		if alias == nil {
-			alias = n
-		}
-		n = n.Alias
-	}
-	if alias != nil {
-		if e.aliased += 1 + len(n.Value)/64; e.aliased > MaxAliased {
-			return nil, &Error{Line: alias.Line, OverLimit: true,
-				Reason: fmt.Sprintf("aliases expand to more than the limit of %d values; use fewer of them", MaxAliased)}
-		}
-	}
-	if n.Kind == yaml.ScalarNode {
-		return n, nil
-	}
-	out := &yaml.Node{Kind: n.Kind, Line: n.Line, Column: n.Column, Content: make([]*yaml.Node, len(n.Content))}
-	for i, child := range n.Content {
-		var err error
-		if out.Content[i], err = e.expand(child, depth+1, alias); err != nil {
-			return nil, err
-		}
-	}
-	if out.Kind == yaml.MappingNode {
-		return out, e.flatten(out)
-	}
-	return out, nil
-}
-
-// flatten checks a map's keys and replaces its merge keys. Its own keys win over merged ones,
-// and earlier merged ones over later.
-func (e *expander) flatten(n *yaml.Node) error {
-	var own, merged []*yaml.Node
-	places := map[string]int{}
-	for i := 0; i < len(n.Content); i += 2 {
-		key, value := n.Content[i], n.Content[i+1]
-		first, repeated := places[key.Value]
-		switch {
-		case key.Kind != yaml.ScalarNode:
-			return &Error{Line: key.Line, Reason: "a key is a map or a list; put quotes around text with {{ }}, or expand the template first"}
-		case key.ShortTag() == "!!merge" && value.Kind == yaml.SequenceNode:
-			merged = append(merged, value.Content...)
-		case key.ShortTag() == "!!merge":
-			merged = append(merged, value)
-		case repeated && e.lastWins:
-			own[first+1] = value
-		case repeated:
-			return &Error{Line: key.Line, Reason: fmt.Sprintf("duplicate key %.80q, first set on line %d; keep one of them", key.Value, own[first].Line)}
-		default:
-			places[key.Value] = len(own)
-			own = append(own, key, value)
-		}
-	}
-	for _, from := range merged {
-		if from.Kind != yaml.MappingNode {
-			return &Error{Line: from.Line, Reason: "<< merges only maps; give it an alias of a map, or a list of them"}
-		}
-		for i := 0; i < len(from.Content); i += 2 {
-			key := from.Content[i]
-			if _, set := places[key.Value]; !set {
-				places[key.Value] = len(own)
-				own = append(own, key, from.Content[i+1])
-			}
-		}
-	}
-	n.Content = own
-	return nil
+// failingLine returns how many lines of data it takes to get the parser's error err. The parser itself names only the
+// start of the enclosing block, which may be far above the mistake.
+func failingLine(data []byte, err error) int {
+	lines := bytes.SplitAfter(data, []byte("\n"))
+	return sort.Search(len(lines), func(count int) bool {
+		_, partErr := documents(bytes.Join(lines[:count], nil))
+		return partErr != nil && partErr.Error() == err.Error()
+	})
 }

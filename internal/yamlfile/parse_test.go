@@ -10,21 +10,7 @@ import (
 	"syscall"
 	"testing"
 	"unicode/utf16"
-
-	"go.yaml.in/yaml/v3"
 )
-
-// outline writes a node on one line.
-func outline(n *yaml.Node) string {
-	var parts []string
-	for _, child := range n.Content {
-		parts = append(parts, outline(child))
-	}
-	if n.Kind == yaml.ScalarNode {
-		return n.Value
-	}
-	return "(" + strings.Join(parts, " ") + ")"
-}
 
 func inUTF16(text string, order binary.AppendByteOrder) string {
 	var data []byte
@@ -43,7 +29,7 @@ func aliasBomb() string {
 }
 
 func TestParse(t *testing.T) {
-	const clean, want = "a: é😀/\n---\nb: [1, 2]\n", "(a é😀/)(b (1 2))"
+	const clean, want = "a: é😀/\n---\nb: [1, 2]\n", `{"a":"é😀/"}{"b":[1,2]}`
 	for name, tt := range map[string]struct{ text, want string }{
 		"clean":           {clean, want},
 		"CRLF":            {strings.ReplaceAll(clean, "\n", "\r\n"), want},
@@ -54,13 +40,16 @@ func TestParse(t *testing.T) {
 		"UTF-16BE":        {inUTF16(clean, binary.BigEndian), want},
 		"empty documents": {"---\n# note\n---\n" + clean + "---\nnull\n---\n", want},
 		"nothing":         {"", ""},
-		"JSON":            {"\t{\n\t\"a\":\t\"\\u00e9\\ud83d\\ude00\\/\", \"b\": \"\\\\/\"\n}", `(a é😀/ b \/)`},
-		"merge order":     {"- &x {a: 1, b: 1}\n- &y {b: 2, c: 2}\n- {<<: [*x, *y], a: 3}", "((a 1 b 1) (b 2 c 2) (a 3 b 1 c 2))"},
+		"JSON":            {"\t{\n\t\"a\":\t\"\\u00e9\\ud83d\\ude00\\/\", \"b\": \"\\\\/\"\n}", `{"a":"é😀/","b":"\\/"}`},
+		"merge order":     {"- &x {a: 1, b: 1}\n- &y {b: 2, c: 2}\n- {<<: [*x, *y], a: 3}", `[{"a":1,"b":1},{"b":2,"c":2},{"a":3,"b":1,"c":2}]`},
+		"two merge keys":  {"<<: {a: 1}\n<<: {b: 2}", `{"a":1,"b":2}`},
+		"markers":         {"%YAML 1.1\n# note\n--- {a: 1}\n...\n--- # note\n\n  b: |\n    ---\n", `{"a":1}{"b":"---\n"}`},
+		"Unicode lines":   {"# \u0085\u2028\u2029\n" + clean + "---\nc: 1", want + `{"c":1}`},
 	} {
 		docs, err := Parse([]byte(tt.text))
 		got := ""
 		for _, doc := range docs {
-			got += outline(doc)
+			got += string(doc.JSON)
 		}
 		if err != nil || got != tt.want {
 			t.Errorf("%s: got %s, %v; want %s", name, got, err, tt.want)
@@ -82,19 +71,20 @@ func TestParseErrors(t *testing.T) {
 		{"a: 1\nb: *nowhere\nc: 1\n", 2, "define the anchor", false},
 		{"a: 1\nb: **/*.go\n", 2, "put quotes around", false},
 		{"a: 1\nb: 2\na: 3\n", 3, `duplicate key "a", first set on line 1`, false},
-		{"a: 1\nb: {{ .Values.b }}\n", 2, "expand the template", false},
-		{"a:\n  <<: 1\n", 2, "merges only maps", false},
+		{"a: 1\nb: {{ .Values.b }}\n", 1, "expand the template", false},
+		{"a:\n  <<: 1\n", 1, "give << an alias of a map", false},
+		{"a: &a 1\n---\nb: *a\n", 3, "in the same document", false},
+		{"{\"a\": 1}\n{\"b\": 2}\n", 2, "invalid YAML", false},
 		{"a: 1\nb: caf\xe9\n", 2, "save the file as UTF-8", false},
 		{"a: \x1b\n", 1, "control character", false},
-		{"\xff\xfea", 0, "half a character", false},
-		{"a: &a [*a]\n", 1, "nest deeper", true},
-		{strings.Repeat("[", 300) + strings.Repeat("]", 300), 1, "nest deeper", true},
-		{strings.Repeat("[", 20000), 1, "nest deeper", true},
-		{aliasBomb(), 6, "aliases expand", true},
+		{"\ufeffa: 1\nb: caf\xe9\n", 2, "save the file as UTF-8", false},
+		{"a: &a [*a]\n", 1, "contains itself", true},
+		{strings.Repeat("[", 20000), 1, "exceeded max depth", true},
+		{aliasBomb(), 1, "excessive aliasing", true},
 	} {
 		_, err := Parse([]byte(tt.text))
-		fault, ok := errors.AsType[*Error](err)
-		if !ok || fault.Line != tt.line || !strings.Contains(fault.Reason, tt.reason) || fault.OverLimit != tt.overLimit {
+		got, ok := errors.AsType[*Error](err)
+		if !ok || got.Line != tt.line || !strings.Contains(got.Reason, tt.reason) || got.OverLimit != tt.overLimit {
 			t.Errorf("Parse(%.40q) = %#v; want line %d, %q", tt.text, err, tt.line, tt.reason)
 		}
 	}
@@ -124,13 +114,13 @@ func FuzzParse(f *testing.F) {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
-		nodes, err := Parse(data)
-		if fault, ok := errors.AsType[*Error](err); err != nil && (!ok || fault.Reason == "") {
+		docs, err := Parse(data)
+		if got, ok := errors.AsType[*Error](err); err != nil && (!ok || got.Reason == "") {
 			t.Fatalf("unexplained error %#v", err)
 		}
-		for ; len(nodes) > 0; nodes = append(nodes[1:], nodes[0].Content...) {
-			if n := nodes[0]; n.Kind == yaml.AliasNode || n.Kind == yaml.MappingNode && len(n.Content)%2 != 0 {
-				t.Fatalf("line %d is not a plain value: %#v", n.Line, n)
+		for _, doc := range docs {
+			if doc.Line < 1 || len(doc.JSON) == 0 {
+				t.Fatalf("incomplete document %#v", doc)
 			}
 		}
 	})

@@ -1,27 +1,28 @@
-// Package yamlfile reads YAML and JSON as people save it, within limits, and gives every fault
-// a line.
+// Package yamlfile reads YAML and JSON files in the encodings that editors save them in, limits their size, and
+// reports errors with a line number.
 package yamlfile
 
 import (
 	"bytes"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"regexp"
-	"unicode/utf16"
 	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
-// Error is a fault in a file's content.
+// Error is a mistake in a file's content.
 type Error struct {
-	// Line counts from 1, and is 0 for a fault of the whole file.
+	// Line counts from 1. It is 0 if the mistake concerns the whole file.
 	Line int
 	// Reason holds the cause and the next step.
 	Reason string
-	// OverLimit marks content that no other parser should be given either.
+	// OverLimit says that the content is too large or too deeply nested to be passed to any other parser.
 	OverLimit bool
 }
 
@@ -34,11 +35,11 @@ func (e *Error) Error() string {
 
 // Locate splits an error of this package into its line, 0 where it has none, and its reason.
 func Locate(err error) (line int, reason string) {
-	if fault, ok := errors.AsType[*Error](err); ok {
-		return fault.Line, fault.Reason
+	if cause, ok := errors.AsType[*Error](err); ok {
+		return cause.Line, cause.Reason
 	}
-	if fault, ok := errors.AsType[*os.PathError](err); ok {
-		return 0, fmt.Sprintf("cannot be read: %v; check the path and its permissions", fault.Err)
+	if cause, ok := errors.AsType[*os.PathError](err); ok {
+		return 0, fmt.Sprintf("cannot be read: %v; check the path and its permissions", cause.Err)
 	}
 	return 0, err.Error()
 }
@@ -71,19 +72,13 @@ func Read(path string, maxMiB int64) ([]byte, error) {
 // Normalize returns the text as UTF-8 with LF line ends and no byte order mark. Every line keeps
 // its number.
 func Normalize(data []byte) ([]byte, error) {
-	var err error
-	switch {
-	case bytes.HasPrefix(data, []byte("\xff\xfe")):
-		data, err = fromUTF16(data, binary.LittleEndian)
-	case bytes.HasPrefix(data, []byte("\xfe\xff")):
-		data, err = fromUTF16(data, binary.BigEndian)
-	}
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
-		return nil, err
+		return nil, &Error{Reason: fmt.Sprintf("cannot be decoded: %v; save the file as UTF-8", err)}
 	}
 	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
 	data = bytes.ReplaceAll(data, []byte("\r"), []byte("\n"))
-	// Files that were joined into one have a mark at the start of each part.
+	// A file that was concatenated from several has a byte order mark at the start of each part.
 	data = bytes.ReplaceAll(bytes.TrimLeft(data, "\ufeff"), []byte("\n\ufeff"), []byte("\n"))
 	if err := checkText(data); err != nil {
 		return nil, err
@@ -92,17 +87,6 @@ func Normalize(data []byte) ([]byte, error) {
 		data = jsonAsYAML(data)
 	}
 	return data, nil
-}
-
-func fromUTF16(data []byte, order binary.ByteOrder) ([]byte, error) {
-	if len(data)%2 != 0 {
-		return nil, &Error{Reason: "is UTF-16 that ends in half a character; save it again as UTF-8"}
-	}
-	units := make([]uint16, len(data)/2)
-	for i := range units {
-		units[i] = order.Uint16(data[2*i:])
-	}
-	return []byte(string(utf16.Decode(units))), nil
 }
 
 func checkText(data []byte) error {
@@ -122,7 +106,8 @@ func checkText(data []byte) error {
 	return nil
 }
 
-// jsonEscape matches an escaped backslash too, so that what follows one is not taken for an escape.
+// jsonEscape matches the escapes that jsonAsYAML rewrites. It also matches an escaped backslash, so that the
+// character after one is not mistaken for an escape.
 var jsonEscape = regexp.MustCompile(`(?i)\\\\|\\/|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}`)
 
 // jsonAsYAML rewrites what is valid JSON but is refused by the YAML parser: tabs between values,

@@ -47,8 +47,9 @@ func run(ctx context.Context, etcds *controller.EtcdReconciler, metrics string) 
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
 		Metrics: metricsserver.Options{BindAddress: metrics},
 		Cache:   cache.Options{ByObject: map[client.Object]cache.ByObject{&corev1.Pod{}: {Label: labels.SelectorFromSet(controller.MemberLabels)}}},
-		// A StatefulSet's replicas are compared with etcd's members, so they must not be stale. Nor
-		// must a Service, or a request to reconcile could be used up without putting it back.
+		// Read these kinds from the API server, not the cache. A StatefulSet's replicas are compared with etcd's
+		// members, so they must be current. With a stale Service, a requested reconcile could end without
+		// recreating a deleted one.
 		Client: client.Options{Cache: &client.CacheOptions{DisableFor: []client.Object{&appsv1.StatefulSet{}, &corev1.Service{}, &corev1.Secret{}}}},
 	})
 	if err != nil {

@@ -53,7 +53,7 @@ func ask[Response dap.ResponseMessage](c *dapClient, command string, request dap
 
 func (c *dapClient) read(awaited string) dap.Message {
 	c.t.Helper()
-	check(c.t, "wait for "+awaited, c.conn.SetReadDeadline(time.Now().Add(patience)))
+	check(c.t, "wait for "+awaited, c.conn.SetReadDeadline(time.Now().Add(stepTimeout)))
 	message, err := dap.ReadProtocolMessage(c.replies)
 	check(c.t, "wait for "+awaited, err)
 	if stopped, ok := message.(*dap.StoppedEvent); ok {

@@ -7,8 +7,8 @@ import (
 	"time"
 )
 
-// patience bounds each step, so that a hang fails its test rather than the whole run.
-const patience = 2 * time.Minute
+// stepTimeout bounds each step, so that a hang fails its test rather than the whole run.
+const stepTimeout = 2 * time.Minute
 
 // Client is an attached editor. A method that fails ends the test, so call them from its goroutine.
 // The usual order is Break, Continue, WaitStopped, Local, and then Continue or Detach.
@@ -24,9 +24,9 @@ type Client interface {
 	WaitStopped() Stop
 	// Local evaluates a variable or expression where the program stopped. A string has no quotes.
 	Local(name string) string
-	// Detach leaves politely.
+	// Detach tells the debugger that the editor is leaving, and leaves the program running.
 	Detach()
-	// Drop closes the connection without a word.
+	// Drop closes the connection without detaching, as an editor that crashes does.
 	Drop()
 	// Terminate ends the session, and the program with it.
 	Terminate()
@@ -43,7 +43,7 @@ type Stop struct {
 
 func dial(t testing.TB, address string) net.Conn {
 	t.Helper()
-	conn, err := net.DialTimeout("tcp", address, patience)
+	conn, err := net.DialTimeout("tcp", address, stepTimeout)
 	check(t, "connect to the debugger", err)
 	t.Cleanup(func() { _ = conn.Close() })
 	return conn

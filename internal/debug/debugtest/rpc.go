@@ -32,11 +32,11 @@ func RPC(t testing.TB, address string) Client {
 	return c
 }
 
-// within runs one step. It closes the connection under a step that hangs, which fails it. A read
-// deadline would also end a connection that is merely idle.
+// within runs one step, and fails it by closing the connection after stepTimeout. A read deadline would also end a
+// connection that is merely idle.
 func (c *rpcClient) within(what string, step func() error) {
 	c.t.Helper()
-	defer time.AfterFunc(patience, c.Drop).Stop()
+	defer time.AfterFunc(stepTimeout, c.Drop).Stop()
 	check(c.t, what, step())
 }
 
@@ -50,7 +50,8 @@ func (c *rpcClient) Break(file string, line int) {
 				return err
 			}
 			// A real stop is kept for WaitStopped.
-			if resume = state.CurrentThread.Breakpoint == nil; !resume {
+			resume = state.CurrentThread.Breakpoint == nil
+			if !resume {
 				c.start(func() *api.DebuggerState { return state })
 			}
 		}

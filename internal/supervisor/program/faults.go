@@ -18,29 +18,30 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// A seeded delay is none half of the time, and otherwise spread evenly over the orders of
-// magnitude between these.
+// Half of the seeded delays are zero. The others are log-uniform between these limits.
 const (
 	shortestDelay = 2 * time.Millisecond
 	longestDelay  = 400 * time.Millisecond
 )
 
-// faults tells the loop of traffic, and holds the operator where the loop wants a say.
+// faults reports the operator's traffic to the loop, and intercepts or delays what the loop has armed.
 type faults struct {
 	mu sync.Mutex
-	// queue outlasts listeners, so that a refusal at the operator's start is not lost.
+	// queue is kept between listeners, so that a forbidden request at the operator's start is not lost.
 	queue chan wire.Traffic
 	seq   uint64
-	// listening closes when the present listener goes; it is nil with none.
+	// queued closes when the queue grows, and is then replaced.
+	queued chan struct{}
+	// listening closes when the current listener disconnects or is replaced. It is nil with no listener.
 	listening chan struct{}
 	arming    wire.Arming
 	// counts holds how often each kind of traffic has been delayed under the present seed.
-	counts map[string]int
-	asks   map[uint64]chan *wire.Action
+	counts      map[string]int
+	intercepted map[uint64]chan *wire.Action
 }
 
 func newFaults() *faults {
-	return &faults{queue: make(chan wire.Traffic, 512), asks: map[uint64]chan *wire.Action{}}
+	return &faults{queue: make(chan wire.Traffic, 512), queued: make(chan struct{}), intercepted: map[uint64]chan *wire.Action{}}
 }
 
 func (f *faults) sent() uint64 {
@@ -49,8 +50,8 @@ func (f *faults) sent() uint64 {
 	return f.seq
 }
 
-// tell never holds the operator up: what the loop cannot take in time is dropped.
-func (f *faults) tell(t wire.Traffic) {
+// report queues traffic for the loop. It never blocks the operator: if the queue is full, the traffic is dropped.
+func (f *faults) report(t wire.Traffic) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.listening != nil || t.Exchange.Code == http.StatusForbidden {
@@ -63,14 +64,16 @@ func (f *faults) enqueue(t wire.Traffic) bool {
 	select {
 	case f.queue <- t:
 		f.seq++
+		close(f.queued)
+		f.queued = make(chan struct{})
 		return true
 	default:
 		return false
 	}
 }
 
-// ask waits for the loop's answer, or for the loop to go. It fails if the operator has been killed meanwhile.
-func (f *faults) ask(ctx context.Context, t wire.Traffic) (*wire.Action, error) {
+// intercept reports t, and waits until the loop answers or disconnects. It fails if the operator is killed meanwhile.
+func (f *faults) intercept(ctx context.Context, t wire.Traffic) (*wire.Action, error) {
 	answer := make(chan *wire.Action, 1)
 	f.mu.Lock()
 	t.Ask = f.seq + 1
@@ -79,12 +82,12 @@ func (f *faults) ask(ctx context.Context, t wire.Traffic) (*wire.Action, error) 
 		f.mu.Unlock()
 		return nil, nil
 	}
-	f.asks[t.Ask] = answer
+	f.intercepted[t.Ask] = answer
 	f.mu.Unlock()
 	defer func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		delete(f.asks, t.Ask)
+		delete(f.intercepted, t.Ask)
 	}()
 	select {
 	case action, answered := <-answer:
@@ -102,19 +105,19 @@ func (f *faults) ask(ctx context.Context, t wire.Traffic) (*wire.Action, error) 
 func (f *faults) answer(a wire.Answer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if waiting, ok := f.asks[a.Ask]; ok {
+	if waiting, ok := f.intercepted[a.Ask]; ok {
 		waiting <- a.Action
-		delete(f.asks, a.Ask)
+		delete(f.intercepted, a.Ask)
 	}
 }
 
-// abandon fails every open question, so that no held write is sent on behalf of a dead process.
-func (f *faults) abandon() {
+// failIntercepted fails every waiting call of intercept, so that no write of a killed operator is sent.
+func (f *faults) failIntercepted() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for id, waiting := range f.asks {
+	for id, waiting := range f.intercepted {
 		close(waiting)
-		delete(f.asks, id)
+		delete(f.intercepted, id)
 	}
 }
 
@@ -129,14 +132,14 @@ func (f *faults) arm(a wire.Arming) {
 	}
 }
 
-func (f *faults) holdsWrites() bool {
+func (f *faults) interceptsWrites() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.arming.Writes
 }
 
-// delay depends on the seed, the kind of traffic and its place among that kind alone, so that a
-// seed repeats its delays even where the kinds interleave differently.
+// delay returns how long to delay a request, a response or a watch event. It depends only on the seed, the kind of traffic
+// and the count of that kind, so a seed repeats its delays even if the kinds interleave differently.
 func (f *faults) delay(kind string, watch bool) time.Duration {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -155,7 +158,7 @@ func (f *faults) delay(kind string, watch bool) time.Duration {
 	return time.Duration(float64(shortestDelay) * math.Pow(float64(longestDelay/shortestDelay), share))
 }
 
-// listen streams traffic until its client, or a newer one, ends that.
+// listen streams traffic until the client disconnects, or a newer listener replaces it.
 func (f *faults) listen(w http.ResponseWriter, req *http.Request) {
 	mine := make(chan struct{})
 	f.mu.Lock()
@@ -163,7 +166,7 @@ func (f *faults) listen(w http.ResponseWriter, req *http.Request) {
 		close(f.listening)
 	}
 	f.listening, f.arming = mine, wire.Arming{}
-	dealtWith := f.seq - uint64(len(f.queue))
+	taken := f.seq - uint64(len(f.queue))
 	f.mu.Unlock()
 	defer func() {
 		f.mu.Lock()
@@ -174,12 +177,18 @@ func (f *faults) listen(w http.ResponseWriter, req *http.Request) {
 		}
 	}()
 	out := json.NewEncoder(w)
-	// The first line says where the numbering stands.
-	_ = out.Encode(wire.Traffic{Seq: dealtWith})
+	// The first line gives the Seq of the last item that earlier listeners took.
+	_ = out.Encode(wire.Traffic{Seq: taken})
 	for http.NewResponseController(w).Flush() == nil {
-		select {
-		case t := <-f.queue:
+		items, queued := f.take(mine)
+		for _, t := range items {
 			_ = out.Encode(t)
+		}
+		if len(items) > 0 {
+			continue
+		}
+		select {
+		case <-queued:
 		case <-mine:
 			return
 		case <-req.Context().Done():
@@ -188,7 +197,19 @@ func (f *faults) listen(w http.ResponseWriter, req *http.Request) {
 	}
 }
 
-// serveFailpoints returns the value of wire.EnvFailpoints. Its secret keeps the machine's other users out.
+// take empties the queue for the current listener. A replaced listener gets nothing, because its successor would wait for
+// ever for those sequence numbers.
+func (f *faults) take(listener chan struct{}) (items []wire.Traffic, queued <-chan struct{}) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for f.listening == listener && len(f.queue) > 0 {
+		items = append(items, <-f.queue)
+	}
+	return items, f.queued
+}
+
+// serveFailpoints starts the server that the operator's failpoints call, and returns its URL for wire.EnvFailpoints. The
+// URL has a random part, to keep the machine's other users out.
 func (f *faults) serveFailpoints() (string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -204,7 +225,7 @@ func (f *faults) serveFailpoints() (string, error) {
 		armed := slices.Contains(f.arming.Failpoints, req.PathValue("name"))
 		f.mu.Unlock()
 		if armed {
-			if action, _ := f.ask(req.Context(), wire.Traffic{Failpoint: req.PathValue("name")}); action != nil {
+			if action, _ := f.intercept(req.Context(), wire.Traffic{Failpoint: req.PathValue("name")}); action != nil {
 				_ = json.NewEncoder(w).Encode(action)
 				return
 			}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"encoding/json"
+	"net/http"
 	"sync"
 	"time"
 
@@ -10,8 +12,7 @@ import (
 // journalBytes bounds the journal, which counts against the container's memory limit.
 const journalBytes = 2 << 20
 
-// journal keeps the latest events for any number of readers. A slow reader loses old lines and
-// never holds the operator up.
+// journal keeps the latest events for any number of readers. A slow reader loses old lines, and never blocks the operator.
 type journal struct {
 	mu     sync.Mutex
 	events []wire.Event
@@ -24,7 +25,7 @@ type journal struct {
 
 func newJournal() *journal { return &journal{grew: make(chan struct{})} }
 
-func weight(e wire.Event) int { return len(e.Line) + 80 }
+func eventSize(e wire.Event) int { return len(e.Line) + 80 }
 
 func (j *journal) add(e wire.Event) {
 	j.mu.Lock()
@@ -35,8 +36,10 @@ func (j *journal) add(e wire.Event) {
 		j.status = e
 	}
 	j.events = append(j.events, e)
-	for j.bytes += weight(e); j.bytes > journalBytes; j.events = j.events[1:] {
-		j.bytes -= weight(j.events[0])
+	j.bytes += eventSize(e)
+	for j.bytes > journalBytes {
+		j.bytes -= eventSize(j.events[0])
+		j.events = j.events[1:]
 	}
 	close(j.grew)
 	j.grew = make(chan struct{})
@@ -52,9 +55,30 @@ func (j *journal) latest() uint64 {
 func (j *journal) after(seq uint64) ([]wire.Event, <-chan struct{}) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	events := j.events[len(j.events)-int(min(j.seq-seq, uint64(len(j.events)))):]
+	unread := min(j.seq-seq, uint64(len(j.events)))
+	events := j.events[len(j.events)-int(unread):]
 	if len(events) > 0 && j.status.Seq > seq && j.status.Seq < events[0].Seq {
 		events = append([]wire.Event{j.status}, events...)
 	}
 	return events, j.grew
+}
+
+// serve streams the retained events and then new ones, until the client leaves.
+func (j *journal) serve(w http.ResponseWriter, req *http.Request) {
+	out := json.NewEncoder(w)
+	for seq := uint64(0); ; {
+		events, grew := j.after(seq)
+		for _, e := range events {
+			if out.Encode(e) != nil {
+				return
+			}
+			seq = e.Seq
+		}
+		_ = http.NewResponseController(w).Flush()
+		select {
+		case <-grew:
+		case <-req.Context().Done():
+			return
+		}
+	}
 }

@@ -2,8 +2,9 @@
 //
 //	supervisor pod IMAGE_BINARY ARGV0 [ARG...]
 //	supervisor host SOCKET
+//	supervisor __mountns VIEW [COMMAND...]
 //
-// In a pod it carries on with no loop. On the host it ends, with the operator, when its standard
+// In a pod it keeps running with no loop. On the host it exits, with the operator, when its standard
 // input closes. It is compiled by the user's Go from source embedded in devloop, so it may import
 // only the standard library, and only what Go 1.22 has.
 package main
@@ -21,13 +22,21 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/supervisor/mountns"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// claimGrace is how long a pod that starts while the operator is away waits for the loop.
+// claimGrace is how long a new pod waits for the loop's relay while the operator runs on the host.
 const claimGrace = 20 * time.Second
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == mountns.Arg {
+		if err := mountns.Enter(os.Args[2:]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
 	if err := run(os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "devloop supervisor:", err)
 		os.Exit(1)
@@ -42,7 +51,8 @@ func run(args []string) error {
 	ctx, cancel := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	defer cancel()
 
-	r := &runner{journal: newJournal(), tap: &tap{faults: newFaults(), seen: newSeen()}, echo: io.Discard, status: wire.Status{State: wire.Stopped}}
+	t := &tap{faults: newFaults(), tracker: newTracker()}
+	r := &runner{journal: newJournal(), tap: t, echo: io.Discard, status: wire.Status{State: wire.Stopped}}
 	defer r.close()
 	failpoints, err := r.tap.faults.serveFailpoints()
 	if err != nil {
@@ -52,7 +62,8 @@ func run(args []string) error {
 	var listener net.Listener
 	switch {
 	case len(args) >= 3 && args[0] == "pod":
-		if listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", wire.PodPort)); err != nil {
+		listener, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", wire.PodPort))
+		if err != nil {
 			return err
 		}
 		r.store, r.argv, r.echo = openStore(wire.PodStore, args[1]), args[2:], os.Stdout
@@ -60,12 +71,13 @@ func run(args []string) error {
 			return err
 		}
 		if away == "true" {
-			r.stop(wire.Spec{Build: want}, claimGrace)
+			r.stop(wire.Stop{Next: wire.Spec{Build: want}}, claimGrace)
 		} else {
 			r.start(wire.Spec{Build: want})
 		}
 	case len(args) == 2 && args[0] == "host":
-		if listener, err = net.Listen("unix", args[1]); err != nil {
+		listener, err = net.Listen("unix", args[1])
+		if err != nil {
 			return err
 		}
 		go func() {
@@ -89,7 +101,7 @@ func run(args []string) error {
 	}
 }
 
-// tapPod has in-cluster clients find the tap where they look for the API server.
+// tapPod starts a pod's tap, and points the operator's in-cluster configuration at it.
 func tapPod(r *runner, encoded string) error {
 	if encoded == "" {
 		return nil

@@ -17,36 +17,29 @@ import (
 // connectTimeout bounds a dial, and how long a caller waits for the loop to accept it.
 const connectTimeout = 10 * time.Second
 
-// relay stands in for an operator that runs on the host. The cluster cannot dial the host, so
-// the loop is told of each caller and comes to fetch it.
+// relay accepts a pod's connections for an operator that runs on the host. The cluster cannot dial the host, so the relay
+// announces each connection to the loop, which then fetches it.
 type relay struct {
 	runner *runner
-	// turn makes a new relay wait until the one before it has given up its ports.
-	turn    sync.Mutex
+	// portsMu makes a new relay wait until the one before it has given up its ports.
+	portsMu sync.Mutex
 	lastID  atomic.Uint64
 	waiting sync.Map // caller id to net.Conn
 }
 
 func (r *relay) open(w http.ResponseWriter, req *http.Request) {
 	var want wire.Relay
-	// The body is read to its end, or the server would not notice the client leaving.
-	body, err := io.ReadAll(req.Body)
-	if err == nil {
-		err = json.Unmarshal(body, &want)
-	}
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusBadRequest)
+	if !succeeded(w, decode(req, &want)) {
 		return
 	}
-	defer r.runner.hold()()
-	r.turn.Lock()
-	defer r.turn.Unlock()
+	defer r.runner.stopForRelay()()
+	r.portsMu.Lock()
+	defer r.portsMu.Unlock()
 
 	callers := make(chan wire.Caller)
 	for _, port := range want.Ports {
 		listener, err := net.Listen("tcp", fmt.Sprintf(":%d", port))
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusInternalServerError)
+		if !succeeded(w, err) {
 			return
 		}
 		defer func() { _ = listener.Close() }()
@@ -94,11 +87,9 @@ func (r *relay) accept(w http.ResponseWriter, req *http.Request) {
 
 func dial(w http.ResponseWriter, req *http.Request) {
 	conn, err := (&net.Dialer{Timeout: connectTimeout}).DialContext(req.Context(), "tcp", req.FormValue("address"))
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusBadGateway)
-		return
+	if succeeded(w, err) {
+		upgrade(w, conn)
 	}
-	upgrade(w, conn)
 }
 
 func upgrade(w http.ResponseWriter, peer net.Conn) {
@@ -108,5 +99,5 @@ func upgrade(w http.ResponseWriter, peer net.Conn) {
 		return
 	}
 	_, _ = io.WriteString(client, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+wire.Upgrade+"\r\n\r\n")
-	wire.Splice(wire.Stream{Reader: buffer, WriteCloser: client}, peer)
+	wire.Splice(wire.NewChunkedConn(client, buffer), peer)
 }

@@ -9,21 +9,25 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/devloop-k8s/devloop/internal/supervisor/mountns"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
 const (
-	// defaultGrace is short because an operator has to survive being killed anyway, and a
-	// webhook server would otherwise spend a second on the API server's idle connection.
+	// defaultGrace is short because an operator has to survive being killed anyway. With longer, its webhook server would
+	// spend a second waiting for the API server's idle connection to close.
 	defaultGrace = 150 * time.Millisecond
 	minBackoff   = time.Second
 	maxBackoff   = 30 * time.Second
 	// maxLine is where a line of output is cut in the journal.
 	maxLine = 64 << 10
 )
+
+var started = time.Now()
 
 // runner keeps at most one operator process alive.
 type runner struct {
@@ -40,66 +44,70 @@ type runner struct {
 	spec    wire.Spec
 	status  wire.Status
 	current *process
-	// epoch changes with every decision, which voids the timers of earlier ones.
+	// epoch grows with every start, stop and closed relay. A timer from an earlier epoch does nothing.
 	epoch   int
 	backoff time.Duration
 	relays  int
-	// eager records a start that came while a relay was still closing.
-	eager  bool
-	closed bool
+	// startPending is set if a start was requested while a relay was still open.
+	startPending bool
+	closed       bool
 }
 
 type process struct {
 	pid   int
 	grace time.Duration
+	guard *guard
 	// gone closes once the process group has ended and its output is in the journal.
 	gone chan struct{}
+	// dead is set as soon as the process has ended, and reported closes once the status says so.
+	dead     atomic.Bool
+	reported chan struct{}
 }
 
-// start replaces whatever runs. While a relay is open it takes effect when that closes.
+// start replaces the running operator. While a relay is open, the new one starts when the relay closes.
 func (r *runner) start(spec wire.Spec) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.halt()
-	r.spec, r.backoff, r.eager = spec, 0, true
+	r.terminate(0)
+	r.spec, r.backoff, r.startPending = spec, 0, true
 	r.launch()
 }
 
-// stop ends the operator. A pod runs next after resume, in case the loop dies before it asks.
-func (r *runner) stop(next wire.Spec, resume time.Duration) {
+// stop ends the operator. In a pod, stop.Next starts after resume, in case the loop dies before it sends a start.
+func (r *runner) stop(stop wire.Stop, resume time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.halt()
-	r.spec = next
+	r.terminate(stop.Grace)
+	r.spec = stop.Next
 	if r.store != nil {
 		r.launchAfter(resume)
 	}
 }
 
-// kill is stop with no warning, and with the same operator to follow.
+// kill ends the operator with SIGKILL, and starts the same one again after resume.
 func (r *runner) kill(resume time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.current != nil {
 		_ = syscall.Kill(-r.current.pid, syscall.SIGKILL)
 	}
-	r.halt()
-	r.tap.faults.abandon()
+	r.terminate(0)
+	r.tap.faults.failIntercepted()
 	r.launchAfter(resume)
 }
 
-// hold keeps the operator stopped until wire.RelayGrace after release.
-func (r *runner) hold() (release func()) {
+// stopForRelay keeps the operator stopped until wire.RelayGrace after release.
+func (r *runner) stopForRelay() (release func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.halt()
+	r.terminate(0)
 	r.relays++
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.relays--
 		r.epoch++
-		if r.eager {
+		if r.startPending {
 			r.launch()
 		} else {
 			r.launchAfter(wire.RelayGrace)
@@ -110,27 +118,35 @@ func (r *runner) hold() (release func()) {
 func (r *runner) close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.halt()
+	r.terminate(0)
 	r.closed = true
 }
 
+// snapshot returns the status. If the process has just died, it waits for the status that says so.
 func (r *runner) snapshot() wire.Status {
+	r.mu.Lock()
+	p := r.current
+	r.mu.Unlock()
+	if p != nil && p.dead.Load() {
+		<-p.reported
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	status := r.status
-	status.Seq = r.journal.latest()
+	status.Seq, status.Supervisor = r.journal.latest(), started.UnixNano()
 	return status
 }
 
-func (r *runner) halt() {
+// terminate ends the operator, and gives it at least grace to shut down.
+func (r *runner) terminate(grace time.Duration) {
 	r.epoch++
-	r.eager = false
+	r.startPending = false
 	if p := r.current; p != nil {
 		r.current = nil
 		_ = syscall.Kill(-p.pid, syscall.SIGTERM)
 		select {
 		case <-p.gone:
-		case <-time.After(p.grace):
+		case <-time.After(max(grace, p.grace)):
 			_ = syscall.Kill(-p.pid, syscall.SIGKILL)
 			<-p.gone
 		}
@@ -160,17 +176,18 @@ func (r *runner) launch() {
 		return
 	}
 	status := wire.Status{State: wire.Running, Build: r.spec.Build, Run: r.status.Run + 1}
-	r.tap.seen.reset()
-	output, err := spawn(cmd)
+	r.tap.tracker.reset()
+	output, guard, err := spawn(cmd, r.store == nil)
 	if err != nil {
 		r.exited(status, err.Error(), 0)
 		return
 	}
 	status.PID = cmd.Process.Pid
-	p := &process{pid: status.PID, grace: max(r.spec.Grace, defaultGrace), gone: make(chan struct{})}
+	grace := max(r.spec.Grace, defaultGrace)
+	p := &process{pid: status.PID, grace: grace, guard: guard, gone: make(chan struct{}), reported: make(chan struct{})}
 	r.current = p
 	r.publish(status)
-	go r.attend(p, cmd, output, status)
+	go r.supervise(p, cmd, output, status)
 }
 
 func (r *runner) command() (*exec.Cmd, bool) {
@@ -187,21 +204,32 @@ func (r *runner) command() (*exec.Cmd, bool) {
 	return cmd, true
 }
 
-func spawn(cmd *exec.Cmd) (output *os.File, err error) {
+// spawn starts cmd in its own process group. A pod needs no guard, since its container ends with the supervisor.
+func spawn(cmd *exec.Cmd, guarded bool) (output *os.File, g *guard, err error) {
+	if guarded {
+		g, err = startGuard()
+		if err != nil {
+			return nil, nil, err
+		}
+	}
 	output, input, err := os.Pipe()
 	if err != nil {
-		return nil, err
+		g.stop()
+		return nil, nil, err
 	}
 	defer func() { _ = input.Close() }()
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = input, input, processAttributes()
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = input, input, &syscall.SysProcAttr{Setpgid: true}
+	mountns.Prepare(cmd)
 	if err := cmd.Start(); err != nil {
-		return nil, errors.Join(err, output.Close())
+		g.stop()
+		return nil, nil, errors.Join(err, output.Close())
 	}
-	return output, nil
+	g.watch(cmd.Process.Pid)
+	return output, g, nil
 }
 
-// attend follows a process to its end, and restarts it unless it was halted.
-func (r *runner) attend(p *process, cmd *exec.Cmd, output *os.File, status wire.Status) {
+// supervise records a process's output until it exits, and restarts it unless it was stopped on purpose.
+func (r *runner) supervise(p *process, cmd *exec.Cmd, output *os.File, status wire.Status) {
 	began := time.Now()
 	drained := make(chan struct{})
 	go func() {
@@ -209,7 +237,10 @@ func (r *runner) attend(p *process, cmd *exec.Cmd, output *os.File, status wire.
 		r.record(output, status.Run)
 	}()
 	_ = cmd.Wait()
+	p.dead.Store(true)
+	defer close(p.reported)
 	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+	p.guard.stop()
 	// A descendant that left the group may hold the pipe open for ever.
 	_ = output.SetReadDeadline(time.Now().Add(time.Second))
 	<-drained
@@ -225,7 +256,8 @@ func (r *runner) attend(p *process, cmd *exec.Cmd, output *os.File, status wire.
 	}
 }
 
-// reapOrphans does the duty of process 1. It is safe only while there is no operator to wait for.
+// reapOrphans reaps zombies if the supervisor is PID 1. Call it only while no operator runs, or it could take the
+// operator's exit status.
 func reapOrphans() {
 	for os.Getpid() == 1 {
 		if pid, _ := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); pid <= 0 {
@@ -267,5 +299,40 @@ func (r *runner) publish(status wire.Status) {
 	if status != r.status {
 		r.status = status
 		r.journal.add(wire.Event{Run: status.Run, Status: &status})
+	}
+}
+
+// guardScript reads the ID of a process group, and kills that group when its input ends.
+const guardScript = `read -r group || exit 0; read -r _; kill -KILL "-$group"`
+
+// guard is a shell that kills the operator's process group if the supervisor is killed. Linux's
+// death signal would miss the operator's children, and macOS has none. A nil guard does nothing.
+type guard struct {
+	shell *exec.Cmd
+	input io.WriteCloser
+}
+
+func startGuard() (*guard, error) {
+	shell := exec.Command("/bin/sh", "-c", guardScript, "devloop-guard")
+	// A separate process group protects the guard from signals to the supervisor's group.
+	shell.Dir, shell.SysProcAttr = "/", &syscall.SysProcAttr{Setpgid: true}
+	input, err := shell.StdinPipe()
+	if err != nil {
+		return nil, err
+	}
+	return &guard{shell: shell, input: input}, shell.Start()
+}
+
+func (g *guard) watch(group int) {
+	if g != nil {
+		_, _ = fmt.Fprintln(g.input, group)
+	}
+}
+
+// stop kills the guard before closing its input, so that it never kills a later process group with the same ID.
+func (g *guard) stop() {
+	if g != nil {
+		_ = g.shell.Process.Kill()
+		_ = g.shell.Wait()
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,16 +23,15 @@ import (
 // tap is the proxy between the operator and the API server. It changes no request, and adds no
 // credentials to any.
 type tap struct {
-	faults *faults
-	seen   *seen
+	faults  *faults
+	tracker *tracker
 
 	mu      sync.Mutex
 	address string
 	close   func()
 }
 
-// open starts the proxy on a port of loopback, in place of any earlier one. With no upstream it
-// only ends that.
+// open stops the running proxy, if any, and starts a new one on a loopback port unless spec.Upstream is empty.
 func (t *tap) open(spec wire.TapSpec) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -52,34 +52,42 @@ func (t *tap) open(spec wire.TapSpec) error {
 	}
 	trust := &tls.Config{ServerName: spec.ServerName, InsecureSkipVerify: spec.Insecure}
 	if len(spec.CA) > 0 {
-		if trust.RootCAs = x509.NewCertPool(); !trust.RootCAs.AppendCertsFromPEM(spec.CA) {
-			return errors.New("the tap has no CA for the API server")
+		trust.RootCAs = x509.NewCertPool()
+		if !trust.RootCAs.AppendCertsFromPEM(spec.CA) {
+			return errors.New("start the tap: the API server's CA has no valid PEM certificate")
 		}
 	}
-	var via *url.URL
+	// In a pod, the supervisor's environment is the operator's.
+	via := http.ProxyFromEnvironment
 	if spec.Proxy != "" {
-		if via, err = url.Parse(spec.Proxy); err != nil {
+		address, err := url.Parse(spec.Proxy)
+		if err != nil {
 			return err
 		}
+		via = http.ProxyURL(address)
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
-	shared := &http.Transport{TLSClientConfig: trust.Clone(), Proxy: http.ProxyURL(via), DisableCompression: true, ForceAttemptHTTP2: true, IdleConnTimeout: time.Minute}
+	shared := &http.Transport{TLSClientConfig: trust.Clone(), Proxy: via, DisableCompression: true, ForceAttemptHTTP2: true}
+	shared.IdleConnTimeout = time.Minute
+	pingIdle(shared)
+	upgrades := &http.Transport{TLSClientConfig: trust.Clone(), Proxy: via, DisableKeepAlives: true}
 	quiet := log.New(io.Discard, "", 0)
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.SetURL(upstream)
-			// What is compressed cannot be read in passing.
+			// The tap has to read the responses, so ask for them uncompressed.
 			r.Out.Header.Del("Accept-Encoding")
 		},
-		Transport: &transport{tap: t, shared: shared, upgrades: &http.Transport{TLSClientConfig: trust.Clone(), Proxy: http.ProxyURL(via), DisableKeepAlives: true}},
+		Transport: &transport{tap: t, prefix: strings.TrimSuffix(upstream.Path, "/"), shared: shared, upgrades: upgrades},
 		ErrorLog:  quiet,
-		// The operator gets the broken connection that it would have got, not an answer.
+		// Break the operator's connection, as would happen without the tap, instead of answering 502.
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 	}
-	server := &http.Server{Handler: proxy, ErrorLog: quiet, ReadHeaderTimeout: time.Minute, TLSConfig: &tls.Config{Certificates: []tls.Certificate{certificate}}}
+	server := &http.Server{Handler: proxy, ErrorLog: quiet, ReadHeaderTimeout: time.Minute}
+	server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	go func() { _ = server.ServeTLS(listener, "", "") }()
 	t.address, t.close = listener.Addr().String(), func() {
 		_ = server.Close()
@@ -89,7 +97,7 @@ func (t *tap) open(spec wire.TapSpec) error {
 }
 
 func (t *tap) state(namespace string) wire.TapState {
-	state := t.seen.state(namespace)
+	state := t.tracker.state(namespace)
 	state.Sent = t.faults.sent()
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -97,28 +105,38 @@ func (t *tap) state(namespace string) wire.TapState {
 	return state
 }
 
-// transport is where the tap looks at, holds and delays what passes.
+// transport records, intercepts and delays the requests that pass through the tap.
 type transport struct {
 	tap *tap
-	// upgrades speaks HTTP/1.1 alone, which exec and port-forward need.
+	// prefix is the path of the API server's URL, as in https://host/k8s/clusters/ID.
+	prefix string
+	// upgrades speaks only HTTP/1.1, which exec and port-forward need. shared sends all other requests.
 	shared, upgrades *http.Transport
+}
+
+// originalURL returns the URL of a request as the operator wrote it, without the prefix.
+func (t *transport) originalURL(req *http.Request) *url.URL {
+	return &url.URL{Path: strings.TrimPrefix(req.URL.Path, t.prefix), RawQuery: req.URL.RawQuery}
 }
 
 func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.Header.Get("Upgrade") != "" {
-		resp, err := t.upgrades.RoundTrip(req)
-		return t.noteRefusal(req, resp, err)
+		return t.read(t.upgrades, req)
 	}
-	target, query := wire.ParseTarget(req.URL.Path), req.URL.Query()
+	target, query := wire.ParseTarget(t.originalURL(req).Path), req.URL.Query()
 	if watching, _ := strconv.ParseBool(query.Get("watch")); watching && req.Method == http.MethodGet {
-		resp, err := t.shared.RoundTrip(req)
+		resp, err := t.read(t.shared, req)
 		if err == nil && resp.StatusCode == http.StatusOK {
 			t.tap.follow(req.Context(), target, query, resp)
 		}
-		return t.noteRefusal(req, resp, err)
+		return resp, err
 	}
 
-	defer t.tap.seen.begin(target.Namespace)()
+	namespace := target.Namespace
+	if req.Method == http.MethodGet && namespace == "" && target.Resource != "" && target.Name == "" {
+		namespace = everyNamespace
+	}
+	defer t.tap.tracker.begin(namespace)()
 	kind := req.Method + " " + target.Resource + "/" + target.Subresource
 	if err := sleep(req.Context(), t.tap.faults.delay("request "+kind, false)); err != nil {
 		return nil, err
@@ -126,8 +144,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	var resp *http.Response
 	var err error
 	if req.Method == http.MethodGet || req.Method == http.MethodHead || target.Resource == "" || target.Subresource == "proxy" {
-		resp, err = t.shared.RoundTrip(req)
-		resp, err = t.noteRefusal(req, resp, err)
+		resp, err = t.read(t.shared, req)
 	} else {
 		resp, err = t.write(req, target, query.Has("dryRun"))
 	}
@@ -140,56 +157,63 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func (t *transport) write(req *http.Request, target wire.Target, dryRun bool) (*http.Response, error) {
 	ctx, faults := req.Context(), t.tap.faults
 	exchange := wire.Exchange{Target: target, Began: time.Now(), Method: req.Method, DryRun: dryRun}
-	// A webhook may make a review while the loop is waiting for that webhook, in a dry run.
-	held := faults.holdsWrites() && !dryRun && !target.IsReview()
-	if held {
+	// Never intercept a review: the operator's webhook may send one while the loop waits for a dry run through that webhook,
+	// which would deadlock.
+	intercepted := faults.interceptsWrites() && !dryRun && !target.IsReview()
+	if intercepted {
 		intent := exchange
 		var err error
-		if intent.Request, err = reread(&req.Body); err != nil {
+		intent.Request, err = bufferBody(&req.Body)
+		if err != nil {
 			return nil, err
 		}
-		intent.URI, intent.ContentType = req.URL.RequestURI(), req.Header.Get("Content-Type")
-		if _, err := faults.ask(ctx, wire.Traffic{Exchange: &intent}); err != nil {
+		intent.URI, intent.ContentType = t.originalURL(req).RequestURI(), req.Header.Get("Content-Type")
+		if _, err := faults.intercept(ctx, wire.Traffic{Exchange: &intent}); err != nil {
 			return nil, err
 		}
 	}
-	var floor uint64
-	exchange.Before, floor = t.tap.seen.last(target)
+	var highestBefore uint64
+	exchange.Before, highestBefore = t.tap.tracker.last(target)
 	resp, err := t.shared.RoundTrip(req)
 	if err != nil {
 		return nil, err
 	}
-	if exchange.Response, err = reread(&resp.Body); err != nil {
+	exchange.Response, err = bufferBody(&resp.Body)
+	if err != nil {
 		return nil, err
 	}
 	// A write that stores something gets a version above any that was seen before it began.
 	header := wire.ReadHeader(exchange.Response)
-	exchange.Code, exchange.Unchanged = resp.StatusCode, header.Version != 0 && header.Version <= floor
+	exchange.Code, exchange.Unchanged = resp.StatusCode, header.Version != 0 && header.Version <= highestBefore
 	if !dryRun && header.Version != 0 {
-		t.tap.seen.store(target, header, exchange.Response)
+		t.tap.tracker.store(target, header, exchange.Response)
 	}
-	if held {
-		_, err = faults.ask(ctx, wire.Traffic{Exchange: &exchange})
+	if intercepted {
+		_, err = faults.intercept(ctx, wire.Traffic{Exchange: &exchange})
 		return resp, err
 	}
-	faults.tell(wire.Traffic{Exchange: &exchange})
+	faults.report(wire.Traffic{Exchange: &exchange})
 	return resp, nil
 }
 
-func (t *transport) noteRefusal(req *http.Request, resp *http.Response, err error) (*http.Response, error) {
+// read sends a request that changes no object, and reports it only if it is forbidden.
+func (t *transport) read(via *http.Transport, req *http.Request) (*http.Response, error) {
+	resp, err := via.RoundTrip(req)
 	if err != nil || resp.StatusCode != http.StatusForbidden {
 		return resp, err
 	}
-	body, err := reread(&resp.Body)
+	body, err := bufferBody(&resp.Body)
 	if err != nil {
 		return nil, err
 	}
-	t.tap.faults.tell(wire.Traffic{Exchange: &wire.Exchange{Target: wire.ParseTarget(req.URL.Path), Began: time.Now(), Method: http.MethodGet, Code: resp.StatusCode, Response: body}})
+	target := wire.ParseTarget(t.originalURL(req).Path)
+	exchange := wire.Exchange{Target: target, Began: time.Now(), Method: http.MethodGet, Code: resp.StatusCode, Response: body}
+	t.tap.faults.report(wire.Traffic{Exchange: &exchange})
 	return resp, nil
 }
 
-// reread reads a body, and leaves one in its place that can be read again.
-func reread(body *io.ReadCloser) ([]byte, error) {
+// bufferBody reads a body, and replaces it with a copy that can be read again.
+func bufferBody(body *io.ReadCloser) ([]byte, error) {
 	if *body == nil {
 		return nil, nil
 	}
@@ -203,10 +227,8 @@ func sleep(ctx context.Context, d time.Duration) error {
 	if d <= 0 {
 		return nil
 	}
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()

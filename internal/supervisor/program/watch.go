@@ -14,14 +14,14 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// frame is one event of a watch, and the time before which the operator must not have it.
+// frame is one event of a watch, and the earliest time at which to deliver it.
 type frame struct {
 	content []byte
 	due     time.Time
 }
 
-// follow puts itself between a watch and the operator. Frames are stamped as they arrive and
-// passed on in order, so that delays overlap, as those of a slow network do.
+// follow replaces a watch's response body with one that tracks and delays its events. Each delay counts from the event's
+// arrival and the order is kept, so delays overlap as they do on a slow network.
 func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, resp *http.Response) {
 	encoding := resp.Header.Get("Content-Type")
 	protobuf := strings.Contains(encoding, "protobuf")
@@ -29,7 +29,9 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 		return
 	}
 	from, _ := strconv.ParseUint(query.Get("resourceVersion"), 10, 64)
-	watch := t.seen.open(wire.Watch{Target: target, Labels: query.Get("labelSelector"), Fields: query.Get("fieldSelector"), Delivered: from})
+	syncing, _ := strconv.ParseBool(query.Get("sendInitialEvents"))
+	labels, fields := query.Get("labelSelector"), query.Get("fieldSelector")
+	watch := t.tracker.open(wire.Watch{Target: target, Labels: labels, Fields: fields, Delivered: from, Syncing: syncing})
 	upstream, frames := resp.Body, make(chan frame, 256)
 	reader, writer := io.Pipe()
 	resp.Body = reader
@@ -40,30 +42,38 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 		defer close(frames)
 		defer func() { _ = upstream.Close() }()
 		for in := bufio.NewReader(upstream); ; {
-			var content []byte
-			if content, failure = readFrame(in, protobuf); failure != nil {
+			content, err := readFrame(in, protobuf)
+			if err != nil {
+				failure = err
 				return
 			}
 			frames <- frame{content, time.Now().Add(t.faults.delay("watch "+target.Resource, true))}
 		}
 	}()
 	go func() {
-		defer t.seen.close(watch)
-		// When the operator leaves, ctx ends the upstream, and what is left here fails quickly.
+		grace := rewatchGrace
+		// When the operator closes the watch, ctx ends the upstream request, and the remaining frames are skipped.
 		for f := range frames {
 			kind, object := wire.ReadEvent(f.content, protobuf)
 			header := wire.ReadHeader(object)
 			if sleep(ctx, time.Until(f.due)) != nil {
 				continue
 			}
-			// Stored before the operator can act on it, and counted as delivered only afterwards.
+			if kind == "ERROR" {
+				grace = relistGrace
+			}
+			// Store the object before the operator can act on it, and count it as delivered only afterwards.
 			if kind == "ADDED" || kind == "MODIFIED" {
-				t.seen.store(target, header, object)
+				t.tracker.store(target, header, object)
 			}
 			if _, err := writer.Write(f.content); err == nil {
-				t.seen.deliver(watch, header)
+				t.tracker.deliver(watch, kind, header)
 			}
 		}
+		if ctx.Err() == nil {
+			grace = relistGrace
+		}
+		t.tracker.close(watch, grace)
 		_ = writer.CloseWithError(failure)
 	}()
 }

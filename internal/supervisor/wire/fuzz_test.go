@@ -22,7 +22,8 @@ func FuzzReadEvent(f *testing.F) {
 	f.Add([]byte(`{"type": "ADDED", "object": {"kind": "A"}}`), false)
 	f.Fuzz(func(t *testing.T, frame []byte, protobuf bool) {
 		_, object := ReadEvent(frame, protobuf)
-		if ReadHeader(object); !bytes.Contains(frame, object) {
+		ReadHeader(object)
+		if !bytes.Contains(frame, object) {
 			t.Errorf("%q is not from the frame", object)
 		}
 	})

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// ParseTarget reads a request's path.
+// ParseTarget returns the resource and object that a Kubernetes API path refers to.
 func ParseTarget(path string) Target {
 	var t Target
 	parts := strings.Split(strings.Trim(path, "/"), "/")
@@ -28,7 +28,7 @@ func ParseTarget(path string) Target {
 	return t
 }
 
-// Header is the little of an object that the tap needs.
+// Header holds the fields of an object that the tap needs. Version is the resourceVersion.
 type Header struct {
 	Kind, Namespace, Name string
 	Version               uint64
@@ -53,8 +53,7 @@ func ReadHeader(object []byte) Header {
 	return Header{Kind: parsed.Kind, Namespace: parsed.Metadata.Namespace, Name: parsed.Metadata.Name, Version: version}
 }
 
-// ReadEvent returns the type and the object of one frame of a watch: a line of JSON, or protobuf
-// behind its length.
+// ReadEvent returns the type and the object of one watch event, which is a line of JSON or length-prefixed protobuf.
 func ReadEvent(frame []byte, protobuf bool) (kind string, object []byte) {
 	if protobuf {
 		event := frame[min(4, len(frame)):]
@@ -80,7 +79,8 @@ func field(message []byte, number uint64) []byte {
 		if m <= 0 {
 			return nil
 		}
-		switch message = message[n+m:]; {
+		message = message[n+m:]
+		switch {
 		case tag&7 == varint:
 		case tag&7 != delimited || value > uint64(len(message)):
 			return nil

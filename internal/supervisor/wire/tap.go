@@ -6,12 +6,12 @@ import "time"
 const (
 	// PathTap takes a TapSpec by PUT and answers with a TapState. GET answers with one too.
 	PathTap = "/tap"
-	// PathTraffic answers GET with a stream of Traffic. A new listener takes the last one's place.
-	// With no listener, nothing is armed and all traffic passes.
+	// PathTraffic answers GET with a stream of Traffic. A new listener replaces the previous one. With no listener, nothing
+	// is armed and nothing is intercepted.
 	PathTraffic = "/traffic"
 	// PathArm takes an Arming, which replaces the one before.
 	PathArm = "/arm"
-	// PathAnswer takes the Answer to a Traffic's question.
+	// PathAnswer takes the Answer that releases an intercepted Traffic.
 	PathAnswer = "/answer"
 	// PathKill ends the operator with SIGKILL, and answers with a Status once it has gone.
 	PathKill = "/kill"
@@ -25,10 +25,10 @@ const (
 	EnvFailpoints = "DEVLOOP_FAILPOINTS"
 )
 
-// TapSpec sets up the proxy between the operator and the API server. It holds no credentials:
-// each request goes on with its own.
+// TapSpec sets up the tap, the proxy between the operator and the API server. It holds no API credentials: each request is
+// forwarded with its own.
 type TapSpec struct {
-	// Upstream is the API server's URL, and CA verifies it; with none, the system's roots do.
+	// Upstream is the API server's URL. CA verifies the server; if CA is empty, the system's roots do.
 	Upstream string `json:"upstream,omitempty"`
 	CA       []byte `json:"ca"`
 	// ServerName, Insecure and Proxy are a kubeconfig's tls-server-name, insecure-skip-tls-verify and proxy-url.
@@ -40,24 +40,30 @@ type TapSpec struct {
 	Key  []byte `json:"key"`
 }
 
-// TapState is what the tap knows of the operator's present process.
+// TapState is what the tap knows about the operator's current process.
 type TapState struct {
 	// Address is empty where the tap is off.
 	Address string `json:"address,omitempty"`
-	// Now is by the clock of all other times in this protocol.
+	// Now is the supervisor's clock, from which all other times in this protocol come.
 	Now time.Time `json:"now"`
+	// Born is when the supervisor started, and so identifies its process.
+	Born time.Time `json:"born"`
+	// Used is set once the process has sent a request through the tap.
+	Used bool `json:"used"`
 	// Sent is the Seq of the latest Traffic.
 	Sent    uint64  `json:"sent"`
 	Watches []Watch `json:"watches,omitempty"`
-	// Busy counts the requests under way in the query's "namespace", and Activity the requests
-	// and watch events there so far.
+	// Busy counts the requests in flight in the namespace that was asked for, including cluster-wide lists. Activity counts
+	// the requests and watch events in that namespace so far.
 	Busy     int    `json:"busy"`
 	Activity uint64 `json:"activity"`
+	// Active is when Activity last grew, or zero.
+	Active time.Time `json:"active"`
 	// Shared counts the watch events about cluster-scoped objects.
 	Shared uint64 `json:"shared"`
 }
 
-// Target is what a request is about. Resource is empty if that is not a resource.
+// Target is the resource or object of a request. Resource is empty for other paths, such as /healthz.
 type Target struct {
 	Group       string `json:"group,omitempty"`
 	Version     string `json:"version,omitempty"`
@@ -67,7 +73,7 @@ type Target struct {
 	Subresource string `json:"subresource,omitempty"`
 }
 
-// IsReview reports whether a write to it is a question in the form of a create.
+// IsReview reports whether a create on t stores nothing, as with a SubjectAccessReview or a TokenRequest.
 func (t Target) IsReview() bool {
 	return t.Group == "authentication.k8s.io" || t.Group == "authorization.k8s.io" || t.Subresource == "token"
 }
@@ -79,42 +85,43 @@ type Watch struct {
 	Fields string `json:"fields,omitempty"`
 	// Delivered is the resource version up to which the operator has been sent its events.
 	Delivered uint64 `json:"delivered"`
+	// Syncing is set during the watch's initial events, which are not ordered by resource version.
+	Syncing bool `json:"syncing,omitempty"`
 }
 
-// Traffic is a write, a refusal, or a failpoint being reached.
+// Traffic is a write, a forbidden request, or a failpoint that the operator has reached.
 type Traffic struct {
 	Seq uint64 `json:"seq"`
-	// Ask is set, and the operator held, where an Answer with that ID is awaited.
+	// Ask is not zero if the write or failpoint is intercepted. The operator then waits for an Answer with this ID.
 	Ask       uint64    `json:"ask,omitempty"`
 	Failpoint string    `json:"failpoint,omitempty"`
 	Exchange  *Exchange `json:"exchange,omitempty"`
 }
 
-// Exchange is a request and, unless it has yet to be sent, its response. Objects are as they
-// crossed the wire, in JSON or protobuf.
+// Exchange is a request and, once it has been sent, its response. Bodies are unchanged: JSON or protobuf.
 type Exchange struct {
 	Target
 	Began  time.Time `json:"began"`
 	Method string    `json:"method"`
-	// URI, ContentType and Request are set before it is sent.
+	// URI, ContentType and Request are set only for a write that is intercepted before it is sent.
 	URI         string `json:"uri,omitempty"`
 	ContentType string `json:"contentType,omitempty"`
 	Request     []byte `json:"request,omitempty"`
-	// Code is 0 before it is sent.
+	// Code is the HTTP status, or 0 if the request has not been sent.
 	Code     int    `json:"code,omitempty"`
 	Response []byte `json:"response,omitempty"`
 	// Before is the object as the operator last saw it, if the tap still has that.
 	Before []byte `json:"before,omitempty"`
-	// Unchanged is set where the response has a version that the operator had seen already.
+	// Unchanged is set if the write changed nothing: the response's resource version is not a new one.
 	Unchanged bool `json:"unchanged,omitempty"`
 	DryRun    bool `json:"dryRun,omitempty"`
 }
 
-// Arming says which faults the loop wants a say in.
+// Arming says what the supervisor intercepts and delays.
 type Arming struct {
-	// Writes holds each write for an Answer, before it is sent and again before it returns.
+	// Writes intercepts each write twice: before it is sent, and before its response is returned.
 	Writes bool `json:"writes,omitempty"`
-	// Failpoints are held for an Answer when they are reached.
+	// Failpoints names the failpoints to intercept.
 	Failpoints []string `json:"failpoints,omitempty"`
 	Delays     *Delays  `json:"delays,omitempty"`
 }
@@ -123,11 +130,11 @@ type Arming struct {
 type Delays struct {
 	// Seed decides the delay of the nth request, response and watch event of each kind.
 	Seed uint64 `json:"seed"`
-	// Fixed, where set, takes the seed's place: every watch event is that late, and nothing else.
+	// Fixed, if set, replaces Seed: it delays every watch event by that much, and delays nothing else.
 	Fixed time.Duration `json:"fixed,omitempty"`
 }
 
-// Answer lets a held operator go on.
+// Answer releases an intercepted write or failpoint.
 type Answer struct {
 	Ask uint64 `json:"ask"`
 	// Action is for a failpoint; nil does nothing.

@@ -14,10 +14,10 @@ const (
 	PathStatus = "/status"
 	// PathEvents answers GET with the retained Events and then new ones, one to a line.
 	PathEvents = "/events"
-	// PathBinaries, followed by a SHA-256, takes a binary by PUT and answers HEAD. A POST
-	// takes the file that has been placed in PodStore under the query parameter "name".
+	// PathBinaries is followed by a binary's SHA-256. PUT uploads the binary, and HEAD checks for it. POST adopts the file
+	// in PodStore that the query parameter "name" names.
 	PathBinaries = "/binaries/"
-	// PathStop takes the Spec to run next, and answers with a Status once the operator has gone.
+	// PathStop takes a Stop, and answers with a Status once the operator has gone.
 	PathStop = "/stop"
 	// PathStart takes a Spec, replaces whatever runs, and answers with a Status.
 	PathStart = "/start"
@@ -39,8 +39,8 @@ const (
 	// EnvWant holds the SHA-256 of the only binary that a pod may run. It comes from a
 	// Secret, which the kubelet reads again at every start of the container.
 	EnvWant = "DEVLOOP_SUPERVISOR_WANT"
-	// EnvAway is "true" while the operator runs outside the cluster. A new pod then gives the
-	// loop time to claim it as a relay.
+	// EnvAway is "true" while the operator runs outside the cluster. A new pod then waits for the loop to open a relay
+	// before it starts an operator of its own.
 	EnvAway = "DEVLOOP_SUPERVISOR_AWAY"
 )
 
@@ -71,6 +71,14 @@ type Spec struct {
 	Grace time.Duration `json:"grace,omitempty"`
 }
 
+// Stop asks for the operator to be ended.
+type Stop struct {
+	// Next is what a pod runs by itself if no start follows.
+	Next Spec `json:"next"`
+	// Grace replaces the grace period that the operator was started with, if it is longer.
+	Grace time.Duration `json:"grace,omitempty"`
+}
+
 // State is what the supervisor is doing.
 type State string
 
@@ -96,10 +104,12 @@ type Status struct {
 	Exit string `json:"exit,omitempty"`
 	// Seq is the number of the latest event.
 	Seq uint64 `json:"seq"`
+	// Supervisor identifies the supervisor's process. It changes when the kubelet restarts the container.
+	Supervisor int64 `json:"supervisor,omitempty"`
 }
 
-// Event is a new Status or, where that is nil, a line of the operator's output. A run's output
-// comes before the status that ends it.
+// Event is a new Status or, if Status is nil, a line of the operator's output. All output of a run comes before the run's
+// final status.
 type Event struct {
 	Seq    uint64    `json:"seq"`
 	Time   time.Time `json:"time"`
@@ -108,12 +118,12 @@ type Event struct {
 	Status *Status   `json:"status,omitempty"`
 }
 
-// Relay lists the ports on which a pod takes calls for an operator that runs elsewhere.
+// Relay lists the ports on which a pod accepts connections for an operator that runs on the host.
 type Relay struct {
 	Ports []int `json:"ports"`
 }
 
-// Caller is a connection that waits to be accepted.
+// Caller is a connection to a relayed port, which waits for the loop to accept it.
 type Caller struct {
 	ID   uint64 `json:"id"`
 	Port int    `json:"port"`

@@ -16,7 +16,7 @@ import (
 	"github.com/creack/pty"
 	"golang.org/x/term"
 
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
@@ -101,15 +101,17 @@ func TestTerminalIsRestored(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			ctx, signal := context.WithCancel(t.Context())
 			defer signal()
-			screen := startTerminal(ctx, t, 160, 24, Options{Backend: &panicking{}, Events: func(func(loop.Event) bool) { <-t.Context().Done() }})
-			if screen.awaitText(t, "scale-up"); screen.restored() {
+			screen := startTerminal(ctx, t, 160, 24, Options{Backend: &panicking{}, Events: func(func(api.Event) bool) { <-t.Context().Done() }})
+			screen.awaitText(t, "scale-up")
+			if screen.restored() {
 				t.Fatal("the terminal is not raw")
 			}
-			if _, _ = fmt.Fprint(screen, "2"+keys); keys == "" {
+			_, _ = fmt.Fprint(screen, "2"+keys)
+			if keys == "" {
 				signal()
 			}
 			if err := <-screen.ended; (err != nil) != (name == "panic") || !screen.restored() {
-				t.Errorf("it ended with %v, and restored is %v", err, screen.restored())
+				t.Errorf("Run returned %v; terminal restored: %v", err, screen.restored())
 			}
 			screen.await(t, "its main screen and cursor", func(e *vt.Emulator) bool { return !e.IsAltScreen() && !e.CursorHidden() })
 		})
@@ -133,8 +135,8 @@ func BenchmarkFlood(b *testing.B) {
 		var sent atomic.Int64
 		ctx, stop := context.WithCancel(b.Context())
 		began := time.Now()
-		screen := startTerminal(ctx, b, 200, 60, Options{Backend: &backend{}, Events: func(yield func(loop.Event) bool) {
-			yield(loop.Event{Type: loop.EventStatus, Status: new(healthy())})
+		screen := startTerminal(ctx, b, 200, 60, Options{Backend: &backend{}, Events: func(yield func(api.Event) bool) {
+			yield(api.Event{Type: api.EventStatus, Status: new(healthy())})
 			tick := time.NewTicker(5 * time.Millisecond)
 			defer tick.Stop()
 			for ; ctx.Err() == nil; <-tick.C {
@@ -144,7 +146,7 @@ func BenchmarkFlood(b *testing.B) {
 					if n%(10*perSecond) == perSecond {
 						text = strings.Repeat("long ", 1<<20/5)
 					}
-					if !yield(loop.Event{Type: loop.EventLog, Time: time.Now(), Text: text}) {
+					if !yield(api.Event{Type: api.EventLog, Time: time.Now(), Text: text}) {
 						return
 					}
 				}

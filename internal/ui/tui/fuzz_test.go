@@ -15,7 +15,7 @@ func FuzzParseLine(f *testing.F) {
 	f.Add("time=1 level=WARN msg=\"a\\\"b\" c=\x1b[0m")
 	f.Fuzz(func(t *testing.T, text string) {
 		e := parseLine(time.Time{}, text)
-		for _, shown := range append([]string{e.logger, e.controller, e.object(), e.message, e.fields}, e.trace...) {
+		for _, shown := range append([]string{e.Logger, e.Controller, e.Object(), e.Message, e.Details}, e.Trace...) {
 			if strings.ContainsFunc(shown, unicode.IsControl) {
 				t.Errorf("%q holds a control character", shown)
 			}

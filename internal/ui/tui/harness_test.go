@@ -15,19 +15,17 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/devloop-k8s/devloop/internal/browse"
-	"github.com/devloop-k8s/devloop/internal/cluster"
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/deploy"
-	"github.com/devloop-k8s/devloop/internal/keep"
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
-// hostile retitles a terminal that obeys it.
-const hostile = "\x1b]0;owned\a"
+// escapeSequence would set the terminal's title if it were drawn unescaped.
+const escapeSequence = "\x1b]0;owned\a"
 
-// backend records what the keys ask for. A run reports what is sent to steps, until that is closed.
+// backend records what the keys ask for. A run reports what is sent to steps, until steps is closed.
 type backend struct {
 	mu     sync.Mutex
 	calls  []string
@@ -42,9 +40,9 @@ func (b *backend) record(format string, args ...any) {
 	b.calls = append(b.calls, fmt.Sprintf(format, args...))
 }
 
-func (b *backend) Sync(_ context.Context, r loop.Request) (loop.Status, error) {
-	b.record("sync %s", pick(r.Insist, "insist", string(r.Mode)))
-	return loop.Status{}, b.refuse
+func (b *backend) Sync(_ context.Context, r api.Request) (api.Status, error) {
+	b.record("sync %s", joined(" ", r.Operator, pick(r.Force, "force", string(r.Mode))))
+	return api.Status{}, b.refuse
 }
 
 func (b *backend) Pause(_ context.Context, on bool) error { b.record("pause %v", on); return nil }
@@ -56,7 +54,7 @@ func (b *backend) Scenarios(context.Context) (all []scenario.Scenario, failed []
 	return all, nil, nil
 }
 
-func (b *backend) Run(ctx context.Context, ids []string, debug bool, tell func(scenario.Event)) (scenario.Report, error) {
+func (b *backend) Run(ctx context.Context, ids []string, debug bool, report func(scenario.Event)) (scenario.Report, error) {
 	b.steps = make(chan scenario.Event)
 	b.record("%s %s", pick(debug, "debug", "run"), strings.Join(ids, " "))
 	began := time.Now()
@@ -66,10 +64,12 @@ func (b *backend) Run(ctx context.Context, ids []string, debug bool, tell func(s
 		case e, more := <-b.steps:
 			if !more {
 				return scenario.NewReport(began, results), nil
-			} else if e.Time = time.Now(); e.Result != nil {
+			}
+			e.Time = time.Now()
+			if e.Result != nil {
 				results = append(results, *e.Result)
 			}
-			tell(e)
+			report(e)
 		case <-ctx.Done():
 			return scenario.Report{}, ctx.Err()
 		}
@@ -82,28 +82,28 @@ func (b *backend) WatchScenarios(ctx context.Context, edited func()) error {
 	return nil
 }
 
-func (b *backend) Evidence(dir string) ([]keep.Section, error) {
-	return []keep.Section{{Title: "Events", Text: "events in " + dir + hostile}, {Title: "A new kind", Text: strings.Repeat("filler\n", 100) + "the needle"}}, nil
+func (b *backend) Evidence(dir string) ([]evidence.Section, error) {
+	return []evidence.Section{{Title: "Events", Text: "events in " + dir + escapeSequence}, {Title: "A new kind", Text: strings.Repeat("filler\n", 100) + "the needle"}}, nil
 }
 
 func (b *backend) Timeline(namespace string) string { return "create things in " + namespace }
 
 func (b *backend) LastFailure(scenario.Scenario) string { return "" }
 
-func (b *backend) Resources(context.Context) (browse.Listing, error) {
+func (b *backend) Resources(context.Context) (namespace.Listing, error) {
 	b.record("list")
-	return browse.Listing{Objects: []browse.Object{{
+	return namespace.Listing{Objects: []namespace.Object{{
 		Kind: "Appliance", Namespace: "default", Name: "sample", Created: time.Now(),
-		Conditions: []browse.Condition{{Type: "Ready", Status: "False", Reason: "Broken" + hostile}},
+		Conditions: []evidence.Condition{{Type: "Ready", Status: "False", Reason: "Broken" + escapeSequence}},
 	}}}, b.refuse
 }
 
-func (b *backend) Namespace(_ context.Context, name string) (browse.Listing, error) {
-	return browse.Listing{Objects: []browse.Object{{Kind: "ConfigMap", Namespace: name, Name: "inner", Created: time.Now()}}, Events: []string{"it happened"}}, nil
+func (b *backend) Namespace(_ context.Context, name string) (namespace.Listing, error) {
+	return namespace.Listing{Objects: []namespace.Object{{Kind: "ConfigMap", Namespace: name, Name: "inner", Created: time.Now()}}, Events: []string{"it happened"}}, nil
 }
 
-func (b *backend) Describe(_ context.Context, o browse.Object) ([]keep.Section, error) {
-	return []keep.Section{{Title: "YAML", Text: "name: " + o.Name}}, nil
+func (b *backend) Describe(_ context.Context, o namespace.Object) ([]evidence.Section, error) {
+	return []evidence.Section{{Title: "YAML", Text: "name: " + o.Name}}, nil
 }
 
 func (b *backend) Shell(namespace string) (*exec.Cmd, error) {
@@ -120,25 +120,25 @@ type screen struct {
 	*backend
 	t        *testing.T
 	m        *model
-	events   chan loop.Event
+	events   chan api.Event
 	messages chan tea.Msg
-	status   loop.Status
+	status   api.Status
 	quit     bool
 }
 
-func healthy() loop.Status {
-	return loop.Status{
+func healthy() api.Status {
+	return api.Status{
 		Running: true, Project: "/src/appliance", Mode: config.ModePod, Reload: config.ReloadSwap,
-		Cluster: cluster.Info{Name: "devloop-appliance", Provider: config.ProviderKind}, Operator: loop.Operator{State: deploy.Running, Build: "3f9a1c"},
+		Cluster: api.Cluster{Name: "devloop-appliance", Provider: config.ProviderKind}, Operator: api.Operator{State: api.Running, Build: "3f9a1c"},
 	}
 }
 
 // onScreen runs a test on an 80×24 screen of a healthy loop.
 func onScreen(t *testing.T, test func(s *screen)) {
 	synctest.Test(t, func(t *testing.T) {
-		s := &screen{t: t, backend: &backend{}, events: make(chan loop.Event, 10000), messages: make(chan tea.Msg, 1000)}
+		s := &screen{t: t, backend: &backend{}, events: make(chan api.Event, 10000), messages: make(chan tea.Msg, 1000)}
 		ctx, stop := context.WithCancel(t.Context())
-		s.m = newModel(ctx, Options{Backend: s.backend, Events: func(yield func(loop.Event) bool) {
+		s.m = newModel(ctx, Options{Backend: s.backend, Events: func(yield func(api.Event) bool) {
 			for {
 				select {
 				case e, more := <-s.events:
@@ -156,7 +156,7 @@ func onScreen(t *testing.T, test func(s *screen)) {
 		}()
 		s.start(s.m.Init())
 		s.send(tea.WindowSizeMsg{Width: 80, Height: 24})
-		s.set(func(status *loop.Status) { *status = healthy() })
+		s.set(func(status *api.Status) { *status = healthy() })
 		test(s)
 	})
 }
@@ -172,6 +172,8 @@ func (s *screen) pass(d time.Duration) {
 	for over := time.After(d); ; {
 		select {
 		case <-over:
+			// This orders what the commands wrote to the backend before what the test reads.
+			synctest.Wait()
 			return
 		case msg := <-s.messages:
 			switch msg := msg.(type) {
@@ -212,7 +214,7 @@ func (s *screen) press(words string) {
 	}
 }
 
-func (s *screen) emit(events ...loop.Event) {
+func (s *screen) emit(events ...api.Event) {
 	for _, e := range events {
 		e.Time = time.Now()
 		s.events <- e
@@ -220,29 +222,33 @@ func (s *screen) emit(events ...loop.Event) {
 	s.pass(3 * batchTime)
 }
 
-func (s *screen) set(change func(*loop.Status)) {
+func (s *screen) set(change func(*api.Status)) {
 	change(&s.status)
-	s.emit(loop.Event{Type: loop.EventStatus, Status: new(s.status)})
+	// The loop lists the first operator too.
+	now := &s.status
+	first := api.NamedOperator{Name: config.FirstOperator, Operator: now.Operator, Mode: now.Mode, Reload: now.Reload, WantedMode: now.WantedMode, Debug: now.Debug}
+	now.Operators = append([]api.NamedOperator{first}, now.Operators[min(1, len(now.Operators)):]...)
+	s.emit(api.Event{Type: api.EventStatus, Status: new(s.status)})
 }
 
 func (s *screen) log(lines ...string) {
-	var events []loop.Event
+	var events []api.Event
 	for _, line := range lines {
-		events = append(events, loop.Event{Type: loop.EventLog, Text: line})
+		events = append(events, api.Event{Type: api.EventLog, Text: line})
 	}
 	s.emit(events...)
 }
 
 func (s *screen) reload(number int, file string) {
 	now := time.Now()
-	round := loop.Round{Number: number, Cause: file, Files: []string{file}, Began: now}
+	round := api.Round{Number: number, Cause: file, Files: []string{file}, Began: now}
 	ended := round
-	ended.Outcome, ended.Seconds = loop.Succeeded, 4
-	ended.Stages = []loop.Stage{{Name: "build", Began: now, Seconds: 3, Ended: true}, {Name: "swap", Began: now.Add(3 * time.Second), Seconds: 1, Ended: true}}
-	s.emit(loop.Event{Type: loop.EventRoundBegan, Round: &round}, loop.Event{Type: loop.EventRoundEnded, Round: &ended})
+	ended.Outcome, ended.Seconds = api.RoundSucceeded, 4
+	ended.Stages = []api.Stage{{Name: "build", Began: now, Seconds: 3, Ended: true}, {Name: "swap", Began: now.Add(3 * time.Second), Seconds: 1, Ended: true}}
+	s.emit(api.Event{Type: api.EventRoundBegan, Round: &round}, api.Event{Type: api.EventRoundEnded, Round: &ended})
 }
 
-// text is the screen without its styles. It checks what holds for every frame.
+// text returns the screen without its styles. It also checks the frame's size, and that no control character got through.
 func (s *screen) text() string {
 	s.t.Helper()
 	content := s.m.View().Content

@@ -1,24 +1,25 @@
 package tui
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"strings"
 
-	"charm.land/bubbles/v2/textinput"
 	tea "charm.land/bubbletea/v2"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
 )
 
-// binding is a key, and all that the footer and the help say of it.
+// binding ties keys to an action, with the texts that the footer and the help show for them.
 type binding struct {
-	// keys are Bubble Tea's names, with spaces between. The first is shown.
+	// keys are Bubble Tea's names for the keys, separated by spaces. Only the first is shown.
 	keys string
-	// hint is for the footer, which leaves out a binding without one. help is for the full list.
+	// hint is for the footer, and help for the full list. Each of those omits a binding whose text is empty.
 	hint, help string
-	// off marks one that does not apply now.
+	// off is set if the binding does not apply now.
 	off bool
 	do  func() tea.Cmd
 }
@@ -28,156 +29,109 @@ func (b binding) label() string {
 	return strings.NewReplacer("left", "←", "right", "→").Replace(first)
 }
 
-// act adapts an action that needs no command.
+// act wraps an action that returns no tea.Cmd.
 func act(do func()) func() tea.Cmd { return func() tea.Cmd { do(); return nil } }
 
 func (m *model) globalKeys() []binding {
-	s := m.status
+	s, c := m.loop.status, &m.controls
+	debugging := s.Mode == config.ModeDebug || s.WantedMode == config.ModeDebug
+	needsConfirmation := s.Problem != nil && s.Problem.Stage == api.StageUnconfirmed
+	modeHint := pick(s.Cluster.TakesImages(), "to "+string(c.otherMode()), "")
 	keys := []binding{
 		{keys: "e", hint: "error", help: "show the whole error", off: s.Problem == nil, do: act(m.openProblem)},
-		{keys: "esc", help: "shrink the error to one line, or back", off: s.Problem == nil, do: act(m.foldProblem)},
-		{keys: "C", hint: "confirm", help: "apply a CRD change that is held", off: s.Problem == nil || s.Problem.Stage != loop.StageUnconfirmed, do: func() tea.Cmd {
-			return m.ask("Stored objects will lose what is listed. Apply the CRDs?", func() tea.Cmd { return m.interrupt("The reload", loop.Request{Insist: true, Confirm: true}) })
-		}},
-		{keys: "r", hint: "reload", help: "reload now, and retry what failed", do: func() tea.Cmd { return m.interrupt("The reload", loop.Request{Insist: true}) }},
-		{keys: "d", hint: pick(s.Mode == config.ModeDebug || s.WantedMode == config.ModeDebug, "end debug", "debug"), help: "run the operator under Delve, or go back", do: m.toggleDebug},
-		{keys: "m", hint: pick(m.status.Cluster.TakesImages(), "to "+string(m.otherMode()), ""), help: "move the operator between pod and host", do: func() tea.Cmd { return m.switchMode(m.otherMode()) }},
-		{keys: "p", hint: pick(s.Paused, "resume", "pause"), help: "pause watching, or resume it", do: m.togglePause},
-		{keys: "H", help: "list the earlier reloads", do: act(func() { m.overlay = &historyView{m: m} })},
-		{keys: "tab", help: "next pane; also 1, 2, 3 and shift+tab", do: func() tea.Cmd { return m.showNext(1) }},
-		{keys: "shift+tab", do: func() tea.Cmd { return m.showNext(-1) }},
-		{keys: "?", help: "list the keys", do: act(m.openHelp)},
+		{keys: "esc", help: "shrink the error to one line, or back", off: s.Problem == nil, do: act(m.loop.toggleFold)},
+		{keys: "C", hint: "confirm", help: "apply a CRD change that needs confirmation", off: !needsConfirmation, do: c.confirmCRDs},
+		{keys: "o", hint: "operator", help: "pick the next operator, for the log, d and m", off: len(s.Operators) < 2, do: act(func() {
+			m.loop.pickNext()
+			m.logs.refilter()
+		})},
+		{keys: "r", hint: "reload", help: "reload now, and retry what failed", do: c.reload},
+		{keys: "d", hint: pick(debugging, "end debug", "debug"), help: "run the operator under Delve, or go back", do: c.toggleDebug},
+		{keys: "m", hint: modeHint, help: "move the operator between pod and host", do: c.togglePod},
+		{keys: "p", hint: pick(s.Paused, "resume", "pause"), help: "pause watching, or resume it", do: c.togglePause},
+		{keys: "H", help: "list the earlier reloads", do: act(func() { m.body.overlay = &page{name: "Reloads", rows: m.loop.history} })},
+		{keys: "tab", help: "next pane; also 1, 2, 3 and shift+tab", do: func() tea.Cmd { return m.body.showNext(1) }},
+		{keys: "shift+tab", do: func() tea.Cmd { return m.body.showNext(-1) }},
+		{keys: "?", help: "list the keys", do: act(m.toggleHelp)},
 		{keys: "ctrl+z", do: func() tea.Cmd { return tea.Suspend }},
 		{keys: "ctrl+l", do: func() tea.Cmd { return tea.ClearScreen }},
 		{keys: "q", help: pick(m.Attached, "leave; the loop keeps running", "stop the loop; the cluster is kept"), do: m.quit},
 	}
-	for i, p := range m.panes {
-		keys = append(keys, binding{keys: fmt.Sprint(i + 1), do: func() tea.Cmd { return m.show(p) }})
+	for i, p := range m.body.panes {
+		keys = append(keys, binding{keys: fmt.Sprint(i + 1), do: func() tea.Cmd { return m.body.show(p) }})
 	}
 	return keys
 }
 
-// activeKeys are those that apply now, the focused view's first.
+// activeKeys returns the bindings that apply now. Those of the focused view come first, and so take precedence.
 func (m *model) activeKeys() []binding {
-	keys := m.focus().keys()
-	if m.overlay != nil {
-		keys = append(keys, binding{keys: "esc q", do: act(func() { m.overlay = nil })})
+	keys := m.body.focus().keys()
+	if m.body.overlay != nil {
+		keys = append(keys, binding{keys: "esc q", do: act(m.body.closeOverlay)})
 	}
 	return slices.DeleteFunc(append(keys, m.globalKeys()...), func(b binding) bool { return b.off })
 }
 
 func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
-	name, q := key.String(), m.question
-	m.flash, m.question = nil, nil
-	switch {
-	case name == "ctrl+c":
-		return tea.Quit
-	case q != nil && (name == "y" || name == "Y"):
-		return q.yes()
-	case q != nil:
-		return nil
-	case m.prompt != nil:
-		if m.prompt.press(key) {
-			m.prompt = nil
-		}
-		return nil
+	cmd, handled := m.footer.press(key)
+	if handled {
+		return cmd
 	}
 	for _, b := range m.activeKeys() {
-		if slices.Contains(strings.Fields(b.keys), name) {
+		if slices.Contains(strings.Fields(b.keys), key.String()) {
 			return b.do()
 		}
 	}
 	return nil
 }
 
-// question holds back something destructive. Any key but y declines.
-type question struct {
-	text string
-	yes  func() tea.Cmd
-}
-
-func (m *model) ask(text string, yes func() tea.Cmd) tea.Cmd {
-	m.question = &question{text, yes}
-	return nil
-}
-
-// prompt is a line of input that takes effect as it is typed. Escape empties it.
-type prompt struct {
-	input   textinput.Model
-	changed func(string)
-}
-
-func (m *model) read(label string, changed func(string)) {
-	input := textinput.New()
-	input.Prompt, input.CharLimit = label+": ", 200
-	input.SetStyles(textinput.Styles{Focused: textinput.StyleState{Prompt: accent}})
-	input.Focus()
-	m.prompt = &prompt{input, changed}
-	changed("")
-}
-
-func (p *prompt) edit(msg tea.Msg) {
-	before := p.input.Value()
-	if p.input, _ = p.input.Update(msg); p.input.Value() != before {
-		p.changed(p.input.Value())
-	}
-}
-
-func (p *prompt) press(key tea.KeyPressMsg) (done bool) {
-	switch key.String() {
-	case "esc":
-		p.changed("")
-	case "enter":
-	default:
-		p.edit(key)
-		return false
-	}
-	return true
-}
-
-// footer shows as many hints as fit, and always how to get the rest.
-func (m *model) footer() string {
-	switch {
-	case m.question != nil:
-		return " " + warn.Render("? ") + strong.Render(clean(m.question.text)) + " y/N"
-	case m.prompt != nil:
-		return spread(" "+m.prompt.input.View(), hint("enter", "keep")+hint("esc", "clear"), m.width)
-	case m.flash != nil:
-		return " " + *m.flash
-	}
+// hints draws as many of the active keys as fit, and always the keys for help and for leaving.
+func (m *model) hints() string {
 	left, right := " ", hint("?", "keys")+hint("q", pick(m.Attached, "leave", "quit"))
-	if m.overlay != nil {
+	if m.body.overlay != nil {
 		right = hint("esc", "close")
 	}
 	for _, b := range m.activeKeys() {
 		if b.hint == "" {
 			continue
-		} else if text := hint(b.label(), b.hint); widthOf(left+text+right)-1 <= m.width {
+		}
+		if text := hint(b.label(), b.hint); widthOf(left+text+right)-1 <= m.width {
 			left += text
 		}
 	}
 	return left + strings.Repeat(" ", max(0, m.width+1-widthOf(left+right))) + strings.TrimRight(right, " ")
 }
 
-func hint(key, text string) string { return strong.Render(key) + " " + dim.Render(text) + "  " }
-
-// helpView lists the keys of every pane, the front one's first.
-type helpView struct {
-	m *model
-	scroller
+func (m *model) quit() tea.Cmd {
+	leave := func() tea.Cmd { return tea.Quit }
+	switch {
+	case m.scenarios.run != nil:
+		return m.footer.ask("Quitting cancels the running scenarios. Quit?", leave)
+	case !m.Attached && m.loop.status.Held:
+		return m.footer.ask("Quitting stops the loop, which scenarios are using. Quit?", leave)
+	case !m.Attached && m.loop.status.Count(func(o api.NamedOperator) bool { return len(o.Debug.Clients) > 0 }) > 0:
+		return m.footer.ask("Quitting ends the debugging session. Quit?", leave)
+	}
+	return tea.Quit
 }
 
-func (m *model) openHelp() {
-	if _, open := m.overlay.(*helpView); open {
-		m.overlay = nil
+func (m *model) openProblem() {
+	p := m.loop.status.Problem
+	v := m.showText(fmt.Sprintf("Error (%s)", clean(p.Stage)), m.loop.relative(p.Error()))
+	v.showsProblem = true
+}
+
+func (m *model) toggleHelp() {
+	const title = "Keys"
+	if open, ok := m.body.overlay.(*page); ok && open.name == title {
+		m.body.closeOverlay()
 	} else {
-		m.overlay = &helpView{m: m}
+		m.body.overlay = &page{name: title, rows: m.help}
 	}
 }
 
-func (h *helpView) title() string { return "Keys" }
-
-func (h *helpView) draw(width, height int, _ bool) []string {
+// help lists the global keys, then those of the front pane, then those of the other panes.
+func (m *model) help(width int) []string {
 	const column = 50
 	var rows []string
 	group := func(title string, keys []binding) {
@@ -189,17 +143,98 @@ func (h *helpView) draw(width, height int, _ bool) []string {
 		}
 		rows = append(rows, "")
 	}
-	group("Everywhere", h.m.globalKeys())
+	group("Everywhere", m.globalKeys())
 	rows = slices.Insert(rows, len(rows)-1, " "+strong.Render("↑ ↓    ")+"move; also j k, pgup pgdown, g G")
-	group(h.m.front.title(), h.m.front.keys())
+	group(m.body.front.title(), m.body.front.keys())
 	split := len(rows)
-	for _, p := range h.m.panes {
-		if p != h.m.front {
+	for _, p := range m.body.panes {
+		if p != m.body.front {
 			group(p.title(), p.keys())
 		}
 	}
 	if width >= 2*column {
 		rows = beside(rows[:split], rows[split:], column, "")
 	}
-	return h.window(rows, height)
+	return rows
+}
+
+// controls sends the user's requests to the loop: to reload, to pause, or to change the mode.
+type controls struct {
+	ctx     context.Context
+	backend Backend
+	// status and operator are the loopState's status and picked.
+	status   *api.Status
+	operator *string
+	footer   *footer
+	// modeBeforeDebug holds the mode to which each operator returns from debug mode, if the screen has seen another.
+	modeBeforeDebug map[string]config.Mode
+}
+
+// request sends a request that may restart the operator. If the operator is being debugged, it asks first.
+// subject names the request at the start of a sentence.
+func (c *controls) request(subject string, r api.Request) tea.Cmd {
+	sync := func() tea.Msg {
+		// A failed reload also arrives as an event, so only a refused request is shown here.
+		if status, err := c.backend.Sync(c.ctx, r); status.Problem == nil {
+			return err
+		}
+		return nil
+	}
+	send := func() tea.Cmd {
+		if c.status.Held {
+			return tea.Batch(sync, c.footer.say(subject+" follows when the scenarios have ended."))
+		}
+		return sync
+	}
+	if c.status.Debug.Busy() || r.Force && c.status.Count(api.NamedOperator.IsDebugged) > 0 {
+		return c.footer.ask(subject+" may end the debugging session. Go on?", send)
+	}
+	return send()
+}
+
+func (c *controls) reload() tea.Cmd { return c.request("The reload", api.Request{Force: true}) }
+
+func (c *controls) confirmCRDs() tea.Cmd {
+	return c.footer.ask("Stored objects will lose what is listed. Apply the CRDs?", func() tea.Cmd {
+		return c.request("The reload", api.Request{Force: true, Confirm: true})
+	})
+}
+
+// otherMode is where the m key moves the operator: from the host to the pod, and from any other mode to the host.
+func (c *controls) otherMode() config.Mode {
+	return pick(c.status.Mode == config.ModeHost, config.ModePod, config.ModeHost)
+}
+
+// debugKeyMode is where the d key moves the operator.
+func (c *controls) debugKeyMode() config.Mode {
+	switch before := c.modeBeforeDebug[cmp.Or(*c.operator, config.FirstOperator)]; {
+	case c.status.WantedMode == config.ModeDebug:
+		// The switch to debug mode has not happened, so asking for the current mode cancels it.
+		return c.status.Mode
+	case c.status.Mode != config.ModeDebug:
+		return config.ModeDebug
+	case before != "":
+		return before
+	case c.status.Cluster.TakesImages():
+		return config.ModePod
+	}
+	return config.ModeHost
+}
+
+func (c *controls) toggleDebug() tea.Cmd { return c.switchMode(c.debugKeyMode()) }
+func (c *controls) togglePod() tea.Cmd   { return c.switchMode(c.otherMode()) }
+
+func (c *controls) switchMode(mode config.Mode) tea.Cmd {
+	switch {
+	case mode != config.ModePod || c.status.Cluster.TakesImages():
+		return c.request("The switch", api.Request{Operator: *c.operator, Mode: mode})
+	case c.status.Cluster.Shared():
+		return c.footer.say("A pod needs cluster.registry, so the modes are host and debug (d).")
+	}
+	return c.footer.say("The embedded cluster runs no pods, so the modes are host and debug (d).")
+}
+
+func (c *controls) togglePause() tea.Cmd {
+	on := !c.status.Paused
+	return func() tea.Msg { return c.backend.Pause(c.ctx, on) }
 }

@@ -30,7 +30,7 @@ func TestParseLine(t *testing.T) {
 		"just words, a=b c":                                                                  "1|||just words, a=b c||0",
 	} {
 		e := parseLine(time.Time{}, line)
-		if got := fmt.Sprintf("%d|%s|%s|%s|%s|%d", e.level, e.source(), e.object(), e.message, e.fields, len(e.trace)); got != want {
+		if got := fmt.Sprintf("%d|%s|%s|%s|%s|%d", e.Level, e.Source(), e.Object(), e.Message, e.Details, len(e.Trace)); got != want {
 			t.Errorf("%s\n got %s\nwant %s", line, got, want)
 		}
 	}
@@ -97,12 +97,13 @@ func TestScrollAndSearch(t *testing.T) {
 }
 
 func TestLogIsBounded(t *testing.T) {
-	p := &logPane{held: true}
+	p := newModel(t.Context(), Options{}).logs
+	p.scrolled = true
 	line := strings.Repeat("x", 1<<20)
 	for range 2 * logBytes / maxLineBytes {
 		p.add(parseLine(time.Time{}, line))
 	}
-	if kept := len(p.all); kept == 0 || kept > logBytes/maxLineBytes || len(p.shown) != kept || !strings.HasSuffix(p.all[0].message, "bytes are left out]") {
+	if kept := len(p.all); kept == 0 || kept > logBytes/maxLineBytes || len(p.shown) != kept || !strings.HasSuffix(p.all[0].Message, "bytes are left out]") {
 		t.Errorf("%d entries are kept, and %d shown", kept, len(p.shown))
 	}
 }

@@ -3,82 +3,61 @@ package tui
 import (
 	"context"
 	"errors"
-	"slices"
+	"fmt"
+	"strings"
 	"time"
 
 	tea "charm.land/bubbletea/v2"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/logline"
 )
 
 const (
-	keptRounds = 50
-	// frameTime paces spinners and elapsed times. Nothing ticks while nothing is under way.
-	frameTime = 200 * time.Millisecond
-	flashTime = 6 * time.Second
+	// frameTime is how often spinners and elapsed times are redrawn. An idle screen is not redrawn.
+	frameTime           = 200 * time.Millisecond
+	minWidth, minHeight = 40, 12
 )
 
-// view is what can fill the body of the screen. A new one goes into model.panes to get a tab, or
-// into model.overlay to cover the panes until it is closed.
-type view interface {
-	title() string
-	// note is shown at the right of the title.
-	note() string
-	keys() []binding
-	// draw returns at most height rows. The caller cuts them to the width.
-	draw(width, height int, focused bool) []string
-}
-
-// pane is a view with a tab.
-type pane interface {
-	view
-	// opened is called when it comes to the front.
-	opened() tea.Cmd
-	// badge follows its title, whether or not it is in front.
-	badge() string
-}
-
+// model is the root of the screen. It passes Bubble Tea's messages to the parts, and stacks what they draw.
 type model struct {
 	Options
 	ctx   context.Context
-	inbox chan update
+	inbox inbox
+	// runInbox is for the events of test runs. It has room to spare, because the event loop stops while a shell
+	// has the terminal, and a run that blocked meanwhile would delay every reload, and time out.
+	runInbox inbox
 
-	width, height int
-	status        loop.Status
-	// rounds are those that have ended, oldest first.
-	rounds []*loop.Round
-	// saved is set while a save has yet to reach the operator, which a round with no files may bring about.
-	saved bool
-	// undebugged is the mode to go back to from debug mode.
-	undebugged config.Mode
-	// folded is the text of a problem that the user has shrunk to one line.
-	folded    string
-	loopEnded bool
+	// These are drawn in this order.
+	loop   loopState
+	body   body
+	footer footer
 
+	controls  controls
 	logs      *logPane
 	scenarios *scenarioPane
 	resources *resourcePane
-	panes     []pane
-	front     pane
-	overlay   view
 
-	// The footer shows the first of these that is set, and else the keys.
-	question *question
-	prompt   *prompt
-	flash    *string
-
-	ticking bool
+	width, height int
+	// ticking is set while the next frame is scheduled.
+	ticking   bool
+	loopEnded bool
 }
 
 func newModel(ctx context.Context, o Options) *model {
-	m := &model{Options: o, ctx: ctx, inbox: make(chan update, inboxSize)}
-	m.logs, m.scenarios, m.resources = &logPane{m: m}, &scenarioPane{m: m}, &resourcePane{m: m}
-	m.panes, m.front = []pane{m.logs, m.scenarios, m.resources}, m.logs
+	m := &model{Options: o, ctx: ctx}
+	m.inbox, m.runInbox = inbox{ctx, make(chan update, inboxSize)}, inbox{ctx, make(chan update, 2*backlogLines)}
+	m.controls = controls{ctx: ctx, backend: o.Backend, status: &m.loop.status, operator: &m.loop.picked, footer: &m.footer,
+		modeBeforeDebug: map[string]config.Mode{}}
+	m.logs, m.scenarios, m.resources = &logPane{m: m, last: map[string]*entry{}}, &scenarioPane{m: m}, &resourcePane{m: m, stopPolling: func() {}}
+	m.body = body{panes: []pane{m.logs, m.scenarios, m.resources}, front: m.logs}
 	return m
 }
 
-func (m *model) Init() tea.Cmd { return tea.Batch(m.follow, m.collect, m.scenarios.opened()) }
+func (m *model) Init() tea.Cmd {
+	return tea.Batch(m.readEvents, m.inbox.collect, m.runInbox.collect, m.scenarios.opened())
+}
 
 func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	var cmds []tea.Cmd
@@ -88,168 +67,184 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 	case tea.KeyPressMsg:
 		cmds = append(cmds, m.press(msg))
 	case tea.PasteMsg:
-		if m.prompt != nil {
-			m.prompt.edit(msg)
+		if m.footer.prompt != nil {
+			m.footer.prompt.edit(msg)
 		}
+	case error:
+		cmds = append(cmds, m.showError(msg))
 	case update:
 		cmds = append(cmds, msg())
-	case batch:
+	case []update:
 		for _, u := range msg {
-			if cmd := u(); cmd != nil {
-				cmds = append(cmds, cmd)
-			}
+			cmds = append(cmds, u())
 		}
-		cmds = append(cmds, m.collect)
 	}
-	if !m.ticking && (m.status.Round != nil || m.scenarios.run != nil) {
+	if !m.ticking && (m.loop.status.Round != nil || m.scenarios.run != nil) {
 		m.ticking = true
-		cmds = append(cmds, after(frameTime, func() tea.Cmd { m.ticking = false; return nil }))
+		cmds = append(cmds, after(frameTime, act(func() { m.ticking = false })))
 	}
 	return m, tea.Batch(cmds...)
 }
 
-// observe takes in any event but a log line.
-func (m *model) observe(e loop.Event) tea.Cmd {
+func (m *model) View() tea.View {
+	view := tea.NewView(strings.Join(m.rows(), "\n"))
+	view.AltScreen = true
+	return view
+}
+
+// rows draws the whole screen.
+func (m *model) rows() []string {
+	if m.width < minWidth || m.height < minHeight {
+		advice := wrap(fmt.Sprintf("Make the window at least %d×%d.", minWidth, minHeight), m.width)
+		return padded(append([]string{cut(m.loop.verdict(), m.width)}, advice...), m.height)
+	}
+	rows := m.loop.header(m.width)
+	recent := clamp(m.height/8, 1, 6)
+	// In a short window, an overlay or a problem takes the rows of the earlier reloads.
+	crowded := m.height < 32 && (m.body.overlay != nil || m.loop.status.Problem != nil)
+	rows = append(rows, m.loop.reloads(recent, m.width, pick(crowded, 1, recent))...)
+	_, reading := m.body.overlay.(*viewer)
+	rows = append(rows, m.loop.banner(m.width, (m.height-len(rows))*3/5, reading)...)
+	rows = append(rows, m.body.draw(m.width, max(2, m.height-len(rows)-1))...)
+	rows = append(padded(rows, m.height-1), m.footer.draw(m.width, m.hints))
+	for i, row := range rows {
+		rows[i] = cut(row, m.width)
+	}
+	return rows
+}
+
+// readEvents is the command that reads the loop's events. It parses log lines here, to spare the event loop.
+func (m *model) readEvents() tea.Msg {
+	for e := range m.Events {
+		u := func() tea.Cmd { return m.observe(e) }
+		if e.Type == api.EventLog {
+			line := parseLine(e.Time, e.Text)
+			line.operator = e.Operator
+			u = act(func() { m.logs.add(line) })
+		}
+		if !m.inbox.post(u) {
+			return nil
+		}
+	}
+	m.inbox.post(func() tea.Cmd {
+		m.loopEnded = true
+		return tea.Quit
+	})
+	return nil
+}
+
+// observe handles any event except a log line.
+func (m *model) observe(e api.Event) tea.Cmd {
 	m.logs.observe(e)
+	v, isViewer := m.body.overlay.(*viewer)
+	problemOpen := isViewer && v.showsProblem
 	switch e.Type {
-	case loop.EventStatus:
-		if m.status = *e.Status; m.status.Mode != config.ModeDebug {
-			m.undebugged = m.status.Mode
+	case api.EventStatus:
+		picked := m.loop.picked
+		m.loop.setStatus(*e.Status)
+		if m.loop.picked != picked {
+			m.logs.refilter()
 		}
-		if m.status.Problem == nil {
-			m.folded = ""
+		for _, o := range e.Status.Operators {
+			if o.Mode != config.ModeDebug {
+				m.controls.modeBeforeDebug[o.Name] = o.Mode
+			}
 		}
-		if v, ok := m.overlay.(*viewer); ok && v.problem && m.status.Problem == nil {
-			m.overlay = nil
+		if e.Status.Problem == nil {
+			m.loop.folded = ""
+			if problemOpen {
+				m.body.closeOverlay()
+			}
 		}
-	case loop.EventProblem:
-		if v, ok := m.overlay.(*viewer); ok && v.problem {
-			v.sections = []*section{newSection("", m.relative(e.Problem.Error()))}
+	case api.EventProblem:
+		if problemOpen {
+			v.sections = []*section{newSection("", m.loop.relative(e.Problem.Error()))}
 		}
-	case loop.EventRoundEnded:
-		if e.Round.Outcome != loop.Superseded {
-			m.rounds = append(m.rounds[max(0, len(m.rounds)-keptRounds+1):], e.Round)
-		}
-		if m.saved = m.saved || len(e.Round.Files) > 0; m.saved && e.Round.Outcome == loop.Succeeded {
-			m.saved = false
-			return m.scenarios.reloaded(e.Round.Number)
+	case api.EventRoundEnded:
+		if saveApplied := m.loop.addRound(e.Round); saveApplied {
+			m.scenarios.lastReload = e.Round.Number
+			return m.scenarios.rerun()
 		}
 	}
 	return nil
 }
 
-// focus is the view that gets the keys.
-func (m *model) focus() view {
-	if m.overlay != nil {
-		return m.overlay
-	}
-	return m.front
-}
-
-func (m *model) show(p pane) tea.Cmd {
-	m.front, m.overlay = p, nil
-	return p.opened()
-}
-
-func (m *model) showNext(step int) tea.Cmd {
-	return m.show(m.panes[(slices.Index(m.panes, m.front)+step+len(m.panes))%len(m.panes)])
-}
-
-// say puts a message in the footer, until the next key or for a few seconds.
-func (m *model) say(text string) tea.Cmd {
-	m.flash = &text
-	return after(flashTime, func() tea.Cmd {
-		if m.flash == &text {
-			m.flash = nil
-		}
-		return nil
-	})
-}
-
-func (m *model) complain(err error) tea.Cmd {
+// showError puts an error in the log pane and the footer. It ignores nil and cancellation.
+func (m *model) showError(err error) tea.Cmd {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return nil
 	}
-	m.logs.remark(time.Now(), levelError, err.Error())
-	return m.say(bad.Render("✗ ") + clean(err.Error()))
+	m.logs.addOwn(time.Now(), logline.Error, err.Error())
+	return m.footer.say(bad.Render("✗ ") + clean(err.Error()))
 }
 
-// request asks the loop for something. The problem of a round arrives as an event, so only a
-// refusal is reported here.
-func (m *model) request(r loop.Request) tea.Cmd {
-	return background(func() update {
-		status, err := m.Backend.Sync(m.ctx, r)
-		return func() tea.Cmd {
-			if status.Problem != nil {
-				return nil
+// showText covers the panes with a viewer of one text.
+func (m *model) showText(name, text string) *viewer {
+	v := &viewer{m: m, name: name, sections: []*section{newSection("", text)}}
+	m.body.overlay = v
+	return v
+}
+
+// showLoaded opens a view that a pane has loaded in the background, unless the user has moved on meanwhile.
+func (m *model) showLoaded(from pane, v view) {
+	if m.body.focus() == view(from) && m.footer.prompt == nil {
+		m.body.overlay = v
+	}
+}
+
+// update is a message that changes the model. It runs in Bubble Tea's event loop.
+type update func() tea.Cmd
+
+// background runs work outside the event loop, and then the update that work returns.
+func background(work func() update) tea.Cmd { return func() tea.Msg { return work() } }
+
+func after(d time.Duration, u update) tea.Cmd {
+	return tea.Tick(d, func(time.Time) tea.Msg { return u })
+}
+
+const (
+	inboxSize = 512
+	// backlogLines limits the waiting output of a test run. Dropping more is safe: a scenario's result includes its output.
+	backlogLines = 10000
+	// A batch ends at either limit, so that a flood of log lines costs only a few frames a second
+	// and keys are still handled.
+	batchTime = 40 * time.Millisecond
+	batchSize = 2000
+)
+
+// inbox carries updates from other goroutines to the event loop, in batches, until ctx ends.
+type inbox struct {
+	ctx     context.Context
+	updates chan update
+}
+
+// post queues an update, and blocks while the queue is full. It returns false if the screen has closed.
+func (in *inbox) post(u update) bool {
+	select {
+	case in.updates <- u:
+		return true
+	case <-in.ctx.Done():
+		return false
+	}
+}
+
+// collect is the command that waits for the next batch. The batch's last update starts the command again.
+func (in *inbox) collect() tea.Msg {
+	var updates []update
+	var due <-chan time.Time
+	again := func() tea.Cmd { return in.collect }
+	for len(updates) < batchSize {
+		select {
+		case u := <-in.updates:
+			updates = append(updates, u)
+			if due == nil {
+				due = time.After(batchTime)
 			}
-			return m.complain(err)
+		case <-due:
+			return append(updates, again)
+		case <-in.ctx.Done():
+			return nil
 		}
-	})
-}
-
-// interrupt makes a request that may restart the operator, and asks first if it is being debugged.
-func (m *model) interrupt(verb string, r loop.Request) tea.Cmd {
-	send := func() tea.Cmd {
-		if m.status.Held {
-			return tea.Batch(m.request(r), m.say(verb+" follows when the scenarios have ended."))
-		}
-		return m.request(r)
 	}
-	if len(m.status.Debug.Clients) > 0 || m.status.Debug.Paused {
-		return m.ask(verb+" may end the debugging session. Go on?", send)
-	}
-	return send()
-}
-
-// otherMode is where m leads: from the host to the pod, and from anywhere else to the host.
-func (m *model) otherMode() config.Mode {
-	if m.status.Mode == config.ModeHost {
-		return config.ModePod
-	}
-	return config.ModeHost
-}
-
-func (m *model) switchMode(mode config.Mode) tea.Cmd {
-	if mode == config.ModePod && !m.status.Cluster.TakesImages() && m.status.Cluster.Shared() {
-		return m.say("A pod needs cluster.registry, so the modes are host and debug (d).")
-	} else if mode == config.ModePod && !m.status.Cluster.TakesImages() {
-		return m.say("The embedded cluster runs no pods, so the modes are host and debug (d).")
-	}
-	return m.interrupt("The switch", loop.Request{Mode: mode})
-}
-
-func (m *model) toggleDebug() tea.Cmd {
-	switch {
-	case m.status.WantedMode == config.ModeDebug:
-		return m.switchMode(m.status.Mode)
-	case m.status.Mode != config.ModeDebug:
-		return m.switchMode(config.ModeDebug)
-	case m.undebugged != "":
-		return m.switchMode(m.undebugged)
-	case m.status.Cluster.TakesImages():
-		return m.switchMode(config.ModePod)
-	}
-	return m.switchMode(config.ModeHost)
-}
-
-func (m *model) togglePause() tea.Cmd {
-	on := !m.status.Paused
-	return background(func() update {
-		err := m.Backend.Pause(m.ctx, on)
-		return func() tea.Cmd { return m.complain(err) }
-	})
-}
-
-func (m *model) quit() tea.Cmd {
-	leave := func() tea.Cmd { return tea.Quit }
-	switch {
-	case m.scenarios.run != nil:
-		return m.ask("Quitting cancels the running scenarios. Quit?", leave)
-	case !m.Attached && m.status.Held:
-		return m.ask("Quitting stops the loop, which scenarios are using. Quit?", leave)
-	case !m.Attached && len(m.status.Debug.Clients) > 0:
-		return m.ask("Quitting ends the debugging session. Quit?", leave)
-	}
-	return tea.Quit
+	return append(updates, again)
 }

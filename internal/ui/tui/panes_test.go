@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
@@ -24,7 +24,7 @@ func (s *screen) end(results ...scenario.Result) {
 	s.pass(3 * batchTime)
 }
 
-func TestWhatRuns(t *testing.T) {
+func TestKeysChooseWhichScenariosRun(t *testing.T) {
 	for keys, want := range map[string]string{
 		"t":                         "run create",
 		"down enter":                "run scale-up",
@@ -51,7 +51,7 @@ func TestFailureOpensItsEvidence(t *testing.T) {
 		s.pass(2 * time.Second)
 		s.shows("running  2.1s  create-x7k2", "queued", "0 of 3 done")
 		s.press("enter")
-		s.step(scenario.Event{Type: scenario.EventOutput, Scenario: "create", Text: "live" + hostile})
+		s.step(scenario.Event{Type: scenario.EventOutput, Scenario: "create", Text: "live" + escapeSequence})
 		s.shows(`live\x1b]0;owned`)
 		s.press("esc")
 		s.end(scenario.Result{ID: "create", Status: scenario.Passed},
@@ -68,7 +68,7 @@ func TestFailureOpensItsEvidence(t *testing.T) {
 		s.press("f")
 		s.asked("run create scale-up scale-down", "run scale-up")
 
-		// A failure stands until a run says otherwise.
+		// A scenario stays failed until it has run and passed.
 		s.end(scenario.Result{ID: "scale-up", Status: scenario.NotRun})
 		s.shows("✗1", "in an earlier run")
 		s.press("f c y f")
@@ -80,7 +80,17 @@ func TestFailureOpensItsEvidence(t *testing.T) {
 	})
 }
 
-func TestRunGoesOnWhileTheScreenStands(t *testing.T) {
+func TestCorrectedResultCountsOnce(t *testing.T) {
+	onScreen(t, func(s *screen) {
+		s.press("2 a")
+		for _, status := range []scenario.Status{scenario.Passed, scenario.Failed} {
+			s.step(scenario.Event{Type: scenario.EventResult, Scenario: "create", Result: &scenario.Result{ID: "create", Status: status}})
+		}
+		s.shows("✗ create", "1 of 3 done")
+	})
+}
+
+func TestRunContinuesWhileTheScreenIsSuspended(t *testing.T) {
 	onScreen(t, func(s *screen) {
 		s.press("2 t")
 		// No message is handled meanwhile, as during a shell. A run that blocked would be a deadlock.
@@ -100,8 +110,9 @@ func TestCancelAndQuitAskFirst(t *testing.T) {
 		s.press("q n c n")
 		s.shows("attach a debugger to 127.0.0.1:2346")
 		s.press("c y")
-		if s.shows("cancelled"); s.quit {
-			s.t.Error("it quit")
+		s.shows("cancelled")
+		if s.quit {
+			s.t.Error("the screen quit")
 		}
 	})
 }
@@ -128,9 +139,9 @@ func TestPinnedRunOncePerSave(t *testing.T) {
 		s.asked("run create")
 
 		// A save that had to wait for the debugger arrives in a round with no files.
-		s.emit(loop.Event{Type: loop.EventRoundEnded, Round: &loop.Round{Number: 5, Files: []string{"a.go"}, Outcome: loop.Deferred}})
+		s.emit(api.Event{Type: api.EventRoundEnded, Round: &api.Round{Number: 5, Files: []string{"a.go"}, Outcome: api.RoundDeferred}})
 		s.asked()
-		s.emit(loop.Event{Type: loop.EventRoundEnded, Round: &loop.Round{Number: 6, Outcome: loop.Succeeded}})
+		s.emit(api.Event{Type: api.EventRoundEnded, Round: &api.Round{Number: 6, Outcome: api.RoundSucceeded}})
 		s.end(passed)
 		s.asked("run create")
 
@@ -142,8 +153,8 @@ func TestPinnedRunOncePerSave(t *testing.T) {
 
 func TestResources(t *testing.T) {
 	onScreen(t, func(s *screen) {
-		s.set(func(s *loop.Status) {
-			s.Kept = []loop.Kept{{Scenario: "scale-up", Namespace: "scale-up-x7k2", Evidence: "/evidence/1"}}
+		s.set(func(s *api.Status) {
+			s.Kept = []api.Kept{{Scenario: "scale-up", Namespace: "scale-up-x7k2", Evidence: "/evidence/1"}}
 		})
 		s.press("3")
 		s.shows("1 kept", "kept from scale-up", "default/sample", `✗ Ready (Broken\x1b`)
@@ -166,7 +177,7 @@ func TestResources(t *testing.T) {
 	})
 }
 
-func TestClusterIsPolledOnlyInSight(t *testing.T) {
+func TestClusterIsPolledOnlyWhileVisible(t *testing.T) {
 	onScreen(t, func(s *screen) {
 		s.pass(time.Minute)
 		s.asked()

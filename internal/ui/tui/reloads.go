@@ -7,12 +7,12 @@ import (
 	"strings"
 	"time"
 
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-// stroke draws n cells of a stage's bar. The kinds of work differ in shape as well as in colour.
-func stroke(stage string, n int) string {
+// barCells draws n cells of a stage's bar. The kinds of work differ in shape as well as in colour.
+func barCells(stage string, n int) string {
 	style, cell := special, "▪"
 	switch stage {
 	case "build":
@@ -27,48 +27,43 @@ func stroke(stage string, n int) string {
 	return style.Render(strings.Repeat(cell, max(0, n)))
 }
 
-func roundSeconds(r *loop.Round) float64 {
+func roundSeconds(r *api.Round) float64 {
 	return pick(r.Outcome == "", time.Since(r.Began).Seconds(), r.Seconds)
 }
 
-func stageSeconds(r *loop.Round, s loop.Stage) float64 {
+func stageSeconds(r *api.Round, s api.Stage) float64 {
 	return pick(s.Ended, s.Seconds, max(0, roundSeconds(r)-s.Began.Sub(r.Began).Seconds()))
 }
 
-// bar draws a round along a time axis of scale seconds. Of stages that overlap, it shows the one
-// that ends last, since that is the one waited for.
-func bar(r *loop.Round, scale float64, width int) string {
+// bar draws a reload on a time axis of scale seconds. Where stages overlap, it shows the one that
+// ends last, because the reload waits for that one.
+func bar(r *api.Round, scale float64, width int) string {
 	total := roundSeconds(r)
 	cells := clamp(int(total/scale*float64(width)+0.5), 1, width)
-	var row, last string
-	run := 0
+	row := slices.Repeat([]string{barCells("", 1)}, width)
 	for i := range cells {
-		at, name, latest := (float64(i)+0.5)/float64(cells)*total, "", 0.0
+		at, latest := (float64(i)+0.5)/float64(cells)*total, 0.0
 		for _, s := range r.Stages {
 			from := s.Began.Sub(r.Began).Seconds()
 			if to := from + stageSeconds(r, s); from <= at && at < to && to > latest {
-				name, latest = s.Name, to
+				row[i], latest = barCells(s.Name, 1), to
 			}
 		}
-		if name != last {
-			row, last, run = row+stroke(last, run), name, 0
-		}
-		run++
 	}
 	if total/scale*float64(width) > float64(width+1) {
-		return row + stroke(last, run-1) + dim.Render("»")
+		row[width-1] = dim.Render("»")
 	}
-	return row + stroke(last, run) + stroke("", width-cells)
+	return strings.Join(row, "")
 }
 
-// legend names the stages with their times. Where room is short, the quickest go first.
-func legend(r *loop.Round, width int) string {
+// legend names the stages with their times. If they do not fit, it drops the quickest.
+func legend(r *api.Round, width int) string {
 	stages := slices.Clone(r.Stages)
 	for len(stages) > 0 {
 		var parts []string
 		quickest := 0
 		for i, s := range stages {
-			parts = append(parts, stroke(s.Name, 1)+dim.Render(" "+clean(s.Name)+" "+ui.Seconds(stageSeconds(r, s))))
+			parts = append(parts, barCells(s.Name, 1)+dim.Render(" "+clean(s.Name)+" "+ui.Seconds(stageSeconds(r, s))))
 			if stageSeconds(r, s) < stageSeconds(r, stages[quickest]) {
 				quickest = i
 			}
@@ -81,20 +76,20 @@ func legend(r *loop.Round, width int) string {
 	return ""
 }
 
-func outcomeSign(o loop.Outcome) string {
+func outcomeSign(o api.RoundOutcome) string {
 	switch o {
 	case "":
 		return spinner()
-	case loop.Succeeded:
+	case api.RoundSucceeded:
 		return good.Render("✓")
-	case loop.Failed:
+	case api.RoundFailed:
 		return bad.Render("✗")
 	}
 	return warn.Render("○")
 }
 
-// cause says why a round ran, by a file's name alone where room is short.
-func cause(r *loop.Round, width int) string {
+// cause says why a reload ran. If that does not fit, it gives only the name of a changed file.
+func cause(r *api.Round, width int) string {
 	text := r.Cause
 	if len(r.Files) > 0 && widthOf(text) > width {
 		text = path.Base(r.Files[0]) + pick(len(r.Files) > 1, fmt.Sprintf(" +%d", len(r.Files)-1), "")
@@ -102,9 +97,9 @@ func cause(r *loop.Round, width int) string {
 	return cut(clean(text), width)
 }
 
-// roundRows draws rounds, newest first, on one time axis. The first start, which may take minutes,
-// does not set it.
-func roundRows(rounds []*loop.Round, width int) (rows []string) {
+// roundRows draws reloads, newest first, on one time axis. The axis ignores the first start,
+// which may take minutes.
+func roundRows(rounds []*api.Round, width int) (rows []string) {
 	scale := 0.1
 	for _, r := range rounds {
 		if r.Number > 1 || len(rounds) == 1 {
@@ -115,23 +110,26 @@ func roundRows(rounds []*loop.Round, width int) (rows []string) {
 	causeWidth, barWidth := pick(roomy, width/4, width*3/10), pick(roomy, width/5, width/6)
 	for i, r := range slices.Backward(rounds) {
 		style := pick(i == len(rounds)-1, strong, plain)
-		row := " " + outcomeSign(r.Outcome) + dim.Render(fmt.Sprintf(" #%-*d ", len(fmt.Sprint(rounds[len(rounds)-1].Number)), r.Number)+pick(roomy, clock(r.Began)+" ", "")) +
-			style.Render(fit(cause(r, causeWidth), causeWidth)+fmt.Sprintf("%6s ", ui.Seconds(roundSeconds(r)))) + bar(r, scale, barWidth) + "  "
+		digits := len(fmt.Sprint(rounds[len(rounds)-1].Number))
+		label := fmt.Sprintf(" #%-*d ", digits, r.Number) + pick(roomy, clock(r.Began)+" ", "")
+		summary := fit(cause(r, causeWidth), causeWidth) + fmt.Sprintf("%6s ", ui.Seconds(roundSeconds(r)))
+		row := " " + outcomeSign(r.Outcome) + dim.Render(label) + style.Render(summary) + bar(r, scale, barWidth) + "  "
 		rows = append(rows, row+legend(r, width-widthOf(row)))
 	}
 	return rows
 }
 
-// reloads draws the round under way with its long stages, and the latest ones before it.
-func (m *model) reloads(count int) []string {
-	// The rounds that scenarios ask for would crowd out the saves.
-	rounds := slices.DeleteFunc(slices.Clone(m.rounds), func(r *loop.Round) bool { return r.ByScenario() && r.Outcome == loop.Succeeded })
-	now := m.status.Round
+// reloads draws the running reload with the progress of its stages, and the ones before it: count rows
+// in all, unless the stages need more. The time axis fits the last recent reloads, whatever count is.
+func (l *loopState) reloads(recent, width, count int) []string {
+	// Hide the reloads that scenarios asked for, which would push those of saves off the screen.
+	hidden := func(r *api.Round) bool { return r.ByScenario() && r.Outcome == api.RoundSucceeded }
+	rounds := slices.DeleteFunc(slices.Clone(l.rounds), hidden)
+	now := l.status.Round
 	if now != nil && (len(rounds) == 0 || rounds[len(rounds)-1].Number < now.Number) {
 		rounds = append(rounds, now)
 	}
-	// The axis is the same however many of them there is room for.
-	rows := roundRows(rounds[max(0, len(rounds)-m.reloadRows()):], m.width)
+	rows := roundRows(rounds[max(0, len(rounds)-recent):], width)
 	if now == nil {
 		return rows[:min(len(rows), count)]
 	}
@@ -144,25 +142,14 @@ func (m *model) reloads(count int) []string {
 		row := fmt.Sprintf("     %s%6s ", fit(clean(s.Name), 8), elapsed(s.Began))
 		if s.Total > 0 {
 			done := clamp(s.Done*gaugeWidth/s.Total, 0, gaugeWidth)
-			row += stroke(s.Name, done) + stroke("", gaugeWidth-done) + " "
+			row += barCells(s.Name, done) + barCells("", gaugeWidth-done) + " "
 		}
 		steps = append(steps, row+clean(s.Detail))
 	}
-	// The steps take the place of earlier rounds, so that the panes below stay where they are.
+	// The steps take the place of earlier reloads, so that the panes below stay where they are.
 	rows = slices.Insert(rows, 1, steps...)
 	return rows[:min(len(rows), max(count, 1+len(steps)))]
 }
 
-func (m *model) reloadRows() int { return clamp(m.height/8, 1, 6) }
-
-// historyView lists all the rounds that are remembered.
-type historyView struct {
-	m *model
-	scroller
-}
-
-func (h *historyView) title() string { return "Reloads" }
-
-func (h *historyView) draw(width, height int, _ bool) []string {
-	return h.window(roundRows(h.m.rounds, width), height)
-}
+// history draws the last keptRounds reloads.
+func (l *loopState) history(width int) []string { return roundRows(l.rounds, width) }

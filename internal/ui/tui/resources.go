@@ -10,47 +10,41 @@ import (
 	tea "charm.land/bubbletea/v2"
 	"k8s.io/apimachinery/pkg/util/duration"
 
-	"github.com/devloop-k8s/devloop/internal/browse"
-	"github.com/devloop-k8s/devloop/internal/keep"
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/namespace"
 )
 
-// pollTime is the pause between looks at the cluster, while the pane has the focus.
+// pollTime is how often the cluster is listed while the pane has the focus.
 const pollTime = 2 * time.Second
 
-// resourcePane lists the kept namespaces and the operator's custom resources, or what one kept
-// namespace holds.
+// resourcePane lists the kept namespaces and the operator's custom resources, or the objects in one
+// kept namespace.
 type resourcePane struct {
 	m *model
 	// inside is the kept namespace that is being browsed.
-	inside  *loop.Kept
-	listing browse.Listing
-	loaded  bool
-	err     error
-	filter  string
-	cursor
-	// stopPolling ends the present series of looks.
+	inside  *api.Kept
+	listing namespace.Listing
+	list
+	// stopPolling cancels the polling that opened began.
 	stopPolling context.CancelFunc
 }
 
-// item is a row: a kept namespace, or else an object.
+// item is a row of the pane: a kept namespace, or else an object.
 type item struct {
-	kept   *loop.Kept
-	object *browse.Object
+	kind, name, namespace string
+	kept                  *api.Kept
+	object                *namespace.Object
 }
 
 func (p *resourcePane) title() string { return "Resources" }
 
 func (p *resourcePane) badge() string {
-	return pick(len(p.m.status.Kept) == 0, "", warn.Render(fmt.Sprint(len(p.m.status.Kept), " kept")))
+	return pick(len(p.m.loop.status.Kept) == 0, "", warn.Render(fmt.Sprint(len(p.m.loop.status.Kept), " kept")))
 }
 
-func (p *resourcePane) note() string { return pick(p.filter == "", "", "/"+clean(p.filter)) }
-
 func (p *resourcePane) opened() tea.Cmd {
-	if p.stopPolling != nil {
-		p.stopPolling()
-	}
+	p.stopPolling()
 	ctx, stop := context.WithCancel(p.m.ctx)
 	p.stopPolling = stop
 	return p.poll(ctx)
@@ -58,14 +52,14 @@ func (p *resourcePane) opened() tea.Cmd {
 
 func (p *resourcePane) poll(ctx context.Context) tea.Cmd {
 	again := func() tea.Cmd { return after(pollTime, func() tea.Cmd { return p.poll(ctx) }) }
-	if ctx.Err() != nil || p.m.front != pane(p) {
+	if ctx.Err() != nil || p.m.body.front != pane(p) {
 		return nil
-	} else if p.m.overlay != nil {
+	} else if p.m.body.overlay != nil {
 		return again()
 	}
 	inside := p.inside
 	return background(func() update {
-		var listing browse.Listing
+		var listing namespace.Listing
 		var err error
 		if inside == nil {
 			listing, err = p.m.Backend.Resources(ctx)
@@ -77,9 +71,10 @@ func (p *resourcePane) poll(ctx context.Context) tea.Cmd {
 				return nil
 			}
 			// The cursor stays on its object as others come and go.
-			was := p.here().object
+			was := p.current().object
 			p.listing, p.err, p.loaded = listing, err, true
-			if i := slices.IndexFunc(p.items(), func(it item) bool { return was != nil && it.object != nil && it.object.UID == was.UID }); i >= 0 {
+			same := func(it item) bool { return was != nil && it.object != nil && it.object.UID == was.UID }
+			if i := slices.IndexFunc(p.items(), same); i >= 0 {
 				p.at = i
 			}
 			return again()
@@ -87,29 +82,36 @@ func (p *resourcePane) poll(ctx context.Context) tea.Cmd {
 	})
 }
 
-func (p *resourcePane) enter(kept *loop.Kept) tea.Cmd {
-	p.inside, p.listing, p.loaded, p.err, p.filter, p.cursor = kept, browse.Listing{}, false, nil, "", cursor{}
+// enter lists the objects in a kept namespace. With nil, it returns to the top level.
+func (p *resourcePane) enter(kept *api.Kept) tea.Cmd {
+	p.inside, p.listing, p.list = kept, namespace.Listing{}, list{}
 	return p.opened()
 }
 
-func (p *resourcePane) items() (items []item) {
-	passes := func(words ...string) bool {
-		return strings.Contains(strings.ToLower(strings.Join(words, " ")), p.filter)
+func (p *resourcePane) back() tea.Cmd {
+	if p.filter == "" {
+		return p.enter(nil)
 	}
-	for i, kept := range p.m.status.Kept {
-		if p.inside == nil && passes("kept", kept.Namespace, kept.Scenario) {
-			items = append(items, item{kept: &p.m.status.Kept[i]})
+	p.filter = ""
+	return nil
+}
+
+func (p *resourcePane) items() (items []item) {
+	for i, kept := range p.m.loop.status.Kept {
+		if p.inside == nil && p.passes("kept", kept.Namespace, kept.Scenario) {
+			items = append(items, item{kind: "Namespace", name: kept.Namespace, namespace: kept.Namespace, kept: &p.m.loop.status.Kept[i]})
 		}
 	}
 	for i, o := range p.listing.Objects {
-		if passes(o.Kind, o.Namespace+"/"+o.Name) {
-			items = append(items, item{object: &p.listing.Objects[i]})
+		if p.passes(o.Kind, o.Namespace+"/"+o.Name) {
+			name := pick(p.inside == nil, joined("/", o.Namespace, o.Name), o.Name)
+			items = append(items, item{kind: o.Kind, name: name, namespace: o.Namespace, object: &p.listing.Objects[i]})
 		}
 	}
 	return items
 }
 
-func (p *resourcePane) here() item {
+func (p *resourcePane) current() item {
 	if items := p.items(); len(items) > 0 {
 		return items[clamp(p.at, 0, len(items)-1)]
 	}
@@ -117,12 +119,10 @@ func (p *resourcePane) here() item {
 }
 
 func (p *resourcePane) keys() []binding {
-	here := p.here()
-	kept, namespace := pick(p.inside != nil, p.inside, here.kept), ""
-	if kept != nil {
-		namespace = kept.Namespace
-	} else if here.object != nil {
-		namespace = here.object.Namespace
+	here := p.current()
+	kept, namespace := here.kept, here.namespace
+	if p.inside != nil {
+		kept, namespace = p.inside, p.inside.Namespace
 	}
 	return append([]binding{
 		{keys: "enter", hint: "open", help: "open the namespace, or the object", off: here == item{}, do: func() tea.Cmd {
@@ -130,55 +130,48 @@ func (p *resourcePane) keys() []binding {
 				return p.enter(here.kept)
 			}
 			o := *here.object
-			return p.view(o.Kind+" "+o.Name, func() ([]keep.Section, error) { return p.m.Backend.Describe(p.m.ctx, o) })
+			return p.view(o.Kind+" "+o.Name, func() ([]evidence.Section, error) { return p.m.Backend.Describe(p.m.ctx, o) })
 		}},
-		{keys: "esc backspace", hint: pick(p.filter != "", "clear", "back"), help: "clear the filter, or go back", off: p.inside == nil && p.filter == "", do: func() tea.Cmd {
-			if p.filter == "" {
-				return p.enter(nil)
-			}
-			p.filter = ""
-			return nil
-		}},
+		{keys: "esc backspace", hint: pick(p.filter != "", "clear", "back"), help: "clear the filter, or go back",
+			off: p.inside == nil && p.filter == "", do: p.back},
 		{keys: "v", hint: "events", help: "the events of the open namespace", off: p.inside == nil, do: act(func() {
-			events := newSection("", pick(len(p.listing.Events) == 0, "There are none.", strings.Join(p.listing.Events, "\n")))
-			p.m.overlay = &viewer{m: p.m, name: "Events in " + clean(namespace), sections: []*section{events}}
+			p.m.showText("Events in "+clean(namespace), pick(len(p.listing.Events) == 0, "There are none.", strings.Join(p.listing.Events, "\n")))
 		})},
 		{keys: "i", hint: "evidence", help: "the evidence of a kept namespace", off: kept == nil || kept.Evidence == "", do: func() tea.Cmd {
-			return p.view(kept.Scenario, func() ([]keep.Section, error) { return p.m.Backend.Evidence(kept.Evidence) })
+			return p.view(kept.Scenario, func() ([]evidence.Section, error) { return p.m.Backend.Evidence(kept.Evidence) })
 		}},
-		{keys: "s", hint: "shell", help: "a shell, with kubectl set to the namespace", off: namespace == "", do: func() tea.Cmd { return p.m.shell(namespace) }},
+		{keys: "s", hint: "shell", help: "a shell, with kubectl set to the namespace",
+			off: namespace == "", do: func() tea.Cmd { return p.m.shell(namespace) }},
 		{keys: "x delete", hint: pick(p.inside == nil, "delete", "delete namespace"), help: "delete a kept namespace", off: kept == nil, do: func() tea.Cmd {
-			return p.m.ask(fmt.Sprintf("Delete namespace %s and all in it?", namespace), func() tea.Cmd { return p.delete(namespace) })
+			return p.m.footer.ask(fmt.Sprintf("Delete namespace %s and all in it?", namespace), func() tea.Cmd { return p.delete(namespace) })
 		}},
-		{keys: "/", hint: "filter", help: "filter by kind, namespace or name", do: act(func() {
-			p.m.read("filter", func(text string) { p.filter, p.at = strings.ToLower(text), 0 })
-		})},
+		p.filterKey(&p.m.footer, "filter by kind, namespace or name"),
 	}, p.motions(len(p.items()))...)
 }
 
-func (p *resourcePane) view(name string, load func() ([]keep.Section, error)) tea.Cmd {
+func (p *resourcePane) view(name string, load func() ([]evidence.Section, error)) tea.Cmd {
 	return background(func() update {
 		texts, err := load()
 		sections := sectionsOf(texts)
 		return func() tea.Cmd {
 			if len(sections) > 0 {
-				p.m.present(p, &viewer{m: p.m, name: clean(name), sections: sections})
+				p.m.showLoaded(p, &viewer{m: p.m, name: clean(name), sections: sections})
 			}
-			return p.m.complain(err)
+			return p.m.showError(err)
 		}
 	})
 }
 
 func (p *resourcePane) delete(namespace string) tea.Cmd {
-	return tea.Batch(p.enter(nil), p.m.say("Deleting "+clean(namespace)+"…"), background(func() update {
-		err := p.m.Backend.DeleteKept(p.m.ctx, namespace)
-		return func() tea.Cmd {
-			if err != nil {
-				return p.m.complain(err)
-			}
-			return p.m.say(good.Render("✓ ") + clean(namespace) + " is deleted; its evidence stays.")
+	deleted := func() tea.Cmd {
+		return p.m.footer.say(good.Render("✓ ") + clean(namespace) + " is deleted; its evidence stays.")
+	}
+	return tea.Batch(p.enter(nil), p.m.footer.say("Deleting "+clean(namespace)+"…"), func() tea.Msg {
+		if err := p.m.Backend.DeleteKept(p.m.ctx, namespace); err != nil {
+			return err
 		}
-	}))
+		return update(deleted)
+	})
 }
 
 func (p *resourcePane) draw(width, height int, focused bool) (rows []string) {
@@ -186,16 +179,9 @@ func (p *resourcePane) draw(width, height int, focused bool) (rows []string) {
 	if p.inside != nil {
 		rows = append(rows, dim.Render("  kept namespace ")+strong.Render(clean(p.inside.Namespace))+dim.Render(" of "+clean(p.inside.Scenario)))
 	}
-	name := func(it item) (kind, name string) {
-		if it.kept != nil {
-			return "Namespace", it.kept.Namespace
-		}
-		return it.object.Kind, pick(p.inside != nil || it.object.Namespace == "", "", it.object.Namespace+"/") + it.object.Name
-	}
 	kindWidth, nameWidth := 4, 4
 	for _, it := range items {
-		kind, name := name(it)
-		kindWidth, nameWidth = clamp(len(kind), kindWidth, width/5), clamp(len(name), nameWidth, width*2/5)
+		kindWidth, nameWidth = clamp(len(it.kind), kindWidth, width/5), clamp(len(it.name), nameWidth, width*2/5)
 	}
 	var foot []string
 	switch {
@@ -207,16 +193,18 @@ func (p *resourcePane) draw(width, height int, focused bool) (rows []string) {
 		foot = paragraph("Cannot read "+p.listing.Gaps[0], width)
 	case len(items) == 0 && p.filter != "":
 		foot = paragraph("Nothing passes the filter; esc clears it.", width)
+	case len(p.listing.Objects) == 0 && p.inside == nil:
+		foot = paragraph("The cluster has none of the operator's custom resources.", width)
 	case len(p.listing.Objects) == 0:
-		foot = paragraph(pick(p.inside == nil, "The cluster has none of the operator's custom resources.", "The namespace is empty, or gone."), width)
+		foot = paragraph("The namespace is empty, or gone.", width)
 	}
-	if foot = foot[:min(len(foot), height/2)]; len(items) == 0 {
+	foot = foot[:min(len(foot), height/2)]
+	if len(items) == 0 {
 		return append(rows, foot...)
 	}
 	rows = append(rows, dim.Render("  "+fit("KIND", kindWidth)+"  "+fit("NAME", nameWidth)+"    AGE  STATE"))
 	return slices.Concat(rows, p.window(len(items), width, height-len(rows)-len(foot), focused, func(i int) string {
-		kind, name := name(items[i])
-		row := "  " + fit(clean(kind), kindWidth) + "  " + tail(clean(name), nameWidth)
+		row := "  " + fit(clean(items[i].kind), kindWidth) + "  " + fitEnd(clean(items[i].name), nameWidth)
 		if kept := items[i].kept; kept != nil {
 			return row + "         " + warn.Render("kept") + " from " + clean(kept.Scenario)
 		}
@@ -225,14 +213,11 @@ func (p *resourcePane) draw(width, height int, focused bool) (rows []string) {
 	}), foot)
 }
 
-// conditions shows each status by a sign. Only Ready has a known good side, so only it is coloured.
-func conditions(o *browse.Object) string {
-	var parts []string
-	if o.Phase != "" {
-		parts = append(parts, clean(o.Phase))
-	}
+// conditions shows each status by a sign. Only Ready is coloured, because for other conditions True may be bad.
+func conditions(o *namespace.Object) string {
+	parts := []string{clean(o.Phase)}
 	for _, c := range o.Conditions {
-		ready := c.Type == browse.Ready
+		ready := c.Type == namespace.Ready
 		switch c.Status {
 		case "True":
 			parts = append(parts, pick(ready, good, plain).Render("✓ "+clean(c.Type)))
@@ -242,5 +227,5 @@ func conditions(o *browse.Object) string {
 			parts = append(parts, dim.Render("? "+clean(c.Type)))
 		}
 	}
-	return strings.Join(parts, "  ")
+	return joined("  ", parts...)
 }

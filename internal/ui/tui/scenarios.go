@@ -1,6 +1,7 @@
 package tui
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -22,36 +23,33 @@ const (
 // scenarioRow is a scenario and what the screen knows of it.
 type scenarioRow struct {
 	scenario.Scenario
-	chosen, pinned bool
-	// state is empty until it is run, unless it failed before.
+	selected, pinned bool
+	// state is empty until the scenario is run, or Failed if it failed before the screen opened.
 	state scenario.Status
-	// failedBefore is whether it had failed when its latest run began.
+	// failedBefore is whether the state was Failed when the latest run began.
 	failedBefore bool
 	began        time.Time
-	// detail is its namespace.
-	detail string
-	result *scenario.Result
-	output *section
+	namespace    string
+	result       *scenario.Result
+	output       *section
 }
 
 // scenarioPane lists the scenarios, and runs them.
 type scenarioPane struct {
-	m      *model
-	rows   []*scenarioRow
-	loaded bool
-	err    error
-	filter string
-	cursor
+	m    *model
+	rows []*scenarioRow
+	list
 
 	run *run
-	// summary tells of the latest run, and problems are its failures that belong to no scenario.
+	// summary describes the latest run, and problems are the errors of that run that belong to no scenario.
 	summary  string
 	problems []string
 
-	// The pinned scenarios are due after an edit, or a reload later than the round that they were run against.
-	edited             bool
-	lastReload, tested int
-	stopWatching       context.CancelFunc
+	// The pinned scenarios run again if their code was edited, or if lastReload is later than testedRound,
+	// the reload that they last ran against.
+	edited                  bool
+	lastReload, testedRound int
+	stopWatching            context.CancelFunc
 }
 
 func (p *scenarioPane) title() string { return "Scenarios" }
@@ -59,7 +57,7 @@ func (p *scenarioPane) title() string { return "Scenarios" }
 func (p *scenarioPane) badge() string {
 	if p.run != nil {
 		return spinner()
-	} else if failed := p.where(hasFailed); len(failed) > 0 {
+	} else if failed := filter(p.rows, hasFailed); len(failed) > 0 {
 		return bad.Render(fmt.Sprint("✗", len(failed)))
 	} else if len(p.problems) > 0 {
 		return bad.Render("✗")
@@ -67,28 +65,26 @@ func (p *scenarioPane) badge() string {
 	return ""
 }
 
-func (p *scenarioPane) note() string { return pick(p.filter == "", "", "/"+clean(p.filter)) }
-
-// opened reads the list again, since tests come and go.
+// opened reads the list again, because tests may have been added or removed.
 func (p *scenarioPane) opened() tea.Cmd {
 	return background(func() update {
 		all, failed, err := p.m.Backend.Scenarios(p.m.ctx)
 		return act(func() {
-			if p.loaded, p.err = true, err; err == nil {
+			p.loaded, p.err = true, err
+			if err == nil {
 				p.merge(all, failed)
 			}
 		})
 	})
 }
 
+// merge replaces the list, and keeps the state of the scenarios that are still in it.
 func (p *scenarioPane) merge(all []scenario.Scenario, failed []string) {
 	var rows []*scenarioRow
 	for _, s := range all {
-		row := p.byID(s.ID)
-		if row == nil {
-			row = &scenarioRow{}
-		}
-		if row.Scenario = s; row.result == nil && row.output == nil {
+		row := cmp.Or(byID(p.rows, s.ID), &scenarioRow{})
+		row.Scenario = s
+		if row.result == nil && row.output == nil {
 			row.state = pick(slices.Contains(failed, s.ID), scenario.Failed, "")
 		}
 		rows = append(rows, row)
@@ -96,36 +92,32 @@ func (p *scenarioPane) merge(all []scenario.Scenario, failed []string) {
 	p.rows = rows
 }
 
-func (p *scenarioPane) byID(id string) *scenarioRow {
-	if i := slices.IndexFunc(p.rows, func(r *scenarioRow) bool { return r.ID == id }); i >= 0 {
-		return p.rows[i]
+func byID(rows []*scenarioRow, id string) *scenarioRow {
+	if i := slices.IndexFunc(rows, func(r *scenarioRow) bool { return r.ID == id }); i >= 0 {
+		return rows[i]
 	}
 	return nil
 }
 
-func (p *scenarioPane) where(wanted func(*scenarioRow) bool) []*scenarioRow {
-	return slices.DeleteFunc(slices.Clone(p.rows), func(r *scenarioRow) bool { return !wanted(r) })
-}
-
-func hasFailed(r *scenarioRow) bool { return r.state == scenario.Failed }
-func isChosen(r *scenarioRow) bool  { return r.chosen }
-func isPinned(r *scenarioRow) bool  { return r.pinned }
+func hasFailed(r *scenarioRow) bool  { return r.state == scenario.Failed }
+func isSelected(r *scenarioRow) bool { return r.selected }
+func isPinned(r *scenarioRow) bool   { return r.pinned }
 
 func (p *scenarioPane) listed(r *scenarioRow) bool {
-	return strings.Contains(strings.ToLower(r.Name+" "+r.Test+" "+strings.Join(r.Labels, " ")), p.filter)
+	return p.passes(r.Name, r.Test, strings.Join(r.Labels, " "))
 }
 
 func (p *scenarioPane) keys() []binding {
-	listed, chosen, failed := p.where(p.listed), p.where(isChosen), p.where(hasFailed)
+	listed, selected, failed := filter(p.rows, p.listed), filter(p.rows, isSelected), filter(p.rows, hasFailed)
 	here, none, busy := &scenarioRow{}, len(listed) == 0, p.run != nil
 	if !none {
 		here = listed[clamp(p.at, 0, len(listed)-1)]
 	}
-	targets := pick(len(chosen) > 0, chosen, []*scenarioRow{here})
+	targets := pick(len(selected) > 0, selected, []*scenarioRow{here})
 	start := func(rows []*scenarioRow, debug bool) func() tea.Cmd {
 		return func() tea.Cmd {
 			if busy {
-				return p.m.say("Scenarios are running; c cancels them.")
+				return p.m.footer.say("Scenarios are running; c cancels them.")
 			}
 			return p.start(rows, debug, true)
 		}
@@ -139,30 +131,33 @@ func (p *scenarioPane) keys() []binding {
 		{keys: "t", hint: idle("run"), help: "run the selected ones, or this one", off: none, do: start(targets, false)},
 		{keys: "a", hint: idle("all"), help: "run all that are listed", off: none, do: start(listed, false)},
 		{keys: "f", hint: idle("failed"), help: "run the failed ones again", off: len(failed) == 0, do: start(failed, false)},
-		{keys: "space", hint: "select", help: "select this one", off: none, do: act(func() { here.chosen = !here.chosen; p.at = min(p.at+1, len(listed)-1) })},
-		{keys: "w", hint: pick(targets[0].pinned, "unpin", "pin"), help: "pin: run again on every save", off: none, do: func() tea.Cmd { return p.pin(targets, !targets[0].pinned) }},
-		{keys: "D", hint: idle("debug test"), help: "run this one under Delve", off: none, do: start([]*scenarioRow{here}, true)},
-		{keys: "/", hint: "filter", help: "filter by name or label", do: act(func() {
-			p.m.read("filter", func(text string) { p.filter, p.at = strings.ToLower(text), 0 })
+		{keys: "space", hint: "select", help: "select this one", off: none, do: act(func() {
+			here.selected = !here.selected
+			p.at = min(p.at+1, len(listed)-1)
 		})},
-		{keys: "esc", hint: "clear", help: "clear the filter and the selection", off: p.filter == "" && len(chosen) == 0, do: act(func() {
+		{keys: "w", hint: pick(targets[0].pinned, "unpin", "pin"), help: "pin: run again on every save",
+			off: none, do: func() tea.Cmd { return p.pin(targets, !targets[0].pinned) }},
+		{keys: "D", hint: idle("debug test"), help: "run this one under Delve", off: none, do: start([]*scenarioRow{here}, true)},
+		p.filterKey(&p.m.footer, "filter by name or label"),
+		{keys: "esc", hint: "clear", help: "clear the filter and the selection", off: p.filter == "" && len(selected) == 0, do: act(func() {
 			p.filter = ""
-			for _, r := range chosen {
-				r.chosen = false
+			for _, r := range selected {
+				r.selected = false
 			}
 		})},
 	}, p.motions(len(listed))...)
 }
 
 func (p *scenarioPane) draw(width, height int, focused bool) []string {
-	listed := p.where(p.listed)
+	listed := filter(p.rows, p.listed)
 	switch {
 	case p.err != nil:
 		return paragraph("The scenarios cannot be listed: "+p.err.Error(), width)
 	case !p.loaded:
 		return paragraph("Looking for scenarios…", width)
 	case len(p.rows) == 0:
-		return paragraph("This project has no scenarios. Add Go tests in test/e2e/scenarios, or list them under `scenarios` in .devloop.yaml.", width)
+		return paragraph("This project has no scenarios. "+
+			"Add Go tests in test/e2e/scenarios, or list them under `scenarios` in .devloop.yaml.", width)
 	case len(listed) == 0:
 		return paragraph("No scenario passes the filter; esc clears it.", width)
 	}
@@ -170,18 +165,18 @@ func (p *scenarioPane) draw(width, height int, focused bool) []string {
 	for _, r := range listed {
 		nameWidth = clamp(widthOf(r.Name), nameWidth, width*2/5)
 	}
-	foot := p.foot(width)
+	foot := p.runSummary(width)
 	foot = foot[:min(len(foot), height/2)]
 	rows := p.window(len(listed), width, height-len(foot), focused, func(i int) string { return listed[i].draw(nameWidth) })
 	return append(rows, foot...)
 }
 
-// foot tells of the run under way, or of the latest.
-func (p *scenarioPane) foot(width int) []string {
+// runSummary draws the progress of the current run, or the outcome of the last one.
+func (p *scenarioPane) runSummary(width int) []string {
 	summary := p.summary
 	if r := p.run; r != nil {
-		summary = fmt.Sprintf("%s %d of %d done, %s", spinner(), r.done, len(r.rows), elapsed(r.began))
-		summary = dotted(summary, r.step)
+		done := filter(r.rows, func(row *scenarioRow) bool { return row.result != nil })
+		summary = dotted(fmt.Sprintf("%s %d of %d done, %s", spinner(), len(done), len(r.rows), elapsed(r.began)), r.step)
 	} else if summary == "" {
 		return nil
 	}
@@ -190,7 +185,7 @@ func (p *scenarioPane) foot(width int) []string {
 		rows = append(rows, "  "+row)
 	}
 	for line := range strings.Lines(clip(strings.Join(p.problems, "\n"), maxLineBytes)) {
-		for _, row := range wrap(clean(p.m.relative(strings.TrimRight(line, "\n"))), width-4) {
+		for _, row := range wrap(clean(p.m.loop.relative(strings.TrimRight(line, "\n"))), width-4) {
 			rows = append(rows, bad.Render("┃ ")+row)
 		}
 	}
@@ -203,7 +198,7 @@ func (r *scenarioRow) draw(nameWidth int) string {
 	case queued:
 		sign, word = dim.Render("○"), dim
 	case running:
-		sign, word, took, detail = spinner(), accent, elapsed(r.began), r.detail
+		sign, word, took, detail = spinner(), accent, elapsed(r.began), r.namespace
 	case scenario.Passed:
 		sign, word = good.Render("✓"), good
 	case scenario.Failed:
@@ -212,11 +207,12 @@ func (r *scenarioRow) draw(nameWidth int) string {
 		sign, word = warn.Render("–"), dim
 	}
 	if res := r.result; res != nil {
-		if took, detail = pick(res.Status == scenario.NotRun, "", ui.Seconds(res.Seconds)), res.Reason; detail == "" && res.Kept {
+		took, detail = pick(res.Status == scenario.NotRun, "", ui.Seconds(res.Seconds)), res.Reason
+		if detail == "" && res.Kept {
 			detail = "kept " + res.Namespace
 		}
 	}
-	return " " + pick(r.chosen, accent.Render("●"), " ") + " " + sign + " " + fit(clean(r.Name), nameWidth) + " " +
+	return " " + pick(r.selected, accent.Render("●"), " ") + " " + sign + " " + fit(clean(r.Name), nameWidth) + " " +
 		word.Render(fit(strings.ReplaceAll(string(r.state), "-", " "), 7)) + fmt.Sprintf("%6s  ", took) +
 		pick(r.pinned, special.Render("pinned "), "") + dim.Render(clean(detail))
 }

@@ -11,22 +11,18 @@ import (
 	tea "charm.land/bubbletea/v2"
 )
 
-// shell lends the terminal to the user's shell.
+// shell suspends the screen and runs the user's shell, with kubectl set to a namespace.
 func (m *model) shell(namespace string) tea.Cmd {
-	return background(func() update {
+	return func() tea.Msg {
 		cmd, err := m.Backend.Shell(namespace)
-		return func() tea.Cmd {
-			if err != nil {
-				return m.complain(err)
-			}
-			return tea.Exec(&shellCommand{m.ctx, cmd, namespace}, func(err error) tea.Msg {
-				return update(func() tea.Cmd { return m.complain(err) })
-			})
+		if err != nil {
+			return err
 		}
-	})
+		return tea.BatchMsg{tea.Exec(&shellCommand{m.ctx, cmd, namespace}, func(err error) tea.Msg { return err })}
+	}
 }
 
-// shellCommand is a tea.ExecCommand that says where it is, and ends with the screen.
+// shellCommand is a tea.ExecCommand that prints the namespace first, and hangs up the shell when ctx ends.
 type shellCommand struct {
 	ctx       context.Context
 	cmd       *exec.Cmd
@@ -44,7 +40,7 @@ func (s *shellCommand) Run() error {
 	}
 	defer context.AfterFunc(s.ctx, func() { _ = s.cmd.Process.Signal(syscall.SIGHUP) })()
 	err := s.cmd.Wait()
-	// A shell's status is only that of its last command.
+	// A shell exits with the status of its last command, which is no failure of the shell.
 	if _, exited := errors.AsType[*exec.ExitError](err); exited {
 		return nil
 	}

@@ -2,6 +2,7 @@ package tui
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -12,8 +13,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-// The styles use the terminal's own colours, and neither black nor white, so that any theme
-// reads. A colour only ever repeats what a word or a sign says.
+// The styles use the terminal's own colours, and neither black nor white, so that they are readable
+// in any theme. Colour never carries meaning alone: a word or a sign says the same.
 var (
 	plain    = lipgloss.NewStyle()
 	strong   = plain.Bold(true)
@@ -27,15 +28,17 @@ var (
 	special  = plain.Foreground(lipgloss.Magenta)
 )
 
-// maxLineBytes is how much is kept of one line from outside.
+// maxLineBytes limits one line of the operator's log, or of any other untrusted text.
 const maxLineBytes = 16 << 10
 
 var flatten = strings.NewReplacer("\t", "    ", "\n", " ")
 
-// clean makes text from outside fit to be part of a row. All such text must pass through it.
+// clean makes untrusted text safe to draw: one line, of limited length, with control characters escaped.
+// All text that comes from outside this package must pass through clean.
 func clean(text string) string { return flatten.Replace(ui.Inert(clip(text, maxLineBytes))) }
 
-// clip shortens text to about limit bytes, and says so. The result does not keep text alive.
+// clip shortens text to about limit bytes, and appends how much it dropped. A shortened result is a
+// copy, so the long text can be garbage collected.
 func clip(text string, limit int) string {
 	if len(text) <= limit {
 		return text
@@ -59,21 +62,21 @@ func widthOf(row string) int { return ansi.StringWidth(row) }
 
 func cut(row string, width int) string { return ansi.Truncate(row, max(0, width), "…") }
 
-// fit cuts or pads a row to just this width.
+// fit cuts or pads a row to exactly this width.
 func fit(row string, width int) string {
 	row = cut(row, width)
 	return row + strings.Repeat(" ", max(0, width-widthOf(row)))
 }
 
-// tail is fit for paths, whose end matters most.
-func tail(text string, width int) string {
+// fitEnd is like fit, but cuts off the start. It is for paths, whose end matters most.
+func fitEnd(text string, width int) string {
 	if extra := widthOf(text) - width; extra > 0 {
 		text = ansi.TruncateLeft(text, extra+1, "…")
 	}
 	return fit(text, width)
 }
 
-// spread puts left and right at the ends of a row. The right one gives way.
+// spread puts left and right at the ends of a row. If both do not fit, it cuts right.
 func spread(left, right string, width int) string {
 	right = cut(right, width-widthOf(left)-2)
 	return fit(left, width-widthOf(right)) + right
@@ -89,7 +92,7 @@ func beside(left, right []string, leftWidth int, divider string) []string {
 	return left
 }
 
-// padded returns a copy with just this many rows.
+// padded returns a copy with exactly this many rows.
 func padded(rows []string, height int) []string {
 	all := make([]string, max(0, height))
 	copy(all, rows)
@@ -100,8 +103,8 @@ func wrap(text string, width int) []string {
 	return strings.Split(ansi.Wrap(text, max(1, width), ""), "\n")
 }
 
-// hang wraps a line below its own indentation, so that YAML and test output keep their shape.
-func hang(line string, width int) []string {
+// wrapIndented wraps a line below its own indentation, so that YAML and test output keep their shape.
+func wrapIndented(line string, width int) []string {
 	if widthOf(line) <= width {
 		return []string{line}
 	}
@@ -113,7 +116,7 @@ func hang(line string, width int) []string {
 	return rows
 }
 
-// paragraph is a few quiet words in place of a view's content.
+// paragraph draws a dim message in place of a view's content.
 func paragraph(text string, width int) []string {
 	rows := []string{""}
 	for line := range strings.Lines(text) {
@@ -124,18 +127,13 @@ func paragraph(text string, width int) []string {
 	return rows
 }
 
-// selected draws the row under the cursor.
-func selected(row string, width int) string {
-	return inverse.Render(fit("›"+strings.TrimPrefix(ansi.Strip(row), " "), width))
-}
-
 // highlight draws clean text, with each match of a lower-case query standing out.
 func highlight(text, query string, style lipgloss.Style) string {
 	if text == "" {
 		return ""
 	}
 	var row strings.Builder
-	// Where lower case changes the length, the offsets would not carry over.
+	// If lower-casing changes the length, offsets in lower do not apply to text.
 	if lower := strings.ToLower(text); query != "" && len(lower) == len(text) {
 		for i := strings.Index(lower, query); i >= 0; i = strings.Index(lower, query) {
 			end := i + len(query)
@@ -155,16 +153,16 @@ func elapsed(since time.Time) string { return ui.Seconds(time.Since(since).Secon
 
 func clock(t time.Time) string { return t.Local().Format(time.TimeOnly) }
 
-// dotted joins the parts that are not empty.
-func dotted(parts ...string) string {
-	var row string
-	for _, part := range parts {
-		if row != "" && part != "" {
-			row += dim.Render(" · ")
-		}
-		row += part
-	}
-	return row
+// joined joins the parts that are not empty.
+func joined(separator string, parts ...string) string {
+	return strings.Join(filter(parts, func(part string) bool { return part != "" }), separator)
+}
+
+func dotted(parts ...string) string { return joined(dim.Render(" · "), parts...) }
+
+// filter returns a new slice of the wanted items.
+func filter[T any](items []T, wanted func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !wanted(item) })
 }
 
 func pick[T any](condition bool, yes, no T) T {

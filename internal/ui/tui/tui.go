@@ -1,72 +1,77 @@
-// Package tui is the terminal screen of `devloop up`: a view of a loop's events, with keys that
-// steer the loop, run scenarios and browse the cluster.
+// Package tui is the interactive terminal screen of `devloop up`. It shows the loop's events, and has
+// keys that control the loop, run scenarios and browse the cluster.
 //
-// Only Bubble Tea's event loop touches the model. Whatever blocks runs as a command, whose panic
-// Bubble Tea survives long enough to restore the terminal, and hands back an update.
+// Only Bubble Tea's event loop touches the model. Anything that blocks runs as a tea.Cmd, and returns an
+// update for the event loop to apply, or an error to show. If a tea.Cmd panics, Bubble Tea restores the terminal.
 package tui
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	tea "charm.land/bubbletea/v2"
 
-	"github.com/devloop-k8s/devloop/internal/browse"
-	"github.com/devloop-k8s/devloop/internal/keep"
-	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
 // Backend is what the keys act on. Its methods may be called concurrently.
 type Backend interface {
-	Sync(ctx context.Context, r loop.Request) (loop.Status, error)
+	Sync(ctx context.Context, r api.Request) (api.Status, error)
 	Pause(ctx context.Context, on bool) error
 
-	// Scenarios lists them all, and the IDs of those that have failed and not passed since.
+	// Scenarios returns every scenario, and the IDs of those whose latest result is a failure.
 	Scenarios(ctx context.Context) (all []scenario.Scenario, failed []string, err error)
-	Run(ctx context.Context, ids []string, debug bool, tell func(scenario.Event)) (scenario.Report, error)
-	// WatchScenarios calls edited after each save of their code, until ctx ends.
+	Run(ctx context.Context, ids []string, debug bool, report func(scenario.Event)) (scenario.Report, error)
+	// WatchScenarios calls edited after each save of the scenarios' code, until ctx ends.
 	WatchScenarios(ctx context.Context, edited func()) error
-	// Evidence reads the evidence in a folder, and LastFailure finds a scenario's latest such folder.
-	Evidence(dir string) ([]keep.Section, error)
+	// Evidence reads a folder of evidence. LastFailure returns the folder of a scenario's latest failure, or "".
+	Evidence(dir string) ([]evidence.Section, error)
 	LastFailure(s scenario.Scenario) (dir string)
-	// Timeline is the operator's writes in a scenario's namespace, or empty once the loop has forgotten them.
+	// Timeline lists the operator's writes in a namespace. It returns "" if the loop no longer has them.
 	Timeline(namespace string) string
 
-	// Resources lists the operator's custom resources, and Namespace all that a namespace holds.
-	Resources(ctx context.Context) (browse.Listing, error)
-	Namespace(ctx context.Context, name string) (browse.Listing, error)
-	Describe(ctx context.Context, o browse.Object) ([]keep.Section, error)
+	// Resources lists the operator's custom resources, and Namespace every object in a namespace.
+	Resources(ctx context.Context) (namespace.Listing, error)
+	Namespace(ctx context.Context, name string) (namespace.Listing, error)
+	Describe(ctx context.Context, o namespace.Object) ([]evidence.Section, error)
 	Shell(namespace string) (*exec.Cmd, error)
 	DeleteKept(ctx context.Context, namespace string) error
 }
 
-// Options are a screen's surroundings.
+// Options are the arguments of Run.
 type Options struct {
 	// In and Out are the terminal, which Env describes.
 	In  io.Reader
 	Out io.Writer
 	Env []string
 
-	Events  iter.Seq[loop.Event]
+	Events  iter.Seq[api.Event]
 	Backend Backend
-	// Attached says that the loop outlives the screen.
+	// Attached is set if the loop was running already, and so keeps running after the screen closes.
 	Attached bool
 }
 
-// Ending is how things stood when the screen closed.
+// Ending is the state at the moment when the screen closed.
 type Ending struct {
-	// LoopEnded says that the events ended before the user left.
+	// LoopEnded is set if the events ended before the user quit.
 	LoopEnded bool
-	Status    loop.Status
+	Status    api.Status
 }
 
-// Run shows the screen until the user quits, the events end or ctx does. It returns with the
-// terminal restored and its scenarios stopped. The caller must then end the events.
+// Run shows the screen until the user quits, Events ends or ctx ends. Before it returns, it restores
+// the terminal and stops the scenarios that it started. The caller must then end Events.
 func Run(ctx context.Context, o Options) (Ending, error) {
 	life, stop := context.WithCancel(ctx)
 	m := newModel(life, o)
@@ -78,72 +83,117 @@ func Run(ctx context.Context, o Options) (Ending, error) {
 	if errors.Is(err, tea.ErrProgramPanic) {
 		err = errors.New("the screen crashed, which is a bug in devloop; `devloop up --plain` does without it")
 	}
-	return Ending{LoopEnded: m.loopEnded, Status: m.status}, err
+	return Ending{LoopEnded: m.loopEnded, Status: m.loop.status}, err
 }
 
-// update is a message that changes the model.
-type update func() tea.Cmd
-
-// batch is the updates that were posted within one frame.
-type batch []update
-
-const (
-	inboxSize = 512
-	// A batch closes at either bound, so that a flood costs a few frames a second and keys get their turn.
-	batchTime = 40 * time.Millisecond
-	batchSize = 2000
-)
-
-// post queues an update from a stream. It waits while the screen is behind.
-func (m *model) post(u update) bool {
-	select {
-	case m.inbox <- u:
-		return true
-	case <-m.ctx.Done():
-		return false
-	}
+// project is the Backend of a real project. Like the loop, it reads the configuration again for each use.
+type project struct {
+	*api.Client
+	*namespace.Browser
+	root      config.Root
+	overrides config.Overrides
+	options   scenario.Options
+	kept      *namespace.Cluster
+	// edits is nil unless the scenarios are being watched.
+	edits atomic.Pointer[scenario.Edits]
 }
 
-// collect is the command that waits for the next batch.
-func (m *model) collect() tea.Msg {
-	var updates batch
-	var due <-chan time.Time
-	for len(updates) < batchSize {
-		select {
-		case u := <-m.inbox:
-			if updates = append(updates, u); due == nil {
-				due = time.After(batchTime)
-			}
-		case <-due:
-			return updates
-		case <-m.ctx.Done():
-			return nil
-		}
-	}
-	return updates
+// NewBackend returns a Backend that acts on a project's loop and cluster. o has the options that all its runs share.
+func NewBackend(root config.Root, overrides config.Overrides, o scenario.Options) Backend {
+	kept := namespace.Of(root)
+	return &project{Client: api.NewClient(root), Browser: namespace.NewBrowser(kept), root: root, overrides: overrides, options: o, kept: kept}
 }
 
-// follow is the command that reads the loop's events. Log lines are parsed here, off the event loop.
-func (m *model) follow() tea.Msg {
-	for e := range m.Events {
-		var u update
-		if e.Type == loop.EventLog {
-			line := parseLine(e.Time, e.Text)
-			u = func() tea.Cmd { m.logs.add(line); return nil }
-		} else {
-			u = func() tea.Cmd { return m.observe(e) }
-		}
-		if !m.post(u) {
-			return nil
-		}
+func (p *project) find(ctx context.Context) (*config.Project, []scenario.Scenario, error) {
+	loaded, err := config.Load(p.root, p.overrides)
+	if err != nil {
+		return nil, nil, err
 	}
-	m.post(func() tea.Cmd { m.loopEnded = true; return tea.Quit })
+	all, err := scenario.Finder{Env: p.options.Env, Self: p.options.Self}.Find(ctx, loaded)
+	return loaded, all, err
+}
+
+func (p *project) Scenarios(ctx context.Context) (all []scenario.Scenario, failed []string, err error) {
+	loaded, all, err := p.find(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	// A damaged record of failures must not hide the list, and the next run replaces it.
+	failures, _ := scenario.Failures(loaded, all)
+	for _, s := range failures {
+		failed = append(failed, s.ID)
+	}
+	return all, failed, nil
+}
+
+func (p *project) Run(ctx context.Context, ids []string, debug bool, report func(scenario.Event)) (scenario.Report, error) {
+	loaded, all, err := p.find(ctx)
+	if err != nil {
+		return scenario.Report{}, err
+	}
+	chosen := slices.DeleteFunc(all, func(s scenario.Scenario) bool { return !slices.Contains(ids, s.ID) })
+	if len(chosen) == 0 {
+		return scenario.Report{}, errors.New("the scenarios have been renamed or removed; press 2 to read the list again")
+	}
+	if edits := p.edits.Load(); edits != nil {
+		defer edits.Running()()
+	}
+	o := p.options
+	o.Project, o.Scenarios, o.Debug = loaded, chosen, debug
+	return scenario.Run(ctx, o, report)
+}
+
+func (p *project) WatchScenarios(ctx context.Context, edited func()) error {
+	edits := scenario.NewEdits(p.root, p.overrides, p.options.Env, func(string) {})
+	defer edits.Close()
+	p.edits.Store(edits)
+	defer p.edits.CompareAndSwap(edits, nil)
+	err := edits.Rerun(ctx, func(first bool) error {
+		if !first {
+			edited()
+		}
+		return nil
+	}, nil)
+	if err != nil {
+		return fmt.Errorf("edits of the tests will not rerun them: %w", err)
+	}
 	return nil
 }
 
-// background runs work off the event loop, and then the update that it returns.
-func background(work func() update) tea.Cmd { return func() tea.Msg { return work() } }
+func (p *project) Evidence(dir string) ([]evidence.Section, error) {
+	return evidence.Sections(api.Record{Evidence: dir})
+}
 
-func after(d time.Duration, u update) tea.Cmd {
-	return tea.Tick(d, func(time.Time) tea.Msg { return u })
+func (p *project) Timeline(namespace string) string {
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	text, _ := p.Client.Timeline(ctx, namespace)
+	return strings.TrimSpace(text)
+}
+
+func (p *project) LastFailure(s scenario.Scenario) string {
+	records, _ := evidence.List(p.kept.StateDir)
+	for _, r := range records {
+		if r.Of(s.Dir, s.Test) {
+			return r.Evidence
+		}
+	}
+	return ""
+}
+
+func (p *project) Shell(namespace string) (*exec.Cmd, error) {
+	return p.kept.Shell(namespace, p.options.Env)
+}
+
+func (p *project) DeleteKept(ctx context.Context, namespace string) error {
+	records, err := p.kept.Kept(ctx)
+	i := slices.IndexFunc(records, func(r api.Record) bool { return r.Namespace == namespace })
+	if i < 0 {
+		return err
+	}
+	stuck, err := p.kept.Remove(ctx, false, records[i])
+	if reason, ok := stuck[namespace]; ok {
+		return errors.New(reason)
+	}
+	return err
 }

@@ -5,17 +5,17 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/devloop-k8s/devloop/internal/keep"
+	"github.com/devloop-k8s/devloop/internal/evidence"
 )
 
 const (
-	// pieceBytes splits long lines, so that scrolling by lines reaches every part of them.
+	// pieceBytes is the length at which a line is split, so that scrolling by lines reaches all of it.
 	pieceBytes = 600
-	// sectionBytes bounds a section, which loses its beginning.
+	// sectionBytes limits the memory of a section. Its first lines are dropped first.
 	sectionBytes = 6 << 20
 )
 
-// section is one text of a viewer. Its lines are clean.
+// section is one text of a viewer. Its lines have been through clean.
 type section struct {
 	title string
 	lines []string
@@ -33,9 +33,9 @@ func newSection(title, text string) *section {
 	return s
 }
 
-func sectionsOf(texts []keep.Section) (sections []*section) {
+func sectionsOf(texts []evidence.Section) (sections []*section) {
 	for _, text := range texts {
-		if strings.HasSuffix(text.Title, keep.TitleOperator) {
+		if strings.HasSuffix(text.Title, evidence.TitleOperator) {
 			text.Text = readable(text.Text)
 		}
 		sections = append(sections, newSection(text.Title, text.Text))
@@ -60,13 +60,14 @@ type viewer struct {
 	name     string
 	sections []*section
 	at       int
-	// problem marks the one that shows the loop's problem, and goes with it.
-	problem bool
-	// extra are keys that its opener adds.
+	// showsProblem is set if the text is the loop's problem. The viewer then closes when the problem is gone.
+	showsProblem bool
+	// extra are further keys, from the code that opened the viewer.
 	extra []binding
 
 	query string
-	// found is the line of the latest match. height and lastTop are from the latest drawing.
+	// found is the line of the latest match, or -1. height and lastTop, the furthest that
+	// the text can scroll, are set by draw.
 	found, height, lastTop int
 }
 
@@ -86,13 +87,10 @@ func (v *viewer) note() string {
 
 func (v *viewer) seek(from, step int) {
 	s := v.sections[v.at]
-	for i, n := 0, len(s.lines); i < n; i++ {
-		if at := ((from+i*step)%n + n) % n; strings.Contains(strings.ToLower(s.lines[at]), v.query) {
-			v.found, s.top, s.atEnd = at, at, false
-			return
-		}
+	v.found = findAround(s.lines, from, step, func(line string) bool { return strings.Contains(strings.ToLower(line), v.query) })
+	if v.found >= 0 {
+		s.top, s.atEnd = v.found, false
 	}
-	v.found = -1
 }
 
 func (v *viewer) keys() []binding {
@@ -103,7 +101,10 @@ func (v *viewer) keys() []binding {
 		{keys: "left h shift+tab [", off: n < 2, do: act(func() { turn(-1) })},
 		{keys: "/", hint: "search", do: act(func() {
 			from := s.top
-			v.m.read("search", func(text string) { v.query = strings.ToLower(text); v.seek(from, 1) })
+			v.m.footer.read("search", func(text string) {
+				v.query = strings.ToLower(text)
+				v.seek(from, 1)
+			})
 		})},
 		{keys: "n", hint: "next", off: v.query == "", do: act(func() { v.seek(v.found+1, 1) })},
 		{keys: "N", off: v.query == "", do: act(func() { v.seek(v.found-1, -1) })},
@@ -113,8 +114,8 @@ func (v *viewer) keys() []binding {
 	}))
 }
 
-// strip names the sections, from as early a one as leaves the open one in sight.
-func (v *viewer) strip(width int) string {
+// sectionTabs draws the sections' titles. It drops the first ones if the open section's would not fit.
+func (v *viewer) sectionTabs(width int) string {
 	var tabs []string
 	for i, s := range v.sections {
 		tabs = append(tabs, pick(i == v.at, accent.Bold(true).Render("["+s.title+"]"), dim.Render(" "+s.title+" ")))
@@ -129,13 +130,14 @@ func (v *viewer) strip(width int) string {
 func (v *viewer) draw(width, height int, _ bool) (rows []string) {
 	s := v.sections[v.at]
 	if len(v.sections) > 1 {
-		rows = append(rows, v.strip(width))
+		rows = append(rows, v.sectionTabs(width))
 	}
 	v.height = height - len(rows)
-	fold := func(line string) []string { return hang(v.m.relative(line), width-2) }
+	fold := func(line string) []string { return wrapIndented(v.m.loop.relative(line), width-2) }
 	room := v.height
 	for v.lastTop = len(s.lines); v.lastTop > 0; v.lastTop-- {
-		if room -= len(fold(s.lines[v.lastTop-1])); room < 0 {
+		room -= len(fold(s.lines[v.lastTop-1]))
+		if room < 0 {
 			break
 		}
 	}

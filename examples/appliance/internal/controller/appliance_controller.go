@@ -110,7 +110,8 @@ func (r *ApplianceReconciler) finalize(ctx context.Context, appliance *v1alpha1.
 }
 
 func (r *ApplianceReconciler) changeFinalizer(ctx context.Context, appliance *v1alpha1.Appliance, change func(client.Object, string) bool) error {
-	// A merge patch replaces the whole list, so it must not rest on a stale copy.
+	// A merge patch replaces the whole list of finalizers, so it must fail if the Appliance has changed since it
+	// was read.
 	patch := client.MergeFromWithOptions(appliance.DeepCopy(), client.MergeFromWithOptimisticLock{})
 	if !change(appliance, finalizer) {
 		return nil

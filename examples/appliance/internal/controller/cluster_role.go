@@ -14,8 +14,8 @@ import (
 	"github.com/devloop-k8s/devloop/examples/appliance/api/v1alpha1"
 )
 
-// Every object of an Appliance carries these labels. For the ClusterRole, which
-// can have no owner reference to it, they are the only way back.
+// Every object of an Appliance carries these labels. The ClusterRole cannot have an owner reference to a
+// namespaced object, so only the labels lead from it to its Appliance.
 const (
 	namespaceLabel = "demo.devloop.dev/namespace"
 	nameLabel      = "demo.devloop.dev/name"

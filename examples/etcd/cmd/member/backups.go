@@ -21,7 +21,7 @@ type backups struct {
 }
 
 func (b *backups) take(ctx context.Context) error {
-	// After this read, the member has all that the cluster has acknowledged.
+	// This read is linearizable, so afterwards the member has every write that the cluster has acknowledged.
 	now, err := b.client.Get(ctx, "any")
 	if err != nil {
 		return err
@@ -66,7 +66,8 @@ func (b *backups) serve() (err error) {
 	if b.tls.Empty() {
 		return server.ListenAndServe()
 	}
-	if server.TLSConfig, err = b.tls.ServerConfig(); err != nil {
+	server.TLSConfig, err = b.tls.ServerConfig()
+	if err != nil {
 		return err
 	}
 	return server.ListenAndServeTLS("", "")

@@ -22,7 +22,8 @@ func compact(ctx context.Context, flags *flag.FlagSet, args []string) (err error
 		config.Endpoints = append(config.Endpoints, url)
 		return nil
 	})
-	if err = flags.Parse(args); err == nil && !tls.Empty() {
+	err = flags.Parse(args)
+	if err == nil && !tls.Empty() {
 		config.TLS, err = tls.ClientConfig()
 	}
 	if err != nil {
@@ -35,7 +36,7 @@ func compact(ctx context.Context, flags *flag.FlagSet, args []string) (err error
 	defer func() { _ = client.Close() }()
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
 	defer cancel()
-	// An earlier pod of this Job may have got that far.
+	// An earlier pod of this Job may have compacted the history already.
 	if _, err := client.Compact(ctx, *revision, clientv3.WithCompactPhysical()); err != nil && !errors.Is(err, rpctypes.ErrCompacted) {
 		return fmt.Errorf("compact: %w", err)
 	}

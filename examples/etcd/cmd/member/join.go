@@ -24,7 +24,8 @@ import (
 // prepare returns when etcd can start. Of the members that have no data yet, the first founds the
 // cluster, and the others join it.
 func (m *member) prepare(ctx context.Context, host string) error {
-	// Until then, others would dial the pod before this one, and refuse this one's certificate.
+	// Until DNS has this pod's address, other members would dial the pod that it replaced, and refuse this pod's
+	// certificate.
 	err := await(ctx, "the pod's DNS name", func(ctx context.Context) error {
 		addresses, err := net.DefaultResolver.LookupHost(ctx, host)
 		if err == nil && !slices.Contains(addresses, os.Getenv("POD_IP")) {

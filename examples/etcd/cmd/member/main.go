@@ -36,12 +36,14 @@ func tlsFlag(flags *flag.FlagSet, name string, info *transport.TLSInfo) {
 	})
 }
 
-// await repeats try until it succeeds. A member that exited instead would sit out the kubelet's back-off.
+// await repeats try until it succeeds. Exiting instead would make the member wait for the kubelet's restart
+// back-off.
 func await(ctx context.Context, what string, try func(context.Context) error) error {
 	for last := ""; ; {
 		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
 		err := try(attempt)
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return nil
 		} else if err.Error() != last {
 			last = err.Error()

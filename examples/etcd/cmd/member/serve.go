@@ -17,7 +17,8 @@ import (
 	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
 )
 
-// These are also in the API package, which would bring Kubernetes into this program.
+// These constants repeat those of the API package, whose import would add the Kubernetes libraries to this
+// program.
 const (
 	clientPort = "2379"
 	peerPort   = "2380"
@@ -60,7 +61,8 @@ func serve(ctx context.Context, flags *flag.FlagSet, args []string) error {
 	if err != nil {
 		return err
 	}
-	if m.Name, err = os.Hostname(); err != nil {
+	m.Name, err = os.Hostname()
+	if err != nil {
 		return err
 	}
 	host := m.Name + "." + m.domain
@@ -76,7 +78,7 @@ func serve(ctx context.Context, flags *flag.FlagSet, args []string) error {
 	if err != nil {
 		return err
 	}
-	// Handing over the leadership would only wait, when all members stop together.
+	// Skip the transfer of leadership: it only delays the exit when all members stop together.
 	defer etcd.Server.HardStop()
 	failed := make(chan error, 2)
 	for ready := etcd.Server.ReadyNotify(); ; ready = nil {
@@ -107,7 +109,8 @@ func (m *member) open(ctx context.Context, etcd *embed.Etcd, b *backups, backupS
 		}
 	}
 	if backupStore.dir != "" {
-		if b.store, err = backupStore.open(); err != nil {
+		b.store, err = backupStore.open()
+		if err != nil {
 			return err
 		}
 		b.client, b.leads = client, func() bool { return etcd.Server.Leader() == id }

@@ -16,7 +16,7 @@ import (
 	"github.com/minio/minio-go/v7/pkg/credentials"
 )
 
-// A store holds files. One that is being put is not seen under its name until it is whole.
+// A store holds files. A file appears under its name only once it has been written in full.
 type store interface {
 	list(ctx context.Context) ([]string, error)
 	get(ctx context.Context, name string) (io.ReadCloser, error)
@@ -25,17 +25,18 @@ type store interface {
 
 const snapshotSuffix = ".snapshot"
 
-// snapshotName sorts as the revisions do.
+// snapshotName returns a name that sorts in the order of the revisions.
 func snapshotName(revision int64) string { return fmt.Sprintf("%019d%s", revision, snapshotSuffix) }
 
-// snapshots returns at least one name, the oldest first.
+// snapshots returns the names of a store's snapshots, oldest first, or an error if it has none.
 func snapshots(ctx context.Context, s store) ([]string, error) {
 	names, err := s.list(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("list the snapshots: %w", err)
 	}
 	names = slices.DeleteFunc(names, func(name string) bool { return !strings.HasSuffix(name, snapshotSuffix) })
-	if slices.Sort(names); len(names) == 0 {
+	slices.Sort(names)
+	if len(names) == 0 {
 		return nil, errors.New("the store has no snapshot")
 	}
 	return names, nil

@@ -20,7 +20,7 @@ func serve() error {
 	if err != nil {
 		return err
 	}
-	// Not every file system has the extended attributes in which the gateway would keep these.
+	// By default the gateway keeps metadata in extended attributes, which not every file system has.
 	attributes, err := os.MkdirTemp("", "attributes")
 	if err != nil {
 		return err

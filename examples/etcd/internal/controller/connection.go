@@ -19,7 +19,7 @@ import (
 
 const etcdTimeout = 5 * time.Second
 
-// connection is a client of a cluster, with what the cluster said when it was made.
+// connection is a client of an etcd cluster, with the cluster's state at the time of connecting.
 type connection struct {
 	*clientv3.Client
 	members  []*etcdserverpb.Member
@@ -28,8 +28,8 @@ type connection struct {
 
 func (c *connection) close() { _ = c.Close() }
 
-// connect dials the first member, which is never removed, by its DNS name. It goes by that pod's
-// settings, because the spec's may not have been applied yet.
+// connect dials the first member, which is never removed, by its DNS name. It takes the TLS settings from that
+// member's pod, because those in the spec may not have been applied yet.
 func (r *EtcdReconciler) connect(ctx context.Context, e *v1alpha1.Etcd) (*connection, error) {
 	var pod corev1.Pod
 	err := r.Get(ctx, client.ObjectKey{Namespace: e.Namespace, Name: e.Member(0)}, &pod)
@@ -44,12 +44,14 @@ func (r *EtcdReconciler) connect(ctx context.Context, e *v1alpha1.Etcd) (*connec
 	// With no dialer of our own, gRPC honours HTTPS_PROXY, which is how host mode reaches the cluster.
 	config := clientv3.Config{Endpoints: []string{e.URL(0, v1alpha1.ClientPort, secret)}, Logger: zap.NewNop()}
 	if secret != "" {
-		if config.TLS, err = r.tlsConfig(ctx, client.ObjectKey{Namespace: e.Namespace, Name: secret}); err != nil {
+		config.TLS, err = r.tlsConfig(ctx, client.ObjectKey{Namespace: e.Namespace, Name: secret})
+		if err != nil {
 			return nil, fmt.Errorf("read the Secret %s: %w", secret, err)
 		}
 	}
 	c := &connection{}
-	if c.Client, err = clientv3.New(config); err != nil {
+	c.Client, err = clientv3.New(config)
+	if err != nil {
 		return nil, err
 	}
 	if err := c.look(ctx); err != nil {

@@ -23,8 +23,8 @@ import (
 	"github.com/devloop-k8s/devloop/examples/etcd/api/v1alpha1"
 )
 
-// No watch shows what happens inside etcd, so the operator looks again: soon where it waits for
-// something there, and otherwise now and then.
+// Kubernetes watches show nothing of etcd's own state, so the operator polls: often while it waits for etcd, and
+// rarely otherwise.
 const (
 	soon       = time.Second
 	nowAndThen = 30 * time.Second
@@ -47,7 +47,7 @@ var startupSeconds = prometheus.NewGaugeVec(prometheus.GaugeOpts{
 // EtcdReconciler keeps each Etcd's status up to date, and applies its spec when asked to.
 type EtcdReconciler struct {
 	client.Client
-	// Image is that of cmd/member.
+	// Image is the image of cmd/member.
 	Image string
 	// Auto applies specs without being asked.
 	Auto bool
@@ -65,17 +65,17 @@ func (r *EtcdReconciler) SetupWithManager(mgr ctrl.Manager) error {
 		Complete(r)
 }
 
-// cluster is what one reconcile knows.
+// cluster holds the state that one reconcile has read.
 type cluster struct {
 	*v1alpha1.Etcd
 	// set is nil before the first reconcile.
 	set *appsv1.StatefulSet
-	// etcd is nil if the cluster did not answer, and silence then says why.
-	etcd    *connection
-	silence error
+	// etcd is nil if the cluster did not answer, and connectErr then says why.
+	etcd       *connection
+	connectErr error
 }
 
-// pending is why a spec is not applied yet. It is no failure.
+// pending is an error that says why a spec has not been applied yet. It does not mean that the reconcile failed.
 type pending struct{ reason, message string }
 
 func (p *pending) Error() string { return p.message }
@@ -88,7 +88,7 @@ func stuck(format string, args ...any) error {
 	return &pending{v1alpha1.ReasonStuck, fmt.Sprintf(format, args...)}
 }
 
-// Reconcile takes one step.
+// Reconcile updates the status, and takes at most one step towards the spec.
 func (r *EtcdReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
 	c := &cluster{Etcd: &v1alpha1.Etcd{}, set: &appsv1.StatefulSet{}}
 	if err := r.Get(ctx, req.NamespacedName, c.Etcd); err != nil || c.DeletionTimestamp != nil {
@@ -100,7 +100,8 @@ func (r *EtcdReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	if c.etcd, c.silence = r.connect(ctx, c.Etcd); c.etcd != nil {
+	c.etcd, c.connectErr = r.connect(ctx, c.Etcd)
+	if c.etcd != nil {
 		defer c.etcd.close()
 	}
 
@@ -137,7 +138,9 @@ func (r *EtcdReconciler) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.
 func (r *EtcdReconciler) describe(c *cluster, unfinished *pending) (ready bool) {
 	status := &c.Status
 	set := func(condition string, is metav1.ConditionStatus, reason, message string) {
-		meta.SetStatusCondition(&status.Conditions, metav1.Condition{Type: condition, Status: is, Reason: reason, Message: message, ObservedGeneration: c.Generation})
+		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
+			Type: condition, Status: is, Reason: reason, Message: message, ObservedGeneration: c.Generation,
+		})
 	}
 	if unfinished == nil {
 		status.AppliedGeneration = c.Generation
@@ -145,7 +148,8 @@ func (r *EtcdReconciler) describe(c *cluster, unfinished *pending) (ready bool) 
 	} else {
 		set(v1alpha1.Reconciled, metav1.ConditionFalse, unfinished.reason, unfinished.message)
 	}
-	if status.AvailableImage = r.Image; c.set != nil {
+	status.AvailableImage = r.Image
+	if c.set != nil {
 		status.Image = c.set.Spec.Template.Spec.Containers[0].Image
 	}
 	if c.etcd != nil {
@@ -155,12 +159,13 @@ func (r *EtcdReconciler) describe(c *cluster, unfinished *pending) (ready bool) 
 	case c.set == nil || *c.set.Spec.Replicas == 0:
 		set(v1alpha1.Ready, metav1.ConditionFalse, "NotRunning", "no member runs")
 	case c.etcd == nil:
-		set(v1alpha1.Ready, metav1.ConditionFalse, "NoAnswer", c.silence.Error())
+		set(v1alpha1.Ready, metav1.ConditionFalse, "NoAnswer", c.connectErr.Error())
 	case !rolledOut(c.set) || status.Members != *c.set.Spec.Replicas:
 		set(v1alpha1.Ready, metav1.ConditionFalse, "Changing", "not every member serves")
 	default:
 		set(v1alpha1.Ready, metav1.ConditionTrue, "Serving", "every member serves")
-		if ready = true; status.Startup == nil {
+		ready = true
+		if status.Startup == nil {
 			status.Startup = &metav1.Duration{Duration: time.Since(c.set.CreationTimestamp.Time).Round(time.Millisecond)}
 		}
 	}
@@ -187,7 +192,8 @@ func (r *EtcdReconciler) save(ctx context.Context, before, e *v1alpha1.Etcd, don
 	return client.IgnoreNotFound(err)
 }
 
-// create makes an object that goes with its owner. It may exist already.
+// create creates an object that is garbage-collected with its owner. It is no error if the object exists
+// already.
 func create(ctx context.Context, c client.Client, owner, object client.Object) error {
 	object.SetNamespace(owner.GetNamespace())
 	if err := ctrl.SetControllerReference(owner, object, c.Scheme()); err != nil {

@@ -25,7 +25,7 @@ func newJob(name string, p *pod) *batchv1.Job {
 	return &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{Template: p.PodTemplateSpec, TTLSecondsAfterFinished: new(int32(3600))}}
 }
 
-// outcome is true or false for a Job that has ended, and unknown before.
+// outcome is True for a Job that succeeded, False for one that failed, and Unknown until it ends.
 func outcome(job *batchv1.Job) (status metav1.ConditionStatus, message string) {
 	for _, c := range job.Status.Conditions {
 		if c.Status == corev1.ConditionTrue && c.Type == batchv1.JobComplete {
@@ -68,7 +68,7 @@ func (r *EtcdReconciler) compact(ctx context.Context, c *cluster) error {
 // CopyReconciler runs a Job for each CopyBackupsTask.
 type CopyReconciler struct {
 	client.Client
-	// Image is that of cmd/member.
+	// Image is the image of cmd/member.
 	Image string
 }
 

@@ -92,7 +92,7 @@ func (r *EtcdReconciler) changeMembers(ctx context.Context, c *cluster) error {
 	return nil
 }
 
-// memberID goes by the peer URL, since a member has no name until it has started.
+// memberID finds a member by its peer URL, since a member has no name until it has started.
 func (c *cluster) memberID(ordinal int32) uint64 {
 	for _, member := range c.etcd.members {
 		if strings.Contains(member.PeerURLs[0], "//"+c.Host(ordinal)+":") {
@@ -102,7 +102,8 @@ func (c *cluster) memberID(ordinal int32) uint64 {
 	return 0
 }
 
-// dropVolume returns nil once a former member's volume is gone. etcd would not take its data back.
+// dropVolume deletes a former member's volume, and returns nil once it is gone. etcd would refuse a new member
+// that starts with the old data.
 func (r *EtcdReconciler) dropVolume(ctx context.Context, c *cluster, ordinal int32) error {
 	claim := &corev1.PersistentVolumeClaim{}
 	claim.Namespace, claim.Name = c.Namespace, dataVolume+"-"+c.Member(ordinal)

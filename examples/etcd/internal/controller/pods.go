@@ -26,7 +26,7 @@ func labelsOf(e *v1alpha1.Etcd) labels.Set {
 	return labels.Merge(MemberLabels, labels.Set{"app.kubernetes.io/instance": e.Name})
 }
 
-// pod runs a subcommand of cmd/member.
+// pod returns the template of a pod that runs a subcommand of cmd/member.
 type pod struct{ corev1.PodTemplateSpec }
 
 func newPod(image string, args ...string) *pod {
@@ -63,7 +63,7 @@ func (p *pod) addSecret(volume, secret string) {
 	}
 }
 
-// addStore mounts a local store itself, and of a bucket the credentials.
+// addStore mounts a local store's volume, or a bucket's credentials.
 func (p *pod) addStore(volume string, store v1alpha1.Store) {
 	if store.S3 != nil {
 		p.addSecret(volume, store.S3.SecretName)
@@ -73,7 +73,7 @@ func (p *pod) addStore(volume string, store v1alpha1.Store) {
 	}
 }
 
-// secretOf undoes addSecret.
+// secretOf returns the name of the Secret that addSecret mounted as a volume.
 func secretOf(spec corev1.PodSpec, volume string) string {
 	for _, v := range spec.Volumes {
 		if v.Name == volume && v.Secret != nil {

@@ -48,7 +48,7 @@ func (r *EtcdReconciler) apply(ctx context.Context, c *cluster) error {
 	case replicas == 0:
 		return r.scale(ctx, c.set, number(c.set, sizeKey))
 	case c.etcd == nil:
-		return waiting("%v", c.silence)
+		return waiting("%v", c.connectErr)
 	}
 	return r.changeMembers(ctx, c)
 }
@@ -69,13 +69,13 @@ func (r *EtcdReconciler) ensureService(ctx context.Context, e *v1alpha1.Etcd) er
 	})
 }
 
-// found creates the StatefulSet of a new cluster.
+// found creates the StatefulSet of a new cluster, with its founding members.
 func (r *EtcdReconciler) found(ctx context.Context, c *cluster) error {
 	founders := c.Spec.Replicas
 	if founders == 0 {
 		return nil
 	} else if c.Spec.RestoreFrom != nil {
-		// The others get the data from the first, as learners.
+		// Only the first member restores the snapshot. The others join as learners, and get the data from it.
 		founders = 1
 	}
 	template, size := memberPod(c.Etcd, r.Image, founders), fmt.Sprint(founders)
@@ -87,8 +87,10 @@ func (r *EtcdReconciler) found(ctx context.Context, c *cluster) error {
 			Selector:    &metav1.LabelSelector{MatchLabels: labelsOf(c.Etcd)},
 			Template:    template,
 			// No member is ready until most of them run.
-			PodManagementPolicy:                  appsv1.ParallelPodManagement,
-			PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{WhenDeleted: appsv1.DeletePersistentVolumeClaimRetentionPolicyType},
+			PodManagementPolicy: appsv1.ParallelPodManagement,
+			PersistentVolumeClaimRetentionPolicy: &appsv1.StatefulSetPersistentVolumeClaimRetentionPolicy{
+				WhenDeleted: appsv1.DeletePersistentVolumeClaimRetentionPolicyType,
+			},
 			VolumeClaimTemplates: []corev1.PersistentVolumeClaim{{
 				ObjectMeta: metav1.ObjectMeta{Name: dataVolume},
 				Spec: corev1.PersistentVolumeClaimSpec{
@@ -118,10 +120,11 @@ func (r *EtcdReconciler) updateTemplate(ctx context.Context, c *cluster) error {
 	return r.Patch(ctx, c.set, patch)
 }
 
-// scale sets the replicas. There is always more to wait for afterwards.
+// scale sets the replicas. It never returns nil, since the pods have yet to follow.
 func (r *EtcdReconciler) scale(ctx context.Context, set *appsv1.StatefulSet, replicas int32) error {
 	patch := client.MergeFrom(set.DeepCopy())
-	if set.Spec.Replicas = &replicas; replicas > 0 {
+	set.Spec.Replicas = &replicas
+	if replicas > 0 {
 		set.Annotations[sizeKey] = fmt.Sprint(replicas)
 	}
 	if err := r.Patch(ctx, set, patch); err != nil {

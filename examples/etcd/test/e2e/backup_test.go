@@ -93,7 +93,8 @@ func (c *cluster) snapshot(ctx context.Context, method string) (string, error) {
 	return string(body), err
 }
 
-// awaitBackup waits until the store's latest snapshot has every value. etcd keeps them as they are.
+// awaitBackup waits until the store's latest snapshot contains every value. etcd stores values unencoded, so a
+// search of the bytes finds them.
 func (c *cluster) awaitBackup() {
 	c.t.Helper()
 	c.s.Eventually("a snapshot with all the data", func(ctx context.Context) error {

@@ -28,7 +28,8 @@ import (
 	"github.com/devloop-k8s/devloop/examples/etcd/api/v1alpha1"
 )
 
-// usual is what every scenario needs. Pods are slow to start while a small machine starts many.
+// usual holds the options of every scenario. Its timeouts are long, since pods start slowly while a small
+// machine starts many.
 func usual(more ...e2e.Option) []e2e.Option {
 	return append([]e2e.Option{e2e.Scheme(v1alpha1.AddToScheme), e2e.NeedsPods(), e2e.WaitTimeout(4 * time.Minute)}, more...)
 }
@@ -80,11 +81,12 @@ func (c *cluster) start() *cluster {
 		c.s.Apply(c.Etcd)
 		c.awaitApplied()
 	})
-	// The operator sets it once its write of the status has been answered.
+	// The operator sets the metric only after its status update has returned, so it may lag the status.
 	var seconds float64
 	c.s.Eventually("the start-up's metric", func(context.Context) error {
 		var found bool
-		if seconds, found = c.s.Metric("etcd_operator_startup_seconds", "namespace="+c.Namespace, "name="+c.Name); !found || seconds == 0 {
+		seconds, found = c.s.Metric("etcd_operator_startup_seconds", "namespace="+c.Namespace, "name="+c.Name)
+		if !found || seconds == 0 {
 			return errors.New("it is not set")
 		}
 		return nil
@@ -111,7 +113,7 @@ func (c *cluster) ask(change func(*v1alpha1.EtcdSpec)) {
 	})
 }
 
-// change returns once the operator has applied it.
+// change changes the spec, and returns once the operator has applied it.
 func (c *cluster) change(change func(*v1alpha1.EtcdSpec)) {
 	c.t.Helper()
 	c.ask(change)
@@ -132,7 +134,7 @@ func (c *cluster) reconciled() metav1.Condition {
 	return metav1.Condition{}
 }
 
-// awaitApplied does not wait out its timeout where the operator has given up.
+// awaitApplied waits until the spec is applied. It fails at once if the operator reports that it is stuck.
 func (c *cluster) awaitApplied() {
 	c.t.Helper()
 	e2e.WaitFor(c.s, c.Etcd, "the spec to be applied", func(e *v1alpha1.Etcd) bool {
@@ -189,7 +191,8 @@ func (c *cluster) write(n int) int64 {
 	})
 }
 
-// check asks etcd itself: the members are those of the spec, each has all the data, and they take more.
+// check asks etcd itself whether it has the members of the spec, whether each has all the data, and whether it
+// accepts writes.
 func (c *cluster) check() {
 	c.t.Helper()
 	list := call(c, 0, "with its members", func(ctx context.Context, etcd *clientv3.Client) (*clientv3.MemberListResponse, error) {
@@ -204,7 +207,8 @@ func (c *cluster) check() {
 	for i := range c.Spec.Replicas {
 		want = append(want, c.URL(i, v1alpha1.PeerPort, c.Spec.TLS.Peer))
 	}
-	if slices.Sort(voters); !slices.Equal(voters, want) || len(list.Members) != len(want) {
+	slices.Sort(voters)
+	if !slices.Equal(voters, want) || len(list.Members) != len(want) {
 		c.t.Fatalf("the members are %v; want the voters %v", list.Members, want)
 	}
 	for i := range c.Spec.Replicas {
@@ -236,7 +240,8 @@ func (c *cluster) statefulSet() *appsv1.StatefulSet {
 	return set
 }
 
-// hibernateAndWake checks that no pod is left in between, and the data afterwards.
+// hibernateAndWake scales to zero and back. It checks that no pod is left in between, and that the data
+// survives.
 func (c *cluster) hibernateAndWake() {
 	c.t.Helper()
 	size := c.Spec.Replicas

@@ -14,7 +14,7 @@ import (
 	"github.com/devloop-k8s/devloop/examples/etcd/api/v1alpha1"
 )
 
-// TestLifecycle has every pair of values in some row, but for TLS on a backup endpoint that is off.
+// TestLifecycle covers every pair of axis values in at least one row, except for backup TLS with backups off.
 func TestLifecycle(t *testing.T) {
 	e2e.NewMatrix(usual()...).
 		Axis("reconcile", "manual", "auto").

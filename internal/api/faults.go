@@ -1,0 +1,164 @@
+package api
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+)
+
+// The paths by which a scenario injects faults itself. They follow PathScenarios + "/" + Grant.ID,
+// and answer with a FaultState.
+const (
+	// PathArm takes a Fault from a scenario that runs alone, and arms it until the scenario ends.
+	PathArm = "/arm"
+	// PathFault takes a FaultQuery.
+	PathFault = "/fault"
+	// PathBack takes a FaultQuery's Since, and answers once the operator is not down from a crash.
+	PathBack = "/back"
+)
+
+// Fault is a crash at a Write, a Crash at a Failpoint, or Terms for a Failpoint. It takes the
+// place of an earlier one for the same failpoint.
+type Fault struct {
+	Failpoint string       `json:"failpoint,omitempty"`
+	Terms     string       `json:"terms,omitempty"`
+	Crash     bool         `json:"crash,omitempty"`
+	Write     *WriteChoice `json:"write,omitempty"`
+}
+
+// WriteChoice picks one of the operator's coming writes. An empty Verb or Name matches any.
+type WriteChoice struct {
+	Moment Moment `json:"moment"`
+	Verb   string `json:"verb,omitempty"`
+	// Resource is RESOURCE[.GROUP][/SUBRESOURCE].
+	Resource string `json:"resource"`
+	// Name may end in "*".
+	Name string `json:"name,omitempty"`
+	// Nth counts from 1 among those that match; 0 is the first too.
+	Nth int `json:"nth,omitempty"`
+}
+
+// FaultQuery asks about an armed fault.
+type FaultQuery struct {
+	ID int `json:"id"`
+	// Wait delays the answer until the fault has fired or no longer can, and the operator is running.
+	Wait   bool      `json:"wait,omitempty"`
+	Disarm bool      `json:"disarm,omitempty"`
+	Since  time.Time `json:"since,omitzero"`
+}
+
+// FaultState says how often an armed fault has fired.
+type FaultState struct {
+	ID   int `json:"id"`
+	Hits int `json:"hits,omitempty"`
+	// WasDown, from PathBack, is whether the operator has been down from a crash since that time.
+	WasDown bool `json:"wasDown,omitempty"`
+}
+
+// The paths by which one run, with one hold on the operator, tries a scenario under one fault
+// after another. They follow PathRuns + "/" + the run's ID, and are for when none of its scenarios runs.
+const (
+	// PathTrial takes a Trial, which applies to the scenarios that begin afterwards.
+	PathTrial = "/trial"
+	// PathEndings answers with an Ending for each scenario since the last Trial, oldest first.
+	PathEndings = "/endings"
+)
+
+// Trial is the faults of a run's next scenarios. With Trace or CrashAt, one that passes is left to
+// settle with its faults still armed, and its end state is taken.
+type Trial struct {
+	Faults RunFaults `json:"faults"`
+	// Baseline fails a scenario that ends differently, or does not settle.
+	Baseline *Baseline `json:"baseline,omitempty"`
+	// Restless shortens the wait for the operator to settle. It is for a scenario after which the operator never does.
+	Restless bool `json:"restless,omitempty"`
+}
+
+// Ending is how a scenario of a Trial ended. What it adds is too large for a Record, which is
+// stored on its namespace.
+type Ending struct {
+	Record
+	// State is set in a Trial with no Baseline, and Differences in one that has one.
+	State       EndState     `json:"state,omitempty"`
+	Differences []Difference `json:"differences,omitempty"`
+	// Unsettled and Unread say why the operator did not settle, and why there is no end state.
+	Unsettled string `json:"unsettled,omitempty"`
+	Unread    string `json:"unread,omitempty"`
+	// Quiet is set if the operator has no metrics. The end state was taken after that long with no traffic.
+	Quiet time.Duration `json:"quiet,omitempty"`
+}
+
+// RunFaults are armed for each scenario of a Trial, from its Begin to its End. Each then runs alone.
+type RunFaults struct {
+	Delays *Delays `json:"delays,omitempty"`
+	// CrashAt kills the operator there, once, and starts it again.
+	CrashAt *Point `json:"crashAt,omitempty"`
+	// Trace asks for each Record's Steps.
+	Trace bool `json:"trace,omitempty"`
+}
+
+// Delays slow the operator's traffic as a busy cluster might.
+type Delays struct {
+	// Seed decides the delay of the nth request, response and watch event of each kind.
+	Seed uint64 `json:"seed"`
+	// Fixed, where set, replaces the seed: every watch event is that late, and nothing else is delayed.
+	Fixed time.Duration `json:"fixed,omitempty"`
+}
+
+// Point is the moment before or after one of the operator's writes. It is the same in every run of a scenario.
+type Point struct {
+	Moment      Moment `json:"moment,omitempty"`
+	Verb        string `json:"verb"`
+	Group       string `json:"group,omitempty"`
+	Resource    string `json:"resource"`
+	Subresource string `json:"subresource,omitempty"`
+	// Name has "NAMESPACE" for the scenario's namespace. A generated name is its prefix and "*".
+	Name string `json:"name,omitempty"`
+	// Nth counts from 1, among the scenario's steps with the same other fields.
+	Nth int `json:"nth"`
+}
+
+// Step is a write by which the operator changed something that concerns the scenario's namespace.
+type Step struct {
+	// Point has no Moment.
+	Point Point `json:"point"`
+	// Text is its line in the timeline.
+	Text string `json:"text"`
+}
+
+// Baseline is how a scenario ends when nothing disturbs it.
+type Baseline struct {
+	// Clean are the end states of two runs. What differs between them varies by itself.
+	Clean [2]EndState `json:"clean"`
+	// Ignore holds the user's exclusions, each as evidence.CheckIgnore takes it.
+	Ignore []string `json:"ignore,omitempty"`
+}
+
+// Difference is an object, or one field of it, that is not as after a clean run.
+type Difference struct {
+	Object string `json:"object"`
+	// Path is empty where the number of such objects differs; Clean and Got are then those numbers.
+	Path string `json:"path,omitempty"`
+	// Clean and Got are JSON, or empty where the field is absent.
+	Clean string `json:"clean,omitempty"`
+	Got   string `json:"got,omitempty"`
+}
+
+func (d Difference) String() string {
+	switch {
+	case d.Path == "" && d.Got == "0":
+		return d.Object + " is missing"
+	case d.Path == "" && d.Clean == "0":
+		return d.Object + " is left over"
+	case d.Path == "":
+		return fmt.Sprintf("%s: there are %s, and %s after a clean run", d.Object, d.Got, d.Clean)
+	}
+	return fmt.Sprintf("%s %s: %.200s, and %.200s after a clean run", d.Object, d.Path, cmp.Or(d.Got, "absent"), cmp.Or(d.Clean, "absent"))
+}
+
+// EndState is what a scenario has left behind, by "Kind/name", without what is particular to one
+// run. Objects whose generated names have one prefix share an entry.
+type EndState map[string]Fields
+
+// Fields holds, by path, the sorted values of an entry's objects as JSON. A Secret's are hashes.
+type Fields map[string][]string

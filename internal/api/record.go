@@ -1,0 +1,69 @@
+package api
+
+import (
+	"cmp"
+	"regexp"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
+)
+
+// Ended is when the scenario ended.
+func (r Record) Ended() time.Time {
+	return r.Began.Add(time.Duration(r.Seconds * float64(time.Second)))
+}
+
+// Matches reports whether a word from the command line names the record: its namespace, its
+// scenario or test or a parent of theirs, or a glob of those.
+func (r Record) Matches(word string) bool {
+	pattern, err := regexp.Compile(`^` + GlobRegexp(word) + `(/|$)`)
+	return err == nil && word != "" && (pattern.MatchString(r.Scenario) || pattern.MatchString(r.Test) || word == r.Namespace)
+}
+
+// Of reports whether the record is that of a test in dir, or of one of its subtests. Two packages may
+// have tests of one name.
+func (r Record) Of(dir, test string) bool {
+	return (r.Test == test || strings.HasPrefix(r.Test, test+"/")) && (r.Dir == "" || r.Dir == dir || disk.Same(r.Dir, dir))
+}
+
+// GlobRegexp turns a glob of names, in which * matches anything, into an expression with no anchors.
+func GlobRegexp(glob string) string {
+	return strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(strings.ToValidUTF8(glob, "?")))
+}
+
+// ScenarioName is a test's name for people: scale-up for TestScaleUp, and tls-peer/size=1 for
+// TestTLSPeer/size=1. A name that is not that of a Go test stays as it is.
+func ScenarioName(test string) string {
+	top, _, _ := strings.Cut(test, "/")
+	rest, isTest := strings.CutPrefix(top, "Test")
+	letters := []rune(rest)
+	foreign := func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+	if !isTest || len(letters) > 0 && unicode.IsLower(letters[0]) || strings.ContainsFunc(rest, foreign) {
+		return test
+	}
+	var spaced strings.Builder
+	for i, r := range letters {
+		if i > 0 && unicode.IsUpper(r) && startsWord(letters[i-1], letters[i+1:]) {
+			spaced.WriteByte('_')
+		}
+		spaced.WriteRune(unicode.ToLower(r))
+	}
+	name := cmp.Or(strings.Join(strings.FieldsFunc(spaced.String(), func(r rune) bool { return r == '_' }), "-"), "test")
+	return name + test[len(top):]
+}
+
+// startsWord reports whether a capital letter begins a word, judging by the letters around it.
+func startsWord(before rune, after []rune) bool {
+	lowerAt := func(i int) bool { return i < len(after) && unicode.IsLower(after[i]) }
+	switch {
+	case unicode.IsDigit(before):
+		// E2E is one word, and V2Upgrade two.
+		return lowerAt(0)
+	case unicode.IsUpper(before):
+		// The plural CRDs is one word, and TLSPeer two.
+		return lowerAt(0) && (after[0] != 's' || lowerAt(1))
+	}
+	return true
+}

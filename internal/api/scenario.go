@@ -1,0 +1,275 @@
+package api
+
+import (
+	"strings"
+	"time"
+)
+
+// The paths of the scenario protocol on the loop's socket: JSON over HTTP, all by POST. A refusal
+// has a status of 400 or more and a body with a "message". The e2e module holds a copy of these
+// types and is released apart from devloop, so fields are only ever added.
+const (
+	// PathRuns takes a Run, and answers with a stream of RunUpdates, the first once the operator
+	// matches the disk. Reloads wait for as long as the connection is open.
+	PathRuns = "/v1/runs"
+	// PathScenarios takes a Begin, and answers with a stream of Updates, the first of which has
+	// the Grant. The scenario's hold lasts until its End, or until the connection closes.
+	PathScenarios = "/v1/scenarios"
+	// PathDrain answers with a Drained once the background clean-up has ended or is stuck.
+	PathDrain = "/v1/drain"
+	// PathBusy answers with the names of the namespaces whose scenarios may still be running.
+	PathBusy = "/v1/busy"
+	// PathConclusion follows PathRuns + "/" + the run's ID, and answers with a Conclusion.
+	PathConclusion = "/conclusion"
+	// PathRedactReport takes a Redaction of the texts in a run's report, and answers with a Redacted.
+	PathRedactReport = "/v1/redact"
+	// The rest follow PathScenarios + "/" + Grant.ID.
+
+	// PathEvidence takes an End, saves the evidence now unless that has been done, and answers
+	// with a Record. It is for the moment of failure, before the test's own clean-up.
+	PathEvidence = "/evidence"
+	// PathEnd takes an End, and answers with a Record once the namespace is kept or queued for removal.
+	PathEnd = "/end"
+	// PathRestart restarts the operator for a scenario that runs alone, and answers when it is ready.
+	PathRestart = "/restart"
+	// PathSwitch takes a Switch from a scenario that runs alone, and answers with its Record when
+	// that version is ready.
+	PathSwitch = "/switch"
+	// PathRedact takes a Redaction of the texts in a golden file, and answers with a Redacted.
+	PathRedact = "/redact"
+)
+
+// The environment that `devloop test` gives a scenario's process.
+const (
+	// EnvSocket is the loop's socket. Without it, the e2e module looks upward from its folder
+	// for .devloop/loop.json, which holds {"version": 1, "socket": PATH} while a loop runs.
+	EnvSocket = "DEVLOOP_SOCKET"
+	// EnvRun is the Run's ID.
+	EnvRun = "DEVLOOP_RUN"
+	// EnvNamespace is set, with KUBECONFIG, for a process that is one scenario.
+	EnvNamespace = "DEVLOOP_NAMESPACE"
+	// EnvUpdate is "1" when golden files are to be rewritten.
+	EnvUpdate = "DEVLOOP_UPDATE"
+	// EnvDebug is "1" when the test runs under a debugger, with its timeouts off.
+	EnvDebug = "DEVLOOP_DEBUG"
+	// EnvTimeout is the time that one scenario may take, as a Go duration, pauses aside.
+	EnvTimeout = "DEVLOOP_TIMEOUT"
+	// EnvAxes selects matrix combinations: "axis=value" pairs joined by commas. Values of one
+	// axis are alternatives, and every axis named must match.
+	EnvAxes = "DEVLOOP_AXES"
+	// EnvUpgradeFrom is the version that `devloop test --upgrade-from` names.
+	EnvUpgradeFrom = "DEVLOOP_UPGRADE_FROM"
+)
+
+// Policy says which namespaces stay.
+type Policy string
+
+// The policies. Evidence of a failure is saved under each of them.
+const (
+	KeepFailed Policy = "failed"
+	KeepAll    Policy = "all"
+	KeepNone   Policy = "none"
+)
+
+// Policies lists them all.
+var Policies = []Policy{KeepFailed, KeepAll, KeepNone}
+
+// Run begins a test run.
+type Run struct {
+	Keep Policy `json:"keep,omitempty"`
+	// Parallel is how many of its scenarios may have a namespace at once; zero is any number.
+	Parallel int `json:"parallel,omitempty"`
+}
+
+// RunUpdate is a line of a run's stream.
+type RunUpdate struct {
+	// ID is set in the first.
+	ID string `json:"id,omitempty"`
+	// Paused is whether the operator is stopped in the debugger. Every line has the present value.
+	Paused bool `json:"paused,omitempty"`
+	// Busy is whether any of the run's scenarios has its namespace or waits for its turn. Every
+	// line has the present value.
+	Busy bool `json:"busy,omitempty"`
+	// Scenario is set when one of the run's scenarios gets its namespace, and when it ends.
+	Scenario *Record `json:"scenario,omitempty"`
+	// Notice is something to tell the user, such as that keep.max has removed a kept namespace.
+	// One that an End causes comes before that scenario's Record.
+	Notice string `json:"notice,omitempty"`
+}
+
+// Conclusion is what went wrong around a run's scenarios. Its texts are not redacted.
+type Conclusion struct {
+	// Problems fail the run. Each is a crash or a recovered panic that no scenario asked for, with its stack.
+	Problems []string `json:"problems,omitempty"`
+	// Notes are the run's notices, without repeats and without those that tell of the Problems.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Redaction asks for the values of Secrets to be taken out of texts.
+type Redaction struct {
+	// Since is when the run began. It is for PathRedactReport.
+	Since time.Time `json:"since,omitzero"`
+	Texts []string  `json:"texts,omitempty"`
+	// Names are names and keys, in which plain words and short values are left.
+	Names []string `json:"names,omitempty"`
+}
+
+// Redacted holds the texts and names of a Redaction, in their order.
+type Redacted struct {
+	Texts []string `json:"texts,omitempty"`
+	Names []string `json:"names,omitempty"`
+	// Unread is why the Secrets could not be read. If it is set, values may be left in the texts.
+	Unread string `json:"unread,omitempty"`
+}
+
+// Drained is what the background clean-up could not remove: a sentence for each namespace.
+type Drained struct {
+	Stuck []string `json:"stuck,omitempty"`
+}
+
+// Begin asks for a namespace and a hold.
+type Begin struct {
+	// Run is empty for a test that `devloop test` did not start. A Record's Variant may follow the run's ID.
+	Run string `json:"run,omitempty"`
+	// Test is the Go test's full name, subtests included, or a command scenario's name.
+	Test string `json:"test"`
+	// Dir is the test's working folder, which for a Go test is its package's.
+	Dir     string `json:"dir,omitempty"`
+	Alone   bool   `json:"alone,omitempty"`
+	Profile string `json:"profile,omitempty"`
+	// Debugged keeps the namespace, as for a failure, if the connection closes with no End. Any
+	// other scenario that ends that way is abandoned: the next run removes its namespace.
+	Debugged bool `json:"debugged,omitempty"`
+	// Timeout is the limit that the scenario keeps itself to, as a Go duration; "0s" is none.
+	Timeout string `json:"timeout,omitempty"`
+}
+
+// RunAndVariant splits Run into the run's ID and the Variant.
+func (b Begin) RunAndVariant() (run, variant string) {
+	run, _, _ = strings.Cut(b.Run, "#")
+	return run, b.Run[len(run):]
+}
+
+// Update is a line of a scenario's stream.
+type Update struct {
+	Grant *Grant `json:"grant,omitempty"`
+	// Paused is whether the operator is stopped in the debugger, or down from a crash that was
+	// armed for this scenario. Every line has the present value.
+	Paused bool `json:"paused,omitempty"`
+}
+
+// Grant is what a scenario gets.
+type Grant struct {
+	ID        string `json:"id"`
+	Namespace string `json:"namespace"`
+	// Kubeconfig is a file for this cluster alone, with Namespace as its default.
+	Kubeconfig string `json:"kubeconfig"`
+	// Pods is false on a cluster that runs none.
+	Pods bool `json:"pods"`
+	// Images holds the image of each entry of `images`, by its variable.
+	Images map[string]string `json:"images,omitempty"`
+	// Stale is set if the operator is older than the code on disk. It says why, and the scenario will fail.
+	Stale string `json:"stale,omitempty"`
+}
+
+// Outcome is how a scenario ended.
+type Outcome string
+
+// The outcomes.
+const (
+	Passed  Outcome = "passed"
+	Failed  Outcome = "failed"
+	Skipped Outcome = "skipped"
+	// Abandoned is a Record's outcome where the connection closed with no End. The runner, which
+	// knows whether that was a panic, a timeout or an interrupt, may still send the End.
+	Abandoned Outcome = "abandoned"
+)
+
+// End reports a scenario's result. A second End for a failed scenario replaces its saved output.
+type End struct {
+	Outcome Outcome `json:"outcome"`
+	// Output is as much of the test's output as the sender has.
+	Output  string   `json:"output,omitempty"`
+	Timings []Timing `json:"timings,omitempty"`
+}
+
+// Timing is a duration that a scenario has named.
+type Timing struct {
+	Name    string  `json:"name"`
+	Seconds float64 `json:"seconds"`
+}
+
+// Record is what the loop knows of a scenario.
+type Record struct {
+	ID  string `json:"id"`
+	Run string `json:"run,omitempty"`
+	// Test and Dir are from its Begin. Scenario is its name for people: "scale-up" for TestScaleUp.
+	Test      string    `json:"test"`
+	Dir       string    `json:"dir,omitempty"`
+	Scenario  string    `json:"scenario"`
+	Namespace string    `json:"namespace"`
+	Build     string    `json:"build"`
+	Began     time.Time `json:"began"`
+	// Variant is "#2", "#3" and so on for a test that a further entry of `scenarios` runs with other settings.
+	Variant string `json:"variant,omitempty"`
+	// Timeout is from its Begin.
+	Timeout string `json:"timeout,omitempty"`
+	// The rest are set at its end. Seconds leaves out the wait for its hold.
+	Outcome  Outcome  `json:"outcome,omitempty"`
+	Seconds  float64  `json:"seconds,omitempty"`
+	Timings  []Timing `json:"timings,omitempty"`
+	Kept     bool     `json:"kept,omitempty"`
+	Evidence string   `json:"evidence,omitempty"`
+	// Reached is whether the operator was crashed at the Trial's CrashAt. Steps are set if the Trial asked for a Trace.
+	Reached bool   `json:"reached,omitempty"`
+	Steps   []Step `json:"steps,omitempty"`
+	// Unmet lists what fails the scenario whatever its End said: a fault that never fired, an operator that
+	// crashed unasked or did not come back from a crash, or a build older than the code on disk.
+	Unmet []string `json:"unmet,omitempty"`
+}
+
+// Switch asks for another version of the operator, until the scenario ends.
+type Switch struct {
+	// Version is a git ref or an entry of `versions`; empty is the working version.
+	Version string `json:"version,omitempty"`
+}
+
+const (
+	// PathSettle follows PathScenarios + "/" + Grant.ID. It takes a SettleRequest, and answers with a
+	// stream of Settlings for as long as the client cares to wait.
+	PathSettle = "/settle"
+	// PathMetrics follows PathScenarios + "/" + Grant.ID, and answers with Metrics.
+	PathMetrics = "/metrics"
+	// PathTimeline takes a Timeline with only its namespace, and answers with it filled in.
+	PathTimeline = "/v1/timeline"
+)
+
+// SettleRequest says how to wait. Quiet, if set, is how long a silence counts as settled where the
+// operator has no metrics.
+type SettleRequest struct {
+	Quiet time.Duration `json:"quiet,omitempty"`
+	Once  bool          `json:"once,omitempty"`
+}
+
+// Settling is a line of PathSettle's stream. Exactly one of its first three fields is set.
+type Settling struct {
+	// Waiting is what stands in the way now.
+	Waiting string `json:"waiting,omitempty"`
+	// Settled and Impossible, which is a reason, end the stream.
+	Settled    bool   `json:"settled,omitempty"`
+	Impossible string `json:"impossible,omitempty"`
+	// Untapped says that the reason is a tap that is off, and Disabled that the user turned it off.
+	Untapped bool `json:"untapped,omitempty"`
+	Disabled bool `json:"disabled,omitempty"`
+}
+
+// Metrics are the operator's, in Prometheus's text format.
+type Metrics struct {
+	Text string `json:"text"`
+}
+
+// Timeline is the operator's writes that concern a namespace, one to a line.
+type Timeline struct {
+	Namespace string `json:"namespace"`
+	Text      string `json:"text,omitempty"`
+}

@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"slices"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/scenario"
+)
+
+// testFlags are the flags of `devloop test`.
+type testFlags struct {
+	list, failed, watch, debug, update, down, json, verbose bool
+	keep, shard, junit, markdown, upgradeFrom               string
+	parallel, count                                         int
+	labels, axes                                            []string
+	loop                                                    loopFlags
+	// downLater marks the process that --down starts.
+	downLater bool
+
+	// These are for crash sweeps and stress runs.
+	sweep, stress   bool
+	crashAt         string
+	ignore          []string
+	seed            uint64
+	delay, patience time.Duration
+
+	// given reports whether a flag is on the command line.
+	given func(name string) bool
+}
+
+func (f *testFlags) register(flags *pflag.FlagSet) {
+	f.given = flags.Changed
+	flags.BoolVar(&f.list, "list", false, "list the scenarios, and run nothing")
+	flags.BoolVar(&f.failed, "failed", false, "run only the scenarios that failed and have not passed since")
+	flags.StringSliceVar(&f.labels, "label", nil, "run only the scenarios with this `LABEL`; !LABEL runs those without it")
+	flags.StringSliceVar(&f.axes, "axis", nil, "run only the matrix combinations with this `AXIS=VALUE`")
+	flags.StringVar(&f.shard, "shard", "", "run only shard `I/N`: every Nth scenario, starting with number I (from 1)")
+	flags.BoolVar(&f.watch, "watch", false, "run the scenarios again whenever the operator is reloaded or a test is edited")
+	flags.BoolVar(&f.debug, "debug", false, "run one scenario under Delve, and wait for an editor to attach")
+	flags.StringVar(&f.keep, "keep", string(api.KeepFailed), "which namespaces to keep: failed, all or none")
+	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once")
+	flags.IntVar(&f.count, "count", 1, "run each scenario `N` times")
+	flags.BoolVar(&f.update, "update", false, "rewrite golden files")
+	flags.BoolVar(&f.down, "down", false, "run devloop down afterwards, unless the command line or the configuration is wrong")
+	flags.StringVar(&f.junit, "junit", "", "write a JUnit report to `FILE`")
+	flags.StringVar(&f.markdown, "markdown", "", "write the results as Markdown tables to `FILE`")
+	flags.BoolVar(&f.json, "json", false, "print the report, or the list, as JSON")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "show the output of every scenario as it comes")
+	flags.StringVar(&f.loop.cluster, "cluster", "", "unless devloop up is running, which cluster to use: auto, kind, embedded or existing")
+	flags.StringVar(&f.loop.mode, "mode", "", "unless devloop up is running, where the operator runs: pod, host or debug")
+	flags.StringVar(&f.loop.reload, "reload", "", "unless devloop up is running, how code reaches the pod: image or swap "+
+		"(default image, but swap with --watch)")
+	flags.StringVar(&f.upgradeFrom, "upgrade-from", "", "the git `REF`, or a name under 'versions' in .devloop.yaml, that upgrade scenarios start from")
+	flags.BoolVar(&f.sweep, "crash-sweep", false, "rerun one scenario, crashing the operator just before and just after each of its writes")
+	flags.StringVar(&f.crashAt, "crash-at", "", "replay one `POINT` of a crash sweep")
+	flags.StringArrayVar(&f.ignore, "ignore", nil, "in a crash sweep, do not compare this field `PATH`, Kind/name or 'Kind/name PATH' in the final objects")
+	flags.DurationVar(&f.patience, "patience", 0, "in a crash sweep, the `TIME` that a run may take (default 20s plus three times a run with no crash)")
+	flags.BoolVar(&f.stress, "stress", false, "repeat one scenario with the operator's API traffic delayed, "+
+		"until it fails or has passed --count times (default 100)")
+	flags.Uint64Var(&f.seed, "seed", 0, "with --stress, start from the delays of seed `N` (default a random one)")
+	flags.DurationVar(&f.delay, "delay", 0, "with --stress, delay every watch event by this `TIME`, instead of using a seed")
+	flags.BoolVar(&f.downLater, "down-later", false, "")
+	_ = flags.MarkHidden("down-later")
+}
+
+func (f *testFlags) check() error {
+	switch {
+	case !slices.Contains(api.Policies, api.Policy(f.keep)):
+		return usagef("--keep: %.80q is not one of failed, all and none", f.keep)
+	case f.parallel < 1:
+		return usagef("--parallel must be at least 1")
+	case f.count < 1:
+		return usagef("--count must be at least 1")
+	}
+	for _, pair := range f.axes {
+		if settings := scenario.Combination(pair); len(settings) != 1 || settings[0].Value == "" {
+			return usagef("--axis: %.80q is not of the form axis=value", pair)
+		}
+	}
+	return nil
+}
+
+// injectsFaults reports whether the flags ask for a crash sweep, one crash point or a stress run.
+func (f *testFlags) injectsFaults() bool { return f.sweep || f.stress || f.given("crash-at") }
+
+// checkFaults checks the flags of crash sweeps and stress runs.
+func (f *testFlags) checkFaults() error {
+	var mode string
+	incompatible := []string{
+		"crash-sweep", "crash-at", "stress", "list", "failed", "shard", "watch", "debug", "update", "junit", "markdown", "parallel", "upgrade-from",
+	}
+	switch {
+	case f.stress:
+		mode, incompatible = "stress", append(incompatible, "ignore", "patience")
+	case f.sweep:
+		mode, incompatible = "crash-sweep", append(incompatible, "seed", "delay", "count")
+	case f.given("crash-at"):
+		mode, incompatible = "crash-at", append(incompatible, "seed", "delay", "count")
+	case f.given("seed") || f.given("delay"):
+		return usagef("--seed and --delay need --stress")
+	case f.given("ignore") || f.given("patience"):
+		return usagef("--ignore and --patience need --crash-sweep or --crash-at")
+	default:
+		return nil
+	}
+	if i := slices.IndexFunc(incompatible, func(name string) bool { return name != mode && f.given(name) }); i >= 0 {
+		return usagef("--%s cannot be combined with --%s", mode, incompatible[i])
+	}
+	switch {
+	case f.given("seed") && f.given("delay"):
+		return usagef("--delay takes the place of the seed's delays; give --seed or --delay")
+	case f.given("delay") && f.delay <= 0, f.given("patience") && f.patience <= 0:
+		return usagef("--delay and --patience must be above zero, like 300ms or 2m")
+	}
+	for _, text := range f.ignore {
+		if err := evidence.CheckIgnore(text); err != nil {
+			return usagef("--ignore: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,61 @@
+package logline
+
+import (
+	"regexp"
+	"strings"
+)
+
+// StartsCrash reports whether a line is the first of a panic or a fatal error.
+func StartsCrash(line string) bool {
+	return strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
+}
+
+// About returns the lines that contain word or start a crash, each with the stack trace that follows it.
+func About(word string, lines []string) string {
+	var about strings.Builder
+	taking := false
+	for i, line := range lines {
+		taking = StartsCrash(line) || strings.Contains(line, word) || taking && inTrace(lines, i)
+		if taking {
+			about.WriteString(line + "\n")
+		}
+	}
+	return about.String()
+}
+
+// WithoutTraces returns the lines that are not part of a stack trace.
+func WithoutTraces(lines []string) (messages []string) {
+	for i, line := range lines {
+		if !inTrace(lines, i) {
+			messages = append(messages, line)
+		}
+	}
+	return messages
+}
+
+// LeadingTrace returns the stack trace at the start of lines, or "" if there is none.
+func LeadingTrace(lines []string) string {
+	end := 0
+	for end < len(lines) && inTrace(lines, end) {
+		end++
+	}
+	return strings.Join(lines[:end], "\n")
+}
+
+// inTrace reports whether lines[i] is part of a stack trace. Go prints each frame as two lines: the
+// function, then a tab and the file. So a function's line is recognised by the line after it.
+func inTrace(lines []string, i int) bool {
+	line := lines[i]
+	if line == "" || line[0] == '\t' || strings.HasPrefix(line, "goroutine ") || strings.HasPrefix(line, "[signal ") {
+		return true
+	}
+	return i+1 < len(lines) && strings.HasPrefix(lines[i+1], "\t") && strings.Contains(lines[i+1], ".go:")
+}
+
+var traceLine = regexp.MustCompile(`^(goroutine \d+ .*:|created by .*|\[signal .*|panic\(.*\)|[\w./%~-]+\.[\w.()*\[\]-]+(\(.*\))?)$`)
+
+// LooksLikeTrace guesses from one line alone whether it is part of a stack trace. It is for a live
+// view, which cannot wait for the next line.
+func LooksLikeTrace(line string) bool {
+	return line == "" || line[0] == '\t' || len(line) < 500 && traceLine.MatchString(line)
+}

@@ -1,0 +1,26 @@
+package logline
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+var (
+	mine  = []string{"ERROR in a-x7k2", "main.reconcile", "\t/src/main.go:1"}
+	other = []string{"ERROR in b-q9z4", "main.reconcile", "\t/src/main.go:2"}
+	crash = []string{"panic: boom", "", "goroutine 1 [running]:", "main.main()", "\t/src/main.go:3 +0x1"}
+)
+
+func TestAbout(t *testing.T) {
+	got := About("a-x7k2", slices.Concat(mine, other, crash, []string{"INFO starting"}))
+	if want := strings.Join(slices.Concat(mine, crash), "\n") + "\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestWithoutTraces(t *testing.T) {
+	if got, want := WithoutTraces(slices.Concat(mine, crash)), []string{mine[0], crash[0]}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -1,0 +1,186 @@
+package loop
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/debug"
+	"github.com/devloop-k8s/devloop/internal/deploy"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
+	"github.com/devloop-k8s/devloop/internal/release"
+	"github.com/devloop-k8s/devloop/internal/sleep"
+)
+
+// world is a project of one file and a cluster, which serve a driver as its source and its target. A
+// build is named after the file's content. Each step takes a second of synctest's clock.
+type world struct {
+	publisher *publisher
+	queue     *queue
+	changes   chan struct{}
+
+	mu sync.Mutex
+	// disk is the file's content, and scanned what the last Scan saw. The content "broken" does not compile.
+	disk, scanned string
+	mode          config.Mode
+	// running is what the cluster runs, and starts counts the operator's processes.
+	running *release.Release
+	starts  int
+	// debugging is set while an editor is attached. failures is how many calls of Converge will fail.
+	debugging bool
+	failures  int
+	// clusterHangs has Check wait until it is cancelled.
+	clusterHangs bool
+}
+
+// startWorld runs a driver until the test ends. It must be called in a synctest bubble, which fails
+// the test if the driver leaves a goroutine behind.
+func startWorld(t *testing.T) *world {
+	life, stop := context.WithCancel(t.Context())
+	w := &world{publisher: newPublisher(api.Status{}), changes: make(chan struct{}, 1), disk: "0", mode: config.ModePod}
+	w.publisher.Operators(w.Settings())
+	w.queue = newQueue(life, w.publisher.current)
+	d := &driver{life: life, root: "/", source: w, changes: w.changes, target: w, queue: w.queue, publisher: w.publisher, log: slog.New(slog.DiscardHandler)}
+	var running sync.WaitGroup
+	running.Go(func() {
+		for next := startTrigger; life.Err() == nil; {
+			next = d.step(next)
+		}
+		d.prebuild.abandon()
+	})
+	t.Cleanup(func() {
+		stop()
+		running.Wait()
+	})
+	return w
+}
+
+func (w *world) locked(do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	do()
+}
+
+// save writes the file, and tells the driver as a watcher would.
+func (w *world) save(content string) {
+	w.locked(func() { w.disk = content })
+	signal(w.changes)
+}
+
+// build names what the cluster runs.
+func (w *world) build() (name string) {
+	w.locked(func() {
+		if w.running != nil {
+			name = w.running.Operators[0].Binary.Sum
+		}
+	})
+	return name
+}
+
+func (w *world) setDebugging(on bool) {
+	w.locked(func() {
+		w.debugging = on
+		w.reportHealth()
+	})
+}
+
+func (w *world) reportHealth() {
+	if w.running != nil {
+		w.publisher.Health(config.FirstOperator, runner.Health{State: api.Running, Build: w.running.Operators[0].Binary.Sum, Debug: &debug.State{Paused: w.debugging}})
+	}
+}
+
+func (w *world) Changed() (files []string) {
+	w.locked(func() {
+		if w.disk != w.scanned {
+			files = []string{"/main.go"}
+		}
+	})
+	return files
+}
+
+func (w *world) Choose(r api.Request) { w.locked(func() { w.mode = cmp.Or(r.Mode, w.mode) }) }
+
+func (w *world) Settings() (settings []config.Operator) {
+	w.locked(func() { settings = []config.Operator{{Name: config.FirstOperator, Mode: w.mode}} })
+	return settings
+}
+
+func (w *world) Scan(bool) error {
+	w.locked(func() { w.scanned = w.disk })
+	return nil
+}
+
+func (w *world) releaseOf(name string) *release.Release {
+	return &release.Release{Operators: []release.Operator{{Settings: w.Settings()[0], Program: release.Program{Binary: build.Binary{Sum: name}}}},
+		Profiles: map[string]config.Profile{"fast": {Settings: config.Settings{Args: []string{"fast"}}}}}
+}
+
+func (w *world) Build(ctx context.Context) (*release.Release, error) {
+	if err := sleep.For(ctx, time.Second); err != nil {
+		return nil, err
+	}
+	var content string
+	w.locked(func() { content = w.scanned })
+	if content == "broken" {
+		return nil, errors.New("it does not compile")
+	}
+	return w.releaseOf(content), nil
+}
+
+func (w *world) Version(_ context.Context, name string, _ *release.Release) (*release.Release, error) {
+	return w.releaseOf(name), nil
+}
+
+func (w *world) Converge(ctx context.Context, r *release.Release, options deploy.ConvergeOptions) (reached convergence, err error) {
+	if err := sleep.For(ctx, time.Second); err != nil || r == nil {
+		return reached, err
+	}
+	identity := func(r *release.Release) string {
+		return fmt.Sprint(r.Operators[0].Binary.Sum, r.Operators[0].Settings.Mode, r.Profile.Args)
+	}
+	w.locked(func() {
+		switch {
+		case w.failures > 0:
+			w.failures--
+			err = errors.New("the cluster timed out")
+		case w.running != nil && identity(w.running) == identity(r) && options.Restart == nil:
+			reached.started = true
+		case w.debugging && options.Interrupt == nil:
+			err = runner.ErrDebugging
+		default:
+			w.running, w.debugging, reached.started = r, false, true
+			w.starts++
+			w.publisher.Started(r.Operators[0].Settings)
+			w.reportHealth()
+		}
+	})
+	return reached, err
+}
+
+func (w *world) Check(ctx context.Context) *trigger {
+	var hangs bool
+	w.locked(func() { hangs = w.clusterHangs })
+	if hangs {
+		<-ctx.Done()
+	}
+	return nil
+}
+
+func (*world) Retain(state)                                        {}
+func (*world) Prepare(bool) bool                                   { return false }
+func (*world) CheckLosses(context.Context, *release.Release) error { return nil }
+
+// Prebuild waits to be cancelled, so that a driver which forgets it fails the test.
+func (*world) Prebuild(ctx context.Context, _ wanted) error {
+	<-ctx.Done()
+	return nil
+}

@@ -1,0 +1,295 @@
+package release
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/goenv"
+	"github.com/devloop-k8s/devloop/internal/watch"
+)
+
+// compiler knows the inputs of each of the project's programs, and compiles one when they have changed.
+type compiler struct {
+	ws      *workspace
+	builder *build.Builder
+	node    build.Platform
+	// programs are by the folder of their main package.
+	programs map[string]*program
+}
+
+// program is what is known of one main package.
+type program struct {
+	recipe build.Recipe
+	// isOperator is set if an operator runs it. Only such a program gets its failpoints.
+	isOperator bool
+	// err is why its last scan failed, or nil.
+	err error
+	// files are its inputs. The go command listed them for the platform listedFor, when their imports
+	// and build settings had the digest shape.
+	files     watch.Set
+	shape     string
+	listedFor build.Platform
+	// code is the content of files at the last scan.
+	code   watch.Snapshot
+	assets string
+	// baseID identifies the base image. It is nil until the container engine has been asked.
+	baseID *string
+	built  map[target]compiled
+}
+
+type target struct {
+	platform build.Platform
+	debug    bool
+}
+
+type compiled struct {
+	// from is the digest of the code that binary was built from.
+	from   string
+	binary build.Binary
+	flags  []string
+}
+
+// visibility says whether a build is reported as a stage.
+type visibility bool
+
+const (
+	shown  visibility = true
+	hidden visibility = false
+)
+
+func newCompiler(ws *workspace) *compiler {
+	options := build.Options{Dir: ws.project.Dir, StateDir: ws.Root.StateDir(), CacheDir: ws.CacheDir, Env: ws.Env, Self: ws.Self, Engine: ws.Cluster.Engine}
+	return &compiler{ws: ws, builder: build.New(options), node: build.Platform{OS: "linux", Arch: ws.Cluster.Arch}}
+}
+
+func (c *compiler) targetFor(mode config.Mode) target {
+	if mode == config.ModePod {
+		return target{platform: c.node}
+	}
+	return target{platform: HostPlatform, debug: mode == config.ModeDebug}
+}
+
+// reconfigure has each program's inputs listed again, and its base image looked up again.
+func (c *compiler) reconfigure() {
+	for _, p := range c.programs {
+		p.shape, p.baseID = "", nil
+	}
+}
+
+// invalidate is reconfigure, and also has each program built again.
+func (c *compiler) invalidate() {
+	for _, p := range c.programs {
+		p.shape = ""
+		p.forgetBuilds()
+	}
+}
+
+func (p *program) forgetBuilds() {
+	p.baseID = nil
+	for t, result := range p.built {
+		result.from = ""
+		p.built[t] = result
+	}
+}
+
+// scan reads the inputs of each operator, as built for its mode, and of every program under `images`.
+func (c *compiler) scan(ctx context.Context, operators []config.Operator) error {
+	platforms := map[string]build.Platform{}
+	for _, image := range c.ws.project.Images {
+		platforms[image.Main] = c.node
+	}
+	for _, o := range slices.Backward(operators) {
+		platforms[o.Main] = c.targetFor(o.Mode).platform
+	}
+	known := c.programs
+	c.programs = map[string]*program{}
+	for main := range platforms {
+		c.programs[main] = cmp.Or(known[main], &program{built: map[target]compiled{}})
+	}
+	for main, p := range c.programs {
+		runs := func(o config.Operator) bool { return o.Main == main }
+		if isOperator := slices.ContainsFunc(operators, runs); isOperator != p.isOperator {
+			p.isOperator = isOperator
+			p.forgetBuilds()
+		}
+		p.err = c.scanProgram(ctx, main, p, platforms[main])
+		// A detected operator may be leaving the manifests together with its code, which only the next render shows.
+		if detected := p.isOperator && !slices.ContainsFunc(c.ws.project.AllOperators(), runs); p.err != nil && !detected {
+			return p.err
+		}
+	}
+	return nil
+}
+
+// scanProgram lists a program's inputs again if their imports or build settings changed. It repeats
+// that until the list fits the files, which may be changing meanwhile.
+func (c *compiler) scanProgram(ctx context.Context, main string, p *program, platform build.Platform) error {
+	name := "code " + main
+	var err error
+	p.code = c.ws.inputs.look(name)
+	for p.code.Shape() != p.shape || p.listedFor != platform {
+		p.shape, p.listedFor = p.code.Shape(), platform
+		err = c.list(ctx, main, p)
+		p.code = c.ws.inputs.track(name, p.files)
+	}
+	if err != nil {
+		p.shape, p.listedFor = "", build.Platform{}
+		return err
+	}
+	if p.baseID == nil {
+		p.baseID = new(c.builder.BaseID(ctx, p.recipe))
+	}
+	kodata := c.ws.inputs.track("kodata "+main, watch.Trees(p.recipe.Kodata))
+	p.assets = fmt.Sprint(kodata.Digest(), p.recipe.Base, *p.baseID, p.recipe.Capabilities, p.recipe.Package, p.recipe.Env)
+	return nil
+}
+
+// list sets a program's recipe and files. If it fails, the files are those in which the user may mend the cause.
+func (c *compiler) list(ctx context.Context, main string, p *program) error {
+	koFiles := watch.Settings(c.builder.ConfigFiles()...)
+	recipe, err := c.builder.Recipe(ctx, main, c.ws.project.Build)
+	var files watch.Set
+	if err == nil {
+		query := watch.GoQuery{Dir: recipe.Dir, Package: recipe.Package, Env: c.builder.GoEnv(recipe, p.listedFor), Flags: recipe.Flags}
+		files, err = watch.GoInputs(ctx, query)
+	}
+	if err != nil {
+		p.files = watch.Union(p.files, koFiles, watch.Settings(goenv.Settings{}.Modules(main, nil).Files...), watch.Trees(main))
+		return err
+	}
+	if !reflect.DeepEqual(recipe, p.recipe) {
+		p.forgetBuilds()
+	}
+	p.recipe, p.files = recipe, watch.Union(files, koFiles)
+	return nil
+}
+
+// code returns the part of a generator's query that describes the project's Go code.
+func (c *compiler) code() watch.GeneratorQuery {
+	query := watch.GeneratorQuery{Modules: c.programs[c.ws.project.Operator.Main].recipe.Modules}
+	for _, p := range c.programs {
+		query.Code = append(query.Code, p.code)
+	}
+	return query
+}
+
+// compileOperators builds each operator for its mode.
+func (c *compiler) compileOperators(ctx context.Context, all []config.Operator) (operators []Operator, _ error) {
+	for _, settings := range all {
+		program, err := c.compile(ctx, settings.Main, c.targetFor(settings.Mode), shown)
+		if err != nil {
+			return nil, err
+		}
+		operators = append(operators, Operator{Settings: settings, Program: program})
+	}
+	return operators, nil
+}
+
+// compileImages builds the programs under `images`. Where no image can reach a node, they get only a Recipe.
+func (c *compiler) compileImages(ctx context.Context) (images []Image, err error) {
+	for _, image := range c.ws.project.Images {
+		program := Program{Recipe: c.programs[image.Main].recipe}
+		if c.ws.Cluster.TakesImages() {
+			program, err = c.compile(ctx, image.Main, target{platform: c.node}, shown)
+		}
+		if err != nil {
+			return nil, err
+		}
+		images = append(images, Image{Image: image, Program: program})
+	}
+	return images, nil
+}
+
+func (c *compiler) compile(ctx context.Context, main string, t target, v visibility) (Program, error) {
+	p := c.programs[main]
+	if p == nil {
+		return Program{}, ErrSuperseded
+	} else if p.err != nil {
+		return Program{}, p.err
+	}
+	last, from := p.built[t], p.code.Digest()
+	// The inputs of one platform leave out the packages that only another imports.
+	if last.from != from || t.platform != p.listedFor || !disk.Exists(last.binary.Path) {
+		request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
+		if p.isOperator {
+			request.Sources = p.code.Paths()
+		}
+		if v == shown {
+			defer c.ws.Report.Stage(api.StageBuild)()
+			request.Progress = c.reportProgress
+		}
+		binary, err := c.compileScanned(ctx, p, request)
+		if err != nil {
+			return Program{}, err
+		}
+		if binary.Notice != "" && binary.Notice != last.binary.Notice {
+			c.ws.Report.Notice(binary.Notice)
+		}
+		last = compiled{from: from, binary: binary, flags: literalsIn(p.code.Paths(), KnownFlags)}
+		p.built[t] = last
+	}
+	return Program{Recipe: p.recipe, Binary: last.binary, Assets: p.assets, Flags: last.flags}, nil
+}
+
+func (c *compiler) reportProgress(done, total int) {
+	detail := fmt.Sprintf("%d packages compiled", done)
+	if total > 0 {
+		detail = fmt.Sprintf("%d of %d packages compiled", done, total)
+	}
+	c.ws.Report.Progress(api.StageBuild, detail, done, total)
+}
+
+// compileScanned returns a binary of exactly the files that the last scan saw. The go command may read
+// a save that is undone before the build ends, so a build during which any input was written is repeated.
+func (c *compiler) compileScanned(ctx context.Context, p *program, request build.Request) (build.Binary, error) {
+	scanner := c.ws.inputs.scanner
+	for range maxPasses {
+		seen := scanner.Scan(p.files)
+		if len(seen.Changed(p.code)) > 0 {
+			return build.Binary{}, ErrSuperseded
+		}
+		unchanged := func() bool { return scanner.Scan(p.files).Untouched(seen) }
+		if !c.ws.project.Build.NoShortcuts && request.Platform == p.listedFor {
+			request.Inputs = &build.Inputs{Set: p.files, Seen: seen, Unchanged: unchanged}
+		}
+		binary, err := c.builder.Compile(ctx, request)
+		switch {
+		case ctx.Err() != nil:
+			return build.Binary{}, ctx.Err()
+		case len(c.ws.inputs.changed(false)) > 0:
+			return build.Binary{}, ErrSuperseded
+		case unchanged():
+			return binary, err
+		}
+	}
+	return build.Binary{}, fmt.Errorf("the source files were written during each of %d builds; "+
+		"stop what keeps saving them, and run `devloop reload`", maxPasses)
+}
+
+// literalsIn returns the words that are string literals in the project's own Go files.
+func literalsIn(paths, words []string) []string {
+	var found []string
+	for _, path := range paths {
+		if !strings.HasSuffix(path, ".go") || strings.Contains(path, "/vendor/") {
+			continue
+		}
+		source, _ := os.ReadFile(path)
+		for _, word := range words {
+			if bytes.Contains(source, []byte(strconv.Quote(word))) && !slices.Contains(found, word) {
+				found = append(found, word)
+			}
+		}
+	}
+	return found
+}

@@ -1,0 +1,100 @@
+package testrun
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+	"github.com/devloop-k8s/devloop/internal/tap"
+)
+
+func TestPointText(t *testing.T) {
+	plain := regexp.MustCompile(`^[\w.:/%+-]+$`)
+	for text, p := range map[string]api.Point{
+		"before:update:widgets.example.com/status:db:2": {
+			Moment: api.Before, Verb: "update", Group: "example.com", Resource: "widgets", Subresource: "status", Name: "db", Nth: 2,
+		},
+		"after:create:pods:db-+:1":       {Moment: api.After, Verb: "create", Resource: "pods", Name: "db-*", Nth: 1},
+		"after:deletecollection:pods::1": {Moment: api.After, Verb: "deletecollection", Resource: "pods", Nth: 1},
+		"after:delete:roles.rbac:a%3ANAMESPACE%20b%2B:10": {
+			Moment: api.After, Verb: "delete", Group: "rbac", Resource: "roles", Name: "a:NAMESPACE b+", Nth: 10,
+		},
+	} {
+		if got, err := api.ParsePoint(text); err != nil || got != p || p.String() != text || !plain.MatchString(text) {
+			t.Errorf("%s was read as %#v (%v), and %#v written as %s", text, got, err, p, p)
+		}
+	}
+	for text, want := range map[string]string{
+		"": "not 5", "during:create:pods:a:1": "before or after", "after:get:pods:a:1": "not one of", "after:create::a:1": "no resource",
+		"after:create:pods:%:1": "escape", "after:create:pods:a:x": "is not a number", "after:create:pods:a:0": "from 1",
+	} {
+		if _, err := api.ParsePoint(text); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: got %v, want an error with %q", text, err, want)
+		}
+	}
+}
+
+func writeTo(verb, resource, namespace, name, prefix string) tap.Write {
+	return tap.Write{Verb: verb, Target: wire.Target{Resource: resource, Namespace: namespace, Name: name}, GenerateName: prefix, Effective: true}
+}
+
+func TestTracer(t *testing.T) {
+	tracer := newTracer("ns-x7k2")
+	refused := writeTo("create", "pods", "ns-x7k2", "db-aaaaa", "db-")
+	tracer.observe(api.Before, refused)
+	refused.Effective = false
+	tracer.observe(api.After, refused)
+	for _, w := range []tap.Write{
+		writeTo("create", "pods", "ns-x7k2", "db-bbbbb", "db-"),
+		writeTo("create", "pods", "other", "db-ccccc", "db-"),
+		writeTo("create", "events", "ns-x7k2", "e", ""),
+		writeTo("create", "pods", "ns-x7k2", "db-ddddd", "db-"),
+		writeTo("delete", "pods", "ns-x7k2", "db-bbbbb", ""),
+		writeTo("create", "clusterroles", "", "ns-x7k2-reader", ""),
+	} {
+		before, _ := tracer.observe(api.Before, w)
+		after, _ := tracer.observe(api.After, w)
+		before.Moment = after.Moment
+		if before != after {
+			t.Errorf("%s was named %s before the write", after, before)
+		}
+	}
+	var got []string
+	for _, step := range tracer.steps {
+		got = append(got, step.Point.String())
+	}
+	if want := []string{"create:pods:db-+:1", "create:pods:db-+:2", "delete:pods:db-+:1", "create:clusterroles:NAMESPACE-reader:1"}; !slices.Equal(got, want) {
+		t.Errorf("the steps are %q, want %q", got, want)
+	}
+}
+
+func TestWriteChoice(t *testing.T) {
+	status := writeTo("update", "pods", "ns", "a", "")
+	status.Subresource = "status"
+	writes := []tap.Write{status, writeTo("create", "pods", "ns", "a", ""), writeTo("create", "pods", "ns", "b-1", ""), writeTo("patch", "pods", "ns", "a", "")}
+	for choice, want := range map[api.WriteChoice]int{
+		{Resource: "pods/status"}:             0,
+		{Resource: "pods"}:                    1,
+		{Resource: "pods", Name: "b-*"}:       2,
+		{Resource: "pods", Verb: "patch"}:     3,
+		{Resource: "pods", Name: "a", Nth: 2}: 3,
+		{Resource: "pods.example.com"}:        -1,
+	} {
+		for _, choice.Moment = range []api.Moment{api.Before, api.After} {
+			armed := &armedFault{Fault: api.Fault{Write: &choice}, tracer: newTracer("ns")}
+			got := slices.IndexFunc(writes, func(w tap.Write) bool { return armed.atWrite(api.Before, w) || armed.atWrite(api.After, w) })
+			if got != want || choice.Check() != nil {
+				t.Errorf("%s picks write %d (%v), want %d", &choice, got, choice.Check(), want)
+			}
+		}
+	}
+	for _, choice := range []api.WriteChoice{{}, {Resource: "ConfigMap"}, {Resource: "pods", Verb: "apply"}, {Resource: "pods", Nth: -1}} {
+		choice.Moment = api.After
+		if choice.Check() == nil {
+			t.Errorf("%s was accepted", &choice)
+		}
+	}
+}

@@ -1,0 +1,153 @@
+package testrun
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/redact"
+	"github.com/devloop-k8s/devloop/internal/tap"
+)
+
+// goldenMarker replaces a Secret's value in a golden file.
+const goldenMarker = "<redacted>"
+
+// Register adds the protocol's routes.
+func (s *Server) Register(mux *http.ServeMux) {
+	post := func(path string, handler http.Handler) { mux.Handle("POST "+path, handler) }
+
+	post(api.PathRuns, handle(s.serveRun))
+	const run = api.PathRuns + "/{id}"
+	post(run+api.PathTrial, forRun(s.registry, s.startTrial))
+	post(run+api.PathEndings, forRun(s.registry, s.trialEndings))
+	post(run+api.PathConclusion, forRun(s.registry, s.conclude))
+
+	post(api.PathScenarios, handle(s.serveScenario))
+	const one = api.PathScenarios + "/{id}"
+	post(one+api.PathSettle, handle(s.serveSettle))
+	post(one+api.PathEvidence, forScenario(s.registry, (*scenario).saveEarlyEvidence))
+	post(one+api.PathRestart, forScenario(s.registry, (*scenario).restartOperator))
+	post(one+api.PathSwitch, forScenario(s.registry, (*scenario).switchVersion))
+	post(one+api.PathArm, forScenario(s.registry, (*scenario).armFault))
+	post(one+api.PathFault, forScenario(s.registry, func(sc *scenario, ctx context.Context, q api.FaultQuery) (api.FaultState, error) {
+		return sc.faults.query(ctx, q)
+	}))
+	post(one+api.PathBack, forScenario(s.registry, func(sc *scenario, ctx context.Context, q api.FaultQuery) (api.FaultState, error) {
+		return sc.faults.awaitRestart(ctx, q.Since)
+	}))
+	post(one+api.PathMetrics, forScenario(s.registry, func(_ *scenario, ctx context.Context, _ struct{}) (api.Metrics, error) {
+		text, err := s.Tap.Metrics(ctx)
+		return api.Metrics{Text: string(text)}, err
+	}))
+	post(one+api.PathRedact, forScenario(s.registry, func(sc *scenario, ctx context.Context, r api.Redaction) (api.Redacted, error) {
+		return s.secrets.Redactor(ctx, sc.comparedScope()).Answer(r, goldenMarker), nil
+	}))
+	post(one+api.PathEnd, forScenario(s.registry, func(sc *scenario, _ context.Context, end api.End) (api.Record, error) {
+		if !slices.Contains([]api.Outcome{api.Passed, api.Failed, api.Skipped, api.Abandoned}, end.Outcome) {
+			return api.Record{}, fmt.Errorf("unknown outcome %q; use passed, failed or skipped", end.Outcome)
+		}
+		return sc.end(end), nil
+	}))
+
+	post(api.PathRedactReport, answer(func(req *http.Request, r api.Redaction) (api.Redacted, error) {
+		return s.secrets.Redactor(req.Context(), evidence.Scope{Since: r.Since}).Answer(r, redact.Marker), nil
+	}))
+	post(api.PathTimeline, answer(func(req *http.Request, t api.Timeline) (api.Timeline, error) {
+		t.Text = timeline(req.Context(), s.Tap, t.Namespace, time.Time{})
+		return t, nil
+	}))
+	post(api.PathDrain, answer(func(req *http.Request, _ struct{}) (api.Drained, error) {
+		stuck, err := s.cleaner.drain(req.Context())
+		return api.Drained{Stuck: stuck}, err
+	}))
+	post(api.PathBusy, answer(func(*http.Request, struct{}) ([]string, error) { return s.busyNamespaces(), nil }))
+}
+
+// busyNamespaces returns the namespaces that scenarios may still use. It is never nil, so that its JSON is a list.
+func (s *Server) busyNamespaces() []string {
+	scenarios, _ := s.registry.filter(func(sc *scenario) bool { return sc.progress.needsNamespace(sc.run.open) })
+	names := []string{}
+	for _, sc := range scenarios {
+		names = append(names, sc.namespace)
+	}
+	return names
+}
+
+// serveRun keeps a run open, and the operator's build unchanged, until the client disconnects.
+func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request api.Run) error {
+	ctx := req.Context()
+	request.Keep = cmp.Or(request.Keep, api.KeepFailed)
+	if !slices.Contains(api.Policies, request.Keep) {
+		return fmt.Errorf("unknown value %q for what to keep; use failed, all or none", request.Keep)
+	}
+	release, err := s.Loop.Hold(ctx, Hold{Run: true})
+	if err != nil {
+		return err
+	}
+	defer release()
+	s.secrets.Follow(s.Loop.State().Namespaces...)
+	s.registry.streamRun(ctx, request, crashMark(ctx, s.Loop), func(update api.RunUpdate) { send(w, update) })
+	return nil
+}
+
+// serveScenario begins a scenario, and keeps its hold until it ends or the test disconnects.
+func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, request api.Begin) error {
+	ctx := req.Context()
+	if request.Test == "" {
+		return errors.New("a scenario needs the name of its test")
+	}
+	id, _ := request.RunAndVariant()
+	r, leave, err := s.registry.join(id)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	// A trial's faults affect the whole operator.
+	request.Alone = request.Alone || r.trial.Load() != nil
+	release, err := s.Loop.Hold(ctx, Hold{Alone: request.Alone, Profile: request.Profile, ByHand: request.Run == ""})
+	if err != nil {
+		return err
+	}
+	defer release()
+	// Take the slot after the hold, or a scenario that waits for its profile would keep out one that could run.
+	if err := r.slots.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer r.slots.Release(1)
+	sc, grant, err := s.beginScenario(r, request)
+	if err != nil {
+		return err
+	}
+	defer sc.disconnect()
+	if sc.trial != nil {
+		if err := sc.faults.armTrial(ctx, sc.trial.Faults); err != nil {
+			return err
+		}
+	}
+	s.registry.streamScenario(ctx, sc, grant, func(update api.Update) { send(w, update) })
+	return nil
+}
+
+// serveSettle streams what the operator is still doing in a namespace, until it has settled.
+func (s *Server) serveSettle(w http.ResponseWriter, req *http.Request, request api.SettleRequest) error {
+	settling := tap.Settling{
+		Namespace: req.PathValue("id"), Quiet: request.Quiet, Once: request.Once,
+		Waiting: func(why string) { send(w, api.Settling{Waiting: why}) },
+	}
+	if sc := s.registry.scenario(settling.Namespace); sc != nil {
+		settling.Since = sc.began
+	}
+	err := s.Tap.Settle(req.Context(), settling)
+	if tap.Impossible(err) {
+		send(w, api.Settling{Impossible: err.Error(), Untapped: errors.Is(err, tap.ErrOff), Disabled: errors.Is(err, tap.ErrDisabled)})
+	} else if err == nil {
+		send(w, api.Settling{Settled: true})
+	}
+	return nil
+}

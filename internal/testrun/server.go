@@ -1,0 +1,145 @@
+// Package testrun tracks the running e2e tests (scenarios), and the crashes and delays (faults) that they ask for.
+//
+// Its Server runs in the loop, the process behind `devloop up`. Tests and `devloop test` reach it with
+// the messages of package api. It gives each scenario a namespace, and records its outcome. It keeps
+// the namespace of a failure and saves its objects and logs, and removes the other namespaces. Faults
+// are armed here, so that they do not depend on the test's process.
+//
+// Each part has its own lock. They are taken in this order: scenario, Server.keeping, cleaner, registry, faults.
+package testrun
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/git"
+	"github.com/devloop-k8s/devloop/internal/namespace"
+	"github.com/devloop-k8s/devloop/internal/tap"
+)
+
+// Loop is what a Server needs of the loop. The errors of Hold, Restart and Switch may be an *api.Problem.
+type Loop interface {
+	Hold(ctx context.Context, h Hold) (release func(), err error)
+	// Restart restarts the named operator, or all of them if the name is empty.
+	Restart(ctx context.Context, operator string) error
+	Switch(ctx context.Context, version string) error
+	State() State
+	// Log returns the lines that each operator has logged since a time.
+	Log(since time.Time) []OperatorLog
+	// Crashes returns the operators' recent crashes, up to the moment of the call.
+	Crashes(ctx context.Context) ([]Crash, error)
+	Notice(text string)
+	// SetKept receives the kept namespaces, newest first, whenever they may have changed.
+	SetKept(kept []api.Record)
+}
+
+// OperatorLog is part of one operator's output.
+type OperatorLog struct {
+	Operator string
+	Lines    []string
+}
+
+// Hold is a claim on the operator. While any is granted, the operator's build and manifests
+// do not change: reloads and changes of mode wait.
+type Hold struct {
+	// Run marks the hold of a whole test run, which is granted once the operator matches the code on
+	// disk. The other fields are for the holds of single scenarios.
+	Run bool
+	// Alone excludes every other scenario.
+	Alone bool
+	// Profile names an entry of `profiles` in .devloop.yaml, or is empty. The hold is granted once the operator has those settings.
+	Profile string
+	// ByHand marks a scenario that `devloop test` did not start. Like a run, it waits for the operator to match the code on disk.
+	ByHand bool
+}
+
+// State describes what the loop is running.
+type State struct {
+	// Build is the start of the binary's SHA-256, Provider the kind of cluster, and Mode pod, host or debug.
+	Build, Provider, Mode string
+	// Pods is whether the cluster can run pods.
+	Pods bool
+	// MaxKept is keep.max in .devloop.yaml, the limit on kept namespaces.
+	MaxKept int
+	// Failpoints maps each of the operator's failpoints to its type.
+	Failpoints map[string]string
+	// Images maps each variable under `images` in .devloop.yaml to the name of the image that was built.
+	Images map[string]string
+	// Namespaces are those of the operator and its Secrets.
+	Namespaces []string
+	// Stale says why the operator is older than the code that the loop last read, if it is.
+	Stale string
+}
+
+// Options configure a Server.
+type Options struct {
+	Loop    Loop
+	Cluster *namespace.Cluster
+	// Tap follows the proxies between the operators and the API server.
+	Tap *tap.Set
+	// Shared is whether other people use the cluster too.
+	Shared bool
+	// Revision returns the git revision of the source under test.
+	Revision func(context.Context) git.Revision
+	// FinalizerTimeout defaults to namespace.DefaultFinalizerTimeout.
+	FinalizerTimeout time.Duration
+}
+
+// Server serves the scenario protocol. It owns the watches of Secrets and of the kept namespaces,
+// and the cleaner's goroutine. Close stops them all.
+type Server struct {
+	Options
+	life    context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+
+	changes  *signal
+	secrets  *evidence.Secrets
+	registry *registry
+	cleaner  *cleaner
+	// keeping allows one listing of the kept namespaces at a time, so that an older result never replaces a newer one.
+	keeping sync.Mutex
+}
+
+// NewServer starts a server. The caller must call Close.
+func NewServer(o Options) *Server {
+	s := &Server{Options: o, secrets: evidence.WatchSecrets(o.Cluster, o.Shared)}
+	s.life, s.stop = context.WithCancel(context.Background())
+	s.changes = newSignal(s.life)
+	s.registry = newRegistry(s.changes, func() git.Revision { return o.Revision(s.life) })
+	remover := &namespace.Remover{Cluster: o.Cluster, FinalizerTimeout: cmp.Or(o.FinalizerTimeout, namespace.DefaultFinalizerTimeout)}
+	s.cleaner = &cleaner{remover: remover, registry: s.registry, changes: s.changes, notice: s.notice, queue: map[string]namespace.Removal{}}
+	s.workers.Go(func() { s.cleaner.run(s.life) })
+	s.workers.Go(s.watchKept)
+	return s
+}
+
+// Close ends the streams and the background work. The next server's Reap finishes any removals.
+func (s *Server) Close() {
+	s.stop()
+	s.workers.Wait()
+	s.secrets.Close()
+}
+
+// SetPaused records whether the debugger has paused the operator.
+func (s *Server) SetPaused(paused bool) { s.registry.setPaused(paused) }
+
+// TellRuns passes a notice to every open run.
+func (s *Server) TellRuns(text string) { s.registry.tellRuns(text) }
+
+// Reap removes, in the background, the namespaces that are neither kept nor in use.
+func (s *Server) Reap() { s.registry.requestReap() }
+
+// RedactKnown hides the values of the Secrets seen so far. It never contacts the cluster and never
+// logs, so a logger may call it from any goroutine.
+func (s *Server) RedactKnown(text string) string { return s.secrets.Known(evidence.Scope{}).Text(text) }
+
+// notice shows a text to the loop's user and to every open run.
+func (s *Server) notice(text string) {
+	s.Loop.Notice(text)
+	s.TellRuns(text)
+}
