@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -28,6 +29,20 @@ func Environ(variables map[string]string) []string {
 		env = append(env, name+"="+variables[name])
 	}
 	return env
+}
+
+var reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
+
+// Expand replaces $(NAME) as Kubernetes does: an unknown name stays, and $$ is a dollar.
+func Expand(text string, env map[string]string) string {
+	return reference.ReplaceAllStringFunc(text, func(match string) string {
+		if match == "$$" {
+			return "$"
+		} else if value, ok := env[match[2:len(match)-1]]; ok {
+			return value
+		}
+		return match
+	})
 }
 
 // LookPath searches the PATH in env, or this process's PATH if env is nil. A name with a slash is returned as it

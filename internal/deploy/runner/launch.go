@@ -98,10 +98,10 @@ func (r resolver) resolve(command []string, env map[string]string) (launch, erro
 		l.Home = env["HOME"]
 	}
 	for _, arg := range slices.Concat(command[1:], c.Args) {
-		l.Command = append(l.Command, r.relocate(expand(arg, env)))
+		l.Command = append(l.Command, r.relocate(child.Expand(arg, env)))
 	}
 	for _, mount := range c.VolumeMounts {
-		mount.SubPath = cmp.Or(mount.SubPath, expand(mount.SubPathExpr, env))
+		mount.SubPath = cmp.Or(mount.SubPath, child.Expand(mount.SubPathExpr, env))
 		v, err := r.volume(mount)
 		if err != nil {
 			return launch{}, err
@@ -177,7 +177,7 @@ func (r resolver) value(variable corev1.EnvVar, env map[string]string) (value st
 	}
 	switch from := variable.ValueFrom; {
 	case from == nil:
-		return expand(variable.Value, env), true, nil
+		return child.Expand(variable.Value, env), true, nil
 	case from.ConfigMapKeyRef != nil:
 		return key("ConfigMap", from.ConfigMapKeyRef.Name, from.ConfigMapKeyRef.Key, from.ConfigMapKeyRef.Optional)
 	case from.SecretKeyRef != nil:
@@ -271,20 +271,6 @@ func (r resolver) amount(selector *corev1.ResourceFieldSelector) string {
 		divisor = selector.Divisor.MilliValue()
 	}
 	return fmt.Sprint((quantity.MilliValue() + divisor - 1) / divisor)
-}
-
-var reference = regexp.MustCompile(`\$\$|\$\([^)]*\)`)
-
-// expand replaces $(NAME) as Kubernetes does: an unknown name stays, and $$ is a dollar.
-func expand(text string, env map[string]string) string {
-	return reference.ReplaceAllStringFunc(text, func(match string) string {
-		if match == "$$" {
-			return "$"
-		} else if value, ok := env[match[2:len(match)-1]]; ok {
-			return value
-		}
-		return match
-	})
 }
 
 var absolutePath = regexp.MustCompile(`(^|[=,:])/[^=,:]*`)
