@@ -1,10 +1,7 @@
 // Package config loads a project's settings from .devloop.yaml, and detects those that the file leaves out.
 package config
 
-import (
-	"fmt"
-	"time"
-)
+import "fmt"
 
 // Names of the files and the folder that devloop keeps at a project's root.
 const (
@@ -221,16 +218,4 @@ type Generator struct {
 	// Detected says that devloop found the generator, now or in `devloop init`. A detected generator does not run
 	// while its inputs match the git commit: the committed output is used.
 	Detected bool `yaml:"committed"`
-}
-
-// Scenarios is one source of e2e scenarios: Go packages, or a named command.
-type Scenarios struct {
-	Go      string
-	Tags    []string
-	Name    string
-	Command []string
-	Labels  []string
-	Timeout time.Duration `yaml:"-"`
-	Env     map[string]string
-	Args    []string
 }

@@ -173,38 +173,6 @@ func TestDetectGenerator(t *testing.T) {
 	}
 }
 
-const (
-	scenarioFile = "package e2e_test\nimport \"" + scenarioLibrary + "\"\n"
-	ginkgoFile   = "//go:build e2e\n\npackage e2e\nimport \"github.com/onsi/ginkgo/v2\"\n"
-)
-
-func TestDetectScenarios(t *testing.T) {
-	for _, tt := range []struct {
-		files tree
-		want  []Scenarios
-	}{
-		{tree{"test/e2e/a_test.go": scenarioFile, "test/e2e/util/u.go": "package util"}, []Scenarios{{Go: "./test/e2e/..."}}},
-		{
-			tree{"test/e2e/a_test.go": "//go:build e2e && !short && (linux || darwin)\n\n" + scenarioFile, "test/e2e/b/b_test.go": "//go:build slow || all\n\n" + scenarioFile},
-			[]Scenarios{{Go: "./test/e2e/...", Tags: []string{"e2e", "slow"}}},
-		},
-		{tree{"test/e2e/a_test.go": ginkgoFile, "test/e2e/ours/a_test.go": scenarioFile}, []Scenarios{{Go: "./test/e2e/ours"}}},
-		{tree{"test/e2e/a_test.go": ginkgoFile}, nil},
-		{
-			tree{
-				"test/e2e/ours/a_test.go": "package a\nimport \"example.com/op/test/outer\"", "test/e2e/other/a_test.go": "package a\nimport \"example.com/op/test/cycle\"",
-				"test/e2e/a_test.go": ginkgoFile + "import \"example.com/op/test/outer\"", "test/cycle/a.go": "package a\nimport \"example.com/op/test/cycle\"",
-				"test/outer/a.go": "package a\nimport \"example.com/op/test/inner\"", "test/inner/a.go": scenarioFile,
-			},
-			[]Scenarios{{Go: "./test/e2e/ours"}},
-		},
-		{tree{"test/e2e/a_test.go": "//go:build e2e\n\n" + scenarioFile, "test/e2e/suite_test.go": ginkgoFile}, nil},
-		{tree{"test/e2e/a_test.go": "//go:build ignore\n\n" + scenarioFile}, nil},
-	} {
-		same(t, detectScenarios(project(t, tt.files).Path), tt.want)
-	}
-}
-
 const skaffoldChart = `deploy: {helm: {releases: [
   {name: dev, namespace: ops, chartPath: charts/op, valuesFiles: [dev.yaml], overrides: {a: [1], b: x}, setValues: {crds.enabled: true}}]}}`
 
@@ -219,10 +187,14 @@ func TestDetectSkaffoldsRelease(t *testing.T) {
 func TestInit(t *testing.T) {
 	for name, files := range map[string]tree{
 		"kubebuilder": scaffold(tree{"test/e2e/a_test.go": "//go:build e2e\n\n" + scenarioFile}),
-		"plain":       {"cmd/my op: #1/m.go": mainFile, "deploy/a.yaml": ""},
-		"chart":       {"main.go": mainFile, "charts/my op/Chart.yaml": ""},
-		"Skaffold":    {"main.go": mainFile, "charts/op/Chart.yaml": "", "skaffold.yaml": skaffoldChart},
-		"local file":  {"op/main.go": mainFile, LocalFileName: "dir: op\nmanifests: [{files: mine}]\ncluster: {name: mine}"},
+		"suites": scaffold(tree{
+			"test/e2e/a_test.go": ginkgoFile, "test/my chainsaw: #1/a/chainsaw-test.yaml": "", "kuttl-test.yaml": "testDirs: [test/kuttl]",
+			"test/kuttl/a/00-assert.yaml": "", "internal/a_test.go": envtestFile,
+		}),
+		"plain":      {"cmd/my op: #1/m.go": mainFile, "deploy/a.yaml": ""},
+		"chart":      {"main.go": mainFile, "charts/my op/Chart.yaml": ""},
+		"Skaffold":   {"main.go": mainFile, "charts/op/Chart.yaml": "", "skaffold.yaml": skaffoldChart},
+		"local file": {"op/main.go": mainFile, LocalFileName: "dir: op\nmanifests: [{files: mine}]\ncluster: {name: mine}"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := project(t, files)

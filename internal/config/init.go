@@ -119,16 +119,32 @@ func initialFile(root, dir, main string, operators []Operator, sources []Manifes
 	found := detectScenarios(dir)
 	if found == nil {
 		add("# scenarios:\n#   - go: ./test/e2e/...")
-		return b.String()
+	} else {
+		add("scenarios:")
 	}
-	add("scenarios:")
 	for _, s := range found {
-		add("  - go: %s", quote(s.Go))
-		if len(s.Tags) > 0 {
-			add("    tags: %s", quoteAll(s.Tags))
+		b.WriteString(scenariosEntry("  ", dir, s))
+	}
+	for i, s := range DetectEnvtest(dir) {
+		if i == 0 {
+			add("# Without an entry, the tests of an envtest suite run only when they are named.")
 		}
+		b.WriteString(scenariosEntry("#   ", dir, s))
 	}
 	return b.String()
+}
+
+// scenariosEntry returns a suite's entry in the list of scenarios, with indent before each line.
+func scenariosEntry(indent, dir string, s Scenarios) string {
+	kind, target := s.Suite()
+	if !kind.IsGo() {
+		target = relative(dir, target)
+	}
+	text := fmt.Sprintf("%s- %s: %s\n", indent, kind, quote(target))
+	if len(s.Tags) > 0 {
+		text += indent + "  tags: " + quoteAll(s.Tags) + "\n"
+	}
+	return text
 }
 
 // helmEntry returns a chart's entry in the list of manifests.

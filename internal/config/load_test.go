@@ -96,6 +96,9 @@ generate:
 scenarios:
   - {go: test/..., tags: [e2e], labels: [slow], timeout: 10m, env: {X: y}, args: [-v]}
   - {name: smoke, command: [bash, smoke.sh]}
+  - {chainsaw: test, setup: [make, tool], teardown: [make, clean]}
+  - {kuttl: .}
+  - {envtest: test, tags: [it]}
 keep: {max: 3}
 dir: op
 `
@@ -124,6 +127,9 @@ func TestLoadEveryKey(t *testing.T) {
 		Scenarios: []Scenarios{
 			{Go: "./test/...", Tags: []string{"e2e"}, Labels: []string{"slow"}, Timeout: 10 * time.Minute, Env: map[string]string{"X": "y"}, Args: []string{"-v"}},
 			{Name: "smoke", Command: []string{"bash", "smoke.sh"}},
+			{Chainsaw: dir + "/test", Setup: []string{"make", "tool"}, Teardown: []string{"make", "clean"}},
+			{Kuttl: dir},
+			{Envtest: "./test", Tags: []string{"it"}},
 		},
 	}
 	for _, text := range []string{everyKey, "\ufeff" + strings.ReplaceAll("---\n"+everyKey+"---\n", "\n", "\r\n")} {
@@ -255,6 +261,12 @@ func TestLoadErrors(t *testing.T) {
 		{"scenarios: [{go: ./absent/...}]", ":1", "does not exist"},
 		{"scenarios: [{go: ./..., timeout: 10}]", ":1", "with a unit"},
 		{"scenarios: [{name: a}]", ":1", "exactly one"},
+		{"scenarios: [{go: ., envtest: .}]", ":1", "exactly one of go, chainsaw, kuttl, envtest, command"},
+		{"scenarios: [{chainsaw: ., tags: [e2e]}]", ":1", "use labels"},
+		{"scenarios: [{chainsaw: absent}]", ":1", "chainsaw: absent does not exist"},
+		{"scenarios: [{kuttl: Makefile}]", ":1", "name a folder"},
+		{"scenarios: [{kuttl: ., name: a}]", ":1", "has name but no command"},
+		{"scenarios: [{go: ., setup: make tool}]", ":1", "setup must be a list of a program"},
 		{"scenarios: [{command: [a]}]", ":1", "no name"},
 		{"scenarios:\n- {name: a, command: [a]}\n- {name: a, command: [b]}", ":3", "rename one"},
 		{strings.Repeat("#", 1<<20+1), "", "limit of 1 MiB"},

@@ -174,22 +174,25 @@ func resolveScenarios(sources []Scenarios, list value) error {
 	taken := map[string]bool{}
 	for i, v := range list.items() {
 		s := &sources[i]
-		if err := v.child("go").resolveTo(&s.Go, packagePattern); err != nil {
+		err := cmp.Or(
+			v.child("go").resolveTo(&s.Go, packagePattern),
+			v.child("envtest").resolveTo(&s.Envtest, packagePattern),
+			v.child("chainsaw").resolveTo(&s.Chainsaw, realFolder),
+			v.child("kuttl").resolveTo(&s.Kuttl, realFolder),
+		)
+		if err != nil {
 			return err
 		}
 		if timeout := v.child("timeout"); timeout.isSet() {
-			var err error
 			s.Timeout, err = time.ParseDuration(timeout.node.Value)
 			if err != nil || s.Timeout <= 0 {
 				return timeout.mustBe("a positive duration with a unit", "90s")
 			}
 		}
-		switch {
-		case s.Go != "":
-			continue
-		case len(s.Tags) > 0:
+		switch kind, _ := s.Suite(); {
+		case len(s.Tags) > 0 && !kind.IsGo():
 			return v.errorf("%s has tags, which are Go build tags; use labels to group scenarios", v.key)
-		case taken[s.Name]:
+		case kind == SuiteCommand && taken[s.Name]:
 			return v.errorf("%s: an earlier scenario is also named %.80q; rename one", v.key, s.Name)
 		}
 		taken[s.Name] = true
