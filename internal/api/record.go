@@ -2,6 +2,7 @@ package api
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"strings"
 	"time"
@@ -9,6 +10,28 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
+
+// ReconcileError is an error that a controller returned again and again for one object.
+type ReconcileError struct {
+	// Message is the error's latest text, redacted. It may have several lines, and control characters.
+	Message    string `json:"message"`
+	Count      int    `json:"count"`
+	Controller string `json:"controller,omitempty"`
+	// Object is "namespace/name", or only the name of a cluster-scoped object.
+	Object string `json:"object,omitempty"`
+}
+
+// String puts the message first, as in "no disk (7 times, controller widget, shop/one)".
+func (e ReconcileError) String() string {
+	facts := []string{fmt.Sprint(e.Count, " times")}
+	if e.Controller != "" {
+		facts = append(facts, "controller "+e.Controller)
+	}
+	if e.Object != "" {
+		facts = append(facts, e.Object)
+	}
+	return e.Message + " (" + strings.Join(facts, ", ") + ")"
+}
 
 // Ended is when the scenario ended.
 func (r Record) Ended() time.Time {

@@ -79,6 +79,9 @@ type Run struct {
 	Keep Policy `json:"keep,omitempty"`
 	// Parallel is how many of its scenarios may have a namespace at once; zero is any number.
 	Parallel int `json:"parallel,omitempty"`
+	// PID is the client's process, and Total its number of scenarios, if it knows. Both are for the run's RunStatus.
+	PID   int `json:"pid,omitempty"`
+	Total int `json:"total,omitempty"`
 }
 
 // RunUpdate is a line of a run's stream.
@@ -226,6 +229,12 @@ type Record struct {
 	// Unmet lists what fails the scenario whatever its End said: a fault that never fired, an operator that
 	// crashed unasked or did not come back from a crash, or a build older than the code on disk.
 	Unmet []string `json:"unmet,omitempty"`
+	// Namespaces is set if the scenario used any but the one that it was given. It lists all that it used, with
+	// Namespace, the likeliest to show a failure, first. Foreign are those that were there before, which are never kept.
+	Namespaces []string `json:"namespaces,omitempty"`
+	Foreign    []string `json:"foreign,omitempty"`
+	// ReconcileError is set for a failure during which the operator kept failing in one way.
+	ReconcileError *ReconcileError `json:"reconcileError,omitempty"`
 }
 
 // Switch asks for another version of the operator, until the scenario ends.

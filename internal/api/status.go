@@ -33,6 +33,8 @@ type Status struct {
 	Operators []NamedOperator `json:"operators"`
 	// Kept lists the namespaces of failed scenarios.
 	Kept []Kept `json:"kept"`
+	// Runs lists the open test runs, oldest first.
+	Runs []RunStatus `json:"runs,omitempty"`
 	// Problem is what keeps the code on disk from running, or from working.
 	Problem *Problem `json:"problem,omitempty"`
 	// Round is the reload under way, and Last is the latest that ended.
@@ -99,6 +101,31 @@ type Kept struct {
 	Scenario  string `json:"scenario"`
 	Namespace string `json:"namespace"`
 	Evidence  string `json:"evidence"`
+}
+
+// RunStatus is the progress of one `devloop test`.
+type RunStatus struct {
+	ID    string    `json:"id"`
+	Began time.Time `json:"began"`
+	// PID is the process that started the run, and Total its number of scenarios. Each is 0 if unknown.
+	PID   int `json:"pid,omitempty"`
+	Total int `json:"total,omitempty"`
+	// Passed, Failed and Skipped count the scenarios that have ended.
+	Passed  int              `json:"passed"`
+	Failed  int              `json:"failed"`
+	Skipped int              `json:"skipped"`
+	Running []ScenarioStatus `json:"running,omitempty"`
+	// Ended has up to 50 of them, oldest first. Failures are the last to be left out.
+	Ended []ScenarioStatus `json:"ended,omitempty"`
+}
+
+// ScenarioStatus is one scenario of a run.
+type ScenarioStatus struct {
+	Scenario   string    `json:"scenario"`
+	Began      time.Time `json:"began"`
+	Namespaces []string  `json:"namespaces,omitempty"`
+	Outcome    Outcome   `json:"outcome,omitempty"`
+	Seconds    float64   `json:"seconds,omitempty"`
 }
 
 // Round is one pass from a cause, such as a save, to a running operator. Users know it as a reload.
