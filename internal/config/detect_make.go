@@ -64,8 +64,11 @@ type makeRule struct {
 	prerequisites, recipe []string
 }
 
-func readMakefile(dir string) makefile {
+func readMakefile(dir string) makefile { return readMakefileWith(dir, nil) }
+
+func readMakefileWith(dir string, env variables) makefile {
 	m := makefile{dir, map[string]*makeRule{}, variables{"MAKE": "make", "CURDIR": "."}, map[string]bool{}}
+	maps.Copy(m.vars, env)
 	if at := slices.IndexFunc(Makefiles, func(name string) bool { return disk.Exists(filepath.Join(dir, name)) }); at >= 0 {
 		m.add(filepath.Join(dir, Makefiles[at]))
 	}
