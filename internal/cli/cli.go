@@ -27,6 +27,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/shim"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
@@ -56,6 +57,9 @@ func (s exitStatus) Error() string { return fmt.Sprint("exit status ", int(s)) }
 // Main runs devloop, and returns its exit code.
 func Main(args, env []string, streams Streams) int {
 	if code, handled := build.RunChild(args, env, streams.In, streams.Out, streams.Err); handled {
+		return code
+	}
+	if code, handled := shim.RunChild(args, env, streams.In, streams.Out, streams.Err); handled {
 		return code
 	}
 	if code, handled := debug.RunChild(args, streams.Out, streams.Err); handled {
