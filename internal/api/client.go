@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"os"
 	"path/filepath"
 	"syscall"
 	"time"
@@ -206,6 +207,7 @@ func (c *Client) open(ctx context.Context, method, path string, body io.Reader) 
 // Run begins a test run, which lasts until ctx ends. rest yields the updates after the first, until
 // ctx or the loop ends. It is not safe for concurrent use.
 func (c *Client) Run(ctx context.Context, run Run) (first RunUpdate, rest iter.Seq[RunUpdate], err error) {
+	run.PID = cmp.Or(run.PID, os.Getpid())
 	body, err := post(ctx, c, PathRuns, run)
 	if err != nil {
 		return first, nil, err
@@ -217,30 +219,6 @@ func (c *Client) Run(ctx context.Context, run Run) (first RunUpdate, rest iter.S
 	}
 	context.AfterFunc(ctx, func() { _ = body.Close() })
 	return first, func(yield func(RunUpdate) bool) { decodeEach(in, yield) }, nil
-}
-
-// Begin returns a scenario's namespace. Its hold lasts until End, or until ctx ends.
-func (c *Client) Begin(ctx context.Context, begin Begin) (Grant, error) {
-	body, err := post(ctx, c, PathScenarios, begin)
-	if err != nil {
-		return Grant{}, err
-	}
-	var first Update
-	if err := json.NewDecoder(body).Decode(&first); err != nil || first.Grant == nil {
-		_ = body.Close()
-		return Grant{}, cutOff(ctx)
-	}
-	// The loop ends the stream at the scenario's End, and the transport when ctx ends.
-	go func() {
-		_, _ = io.Copy(io.Discard, body)
-		_ = body.Close()
-	}()
-	return *first.Grant, nil
-}
-
-// End reports the result of the scenario with the given Grant.ID.
-func (c *Client) End(ctx context.Context, id string, end End) (Record, error) {
-	return Call[Record](ctx, c, PathScenarios+"/"+url.PathEscape(id)+PathEnd, end)
 }
 
 // Conclude returns the crashes and notes of a run, up to the moment of the call. The run must still be open.

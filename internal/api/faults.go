@@ -112,7 +112,8 @@ type Point struct {
 	Group       string `json:"group,omitempty"`
 	Resource    string `json:"resource"`
 	Subresource string `json:"subresource,omitempty"`
-	// Name has "NAMESPACE" for the scenario's namespace. A generated name is its prefix and "*".
+	// Name has "NAMESPACE" for the scenario's first namespace, "NAMESPACE2" for the second, and so on. Outside
+	// the first, it starts with the namespace and a slash. A generated name is its prefix and "*".
 	Name string `json:"name,omitempty"`
 	// Nth counts from 1, among the scenario's steps with the same other fields.
 	Nth int `json:"nth"`

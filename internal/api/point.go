@@ -13,7 +13,7 @@ import (
 var (
 	writeVerbs = []string{"create", "update", "patch", "delete", "deletecollection"}
 	// unsafeInName also matches the colon, which separates a point's parts and may be in the name of an RBAC object.
-	unsafeInName = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
+	unsafeInName = regexp.MustCompile(`[^A-Za-z0-9._/-]+`)
 )
 
 // String gives MOMENT:VERB:RESOURCE[.GROUP][/SUBRESOURCE]:NAME:NTH, which needs no quotes in a

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -36,6 +37,19 @@ func (e ReconcileError) String() string {
 // Ended is when the scenario ended.
 func (r Record) Ended() time.Time {
 	return r.Began.Add(time.Duration(r.Seconds * float64(time.Second)))
+}
+
+// AllNamespaces returns the scenario's namespaces, which are one or more.
+func (r Record) AllNamespaces() []string {
+	if len(r.Namespaces) == 0 {
+		return []string{r.Namespace}
+	}
+	return r.Namespaces
+}
+
+// Shares reports whether the scenario used the namespace whose record is given. A test may use one name in every run.
+func (r Record) Shares(namespace Record) bool {
+	return (namespace.Run == "" || namespace.Run == r.Run) && slices.Contains(r.AllNamespaces(), namespace.Namespace)
 }
 
 // Matches reports whether a word from the command line names the record: its namespace, its

@@ -37,6 +37,13 @@ const (
 	PathSwitch = "/switch"
 	// PathRedact takes a Redaction of the texts in a golden file, and answers with a Redacted.
 	PathRedact = "/redact"
+	// PathUse takes a Use, and answers once the scenario covers that namespace.
+	PathUse = "/use"
+	// PathAlone answers once the scenario runs alone, which it then does until it ends. Others may run meanwhile.
+	PathAlone = "/alone"
+	// PathAttach answers with a stream of Updates as PathScenarios does, but begins nothing and holds nothing. For a
+	// Setup scenario, whose ID is its namespace, they are those of the scenario that is running within it, if any.
+	PathAttach = "/attach"
 )
 
 // The environment that `devloop test` gives a scenario's process.
@@ -145,6 +152,23 @@ type Begin struct {
 	Debugged bool `json:"debugged,omitempty"`
 	// Timeout is the limit that the scenario keeps itself to, as a Go duration; "0s" is none.
 	Timeout string `json:"timeout,omitempty"`
+	// Name, if set, is the Record's Scenario, in place of the one derived from Test. The Variant is added to it.
+	Name string `json:"name,omitempty"`
+	// Setup marks the scenario of a process that runs others within it, such as Ginkgo's specs. It gives up its hold
+	// when the first of those begins. It has no faults and no timings, and is among a Trial's endings only if it fails.
+	// End it last, as Failed only if the process failed outside those scenarios.
+	Setup bool `json:"setup,omitempty"`
+	// Within is the ID of a running Setup scenario. This one then shares its namespace and kubeconfig, and by
+	// default its Run, Dir and Profile.
+	Within string `json:"within,omitempty"`
+}
+
+// Use reports that a scenario writes to a namespace. Once a scenario has reported any, its evidence, Settle, faults
+// and end state cover exactly those, in the order of the reports. So the one in its Grant must be reported too.
+type Use struct {
+	Namespace string `json:"namespace"`
+	// Made is set if the test, or its suite earlier in the run, created the namespace. No other is ever kept.
+	Made bool `json:"made,omitempty"`
 }
 
 // RunAndVariant splits Run into the run's ID and the Variant.
@@ -206,6 +230,9 @@ type Timing struct {
 type Record struct {
 	ID  string `json:"id"`
 	Run string `json:"run,omitempty"`
+	// Setup and Within are from its Begin.
+	Setup  bool   `json:"setup,omitempty"`
+	Within string `json:"within,omitempty"`
 	// Test and Dir are from its Begin. Scenario is its name for people: "scale-up" for TestScaleUp.
 	Test      string    `json:"test"`
 	Dir       string    `json:"dir,omitempty"`
@@ -233,6 +260,9 @@ type Record struct {
 	// Namespace, the likeliest to show a failure, first. Foreign are those that were there before, which are never kept.
 	Namespaces []string `json:"namespaces,omitempty"`
 	Foreign    []string `json:"foreign,omitempty"`
+	// KeptNamespaces are those that are kept. In the answer to PathEvidence, they are those that will be if the
+	// scenario ends as Failed, and the test has not deleted them by then.
+	KeptNamespaces []string `json:"keptNamespaces,omitempty"`
 	// ReconcileError is set for a failure during which the operator kept failing in one way.
 	ReconcileError *ReconcileError `json:"reconcileError,omitempty"`
 }
@@ -245,8 +275,11 @@ type Switch struct {
 
 const (
 	// PathSettle follows PathScenarios + "/" + Grant.ID. It takes a SettleRequest, and answers with a
-	// stream of Settlings for as long as the client cares to wait.
+	// stream of Settlings for as long as the client cares to wait. The ID is resolved as for PathAttach, and one that
+	// no scenario has is taken for a namespace.
 	PathSettle = "/settle"
+	// PathSettleOperator is PathSettle with no scenario, for the request's Namespace or else for the whole operator.
+	PathSettleOperator = "/v1/settle"
 	// PathMetrics follows PathScenarios + "/" + Grant.ID, and answers with Metrics.
 	PathMetrics = "/metrics"
 	// PathTimeline takes a Timeline with only its namespace, and answers with it filled in.
@@ -258,6 +291,8 @@ const (
 type SettleRequest struct {
 	Quiet time.Duration `json:"quiet,omitempty"`
 	Once  bool          `json:"once,omitempty"`
+	// Namespace is for PathSettleOperator.
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // Settling is a line of PathSettle's stream. Exactly one of its first three fields is set.

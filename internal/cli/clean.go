@@ -11,6 +11,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/ui"
@@ -57,13 +58,15 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 	if err != nil && !noLoop {
 		return err
 	}
-	records, err = recordsNamed(records, names, "namespace")
+	records, err = namespacesNamed(records, names, root)
 	if err != nil {
 		return err
 	}
 	records = slices.DeleteFunc(records, func(r api.Record) bool {
-		running := !r.Kept && slices.Contains(busy, r.Namespace)
-		if running {
+		running := slices.Contains(busy, r.Namespace)
+		if running && r.Kept {
+			e.progressf("leaving %s, as a running suite still uses it", r.Namespace)
+		} else if running {
 			e.progressf("leaving %s, as %s is running", r.Namespace, ui.OneLine(r.Scenario))
 		} else {
 			e.progressf("removing %s", r.Namespace)
@@ -91,6 +94,24 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 		e.progressf("No loop is running. After `devloop up`, the operator can run its finalizers.")
 	}
 	return exitStatus(exitFailed)
+}
+
+// namespacesNamed is recordsNamed for the records of namespaces. Several failures may have kept one namespace, which
+// has only the latest one's record, so the others are looked up in the saved evidence.
+func namespacesNamed(namespaces []api.Record, words []string, root config.Root) ([]api.Record, error) {
+	failures, _ := evidence.List(root.StateDir())
+	candidates := slices.Clone(namespaces)
+	for _, r := range namespaces {
+		for _, failure := range failures {
+			if failure.Shares(r) && slices.Contains(failure.KeptNamespaces, r.Namespace) {
+				candidates = append(candidates, api.Record{Scenario: failure.Scenario, Test: failure.Test, Namespace: r.Namespace})
+			}
+		}
+	}
+	named, err := recordsNamed(candidates, words, "namespace")
+	return slices.DeleteFunc(namespaces, func(r api.Record) bool {
+		return !slices.ContainsFunc(named, func(n api.Record) bool { return n.Namespace == r.Namespace })
+	}), err
 }
 
 // recordsNamed returns the records that match any of the words from the command line, or all records if there

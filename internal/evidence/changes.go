@@ -20,7 +20,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/phrase"
 )
 
-// Changes compares a failure's namespace as it is now with its saved evidence, and returns a line for each object that differs.
+// Changes compares a failure's namespaces as they are now with its saved evidence, and returns a line for each object that differs.
 func (r Reader) Changes(ctx context.Context, failure api.Record) ([]string, error) {
 	path := filepath.Join(failure.Evidence, fileObjects)
 	content, err := os.ReadFile(path)
@@ -35,14 +35,19 @@ func (r Reader) Changes(ctx context.Context, failure api.Record) ([]string, erro
 		}
 		saved = append(saved, o)
 	}
-	live := r.Live(ctx, failure.Namespace)
+	live := r.Live(ctx, failure.AllNamespaces()...)
 	if len(live.Gaps) > 0 {
 		return nil, fmt.Errorf("cannot read %s", live.Gaps[0])
 	}
-	return changes(saved, live.Objects), nil
+	// Where others work too, only the objects that were saved are known to be the test's.
+	own := Scope{Namespaces: Scope{Namespaces: failure.AllNamespaces(), Foreign: failure.Foreign}.Own()}
+	objects := slices.DeleteFunc(live.Objects, func(o *unstructured.Unstructured) bool {
+		return !own.covers(o) && !slices.ContainsFunc(saved, func(was *unstructured.Unstructured) bool { return was.GetUID() == o.GetUID() })
+	})
+	return live.scope.changes(saved, objects), nil
 }
 
-func changes(saved, live []*unstructured.Unstructured) (lines []string) {
+func (sc Scope) changes(saved, live []*unstructured.Unstructured) (lines []string) {
 	before, identities := map[string]*unstructured.Unstructured{}, map[types.UID]string{}
 	for _, o := range saved {
 		// Redaction can make two names equal, or hide a name in only one of the two lists, so match by UID first.
@@ -60,15 +65,15 @@ func changes(saved, live []*unstructured.Unstructured) (lines []string) {
 		// devloop relabels the Namespace when it keeps it, and Kubernetes may add its default objects late.
 		case o.GetKind() == "Namespace", was == nil && kube.InEveryNamespace(o.GetKind(), o.GetName()):
 		case was == nil:
-			lines = append(lines, "created "+statusLine(o))
+			lines = append(lines, "created "+sc.statusLine(o))
 		case was.GetUID() != o.GetUID():
-			lines = append(lines, "replaced "+statusLine(o))
+			lines = append(lines, "replaced "+sc.statusLine(o))
 		case was.GetResourceVersion() != o.GetResourceVersion():
-			lines = append(lines, "changed "+title(o)+": "+changedFields(was, o))
+			lines = append(lines, "changed "+sc.title(o)+": "+changedFields(was, o))
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(before)) {
-		lines = append(lines, "deleted "+title(before[key]))
+		lines = append(lines, "deleted "+sc.title(before[key]))
 	}
 	return lines
 }

@@ -26,15 +26,24 @@ func as[Object any](o *unstructured.Unstructured, kind string) (*Object, bool) {
 // title returns Kind/name.
 func title(o *unstructured.Unstructured) string { return o.GetKind() + "/" + o.GetName() }
 
-// identity is the title with the API group, since two groups may have the same kind.
-func identity(o *unstructured.Unstructured) string {
-	return title(o) + " " + o.GroupVersionKind().Group
+// title adds the object's namespace if there are several.
+func (sc Scope) title(o *unstructured.Unstructured) string {
+	return title(o) + sc.where(o.GetNamespace())
 }
 
-func eventLine(e *corev1.Event) string {
-	at := cmp.Or(e.LastTimestamp.Time, e.EventTime.Time, e.CreationTimestamp.Time)
-	object := e.InvolvedObject.Kind + "/" + e.InvolvedObject.Name
-	line := fmt.Sprintf("%s %s %s %s: %s", at.UTC().Format(time.RFC3339), e.Type, e.Reason, object, strings.TrimSpace(e.Message))
+// identity is the title with the namespace, and with the API group, since two groups may have the same kind.
+func identity(o *unstructured.Unstructured) string {
+	return title(o) + " " + o.GroupVersionKind().Group + " " + o.GetNamespace()
+}
+
+func eventTime(e *corev1.Event) time.Time {
+	return cmp.Or(e.LastTimestamp.Time, e.EventTime.Time, e.CreationTimestamp.Time)
+}
+
+// eventLine puts where after the object's name.
+func eventLine(e *corev1.Event, where string) string {
+	object := e.InvolvedObject.Kind + "/" + e.InvolvedObject.Name + where
+	line := fmt.Sprintf("%s %s %s %s: %s", eventTime(e).UTC().Format(time.RFC3339), e.Type, e.Reason, object, strings.TrimSpace(e.Message))
 	if e.Count > 1 {
 		line += fmt.Sprintf(" (%d times)", e.Count)
 	}
@@ -56,7 +65,7 @@ func Conditions(o *unstructured.Unstructured) (conditions []Condition) {
 }
 
 // statusLine returns an object's name and what its status says, on one line.
-func statusLine(o *unstructured.Unstructured) string {
+func (sc Scope) statusLine(o *unstructured.Unstructured) string {
 	var facts []string
 	if o.GetDeletionTimestamp() != nil {
 		facts = append(facts, "being deleted, with the finalizers "+fmt.Sprint(o.GetFinalizers()))
@@ -84,7 +93,7 @@ func statusLine(o *unstructured.Unstructured) string {
 		facts = append(facts, fact)
 	}
 	if len(facts) == 0 {
-		return title(o)
+		return sc.title(o)
 	}
-	return title(o) + ": " + strings.Join(facts, "; ")
+	return sc.title(o) + ": " + strings.Join(facts, "; ")
 }

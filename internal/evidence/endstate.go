@@ -50,15 +50,15 @@ var (
 	hashKey = []byte(rand.Text())
 )
 
-// EndState returns the objects of the scope's namespace in a form that can be compared between runs.
+// EndState returns the objects of the scope in a form that can be compared between runs.
 // Unlike Snapshot, it fails if anything cannot be read.
 func (r Reader) EndState(ctx context.Context, watched *Secrets, scope Scope) (api.EndState, error) {
 	client, err := r.Connect()
 	if err != nil {
 		return nil, err
 	}
-	s := &Snapshot{}
-	if err := s.readKinds(ctx, client, scope.Namespace, false); err != nil {
+	s := &Snapshot{scope: scope}
+	if err := s.readKinds(ctx, client, false); err != nil {
 		return nil, err
 	}
 	secrets := watched.Redactor(ctx, scope)
@@ -67,16 +67,33 @@ func (r Reader) EndState(ctx context.Context, watched *Secrets, scope Scope) (ap
 	} else if len(s.Gaps) > 0 {
 		return nil, errors.New(secrets.Text(slices.Min(s.Gaps)))
 	}
-	return endStateOf(s.Objects, scope.Namespace, secrets), nil
+	return endStateOf(withoutDeleted(s.Objects, scope), scope, secrets), nil
 }
 
-func endStateOf(objects []*unstructured.Unstructured, namespace string, secrets *Redactor) api.EndState {
-	state, n := api.EndState{}, newNormaliser(objects, namespace, secrets)
+// withoutDeleted leaves out each namespace that the test has deleted, with its objects, since they go in their own time.
+func withoutDeleted(objects []*unstructured.Unstructured, scope Scope) []*unstructured.Unstructured {
+	deleted := scope.Own()
+	for _, o := range objects {
+		if isNamespace(o) && o.GetDeletionTimestamp() == nil {
+			deleted = slices.DeleteFunc(deleted, func(name string) bool { return name == o.GetName() })
+		}
+	}
+	return slices.DeleteFunc(objects, func(o *unstructured.Unstructured) bool {
+		return slices.Contains(deleted, o.GetNamespace()) || isNamespace(o) && o.GetDeletionTimestamp() != nil
+	})
+}
+
+func isNamespace(o *unstructured.Unstructured) bool {
+	return o.GetAPIVersion() == "v1" && o.GetKind() == "Namespace"
+}
+
+func endStateOf(objects []*unstructured.Unstructured, scope Scope, secrets *Redactor) api.EndState {
+	state, n := api.EndState{}, newNormaliser(objects, scope, secrets)
 	for _, o := range objects {
 		if derived(o) {
 			continue
 		}
-		id := n.stable(title(o))
+		id := n.stable(o.GetKind() + "/" + scope.Qualify(o.GetNamespace(), o.GetName()))
 		if state[id] == nil {
 			state[id] = api.Fields{}
 		}
@@ -98,21 +115,21 @@ func endStateOf(objects []*unstructured.Unstructured, namespace string, secrets 
 // normaliser replaces the values that differ in every run, such as UIDs and times, with placeholders.
 // References between objects stay recognisable.
 type normaliser struct {
-	namespace string
+	anonymise func(text string) string
 	secrets   *Redactor
 	// names replaces the random part of generated names. uids replaces a UID with its object's name.
 	// copies replaces a long Secret value with the name and key of the first Secret that has it.
 	names, uids, copies *strings.Replacer
 }
 
-func newNormaliser(objects []*unstructured.Unstructured, namespace string, secrets *Redactor) *normaliser {
+func newNormaliser(objects []*unstructured.Unstructured, scope Scope, secrets *Redactor) *normaliser {
 	var names, uids, copies []string
 	// If one name contains another, the longer must be replaced first.
 	byLength := func(a, b *unstructured.Unstructured) int {
 		return cmp.Or(len(b.GetName())-len(a.GetName()), cmp.Compare(a.GetName(), b.GetName()))
 	}
 	for _, o := range slices.SortedFunc(slices.Values(objects), byLength) {
-		if prefix := o.GetGenerateName(); prefix != "" && strings.HasPrefix(o.GetName(), prefix) && len(o.GetName()) >= len(prefix)+5 {
+		if prefix := o.GetGenerateName(); prefix != "" && !isNamespace(o) && strings.HasPrefix(o.GetName(), prefix) && len(o.GetName()) >= len(prefix)+5 {
 			names = append(names, o.GetName(), prefix+"<random>")
 		}
 		if uid := string(o.GetUID()); uidPattern.MatchString(uid) && !derived(o) {
@@ -126,16 +143,18 @@ func newNormaliser(objects []*unstructured.Unstructured, namespace string, secre
 			}
 		}
 	}
-	return &normaliser{namespace, secrets, strings.NewReplacer(names...), strings.NewReplacer(uids...), strings.NewReplacer(copies...)}
+	return &normaliser{
+		scope.Anonymiser("<namespace", ">"), secrets, strings.NewReplacer(names...), strings.NewReplacer(uids...), strings.NewReplacer(copies...),
+	}
 }
 
 func placeholder(o *unstructured.Unstructured, path string) string {
 	return "<" + title(o) + " " + path + ">"
 }
 
-// stable replaces generated names, UIDs, the namespace and times in a text.
+// stable replaces generated names, UIDs, the namespaces and times in a text.
 func (n *normaliser) stable(text string) string {
-	text = strings.ReplaceAll(n.names.Replace(n.uids.Replace(text)), n.namespace, "<namespace>")
+	text = n.anonymise(n.names.Replace(n.uids.Replace(text)))
 	return timePattern.ReplaceAllStringFunc(uidPattern.ReplaceAllString(text, "<uid>"), func(stamp string) string {
 		// Keep Go's zero time: it means that the field was never set.
 		if strings.HasPrefix(stamp, "0001-") {

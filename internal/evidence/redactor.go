@@ -58,18 +58,18 @@ func (r *Redactor) Answer(request api.Redaction, marker string) api.Redacted {
 }
 
 // currentSecrets returns a Redactor for a command that has no loop to ask. It knows the Secrets that
-// are now in the namespace and in the operator's namespaces.
-func (r Reader) currentSecrets(ctx context.Context, namespace string) *Redactor {
+// are now in the namespaces and in the operator's.
+func (r Reader) currentSecrets(ctx context.Context, namespaces ...string) *Redactor {
 	var memory redact.Memory
 	client, err := r.Connect()
 	if err == nil {
-		for _, name := range append(r.operatorNamespaces(ctx, client), namespace) {
+		for _, name := range append(r.operatorNamespaces(ctx, client), namespaces...) {
 			_, readErr := memory.Read(ctx, client, name)
 			err = errors.Join(err, readErr)
 		}
 	}
 	values := memory.Values(func(string, time.Time) redact.Selection { return redact.All })
-	return &Redactor{Redactor: redact.New(values, namespace), unread: err}
+	return &Redactor{Redactor: redact.New(values, namespaces...), unread: err}
 }
 
 // operatorNamespaces returns the namespaces in which devloop has applied a Secret or a ServiceAccount, as

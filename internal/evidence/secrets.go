@@ -32,8 +32,9 @@ type Secrets struct {
 	everywhere *redact.Watch
 
 	mu sync.Mutex
-	// watches holds one watch for each namespace. Only a shared cluster has any.
+	// watches holds one watch for each namespace, and users how many need it. Only a shared cluster has any.
 	watches map[string]*redact.Watch
+	users   map[string]int
 	// scenarios holds the scenarios' namespaces, including those that have been removed.
 	scenarios map[string]bool
 	// missed is the latest error that left an ended scenario's Secrets unread, and missedAt its time.
@@ -43,7 +44,7 @@ type Secrets struct {
 
 // WatchSecrets starts watching. shared says whether other people use the cluster. The caller must call Close.
 func WatchSecrets(cluster Cluster, shared bool) *Secrets {
-	s := &Secrets{cluster: cluster, shared: shared, watches: map[string]*redact.Watch{}, scenarios: map[string]bool{}}
+	s := &Secrets{cluster: cluster, shared: shared, watches: map[string]*redact.Watch{}, users: map[string]int{}, scenarios: map[string]bool{}}
 	s.everywhere = s.memory.Watch(redact.Source{Connect: cluster.Client, ChangesOnly: shared})
 	return s
 }
@@ -56,29 +57,30 @@ func (s *Secrets) Close() {
 	}
 }
 
-// Follow makes sure that the Secrets of these namespaces are watched.
+// Follow makes sure that the Secrets of these namespaces are watched, until Release is called as often for them.
 func (s *Secrets) Follow(namespaces ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.shared {
+		return
+	}
 	for _, namespace := range namespaces {
-		if s.shared && s.watches[namespace] == nil {
+		s.users[namespace]++
+		if s.watches[namespace] == nil {
 			s.watches[namespace] = s.memory.Watch(redact.Source{Connect: s.cluster.Client, Namespace: namespace})
 		}
 	}
 }
 
-// BeginScenario returns once the watches will see every Secret that the scenario writes. It ignores
-// errors, because Redactor meets and reports them again.
-func (s *Secrets) BeginScenario(ctx context.Context, namespace string) {
+// AddScenario records that a namespace is a scenario's own, so that its short values are not hidden from other scenarios.
+func (s *Secrets) AddScenario(namespace string) {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.scenarios[namespace] = true
-	s.mu.Unlock()
-	s.Follow(namespace)
-	_ = s.catchUp(ctx)
 }
 
-// EndScenario stops the watch of a scenario's own namespace, if it has one.
-func (s *Secrets) EndScenario(ctx context.Context, namespace string) {
+// Release undoes one Follow of a namespace.
+func (s *Secrets) Release(ctx context.Context, namespace string) {
 	s.mu.Lock()
 	w := s.watches[namespace]
 	s.mu.Unlock()
@@ -87,12 +89,19 @@ func (s *Secrets) EndScenario(ctx context.Context, namespace string) {
 	}
 	err := w.CatchUp(ctx)
 	s.mu.Lock()
-	delete(s.watches, namespace)
+	s.users[namespace]--
+	unused := s.users[namespace] == 0
+	if unused {
+		delete(s.watches, namespace)
+		delete(s.users, namespace)
+	}
 	if err != nil {
 		s.missed, s.missedAt = err, time.Now()
 	}
 	s.mu.Unlock()
-	w.Stop()
+	if unused {
+		w.Stop()
+	}
 }
 
 func (s *Secrets) namespaceWatches() []*redact.Watch {
@@ -101,7 +110,8 @@ func (s *Secrets) namespaceWatches() []*redact.Watch {
 	return slices.Collect(maps.Values(s.watches))
 }
 
-func (s *Secrets) catchUp(ctx context.Context) error {
+// CatchUp returns once the watches have every Secret that exists, and will see every later one.
+func (s *Secrets) CatchUp(ctx context.Context) error {
 	if err := s.everywhere.CatchUp(ctx); err != nil && !s.shared {
 		return err
 	}
@@ -113,26 +123,14 @@ func (s *Secrets) catchUp(ctx context.Context) error {
 	return nil
 }
 
-// Scope selects the Secrets to hide in one kind of file. Hiding every short word of every Secret that
-// ever existed would leave little to read.
-type Scope struct {
-	// Namespace is the scenario's namespace, or empty for the report of a whole run.
-	Namespace string
-	// Since is when the scenario or the run began.
-	Since time.Time
-	// Compared is set for golden files and end states. They are compared between runs, so they must
-	// not depend on the Secrets of other scenarios.
-	Compared bool
-}
-
 // selects decides for the values of one namespace, given whether it is a scenario's and when a value was last seen.
 func (sc Scope) selects(namespace string, ofScenario bool, lastSeen time.Time) redact.Selection {
 	switch {
-	case namespace == sc.Namespace:
+	case slices.Contains(sc.Namespaces, namespace):
 		return redact.All
 	case sc.Compared && ofScenario:
 		return redact.None
-	case sc.Compared, ofScenario && (sc.Namespace != "" || lastSeen.Before(sc.Since)):
+	case sc.Compared, ofScenario && (len(sc.Namespaces) > 0 || lastSeen.Before(sc.Since)):
 		return redact.Distinct
 	}
 	return redact.All
@@ -140,7 +138,7 @@ func (sc Scope) selects(namespace string, ofScenario bool, lastSeen time.Time) r
 
 // Redactor waits for the watches to catch up with the cluster, and returns a Redactor for a scope.
 func (s *Secrets) Redactor(ctx context.Context, scope Scope) *Redactor {
-	err := s.catchUp(ctx)
+	err := s.CatchUp(ctx)
 	// This finds the namespaces that earlier loops kept. If it fails, more is hidden, never less.
 	records, _ := s.cluster.Namespaces(ctx)
 	s.mu.Lock()
@@ -163,8 +161,8 @@ func (s *Secrets) Known(scope Scope) *Redactor {
 	values := s.memory.Values(func(namespace string, lastSeen time.Time) redact.Selection {
 		return scope.selects(namespace, s.scenarios[namespace], lastSeen)
 	})
-	public := []string{scope.Namespace}
-	if scope.Namespace == "" {
+	public := scope.Namespaces
+	if len(public) == 0 {
 		public = slices.Collect(maps.Keys(s.scenarios))
 	}
 	return &Redactor{Redactor: redact.New(values, public...)}

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -32,14 +34,15 @@ type Reader struct {
 	Checkout string
 }
 
-// Snapshot is the content of a namespace at one moment, with the cluster-scoped objects that refer to it.
+// Snapshot is the content of some namespaces at one moment, with the cluster-scoped objects that refer to them.
 type Snapshot struct {
 	Objects []*unstructured.Unstructured
 	// Events has one line for each event, oldest first.
 	Events []string
 	// Gaps say what could not be read.
-	Gaps []string
-	// logs holds the containers' logs by file name.
+	Gaps  []string
+	scope Scope
+	// logs holds the containers' logs by their path in the folder of pods.
 	logs map[string]string
 	// mu guards the fields while parallel requests fill them.
 	mu sync.Mutex
@@ -51,15 +54,15 @@ func (s *Snapshot) addGap(what string, err error) {
 	s.Gaps = append(s.Gaps, fmt.Sprintf("%s: %v", what, err))
 }
 
-// Snapshot reads a namespace and its pods' logs for Save. The result is not redacted yet.
-func (r Reader) Snapshot(ctx context.Context, namespace string) *Snapshot {
-	return r.snapshot(ctx, namespace, true)
+// Snapshot reads a scope's objects and its pods' logs for Save. The result is not redacted yet.
+func (r Reader) Snapshot(ctx context.Context, scope Scope) *Snapshot {
+	return r.snapshot(ctx, scope, true)
 }
 
 // Live returns a redacted snapshot without logs.
-func (r Reader) Live(ctx context.Context, namespace string) *Snapshot {
-	s := r.snapshot(ctx, namespace, false)
-	secrets := r.currentSecrets(ctx, namespace)
+func (r Reader) Live(ctx context.Context, namespaces ...string) *Snapshot {
+	s := r.snapshot(ctx, Scope{Namespaces: namespaces}, false)
+	secrets := r.currentSecrets(ctx, namespaces...)
 	s.redactObjects(secrets)
 	for i, line := range s.Events {
 		s.Events[i] = secrets.textOrWithheld(line)
@@ -82,18 +85,18 @@ func (r Reader) Events(ctx context.Context, namespace, uid string) (lines []stri
 		return nil, secrets.unread
 	}
 	for _, event := range list.Items {
-		lines = append(lines, secrets.Text(eventLine(&event)))
+		lines = append(lines, secrets.Text(eventLine(&event, "")))
 	}
 	slices.Sort(lines)
 	return lines, nil
 }
 
 // snapshot never fails: whatever it cannot read becomes a gap.
-func (r Reader) snapshot(ctx context.Context, namespace string, withLogs bool) *Snapshot {
-	s := &Snapshot{logs: map[string]string{}}
+func (r Reader) snapshot(ctx context.Context, scope Scope, withLogs bool) *Snapshot {
+	s := &Snapshot{scope: scope, logs: map[string]string{}}
 	client, err := r.Connect()
 	if err == nil {
-		err = s.readKinds(ctx, client, namespace, true)
+		err = s.readKinds(ctx, client, true)
 	}
 	if err != nil {
 		s.addGap("the cluster, so no objects are saved", err)
@@ -123,6 +126,7 @@ func (s *Snapshot) redactObjects(secrets *Redactor) {
 		if secrets.unread != nil {
 			s.Objects[i] = &unstructured.Unstructured{}
 			s.Objects[i].SetGroupVersionKind(o.GroupVersionKind())
+			s.Objects[i].SetNamespace(o.GetNamespace())
 			s.Objects[i].SetName(o.GetName())
 			s.Objects[i].SetUID(o.GetUID())
 			s.Objects[i].SetResourceVersion(o.GetResourceVersion())
@@ -132,7 +136,7 @@ func (s *Snapshot) redactObjects(secrets *Redactor) {
 }
 
 // readKinds adds the objects of every kind. A kind that cannot be listed is a gap, not an error.
-func (s *Snapshot) readKinds(ctx context.Context, client *kube.Client, namespace string, withEvents bool) error {
+func (s *Snapshot) readKinds(ctx context.Context, client *kube.Client, withEvents bool) error {
 	kinds, err := client.Listables(ctx)
 	if err != nil {
 		return err
@@ -142,7 +146,14 @@ func (s *Snapshot) readKinds(ctx context.Context, client *kube.Client, namespace
 	for _, kind := range kinds {
 		// CRDs and nodes are large, and mention namespaces without belonging to them.
 		name := kind.GroupResource().String()
-		if kind.GroupVersionResource != kube.CRDs && name != "nodes" && (withEvents || name != "events") {
+		if kind.GroupVersionResource == kube.CRDs || name == "nodes" || !withEvents && name == "events" {
+			continue
+		}
+		namespaces := s.scope.Namespaces
+		if !kind.Namespaced {
+			namespaces = nsset.Set{metav1.NamespaceNone}
+		}
+		for _, namespace := range namespaces {
 			requests.Go(func() error { s.readKind(ctx, client, kind, namespace); return nil })
 		}
 	}
@@ -152,22 +163,20 @@ func (s *Snapshot) readKinds(ctx context.Context, client *kube.Client, namespace
 func (s *Snapshot) readKind(ctx context.Context, client *kube.Client, kind kube.Listable, namespace string) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	scope := namespace
-	if !kind.Namespaced {
-		scope = metav1.NamespaceNone
-	}
-	list, err := client.Dynamic.Resource(kind.GroupVersionResource).Namespace(scope).List(ctx, metav1.ListOptions{})
+	list, err := client.Dynamic.Resource(kind.GroupVersionResource).Namespace(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
-		s.addGap(kind.GroupResource().String(), err)
+		s.addGap(kind.GroupResource().String()+s.scope.where(namespace), err)
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i := range list.Items {
 		o := &list.Items[i]
-		if event, ok := as[corev1.Event](o, "Event"); ok {
-			s.Events = append(s.Events, eventLine(event))
-		} else if kind.Namespaced || refersTo(o.Object, nsset.Set{namespace}) {
+		// Events are chosen by their time, since a cluster may store them apart, with other resource versions.
+		switch event, isEvent := as[corev1.Event](o, "Event"); {
+		case isEvent && (!slices.Contains(s.scope.Foreign, namespace) || s.scope.includes(eventTime(event))):
+			s.Events = append(s.Events, eventLine(event, s.scope.where(namespace)))
+		case !isEvent && s.scope.covers(o):
 			s.Objects = append(s.Objects, o)
 		}
 	}
@@ -197,14 +206,21 @@ func (s *Snapshot) readLogs(ctx context.Context, client *kube.Client, pod *corev
 		defer cancel()
 		options := &corev1.PodLogOptions{Container: container, Previous: previous, Timestamps: true, TailLines: new(int64(podLogLines))}
 		content, err := client.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, options).DoRaw(ctx)
-		if err != nil {
+		if apierrors.IsNotFound(err) {
+			// The pod has gone since it was listed.
+			return
+		} else if err != nil {
 			s.addGap(fmt.Sprintf("the log of %s in %s", container, pod.Name), err)
 			return
 		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		// A file name has at most 255 bytes, and a pod's name alone may have 253.
-		s.logs[pod.Name[max(0, len(pod.Name)-150):]+"_"+container+suffix] = string(content)
+		name := pod.Name[max(0, len(pod.Name)-150):] + "_" + container + suffix
+		if len(s.scope.Namespaces) > 1 {
+			name = filepath.Join(pod.Namespace, name)
+		}
+		s.logs[name] = string(content)
 	}
 	for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses, pod.Status.EphemeralContainerStatuses) {
 		if status.State.Waiting == nil {

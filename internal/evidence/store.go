@@ -86,7 +86,8 @@ func Save(stateDir string, f Failure, secrets *Redactor) (dir string, err error)
 	summary, s := f.Summary, f.Snapshot
 	s.redactObjects(secrets)
 	summary.Version, summary.Saved = summaryVersion, time.Now()
-	dir = filepath.Join(evidenceRoot(stateDir), summary.Saved.UTC().Format(CompactTime)+"-"+summary.Namespace)
+	// Scenarios may share a namespace, but not an ID.
+	dir = filepath.Join(evidenceRoot(stateDir), summary.Saved.UTC().Format(CompactTime)+"-"+summary.ID)
 	if err := os.MkdirAll(filepath.Join(dir, folderPods), 0o700); err != nil {
 		return "", err
 	}
@@ -98,7 +99,7 @@ func Save(stateDir string, f Failure, secrets *Redactor) (dir string, err error)
 			continue
 		}
 		objects.WriteString("---\n" + string(content))
-		summary.Objects = append(summary.Objects, statusLine(o))
+		summary.Objects = append(summary.Objects, s.scope.statusLine(o))
 	}
 	for _, gap := range s.Gaps {
 		summary.Gaps = append(summary.Gaps, secrets.Text(gap))
@@ -110,7 +111,8 @@ func Save(stateDir string, f Failure, secrets *Redactor) (dir string, err error)
 	}
 	err = os.WriteFile(filepath.Join(dir, fileObjects), objects.Bytes(), 0o600)
 	for name, text := range texts {
-		err = errors.Join(err, writeText(filepath.Join(dir, name), secrets, text))
+		path := filepath.Join(dir, name)
+		err = errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700), writeText(path, secrets, text))
 	}
 	if err == nil {
 		summary.Evidence = dir
@@ -223,11 +225,14 @@ func Sections(r api.Record) ([]Section, error) {
 	addFile(TitleEvents, fileEvents)
 	add(TitleObjects, strings.Join(summary.Objects, "\n"))
 	addFile(TitleYAML, fileObjects)
-	logs, _ := os.ReadDir(filepath.Join(r.Evidence, folderPods))
-	for _, log := range logs {
-		name := strings.NewReplacer("_", ", container ", ".previous.log", ", before its restart", ".log", "").Replace(log.Name())
-		addFile("Pod "+name, filepath.Join(folderPods, log.Name()))
-	}
+	// With several namespaces, each has a folder of its own.
+	_ = fs.WalkDir(os.DirFS(filepath.Join(r.Evidence, folderPods)), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			name := strings.NewReplacer("_", ", container ", ".previous.log", ", before its restart", ".log", "").Replace(path)
+			addFile("Pod "+name, filepath.Join(folderPods, path))
+		}
+		return nil
+	})
 	add("Could not be read", strings.Join(summary.Gaps, "\n"))
 	return sections, nil
 }
@@ -244,7 +249,7 @@ func Prune(stateDir string, kept []api.Record, protected func(run string) bool) 
 			}
 			return nil
 		})
-		isKept := slices.ContainsFunc(kept, func(k api.Record) bool { return k.Namespace == r.Namespace })
+		isKept := slices.ContainsFunc(kept, r.Shares)
 		if (i >= maxFailures || total > maxEvidenceBytes) && !isKept && !protected(r.Run) {
 			_ = os.RemoveAll(r.Evidence)
 		}

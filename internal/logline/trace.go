@@ -12,10 +12,15 @@ func StartsCrash(line string) bool {
 
 // About returns the lines that contain word or start a crash, each with the stack trace that follows it.
 func About(word string, lines []string) string {
+	return Matching(func(line string) bool { return strings.Contains(line, word) }, lines)
+}
+
+// Matching is About for the lines that match.
+func Matching(matches func(line string) bool, lines []string) string {
 	var about strings.Builder
 	taking := false
 	for i, line := range lines {
-		taking = StartsCrash(line) || strings.Contains(line, word) || taking && inTrace(lines, i)
+		taking = StartsCrash(line) || matches(line) || taking && inTrace(lines, i)
 		if taking {
 			about.WriteString(line + "\n")
 		}

@@ -249,3 +249,8 @@ func (s *scenarios) SetKept(records []api.Record) {
 		s.publisher.update(func(status *api.Status) { status.Kept = kept })
 	}
 }
+
+// SetRuns puts the open test runs in the status.
+func (s *scenarios) SetRuns(runs []api.RunStatus) {
+	s.publisher.update(func(status *api.Status) { status.Runs = runs })
+}

@@ -45,7 +45,8 @@ const (
 // Removal is the progress of removing one namespace. Its custom resources are deleted first, while
 // the operator can still write there, and then the namespace itself.
 type Removal struct {
-	Namespace         string
+	Namespace string
+	// Gone is also set for a namespace that is kept, as by another scenario that shares it. That is left alone.
 	Terminating, Gone bool
 	// Stuck says what blocks the removal, once it has timed out.
 	Stuck string
@@ -125,9 +126,11 @@ func (r *Remover) Pass(ctx context.Context, jobs []*Removal, maxTerminating int)
 	room := maxTerminating
 	for _, job := range jobs {
 		namespace := present[job.Namespace]
-		job.Gone = namespace == nil
-		if job.Gone {
+		if namespace == nil {
 			_ = os.Remove(filepath.Join(r.Cluster.kubeconfigDir(), job.Namespace))
+		}
+		job.Gone = namespace == nil || isKept(namespace)
+		if job.Gone {
 			continue
 		}
 		if terminating := namespace.DeletionTimestamp != nil; job.Since.IsZero() || terminating != job.Terminating {

@@ -3,8 +3,9 @@ package namespace
 import (
 	"context"
 	"encoding/json"
-	"fmt"
+	"errors"
 	"slices"
+	"strconv"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -34,12 +35,13 @@ const (
 	stateRemoving = "removing"
 )
 
-func objectMeta(r api.Record, state string) metav1.ObjectMeta {
+// objectMeta describes the namespace with the given name, which is one of r's.
+func objectMeta(name string, r api.Record, state string) metav1.ObjectMeta {
 	// These can be of any size, and the size of annotations is limited.
-	r.Timings, r.Steps, r.Unmet = nil, nil, nil
+	r.Timings, r.Steps, r.Unmet, r.ReconcileError = nil, nil, nil, nil
 	record, _ := json.Marshal(r)
 	return metav1.ObjectMeta{
-		Name: r.Namespace,
+		Name: name,
 		Labels: map[string]string{
 			labelState:    state,
 			labelScenario: slug(r.Scenario, maxLabel),
@@ -50,51 +52,107 @@ func objectMeta(r api.Record, state string) metav1.ObjectMeta {
 	}
 }
 
-// Create creates the namespace that r names, and returns the path of a kubeconfig for it. pods says
-// whether the cluster runs pods.
-func (c *Cluster) Create(ctx context.Context, r api.Record, pods bool) (kubeconfig string, err error) {
+// Create creates the namespace that r names. It returns the path of a kubeconfig for it, and the cluster's resource
+// version at its creation. pods says whether the cluster runs pods.
+func (c *Cluster) Create(ctx context.Context, r api.Record, pods bool) (kubeconfig string, version uint64, err error) {
 	client, err := c.Client()
 	if err != nil {
-		return "", err
+		return "", 0, err
 	}
-	namespace := &corev1.Namespace{ObjectMeta: objectMeta(r, stateRunning)}
-	// Do not use kube.LabelCheckout, or the deployer would prune the namespace.
-	namespace.Labels[kube.LabelScenarioOf], namespace.Labels[kube.LabelNamespaceOf] = c.Checkout, c.Checkout
-	if _, err := client.CoreV1().Namespaces().Create(ctx, namespace, metav1.CreateOptions{}); err != nil {
-		return "", err
+	created, err := client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: c.owned(r.Namespace, r, stateRunning)}, metav1.CreateOptions{})
+	if err != nil {
+		return "", 0, err
 	}
 	if pods {
 		// Pods are refused until the default ServiceAccount exists, and the controller that creates it may be slow.
 		account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Name: "default"}}
 		_, err := client.CoreV1().ServiceAccounts(r.Namespace).Create(ctx, account, metav1.CreateOptions{})
 		if err != nil && !apierrors.IsAlreadyExists(err) {
-			return "", err
+			return "", 0, err
 		}
 	}
-	return c.writeKubeconfig(r.Namespace)
+	kubeconfig, err = c.writeKubeconfig(r.Namespace)
+	return kubeconfig, versionOf(created), err
 }
 
-// Keep labels a namespace as kept, and stores its record.
-func (c *Cluster) Keep(ctx context.Context, r api.Record) error { return c.mark(ctx, r, stateKept) }
+func versionOf(namespace *corev1.Namespace) uint64 {
+	version, _ := strconv.ParseUint(namespace.ResourceVersion, 10, 64)
+	return version
+}
+
+// owned is objectMeta with the labels that let devloop list the namespace, and so remove it.
+func (c *Cluster) owned(name string, r api.Record, state string) metav1.ObjectMeta {
+	meta := objectMeta(name, r, state)
+	// Do not use kube.LabelCheckout, or the deployer would prune the namespace.
+	meta.Labels[kube.LabelScenarioOf], meta.Labels[kube.LabelNamespaceOf] = c.Checkout, c.Checkout
+	return meta
+}
+
+// ErrDeleted means that a namespace does not exist, or is being deleted.
+var ErrDeleted = errors.New("it has been deleted")
+
+func (c *Cluster) get(ctx context.Context, name string) (*corev1.Namespace, error) {
+	client, err := c.Client()
+	if err != nil {
+		return nil, err
+	}
+	namespace, err := client.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && namespace.DeletionTimestamp != nil {
+		return nil, ErrDeleted
+	}
+	return namespace, err
+}
+
+// Deleted reports whether a namespace is known to be gone or going.
+func (c *Cluster) Deleted(ctx context.Context, name string) bool {
+	_, err := c.get(ctx, name)
+	return errors.Is(err, ErrDeleted)
+}
+
+// Admit checks the claim that a test has made a namespace. It is false for one that devloop applied, or that has not been
+// written since the resource version. On a shared cluster, Admit also makes the operator's webhooks apply there.
+func (c *Cluster) Admit(ctx context.Context, name string, since uint64, shared bool) (made bool, err error) {
+	namespace, err := c.get(ctx, name)
+	switch {
+	case errors.Is(err, ErrDeleted):
+		return true, nil
+	case err != nil || versionOf(namespace) < since || namespace.Labels[kube.LabelCheckout] != "":
+		return false, err
+	case shared && namespace.Labels[kube.LabelNamespaceOf] != c.Checkout:
+		err = c.patch(ctx, metav1.ObjectMeta{Name: name, Labels: map[string]string{kube.LabelNamespaceOf: c.Checkout}})
+	}
+	return true, err
+}
+
+// Keep labels one of a scenario's namespaces as kept, and stores its record there. It may fail with ErrDeleted.
+// If several scenarios keep one namespace, the latest failure's record stays.
+func (c *Cluster) Keep(ctx context.Context, name string, r api.Record) error {
+	namespace, err := c.get(ctx, name)
+	if err != nil || isKept(namespace) && r.Outcome != api.Failed {
+		return err
+	}
+	return c.patch(ctx, c.owned(name, r, stateKept))
+}
+
+func isKept(namespace *corev1.Namespace) bool {
+	return namespace.Labels[labelState] == stateKept && namespace.DeletionTimestamp == nil
+}
 
 // MarkRemoving labels a namespace as no longer kept, so that the next loop removes it if this process does not.
 func (c *Cluster) MarkRemoving(ctx context.Context, r api.Record) error {
-	return c.mark(ctx, r, stateRemoving)
+	return c.patch(ctx, objectMeta(r.Namespace, r, stateRemoving))
 }
 
-func (c *Cluster) mark(ctx context.Context, r api.Record, state string) error {
+func (c *Cluster) patch(ctx context.Context, meta metav1.ObjectMeta) error {
 	client, err := c.Client()
 	if err != nil {
 		return err
 	}
-	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: objectMeta(r, state)})
+	patch, err := json.Marshal(metav1.PartialObjectMetadata{ObjectMeta: meta})
 	if err != nil {
 		return err
 	}
-	marked, err := client.CoreV1().Namespaces().Patch(ctx, r.Namespace, types.MergePatchType, patch, metav1.PatchOptions{})
-	if err == nil && state == stateKept && marked.DeletionTimestamp != nil {
-		return fmt.Errorf("the namespace %s is being deleted", r.Namespace)
-	}
+	_, err = client.CoreV1().Namespaces().Patch(ctx, meta.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	return err
 }
 
@@ -145,7 +203,7 @@ func (c *Cluster) list(ctx context.Context, state string) (records []api.Record,
 		if json.Unmarshal([]byte(namespace.Annotations[annotationRecord]), &r) != nil {
 			r = api.Record{Scenario: namespace.Labels[labelScenario], Build: namespace.Labels[labelBuild], Began: namespace.CreationTimestamp.Time}
 		}
-		r.Namespace, r.Kept = namespace.Name, namespace.Labels[labelState] == stateKept && namespace.DeletionTimestamp == nil
+		r.Namespace, r.Kept = namespace.Name, isKept(&namespace)
 		records = append(records, r)
 	}
 	slices.SortFunc(records, evidence.NewestFirst)

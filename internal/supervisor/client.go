@@ -96,9 +96,9 @@ func (c *Client) OpenTap(ctx context.Context, spec wire.TapSpec) (string, error)
 	return state.Address, err
 }
 
-// TapState describes the operator's watches, and its activity in one namespace.
-func (c *Client) TapState(ctx context.Context, namespace string) (wire.TapState, error) {
-	return decode[wire.TapState](c.call(ctx, http.MethodGet, wire.PathTap+"?namespace="+url.QueryEscape(namespace), nil))
+// TapState describes the operator's watches, and its activity in the namespaces, or in all if none is given.
+func (c *Client) TapState(ctx context.Context, namespaces ...string) (wire.TapState, error) {
+	return decode[wire.TapState](c.call(ctx, http.MethodGet, wire.PathTap+"?"+url.Values{"namespace": namespaces}.Encode(), nil))
 }
 
 // Arm replaces the set of armed faults.

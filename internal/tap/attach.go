@@ -70,7 +70,7 @@ func (t *Tap) connect(ctx context.Context, source Source) (*connection, error) {
 }
 
 func (t *Tap) listen(c *connection) error {
-	state, err := c.Client.TapState(c.ctx, "")
+	state, err := c.Client.TapState(c.ctx)
 	if err != nil {
 		return err
 	}
@@ -136,7 +136,7 @@ type snapshot struct {
 
 // snapshot asks the supervisor for its state. It returns once the Tap has handled all the traffic and
 // output that the supervisor had seen by then.
-func (t *Tap) snapshot(ctx context.Context, namespace string) (snapshot, error) {
+func (t *Tap) snapshot(ctx context.Context, namespaces ...string) (snapshot, error) {
 	v := snapshot{connection: t.current(), at: time.Now()}
 	if v.connection == nil {
 		return v, errNoOperator
@@ -144,7 +144,7 @@ func (t *Tap) snapshot(ctx context.Context, namespace string) (snapshot, error) 
 	ctx, cancel := v.connection.bind(ctx)
 	defer cancel()
 	var err error
-	v.TapState, err = v.connection.Client.TapState(ctx, namespace)
+	v.TapState, err = v.connection.Client.TapState(ctx, namespaces...)
 	if err != nil {
 		return v, err
 	}
@@ -167,8 +167,8 @@ func (t *Tap) snapshot(ctx context.Context, namespace string) (snapshot, error) 
 }
 
 // tappedSnapshot is like snapshot, but fails with ErrOff if the traffic does not pass through the tap.
-func (t *Tap) tappedSnapshot(ctx context.Context, namespace string) (snapshot, error) {
-	v, err := t.snapshot(ctx, namespace)
+func (t *Tap) tappedSnapshot(ctx context.Context, namespaces ...string) (snapshot, error) {
+	v, err := t.snapshot(ctx, namespaces...)
 	if err != nil || v.Address != "" {
 		return v, err
 	}

@@ -248,7 +248,7 @@ func TestSettle(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
 			defer cancel()
 			began := time.Now()
-			c.settling.Namespace = "ns"
+			c.settling.Namespaces = []string{"another", "ns"}
 			err := (&Set{taps: []*Tap{tap}}).Settle(ctx, c.settling)
 			took := time.Since(began)
 			if took < c.from || took > c.to || (err == nil) != (c.fails == "") || !strings.Contains(fmt.Sprint(err), c.fails) || errors.Is(err, ErrDisabled) {

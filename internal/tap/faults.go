@@ -39,7 +39,7 @@ func (t *Tap) armedFaults() []*Faults {
 // writes need the tap to be on; failpoints do not.
 func (t *Tap) Arm(ctx context.Context, f Faults) (disarm func(), err error) {
 	if f.Delays != nil || f.AtWrite != nil {
-		if _, err := t.tappedSnapshot(ctx, ""); err != nil {
+		if _, err := t.tappedSnapshot(ctx); err != nil {
 			return nil, err
 		}
 	}

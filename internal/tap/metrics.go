@@ -22,7 +22,7 @@ const metricsStartTimeout = 15 * time.Second
 func (t *Tap) Metrics(ctx context.Context) ([]byte, error) {
 	for {
 		var text []byte
-		v, err := t.tappedSnapshot(ctx, "")
+		v, err := t.tappedSnapshot(ctx)
 		if err == nil {
 			text, err = v.connection.Metrics(ctx)
 			err = t.checkServed(v, err)
@@ -63,7 +63,7 @@ func (t *Tap) scrape(ctx context.Context, v snapshot) (load, error) {
 	}
 	l := pair[1]
 	// The answers may have come from a newer process.
-	if after, err := t.snapshot(ctx, ""); err != nil {
+	if after, err := t.snapshot(ctx); err != nil {
 		return load{}, err
 	} else if after.process != v.process {
 		return load{}, errRestarted

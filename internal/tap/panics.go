@@ -46,7 +46,7 @@ type PanicMark int
 func (t *Tap) Panics(ctx context.Context, after PanicMark) ([]Panic, PanicMark) {
 	ctx, cancel := context.WithTimeout(ctx, panicsTimeout)
 	defer cancel()
-	if v, err := t.snapshot(ctx, ""); err == nil && v.connection.Ready() {
+	if v, err := t.snapshot(ctx); err == nil && v.connection.Ready() {
 		t.countPanics(ctx, v)
 	}
 	t.mu.Lock()

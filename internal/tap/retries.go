@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/logline"
@@ -62,9 +63,9 @@ func (rs readings) steady(controller string, count func(counts) int) readings {
 	return rs[first:]
 }
 
-// window is the period in which a namespace can have given the operator work, by this machine's clock.
+// window is the period in which some namespaces can have given the operator work, by this machine's clock.
 type window struct {
-	namespace string
+	namespaces nsset.Set
 	// since is its start, active the latest traffic in the namespace, and asked the call of Settle.
 	since, active, asked time.Time
 	// now is a moment after which the operator's workers have been seen idle, and supervisorNow the
@@ -89,7 +90,7 @@ func (p *process) pendingRetry(w window) error {
 // loggedRetry is pendingRetry for the objects that the log names.
 func (p *process) loggedRetry(w window) error {
 	for object, r := range p.failures.waiting {
-		if !r.concerns(w.namespace, w.since) {
+		if !r.concerns(w) {
 			continue
 		}
 		// If no reconcile has succeeded since this error, the retry is still to come, whatever the rate limiter.
@@ -146,7 +147,7 @@ func (p *process) countedRetry(controller string, w window) error {
 	// Otherwise one object may have had all of those results, and the logged errors too.
 	last := recent.steady(controller, unnamed)[0].at
 	for object, r := range p.failures.waiting {
-		if object.Controller == controller && r.concerns(w.namespace, w.since) {
+		if object.Controller == controller && r.concerns(w) {
 			inARow, last = inARow+r.count, later(last, r.received)
 		}
 	}
@@ -169,12 +170,17 @@ func (p *process) lastRequeueAfter(since time.Time) (last time.Time, found bool)
 	return last, found
 }
 
-// markSettled records that a namespace's retries have all been made, so their backoff starts again.
-func (p *process) markSettled(namespace string, at time.Time) {
+// markSettled records that a window's retries have all been made, so their backoff starts again. It leaves
+// a cluster-scoped object that is not named after the namespaces, since another scenario may be waiting for it.
+func (p *process) markSettled(w window, at time.Time) {
 	maps.DeleteFunc(p.settled, func(_ string, settled time.Time) bool { return at.Sub(settled) > time.Hour })
-	p.settled[namespace] = at
-	maps.DeleteFunc(p.failures.waiting, func(_ logline.Request, r *retry) bool { return r.received.Before(at) && r.concerns(namespace, at) })
+	p.settled[settledKey(w.namespaces)] = at
+	maps.DeleteFunc(p.failures.waiting, func(object logline.Request, r *retry) bool {
+		return r.received.Before(at) && r.concerns(w) && (object.Namespace != "" || w.namespaces.NamedBy(object.Name))
+	})
 }
+
+func settledKey(namespaces nsset.Set) string { return strings.Join(namespaces, " ") }
 
 func later(a, b time.Time) time.Time {
 	if b.After(a) {
@@ -268,11 +274,12 @@ func (f *failures) wrote(w Write, began time.Time) {
 	}
 }
 
-// concerns reports whether the retry may belong to the scenario that has used namespace since the given
-// time. A cluster-scoped object has no known owner, so it counts if it began to fail after that time.
-func (r *retry) concerns(namespace string, since time.Time) bool {
+// concerns reports whether the retry may belong to the scenario that has used a window's namespaces. Earlier scenarios
+// may have left objects there, and a cluster-scoped object has no known owner, so it must have begun to fail in the window.
+func (r *retry) concerns(w window) bool {
+	inWindow := r.triggered.After(w.since)
 	if r.latest.Namespace != "" {
-		return r.latest.Namespace == namespace
+		return inWindow && (len(w.namespaces) == 0 || slices.Contains(w.namespaces, r.latest.Namespace))
 	}
-	return nsset.Set{namespace}.NamedBy(r.latest.Name) || r.triggered.After(since)
+	return inWindow || w.namespaces.NamedBy(r.latest.Name)
 }

@@ -74,7 +74,7 @@ func (s *history) write(at time.Duration) *history {
 
 func (s *history) pending(at time.Duration) error {
 	now := scenarioStart.Add(at)
-	return s.pendingRetry(window{namespace: "ns", since: scenarioStart, asked: scenarioStart, active: scenarioStart.Add(s.active), now: now, supervisorNow: now})
+	return s.pendingRetry(window{namespaces: []string{"another", "ns"}, since: scenarioStart, asked: scenarioStart, active: scenarioStart.Add(s.active), now: now, supervisorNow: now})
 }
 
 func TestPendingRetries(t *testing.T) {
@@ -112,6 +112,10 @@ func TestPendingRetries(t *testing.T) {
 		{"errors of a cluster-scoped object", newHistory().log(ms, 11, failedText, "").count(2*ms, counts{failed: 11, succeeded: 1}), 5120 * ms, 6000 * ms},
 		{"of one that has failed since before the scenario",
 			newHistory().log(-5000*ms, 11, failedText, "").log(120*ms, 1, failedText, "").count(130*ms, counts{failed: 12}), 0, 200 * ms},
+		{"of an object that an earlier run left failing in the namespace",
+			newHistory().log(-5000*ms, 11, failedText, "ns").log(120*ms, 1, failedText, "ns").count(130*ms, counts{failed: 12}), 0, 200 * ms},
+		{"and that the scenario has changed",
+			newHistory().log(-5000*ms, 11, failedText, "ns").log(10*ms, 1, failedText, "ns").count(20*ms, counts{failed: 12}), forever, 0},
 		{"a logged Requeue", newHistory().log(ms, 1, requeue, "ns").count(2*ms, counts{requeued: 1, succeeded: 1}), forever, 0},
 		{"and its logged success",
 			newHistory().log(ms, 12, requeue, "ns").log(ms, 1, success, "ns").count(2*ms, counts{requeued: 12, succeeded: 1}), 0, 3 * ms},
@@ -173,6 +177,6 @@ func TestBackoffStartsAgainOnceSettled(t *testing.T) {
 		if err := s.pending(at + 100*time.Millisecond); err != nil {
 			t.Fatalf("round %d waits for the failures of earlier ones: %v", round, err)
 		}
-		s.markSettled("ns", scenarioStart.Add(at+100*time.Millisecond))
+		s.markSettled(window{namespaces: []string{"another", "ns"}}, scenarioStart.Add(at+100*time.Millisecond))
 	}
 }

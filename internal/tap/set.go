@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/nsset"
 )
 
 // Set has a Tap for each of a project's operators, and answers for all of them together. It passes over an operator
@@ -147,7 +148,7 @@ func (s *Set) Arm(ctx context.Context, f Faults) (disarm func(), err error) {
 	return disarm, nil
 }
 
-// Settle returns once all operators have dealt with everything that has happened in a namespace, which includes
+// Settle returns once all operators have dealt with everything that has happened in some namespaces, which includes
 // what they have done to each other. It fails at once with an error for which Impossible is true, or with
 // the latest reason for waiting when ctx ends.
 func (s *Set) Settle(ctx context.Context, request Settling) error {
@@ -176,17 +177,17 @@ func (s *Set) Settle(ctx context.Context, request Settling) error {
 			return err
 		}
 		for i, t := range taps {
-			wroteSince := func(other *Tap) bool { return other != t && other.lastStep(request.Namespace).After(idleAt[i]) }
+			wroteSince := func(other *Tap) bool { return other != t && other.lastStep(request.Namespaces).After(idleAt[i]) }
 			due[i] = !idleAt[i].IsZero() && slices.ContainsFunc(taps, wroteSince)
 		}
 	}
 	return nil
 }
 
-// lastStep returns when the operator last changed something that concerns a namespace, or zero.
-func (t *Tap) lastStep(namespace string) time.Time {
+// lastStep returns when the operator last changed something that concerns the namespaces, or zero.
+func (t *Tap) lastStep(namespaces nsset.Set) time.Time {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	step, _ := t.lastWrite(func(w Write) bool { return w.Step() && w.Concerns(namespace) })
+	step, _ := t.lastWrite(func(w Write) bool { return w.Step() && w.Concerns(namespaces) })
 	return step.Time
 }

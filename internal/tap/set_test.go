@@ -66,7 +66,7 @@ func TestSettleWaitsForEveryOperator(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), limit)
 			defer cancel()
 			began := time.Now()
-			err := set.Settle(ctx, Settling{Namespace: "ns"})
+			err := set.Settle(ctx, Settling{Namespaces: []string{"ns"}})
 			if took := time.Since(began); took < c.from || took > c.from+time.Second || (err == nil) != (c.fails == "") || !strings.Contains(fmt.Sprint(err), c.fails) {
 				t.Errorf("%s: got %v after %s", c.name, err, took)
 			}

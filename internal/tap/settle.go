@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/nsset"
 	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
@@ -29,8 +30,10 @@ var (
 
 // Settling says what a call of Settle waits for.
 type Settling struct {
-	Namespace string
-	// Since is the earliest time at which the namespace can have given the operator work. Zero means no limit.
+	// Namespaces is empty for the whole cluster.
+	Namespaces nsset.Set
+	// Since is the earliest time at which they can have given the operator work. An object that has been
+	// failing since before then is not awaited. Zero means no limit.
 	Since time.Time
 	// Quiet is how long the operator must then change nothing in the namespace. If it is set, an
 	// operator with no metrics counts as settled after that long with no traffic there.
@@ -41,7 +44,7 @@ type Settling struct {
 	Waiting func(why string)
 }
 
-// settle returns once the operator has dealt with everything that has happened in a namespace up to idleAt.
+// settle returns once the operator has dealt with everything that has happened in the namespaces up to idleAt.
 // It fails at once with an error for which Impossible is true, or with the latest reason for waiting when ctx ends.
 func (t *Tap) settle(ctx context.Context, request Settling) (idleAt time.Time, _ error) {
 	s := &settler{Settling: request, tap: t, asked: time.Now(), obstacle: errors.New("the timeout passed before the first check")}
@@ -92,7 +95,7 @@ func (s *settler) findIdle(ctx context.Context) (idleMoment, error) {
 	}
 	// Scrape early, to tell the reconciles before this call from those after it.
 	_, _ = s.tap.scrape(ctx, first)
-	if err := checkWatches(ctx, first.connection.Kube, first.Watches, s.Namespace); err != nil {
+	if err := checkWatches(ctx, first.connection.Kube, first.Watches, s.Namespaces); err != nil {
 		return idleMoment{}, err
 	}
 	if err := sleep.For(ctx, quietPeriod); err != nil {
@@ -107,7 +110,7 @@ func (s *settler) findIdle(ctx context.Context) (idleMoment, error) {
 	if err != nil {
 		return idle, err
 	}
-	if err := checkWatches(ctx, after.connection.Kube, after.Watches, s.Namespace); err != nil {
+	if err := checkWatches(ctx, after.connection.Kube, after.Watches, s.Namespaces); err != nil {
 		return idle, err
 	}
 	switch {
@@ -127,7 +130,7 @@ func (s *settler) findIdle(ctx context.Context) (idleMoment, error) {
 
 // quietSnapshot returns a snapshot. It fails unless the operator is ready and has no request in flight in the namespace.
 func (s *settler) quietSnapshot(ctx context.Context) (snapshot, error) {
-	v, err := s.tap.tappedSnapshot(ctx, s.Namespace)
+	v, err := s.tap.tappedSnapshot(ctx, s.Namespaces...)
 	if err != nil {
 		return v, err
 	}
@@ -190,12 +193,13 @@ func (t *Tap) hasNoQueue(v snapshot) bool {
 
 const metricsAdvice = "serve controller-runtime's metrics where 127.0.0.1 reaches them, " +
 	"and give their port in the container's --metrics-bind-address or as a port named `metrics`; " +
-	"or pass e2e.QuietPeriod(d) to e2e.New, with a time d for which the operator is never silent in the middle of its work"
+	"or pass e2e.QuietPeriod(d) to e2e.New, or --quiet-period d to `devloop settle`, " +
+	"with a time d for which the operator is never silent in the middle of its work"
 
 // window returns the period in which the namespace can have caused work, as of a snapshot. The caller holds Tap.mu.
 func (s *settler) window(v snapshot) window {
-	since := later(s.Since, v.process.settled[s.Namespace])
-	w := window{namespace: s.Namespace, since: since, active: since, asked: s.asked, now: v.at, supervisorNow: v.Now}
+	since := later(s.Since, v.process.settled[settledKey(s.Namespaces)])
+	w := window{namespaces: s.Namespaces, since: since, active: since, asked: s.asked, now: v.at, supervisorNow: v.Now}
 	if !v.Active.IsZero() {
 		w.active = later(since, v.at.Add(v.Active.Sub(v.Now)))
 	}
@@ -216,7 +220,7 @@ func (s *settler) checkPending(idle idleMoment) (pause time.Duration, err error)
 	changed := idle.Activity != s.quietFrom.Activity
 	if idle.measured {
 		// Reads and heartbeats are left out, or an operator that polls would never settle.
-		step, found := s.tap.lastWrite(func(w Write) bool { return w.Step() && w.Concerns(s.Namespace) })
+		step, found := s.tap.lastWrite(func(w Write) bool { return w.Step() && w.Concerns(s.Namespaces) })
 		changed = found && step.Time.After(s.quietSince)
 	}
 	if changed || s.quietSince.IsZero() || p != s.quietFrom.process {
@@ -235,7 +239,7 @@ func (s *settler) checkPending(idle idleMoment) (pause time.Duration, err error)
 			return min(left, quietPollInterval), err
 		}
 	}
-	p.markSettled(s.Namespace, time.Now())
+	p.markSettled(w, time.Now())
 	return 0, nil
 }
 
@@ -244,7 +248,7 @@ func (s *settler) checkPending(idle idleMoment) (pause time.Duration, err error)
 func (s *settler) report(ctx context.Context, obstacle error) {
 	s.tap.mu.Lock()
 	if errors.Is(obstacle, errActive) {
-		if write, found := s.tap.lastWrite(func(w Write) bool { return w.Namespace == s.Namespace }); found {
+		if write, found := s.tap.lastWrite(func(w Write) bool { return w.Concerns(s.Namespaces) }); found {
 			obstacle = fmt.Errorf("%w; its latest write: %s", obstacle, write)
 		}
 	}

@@ -134,7 +134,7 @@ func (t *Tap) record(e *wire.Exchange) Write {
 // Writes returns the operator's writes from since until the moment of the call, oldest first.
 // Even with an error, such as ErrOff, it returns the writes that have been recorded.
 func (t *Tap) Writes(ctx context.Context, since time.Time) ([]Write, error) {
-	_, err := t.tappedSnapshot(ctx, "")
+	_, err := t.tappedSnapshot(ctx)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	first, _ := slices.BinarySearchFunc(t.writes, since, func(w Write, at time.Time) int { return w.Time.Compare(at) })
@@ -159,7 +159,7 @@ type process struct {
 	readings readings
 	panics   panicTally
 	noOps    noOps
-	// settled holds when each namespace was last found settled.
+	// settled holds when each set of namespaces was last found settled, by its settledKey.
 	settled map[string]time.Time
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strconv"
 
@@ -19,11 +20,16 @@ import (
 
 // checkWatches returns an error if one of the operator's watches has not yet delivered a change. It lists
 // objects from the API server with each watch's selectors, and so sees the writes of every client.
-func checkWatches(ctx context.Context, cluster *kube.Client, watches []wire.Watch, namespace string) error {
+func checkWatches(ctx context.Context, cluster *kube.Client, watches []wire.Watch, namespaces []string) error {
+	if len(namespaces) == 0 {
+		namespaces = []string{metav1.NamespaceAll}
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)
 	for _, w := range watches {
-		group.Go(func() error { return checkWatch(ctx, cluster, w, namespace) })
+		for _, namespace := range namespaces {
+			group.Go(func() error { return checkWatch(ctx, cluster, w, namespace) })
+		}
 	}
 	return group.Wait()
 }
@@ -53,7 +59,7 @@ func checkWatch(ctx context.Context, cluster *kube.Client, w wire.Watch, namespa
 		}
 		versions := map[string]uint64{}
 		for _, item := range found.Items {
-			versions[item.Name], _ = strconv.ParseUint(item.ResourceVersion, 10, 64)
+			versions[path.Join(item.Namespace, item.Name)], _ = strconv.ParseUint(item.ResourceVersion, 10, 64)
 		}
 		return versions, nil
 	}

@@ -60,14 +60,16 @@ func (w Write) Bookkeeping() bool {
 // Step reports whether the write made a real change, and so is a point at which to crash the operator.
 func (w Write) Step() bool { return w.Effective && !w.OnlyTimes() && !w.Bookkeeping() && !w.IsReview() }
 
-// Concerns reports whether the write is in a namespace, or to a cluster-scoped object whose name,
-// labels or annotations name that namespace.
-func (w Write) Concerns(namespace string) bool {
-	if w.Namespace != "" {
-		return w.Namespace == namespace
+// Concerns reports whether the write is in one of the namespaces, or to a cluster-scoped object whose name,
+// labels or annotations name one. An empty set stands for the whole cluster.
+func (w Write) Concerns(namespaces nsset.Set) bool {
+	switch {
+	case len(namespaces) == 0:
+		return true
+	case w.Namespace != "":
+		return slices.Contains(namespaces, w.Namespace)
 	}
-	set := nsset.Set{namespace}
-	return set.NamedBy(w.Name) || slices.ContainsFunc(w.labelValues, set.NamedBy)
+	return namespaces.NamedBy(w.Name) || slices.ContainsFunc(w.labelValues, namespaces.NamedBy)
 }
 
 // Object names what was written, as in "deployments/status namespace/name".

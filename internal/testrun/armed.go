@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/failpoint"
 	"github.com/devloop-k8s/devloop/internal/phrase"
 	"github.com/devloop-k8s/devloop/internal/tap"
@@ -24,9 +25,9 @@ type armedFault struct {
 }
 
 // newArmedFault checks a test's fault. failpoints maps the operator's failpoints to their types.
-func newArmedFault(fault api.Fault, namespace string, failpoints map[string]string) (*armedFault, error) {
+func newArmedFault(fault api.Fault, scope func() evidence.Scope, failpoints map[string]string) (*armedFault, error) {
 	if fault.Write != nil {
-		return &armedFault{Fault: fault, tracer: newTracer(namespace)}, fault.Write.Check()
+		return &armedFault{Fault: fault, tracer: newTracer(scope)}, fault.Write.Check()
 	}
 	markerType, ok := failpoints[fault.Failpoint]
 	if !ok {
@@ -87,11 +88,5 @@ func (a *armedFault) explainMiss() string {
 	if len(a.tracer.steps) == 0 {
 		return text + "changed nothing in the scenario's namespace" + advice
 	}
-	var writes []string
-	for _, step := range a.tracer.steps {
-		p := step.Point
-		name := strings.ReplaceAll(p.Name, namespaceWord, a.tracer.namespace)
-		writes = append(writes, p.Verb+" "+api.JoinResource(p.Resource, "", p.Subresource)+" "+name)
-	}
-	return text + "made these writes:\n  " + strings.Join(phrase.Few(writes, maxWrites), "\n  ")
+	return text + "made these writes:\n  " + strings.Join(phrase.Few(a.tracer.written, maxWrites), "\n  ")
 }

@@ -98,8 +98,9 @@ func (c *cleaner) reap(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	busy := c.registry.busyNamespaces()
 	for _, r := range records {
-		if !r.Kept && c.registry.scenario(r.Namespace) == nil {
+		if !r.Kept && c.registry.scenario(r.Namespace) == nil && !slices.Contains(busy, r.Namespace) {
 			c.enqueue(r.Namespace)
 		}
 	}

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/logline"
+	"github.com/devloop-k8s/devloop/internal/namespace"
+	"github.com/devloop-k8s/devloop/internal/nsset"
 	"github.com/devloop-k8s/devloop/internal/sleep"
 	"github.com/devloop-k8s/devloop/internal/timing"
 )
@@ -39,7 +42,7 @@ func failFor(end api.End, reasons []string) api.End {
 	return end
 }
 
-// end records an outcome, and keeps or removes the namespace. It may be called more than once: by the
+// end records an outcome, and keeps or removes the namespaces. It may be called more than once: by the
 // test, by `devloop test` with the complete output, and when the test disconnects.
 func (sc *scenario) end(end api.End) api.Record {
 	sc.mu.Lock()
@@ -65,15 +68,19 @@ func (sc *scenario) end(end api.End) api.Record {
 	if len(end.Timings) > 0 {
 		r.Timings = end.Timings
 	}
+	deciding := (earlier == "" || earlier == api.Abandoned) && outcome != api.Abandoned
+	if deciding {
+		sc.locate(outcome)
+	}
 	if outcome == api.Failed {
 		if err := sc.saveEvidence(end.Output); err != nil {
 			s.notice(err.Error())
 		}
 	}
-	if (earlier == "" || earlier == api.Abandoned) && outcome != api.Abandoned {
+	if deciding {
 		sc.keepOrRemove()
 	}
-	if outcome == api.Passed && !disturbed {
+	if outcome == api.Passed && !disturbed && !r.Setup {
 		sc.recordTimings()
 	}
 	s.registry.markEnded(sc, *r)
@@ -100,7 +107,8 @@ func (sc *scenario) closeFaults(end api.End) api.End {
 // checkOperator fails a scenario that ran against an outdated build, or during which the operator
 // crashed. The caller holds sc.mu.
 func (sc *scenario) checkOperator(end api.End) api.End {
-	if sc.crashesChecked || !completed(end) {
+	// The scenarios within a Setup scenario answer for their own time, and the run's conclusion for the rest.
+	if sc.crashesChecked || !completed(end) || sc.yielded.Load() {
 		return end
 	}
 	sc.crashesChecked = true
@@ -126,20 +134,32 @@ func staleText(state State) string {
 	return fmt.Sprintf("this test cannot pass, because the operator's build %s is older than the code on disk: %s", state.Build, state.Stale)
 }
 
-// keepOrRemove keeps an ended scenario's namespace, or queues it for removal. The caller holds sc.mu.
+// keepOrRemove keeps an ended scenario's namespaces, and queues the given one for removal if it is not among them.
+// The caller holds sc.mu.
 func (sc *scenario) keepOrRemove() {
 	s, r := sc.server, &sc.record
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
 	defer cancel()
-	r.Kept = sc.run.policy == api.KeepAll || sc.run.policy == api.KeepFailed && r.Outcome == api.Failed
-	if !r.Kept {
-		s.cleaner.enqueue(sc.namespace)
-	} else if err := s.Cluster.Keep(ctx, *r); err != nil {
-		r.Kept = false
-		s.notice(fmt.Sprintf("cannot keep the namespace of %s: %v", r.Scenario, err))
+	if !sc.run.keeps(r.Outcome) {
+		r.KeptNamespaces = nil
 	}
+	r.Kept = len(r.KeptNamespaces) > 0
+	var kept []string
+	for _, name := range r.KeptNamespaces {
+		if err := s.Cluster.Keep(ctx, name, *r); err == nil {
+			kept = append(kept, name)
+		} else if name == sc.usage.given || !errors.Is(err, namespace.ErrDeleted) {
+			s.notice(fmt.Sprintf("cannot keep the namespace %s of %s: %v", name, r.Scenario, err))
+		}
+	}
+	// A scenario within this one may yet fail and keep the namespace. If none does, a later reap removes it.
+	undecided, _ := s.registry.filter(func(in *scenario) bool { return in.request.Within == sc.id && in.progress.needsNamespace(in.run.open) })
+	if r.Within == "" && len(undecided) == 0 && !slices.Contains(r.KeptNamespaces, sc.id) {
+		s.cleaner.enqueue(sc.id)
+	}
+	r.Kept, r.KeptNamespaces = len(kept) > 0, kept
 	if r.Evidence != "" {
-		if err := evidence.UpdateSummary(*r, s.secrets.Redactor(ctx, sc.evidenceScope())); err != nil {
+		if err := evidence.UpdateSummary(*r, s.secrets.Redactor(ctx, sc.usage.ofProcess())); err != nil {
 			s.notice(fmt.Sprintf("cannot complete the evidence of %s: %v", r.Scenario, err))
 		}
 	}
@@ -155,6 +175,7 @@ func (sc *scenario) saveEarlyEvidence(_ context.Context, end api.End) (api.Recor
 	defer sc.mu.Unlock()
 	if sc.record.Outcome == "" && sc.record.Evidence == "" {
 		sc.record.Seconds = time.Since(sc.began).Seconds()
+		sc.locate(api.Failed)
 	}
 	err := sc.saveEvidence(end.Output)
 	return sc.record, err
@@ -166,20 +187,32 @@ func (sc *scenario) saveEvidence(output string) (err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
 	defer cancel()
 	if r.Evidence == "" {
-		failure := evidence.Failure{
-			Output:      output,
-			Snapshot:    s.Cluster.Reader().Snapshot(ctx, sc.namespace),
-			Writes:      timeline(ctx, s.Tap, sc.namespace, sc.began),
-			OperatorLog: logsAbout(sc.namespace, s.Loop.Log(sc.began)),
+		scope := sc.usage.scope()
+		scope.Namespaces, scope.Foreign = r.AllNamespaces(), r.Foreign
+		// The scenario does not follow the Secrets of a namespace that only an earlier one wrote to.
+		s.secrets.Follow(scope.Namespaces...)
+		for _, name := range scope.Namespaces {
+			defer s.secrets.Release(context.WithoutCancel(ctx), name)
 		}
+		// What a spec looks at may have gone wrong during the set-up, or in an earlier spec.
+		since := sc.began
+		if !sc.usage.wrote() {
+			since = scope.Since
+		}
+		failure := evidence.Failure{
+			Output: output, Snapshot: s.Cluster.Reader().Snapshot(ctx, scope), Writes: timeline(ctx, s.Tap, scope.Namespaces, since),
+		}
+		var lines []string
+		failure.OperatorLog, lines = logsAbout(scope.Namespaces, s.Loop.Log(since))
 		// A slow snapshot may have used up ctx, and without the Secrets no log could be saved.
-		secrets := s.secrets.Redactor(context.WithoutCancel(ctx), sc.evidenceScope())
+		secrets := s.secrets.Redactor(context.WithoutCancel(ctx), sc.usage.ofProcess())
+		r.ReconcileError = evidence.RepeatedError(lines, scope.Namespaces, secrets)
 		failure.Summary = evidence.Summary{
 			Record: *r, Provider: sc.state.Provider, Mode: sc.state.Mode, Profile: sc.request.Profile, Revision: sc.run.revision(),
 		}
 		r.Evidence, err = evidence.Save(s.Cluster.StateDir, failure, secrets)
 	} else {
-		secrets := s.secrets.Redactor(ctx, sc.evidenceScope())
+		secrets := s.secrets.Redactor(ctx, sc.usage.ofProcess())
 		err = errors.Join(evidence.ReplaceOutput(*r, secrets, output), evidence.UpdateSummary(*r, secrets))
 	}
 	if err != nil {
@@ -188,21 +221,23 @@ func (sc *scenario) saveEvidence(output string) (err error) {
 	return nil
 }
 
-// logsAbout returns the operators' lines that concern a namespace. If there are several, each one's follow its name.
-func logsAbout(namespace string, logs []OperatorLog) (text string) {
+// logsAbout returns the operators' lines that concern the namespaces, and all their lines. With several
+// operators, each one's part of the text follows its name.
+func logsAbout(namespaces nsset.Set, logs []OperatorLog) (text string, all []string) {
 	for _, log := range logs {
-		lines := logline.About(namespace, log.Lines)
+		all = append(all, log.Lines...)
+		lines := logline.Matching(namespaces.MentionedIn, log.Lines)
 		if len(logs) > 1 && lines != "" {
 			text += "==> " + log.Operator + " <==\n"
 		}
 		text += lines
 	}
-	return text
+	return text, all
 }
 
 // recordTimings appends the scenario's durations to the project's timings. The caller holds sc.mu.
 func (sc *scenario) recordTimings() {
-	secrets := sc.server.secrets.Known(sc.evidenceScope())
+	secrets := sc.server.secrets.Known(sc.usage.ofProcess())
 	sample := func(kind timing.Kind, name string, seconds float64) timing.Sample {
 		series := timing.Series{
 			Kind: kind, Scenario: secrets.TestName(sc.record.Scenario), Name: secrets.Name(name), Provider: sc.state.Provider, Mode: sc.state.Mode,

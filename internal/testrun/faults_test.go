@@ -42,7 +42,7 @@ func writeTo(verb, resource, namespace, name, prefix string) tap.Write {
 }
 
 func TestTracer(t *testing.T) {
-	tracer := newTracer("ns-x7k2")
+	tracer := newTracer((&usage{given: "ns-x7k2"}).scope)
 	refused := writeTo("create", "pods", "ns-x7k2", "db-aaaaa", "db-")
 	tracer.observe(api.Before, refused)
 	refused.Effective = false
@@ -84,7 +84,7 @@ func TestWriteChoice(t *testing.T) {
 		{Resource: "pods.example.com"}:        -1,
 	} {
 		for _, choice.Moment = range []api.Moment{api.Before, api.After} {
-			armed := &armedFault{Fault: api.Fault{Write: &choice}, tracer: newTracer("ns")}
+			armed := &armedFault{Fault: api.Fault{Write: &choice}, tracer: newTracer((&usage{given: "ns"}).scope)}
 			got := slices.IndexFunc(writes, func(w tap.Write) bool { return armed.atWrite(api.Before, w) || armed.atWrite(api.After, w) })
 			if got != want || choice.Check() != nil {
 				t.Errorf("%s picks write %d (%v), want %d", &choice, got, choice.Check(), want)

@@ -57,10 +57,14 @@ func forScenario[Request, Answer any](g *registry, serve func(*scenario, context
 	return answer(func(req *http.Request, request Request) (none Answer, err error) {
 		sc := g.scenario(req.PathValue("id"))
 		if sc == nil {
-			return none, fmt.Errorf("the loop knows no scenario %q; if it was restarted, run the test again", req.PathValue("id"))
+			return none, unknownScenario(req)
 		}
 		return serve(sc, req.Context(), request)
 	})
+}
+
+func unknownScenario(req *http.Request) error {
+	return fmt.Errorf("the loop knows no scenario %q; if it was restarted, run the test again", req.PathValue("id"))
 }
 
 func refuse(w http.ResponseWriter, status int, err error) {

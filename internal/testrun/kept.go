@@ -37,7 +37,8 @@ func (s *Server) publishKept(ctx context.Context) (version string, err error) {
 	return version, err
 }
 
-// enforceLimits removes the oldest kept namespaces and evidence beyond their limits, except those of open runs and of current.
+// enforceLimits removes the oldest kept namespaces and evidence beyond their limits, except those of open runs and
+// of current, and those in use.
 func (s *Server) enforceLimits(ctx context.Context, current *run) {
 	s.keeping.Lock()
 	defer s.keeping.Unlock()
@@ -47,7 +48,8 @@ func (s *Server) enforceLimits(ctx context.Context, current *run) {
 	}
 	protected := func(id string) bool { return id == current.id || s.registry.openRun(id) != nil }
 	limit := s.Loop.State().MaxKept
-	over := overLimit(kept, limit, protected)
+	busy := s.registry.busyNamespaces()
+	over := slices.DeleteFunc(overLimit(kept, limit, protected), func(r api.Record) bool { return slices.Contains(busy, r.Namespace) })
 	for _, r := range over {
 		if s.Cluster.MarkRemoving(ctx, r) != nil {
 			continue

@@ -24,8 +24,13 @@ var errRunEnded = errors.New("the run has ended, or the loop was restarted; run 
 
 // run is one call of `devloop test`, or a series of tests started by hand.
 type run struct {
-	id       string
-	policy   api.Policy
+	id     string
+	policy api.Policy
+	// began, pid and total are for its status.
+	began      time.Time
+	pid, total int
+	// version is the cluster's resource version when the run's first namespace was created.
+	version  atomic.Uint64
 	revision func() git.Revision
 	// slots has room for as many scenarios as may run at once.
 	slots *semaphore.Weighted
@@ -55,7 +60,7 @@ type registry struct {
 	// runs holds the open runs by ID. manual is the run of the tests that were started by hand.
 	runs   map[string]*run
 	manual *run
-	// scenarios are keyed by namespace, which is also their ID.
+	// scenarios are keyed by ID. That is the name of the namespace that was made for the scenario, if one was.
 	scenarios map[string]*scenario
 	activity
 }
@@ -141,7 +146,7 @@ func (g *registry) newRun(policy api.Policy) *run {
 func (g *registry) streamRun(ctx context.Context, request api.Run, crashMark time.Time, send func(api.RunUpdate)) {
 	g.mu.Lock()
 	r := g.newRun(request.Keep)
-	r.open, r.crashMark = true, crashMark
+	r.open, r.crashMark, r.began, r.pid, r.total = true, crashMark, time.Now(), request.PID, request.Total
 	if request.Parallel > 0 {
 		r.slots = semaphore.NewWeighted(int64(request.Parallel))
 	}
@@ -163,6 +168,7 @@ func (g *registry) streamRun(ctx context.Context, request api.Run, crashMark tim
 	defer g.mu.Unlock()
 	r.open = false
 	delete(g.runs, r.id)
+	g.changes.broadcast()
 }
 
 // openRun returns nil if no open run has the ID.
@@ -224,6 +230,9 @@ type progress struct {
 	ended time.Time
 	// ending is set while its outcome is being recorded.
 	ending bool
+	// outcome and seconds are those of its record, once it has ended.
+	outcome api.Outcome
+	seconds float64
 	// abandonedAt is activity.reaps at the moment when the test disconnected without an outcome, or notAbandoned.
 	abandonedAt int
 }
@@ -245,21 +254,21 @@ func (p progress) expired(runOpen bool, reap int) bool {
 	return time.Since(p.ended) > retention
 }
 
-// reserve adds a scenario, unless another has its namespace.
+// reserve adds a scenario, unless another has its ID.
 func (g *registry) reserve(sc *scenario) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.scenarios[sc.namespace] != nil {
+	if g.scenarios[sc.id] != nil {
 		return false
 	}
-	g.scenarios[sc.namespace] = sc
+	g.scenarios[sc.id] = sc
 	return true
 }
 
 func (g *registry) unreserve(sc *scenario) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	delete(g.scenarios, sc.namespace)
+	delete(g.scenarios, sc.id)
 }
 
 // announce tells a scenario's run that the scenario has its namespace.
@@ -270,9 +279,9 @@ func (g *registry) announce(sc *scenario, record api.Record) {
 }
 
 // streamScenario sends the grant, and then each change of whether the operator is paused or down, until the scenario ends.
-func (g *registry) streamScenario(ctx context.Context, sc *scenario, grant api.Grant, send func(api.Update)) {
+func (g *registry) streamScenario(ctx context.Context, sc *scenario, send func(api.Update)) {
 	var paused, ended bool
-	update := api.Update{Grant: &grant}
+	update := api.Update{Grant: &sc.grant}
 	due := func() bool {
 		paused, ended = g.paused || sc.faults.operatorDown(), !sc.progress.ended.IsZero()
 		return update.Grant != nil || update.Paused != paused || ended
@@ -296,35 +305,12 @@ func (g *registry) markEnding(sc *scenario) {
 func (g *registry) markEnded(sc *scenario, record api.Record) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	sc.progress = progress{ended: time.Now()}
+	sc.progress = progress{ended: time.Now(), outcome: record.Outcome, seconds: record.Seconds}
 	if record.Outcome == api.Abandoned {
 		sc.progress.abandonedAt = g.reaps
 	}
 	g.tell(sc.run, api.RunUpdate{Scenario: &record})
 	g.changes.broadcast()
-}
-
-// scenario returns nil if no known scenario has the namespace.
-func (g *registry) scenario(namespace string) *scenario {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return g.scenarios[namespace]
-}
-
-// filter returns the scenarios that match, in the order in which they ended, and the latest end. match runs under g.mu.
-func (g *registry) filter(match func(*scenario) bool) (found []*scenario, lastEnd time.Time) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for _, sc := range g.scenarios {
-		if match(sc) {
-			found = append(found, sc)
-		}
-	}
-	slices.SortFunc(found, func(a, b *scenario) int { return a.progress.ended.Compare(b.progress.ended) })
-	if len(found) > 0 {
-		lastEnd = found[len(found)-1].progress.ended
-	}
-	return found, lastEnd
 }
 
 // forgetExpired drops the scenarios whose namespaces the reap with the given number may remove.

@@ -31,6 +31,10 @@ func (s *Server) Register(mux *http.ServeMux) {
 	post(api.PathScenarios, handle(s.serveScenario))
 	const one = api.PathScenarios + "/{id}"
 	post(one+api.PathSettle, handle(s.serveSettle))
+	post(api.PathSettleOperator, handle(s.serveSettle))
+	post(one+api.PathAttach, handle(s.serveAttach))
+	post(one+api.PathUse, forScenario(s.registry, (*scenario).use))
+	post(one+api.PathAlone, forScenario(s.registry, (*scenario).becomeAlone))
 	post(one+api.PathEvidence, forScenario(s.registry, (*scenario).saveEarlyEvidence))
 	post(one+api.PathRestart, forScenario(s.registry, (*scenario).restartOperator))
 	post(one+api.PathSwitch, forScenario(s.registry, (*scenario).switchVersion))
@@ -46,7 +50,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 		return api.Metrics{Text: string(text)}, err
 	}))
 	post(one+api.PathRedact, forScenario(s.registry, func(sc *scenario, ctx context.Context, r api.Redaction) (api.Redacted, error) {
-		return s.secrets.Redactor(ctx, sc.comparedScope()).Answer(r, goldenMarker), nil
+		return s.secrets.Redactor(ctx, sc.usage.compared()).Answer(r, goldenMarker), nil
 	}))
 	post(one+api.PathEnd, forScenario(s.registry, func(sc *scenario, _ context.Context, end api.End) (api.Record, error) {
 		if !slices.Contains([]api.Outcome{api.Passed, api.Failed, api.Skipped, api.Abandoned}, end.Outcome) {
@@ -59,24 +63,14 @@ func (s *Server) Register(mux *http.ServeMux) {
 		return s.secrets.Redactor(req.Context(), evidence.Scope{Since: r.Since}).Answer(r, redact.Marker), nil
 	}))
 	post(api.PathTimeline, answer(func(req *http.Request, t api.Timeline) (api.Timeline, error) {
-		t.Text = timeline(req.Context(), s.Tap, t.Namespace, time.Time{})
+		t.Text = timeline(req.Context(), s.Tap, []string{t.Namespace}, time.Time{})
 		return t, nil
 	}))
 	post(api.PathDrain, answer(func(req *http.Request, _ struct{}) (api.Drained, error) {
 		stuck, err := s.cleaner.drain(req.Context())
 		return api.Drained{Stuck: stuck}, err
 	}))
-	post(api.PathBusy, answer(func(*http.Request, struct{}) ([]string, error) { return s.busyNamespaces(), nil }))
-}
-
-// busyNamespaces returns the namespaces that scenarios may still use. It is never nil, so that its JSON is a list.
-func (s *Server) busyNamespaces() []string {
-	scenarios, _ := s.registry.filter(func(sc *scenario) bool { return sc.progress.needsNamespace(sc.run.open) })
-	names := []string{}
-	for _, sc := range scenarios {
-		names = append(names, sc.namespace)
-	}
-	return names
+	post(api.PathBusy, answer(func(*http.Request, struct{}) ([]string, error) { return s.registry.busyNamespaces(), nil }))
 }
 
 // serveRun keeps a run open, and the operator's build unchanged, until the client disconnects.
@@ -102,46 +96,66 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, request
 	if request.Test == "" {
 		return errors.New("a scenario needs the name of its test")
 	}
+	var outer *scenario
+	if request.Within != "" {
+		outer = s.registry.runningSetup(request.Within)
+		if outer == nil || request.Setup {
+			return fmt.Errorf("%s cannot begin within %q: that must be a running set-up, and this a test", request.Test, request.Within)
+		}
+		request.Run, request.Dir = cmp.Or(request.Run, outer.request.Run), cmp.Or(request.Dir, outer.request.Dir)
+		request.Profile = cmp.Or(request.Profile, outer.request.Profile)
+	}
 	id, _ := request.RunAndVariant()
 	r, leave, err := s.registry.join(id)
 	if err != nil {
 		return err
 	}
 	defer leave()
+	if outer != nil {
+		s.yieldSetups(r, request)
+	}
+	t := newTurn(ctx, s.Loop, r)
+	defer t.end()
 	// A trial's faults affect the whole operator.
-	request.Alone = request.Alone || r.trial.Load() != nil
-	release, err := s.Loop.Hold(ctx, Hold{Alone: request.Alone, Profile: request.Profile, ByHand: request.Run == ""})
+	alone := request.Alone || r.trial.Load() != nil && !request.Setup
+	if err := t.take(Hold{Alone: alone, Profile: request.Profile, ByHand: request.Run == ""}); err != nil {
+		return err
+	}
+	connected, disconnect := context.WithCancel(s.life)
+	defer disconnect()
+	sc, err := s.beginScenario(connected, r, t, outer, request)
 	if err != nil {
 		return err
 	}
-	defer release()
-	// Take the slot after the hold, or a scenario that waits for its profile would keep out one that could run.
-	if err := r.slots.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer r.slots.Release(1)
-	sc, grant, err := s.beginScenario(r, request)
-	if err != nil {
-		return err
-	}
-	defer sc.disconnect()
-	if sc.trial != nil {
+	// If the stream closes with no outcome, the scenario is abandoned.
+	defer sc.end(api.End{Outcome: api.Abandoned})
+	if sc.trial != nil && !request.Setup {
 		if err := sc.faults.armTrial(ctx, sc.trial.Faults); err != nil {
 			return err
 		}
 	}
-	s.registry.streamScenario(ctx, sc, grant, func(update api.Update) { send(w, update) })
+	s.registry.streamScenario(ctx, sc, func(update api.Update) { send(w, update) })
 	return nil
 }
 
-// serveSettle streams what the operator is still doing in a namespace, until it has settled.
-func (s *Server) serveSettle(w http.ResponseWriter, req *http.Request, request api.SettleRequest) error {
-	settling := tap.Settling{
-		Namespace: req.PathValue("id"), Quiet: request.Quiet, Once: request.Once,
-		Waiting: func(why string) { send(w, api.Settling{Waiting: why}) },
+// serveAttach streams the updates of a scenario to a client that did not begin it.
+func (s *Server) serveAttach(w http.ResponseWriter, req *http.Request, _ struct{}) error {
+	sc := s.registry.innermost(req.PathValue("id"))
+	if sc == nil {
+		return unknownScenario(req)
 	}
-	if sc := s.registry.scenario(settling.Namespace); sc != nil {
-		settling.Since = sc.began
+	s.registry.streamScenario(req.Context(), sc, func(update api.Update) { send(w, update) })
+	return nil
+}
+
+// serveSettle streams what the operator is still doing, until it has settled. It takes no hold, so a scenario may ask.
+func (s *Server) serveSettle(w http.ResponseWriter, req *http.Request, request api.SettleRequest) error {
+	settling := tap.Settling{Quiet: request.Quiet, Once: request.Once, Waiting: func(why string) { send(w, api.Settling{Waiting: why}) }}
+	if sc := s.registry.innermost(req.PathValue("id")); sc != nil {
+		scope := sc.usage.observed()
+		settling.Namespaces, settling.Since = scope.Namespaces, scope.Since
+	} else if name := cmp.Or(req.PathValue("id"), request.Namespace); name != "" {
+		settling.Namespaces = []string{name}
 	}
 	err := s.Tap.Settle(req.Context(), settling)
 	if tap.Impossible(err) {

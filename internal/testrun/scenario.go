@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/namespace"
 )
 
@@ -18,7 +18,7 @@ import (
 // a test which is killed in the middle leaves nothing half done.
 const stepTimeout = time.Minute
 
-// scenario is one test in its own namespace. It owns the test's record, and decides its outcome.
+// scenario is one test. It owns the test's record, and decides its outcome.
 type scenario struct {
 	server *Server
 	run    *run
@@ -26,12 +26,19 @@ type scenario struct {
 	trial   *api.Trial
 	request api.Begin
 	// state is the loop's state when the scenario began.
-	state     State
-	namespace string
-	began     time.Time
+	state    State
+	id, name string
+	grant    api.Grant
+	began    time.Time
 	// crashMark is the time from which the operator's crashes count against the scenario.
 	crashMark time.Time
+	// connected ends when the test's stream has closed and the scenario has ended.
+	connected context.Context
+	turn      *turn
+	usage     *usage
 	faults    *faults
+	// yielded is set once a scenario has begun within this one.
+	yielded atomic.Bool
 	// progress is guarded by registry.mu.
 	progress progress
 
@@ -44,13 +51,16 @@ type scenario struct {
 	crashesChecked, crashed bool
 }
 
-// beginScenario registers a scenario and creates its namespace. The caller must call disconnect on it.
-func (s *Server) beginScenario(r *run, request api.Begin) (*scenario, api.Grant, error) {
+// beginScenario registers a scenario. It creates its namespace, unless it runs within outer. The caller must end it.
+func (s *Server) beginScenario(connected context.Context, r *run, t *turn, outer *scenario, request api.Begin) (*scenario, error) {
 	ctx, cancel := context.WithTimeout(s.life, stepTimeout)
 	defer cancel()
 	_, variant := request.RunAndVariant()
 	top, _, _ := strings.Cut(request.Test, "/")
 	name := api.ScenarioName(top) + variant + request.Test[len(top):]
+	if request.Name != "" {
+		name = request.Name + variant
+	}
 	state := s.Loop.State()
 	if request.Run != "" {
 		// The run's hold was granted when the operator matched the code on disk. Later saves do not count.
@@ -61,54 +71,79 @@ func (s *Server) beginScenario(r *run, request api.Begin) (*scenario, api.Grant,
 	// Try random names until one is free.
 	for {
 		id := namespace.NewName(name)
-		record := api.Record{
-			ID: id, Run: r.id, Test: request.Test, Dir: request.Dir, Scenario: name, Namespace: id,
-			Build: state.Build, Began: time.Now(), Variant: variant, Timeout: request.Timeout,
-		}
 		sc := &scenario{
-			server: s, run: r, trial: r.trial.Load(), request: request, state: state, namespace: id, began: record.Began, crashMark: mark,
-			faults: &faults{life: s.life, loop: s.Loop, tap: s.Tap, changes: s.changes, tracer: newTracer(id)},
-			record: record,
+			server: s, run: r, trial: r.trial.Load(), request: request, state: state, id: id, name: name, began: time.Now(), crashMark: mark,
+			connected: connected, turn: t, grant: api.Grant{ID: id, Namespace: id, Pods: state.Pods, Images: state.Images, Stale: staleText(state)},
 		}
+		sc.usage = &usage{given: id, since: sc.began}
+		if outer != nil {
+			sc.usage, sc.grant.Namespace, sc.grant.Kubeconfig = outer.usage.within(), outer.grant.Namespace, outer.grant.Kubeconfig
+		}
+		sc.faults = &faults{life: s.life, loop: s.Loop, tap: s.Tap, changes: s.changes, tracer: newTracer(sc.usage.scope)}
+		record := api.Record{
+			ID: id, Run: r.id, Test: request.Test, Dir: request.Dir, Scenario: name, Namespace: sc.grant.Namespace,
+			Build: state.Build, Began: sc.began, Variant: variant, Timeout: request.Timeout, Setup: request.Setup, Within: request.Within,
+		}
+		sc.record = record
 		// Register the scenario before its namespace exists, so that no reap takes the namespace for unused.
 		if s.cleaner.has(id) || !s.registry.reserve(sc) {
 			continue
 		}
-		kubeconfig, err := s.Cluster.Create(ctx, record, state.Pods)
+		var err error
+		if outer == nil {
+			err = sc.createNamespace(ctx, record)
+		}
 		if err == nil {
 			s.registry.announce(sc, record)
-			s.secrets.BeginScenario(ctx, id)
-			return sc, api.Grant{ID: id, Namespace: id, Kubeconfig: kubeconfig, Pods: state.Pods, Images: state.Images, Stale: staleText(state)}, nil
+			return sc, nil
 		}
 		s.registry.unreserve(sc)
 		if !apierrors.IsAlreadyExists(err) {
 			message := fmt.Sprintf("cannot make a namespace for %s: %v; see `devloop status`", name, err)
-			return nil, api.Grant{}, &api.Problem{Stage: api.StageCluster, Message: message}
+			return nil, &api.Problem{Stage: api.StageCluster, Message: message}
 		}
 	}
 }
 
-// disconnect is called when the test's stream has closed. A scenario with no outcome yet is abandoned.
-func (sc *scenario) disconnect() {
-	sc.end(api.End{Outcome: api.Abandoned})
-	sc.server.secrets.EndScenario(sc.server.life, sc.namespace)
+func (sc *scenario) createNamespace(ctx context.Context, record api.Record) error {
+	kubeconfig, version, err := sc.server.Cluster.Create(ctx, record, sc.state.Pods)
+	if err != nil {
+		return err
+	}
+	sc.grant.Kubeconfig = kubeconfig
+	sc.usage.setVersion(version)
+	sc.run.version.CompareAndSwap(0, version)
+	sc.server.secrets.AddScenario(sc.id)
+	sc.followSecrets(ctx, sc.id)
+	return nil
 }
 
-// evidenceScope selects the Secrets to hide in the scenario's evidence.
-func (sc *scenario) evidenceScope() evidence.Scope {
-	return evidence.Scope{Namespace: sc.namespace, Since: sc.began}
+// becomeAlone exchanges the scenario's hold for one that excludes the others. The wait outlasts the request, since
+// the scenario would otherwise run on with no hold.
+func (sc *scenario) becomeAlone(context.Context, struct{}) (none struct{}, err error) {
+	if sc.request.Within != "" {
+		sc.server.yieldSetups(sc.run, sc.request)
+	}
+	return none, sc.turn.take(Hold{Alone: true, Profile: sc.request.Profile})
 }
 
-// comparedScope selects the Secrets to hide in its golden files and its end state.
-func (sc *scenario) comparedScope() evidence.Scope {
-	return evidence.Scope{Namespace: sc.namespace, Since: sc.began, Compared: true}
+// yieldSetups ends the turn of the Setup scenario that a request is within, and of those of the suite's other
+// processes. One of those may get no spec, and would keep its hold while it waits for this one's specs.
+func (s *Server) yieldSetups(r *run, inner api.Begin) {
+	setups, _ := s.registry.filter(func(sc *scenario) bool {
+		return sc.id == inner.Within || sc.request.Setup && sc.run == r && sc.request.Run == inner.Run && sc.request.Dir == inner.Dir
+	})
+	for _, sc := range setups {
+		sc.yielded.Store(true)
+		sc.turn.end()
+	}
 }
 
 // requireAlone refuses an action that affects other scenarios, unless this one runs alone and has not ended.
 func (sc *scenario) requireAlone(action string) (api.Record, error) {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
-	if !sc.request.Alone || sc.record.Outcome != "" {
+	if !sc.turn.alone.Load() || sc.record.Outcome != "" {
 		return sc.record, fmt.Errorf("only a scenario that is running alone may %s, since others would be disturbed", action)
 	}
 	return sc.record, nil
@@ -138,7 +173,7 @@ func (sc *scenario) armFault(ctx context.Context, fault api.Fault) (api.FaultSta
 	if _, err := sc.requireAlone("arm a fault"); err != nil {
 		return api.FaultState{}, err
 	}
-	armed, err := newArmedFault(fault, sc.namespace, sc.server.Loop.State().Failpoints)
+	armed, err := newArmedFault(fault, sc.usage.scope, sc.server.Loop.State().Failpoints)
 	if err != nil {
 		return api.FaultState{}, err
 	}

@@ -1,11 +1,11 @@
 // Package testrun tracks the running e2e tests (scenarios), and the crashes and delays (faults) that they ask for.
 //
 // Its Server runs in the loop, the process behind `devloop up`. Tests and `devloop test` reach it with
-// the messages of package api. It gives each scenario a namespace, and records its outcome. It keeps
-// the namespace of a failure and saves its objects and logs, and removes the other namespaces. Faults
-// are armed here, so that they do not depend on the test's process.
+// the messages of package api. It gives each scenario a namespace, learns which others the test uses, and records
+// its outcome. It keeps the namespaces of a failure and saves their objects and logs, and removes the other namespaces
+// that it gave. Faults are armed here, so that they do not depend on the test's process.
 //
-// Each part has its own lock. They are taken in this order: scenario, Server.keeping, cleaner, registry, faults.
+// Each part has its own lock. They are taken in this order: scenario, Server.keeping, cleaner, registry, faults, usage.
 package testrun
 
 import (
@@ -35,6 +35,8 @@ type Loop interface {
 	Notice(text string)
 	// SetKept receives the kept namespaces, newest first, whenever they may have changed.
 	SetKept(kept []api.Record)
+	// SetRuns receives the progress of the open runs whenever it has changed, but at most ten times a second.
+	SetRuns(runs []api.RunStatus)
 }
 
 // OperatorLog is part of one operator's output.
@@ -115,6 +117,7 @@ func NewServer(o Options) *Server {
 	s.cleaner = &cleaner{remover: remover, registry: s.registry, changes: s.changes, notice: s.notice, queue: map[string]namespace.Removal{}}
 	s.workers.Go(func() { s.cleaner.run(s.life) })
 	s.workers.Go(s.watchKept)
+	s.workers.Go(s.publishRuns)
 	return s
 }
 

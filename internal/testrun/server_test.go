@@ -54,6 +54,7 @@ type fixture struct {
 	log     []string
 	notices []string
 	kept    []api.Record
+	runs    [][]api.RunStatus
 	crashes []Crash
 	stale   string
 }
@@ -95,6 +96,8 @@ func (b *fixture) Crashes(context.Context) (crashes []Crash, err error) {
 func (b *fixture) Notice(text string) { b.locked(func() { b.notices = append(b.notices, text) }) }
 
 func (b *fixture) SetKept(kept []api.Record) { b.locked(func() { b.kept = kept }) }
+
+func (b *fixture) SetRuns(runs []api.RunStatus) { b.locked(func() { b.runs = append(b.runs, runs) }) }
 
 func newFixture(t *testing.T) *fixture {
 	cache, err := testenv.ControlPlane()

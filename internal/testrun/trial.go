@@ -50,7 +50,9 @@ func (s *Server) trialEndings(_ context.Context, r *run, _ struct{}) (endings []
 	for _, sc := range scenarios {
 		record, ending, _ := sc.result()
 		ending.Record = record
-		endings = append(endings, ending)
+		if !record.Setup || record.Outcome == api.Failed {
+			endings = append(endings, ending)
+		}
 	}
 	slices.SortFunc(endings, func(a, b api.Ending) int { return a.Began.Compare(b.Began) })
 	return endings, nil
@@ -60,7 +62,7 @@ func (s *Server) trialEndings(_ context.Context, r *run, _ struct{}) (endings []
 // namespace is removed, so that the failure can be kept, and before the faults are disarmed. The caller holds sc.mu.
 func (sc *scenario) checkEndState(end api.End) api.End {
 	t := sc.trial
-	inSweep := t != nil && (t.Faults.Trace || t.Faults.CrashAt != nil)
+	inSweep := t != nil && !sc.request.Setup && (t.Faults.Trace || t.Faults.CrashAt != nil)
 	if !inSweep || end.Outcome != api.Passed || sc.record.Outcome != "" {
 		return end
 	}
@@ -90,8 +92,9 @@ func (sc *scenario) awaitEndState() (ending api.Ending) {
 	}
 	for read := 1; ; read++ {
 		began := time.Now()
-		quiet, unsettled := settleOrQuiet(ctx, s.Tap, tap.Settling{Namespace: sc.namespace, Since: sc.began}, timeout)
-		state, err := s.Cluster.Reader().EndState(ctx, s.secrets, sc.comparedScope())
+		scope := sc.usage.compared()
+		quiet, unsettled := settleOrQuiet(ctx, s.Tap, tap.Settling{Namespaces: scope.Namespaces, Since: scope.Since}, timeout)
+		state, err := s.Cluster.Reader().EndState(ctx, s.secrets, scope)
 		// If the operator crashed meanwhile, this read does not count.
 		if restart, err := sc.faults.awaitRestart(ctx, began); restart.WasDown && err == nil && ctx.Err() == nil {
 			read--

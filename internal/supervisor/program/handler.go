@@ -18,7 +18,7 @@ func newHandler(r *runner, token string) http.Handler {
 	route := func(method, path string, serve http.HandlerFunc) { mux.Handle(method+" "+wire.Prefix+path, serve) }
 	status := func(w http.ResponseWriter, _ *http.Request) { _ = json.NewEncoder(w).Encode(r.snapshot()) }
 	tapState := func(w http.ResponseWriter, req *http.Request) {
-		_ = json.NewEncoder(w).Encode(r.tap.state(req.URL.Query().Get("namespace")))
+		_ = json.NewEncoder(w).Encode(r.tap.state(req.URL.Query()["namespace"]...))
 	}
 	route("GET", wire.PathStatus, status)
 	route("GET", wire.PathEvents, r.journal.serve)

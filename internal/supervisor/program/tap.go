@@ -96,8 +96,8 @@ func (t *tap) open(spec wire.TapSpec) error {
 	return nil
 }
 
-func (t *tap) state(namespace string) wire.TapState {
-	state := t.tracker.state(namespace)
+func (t *tap) state(namespaces ...string) wire.TapState {
+	state := t.tracker.state(namespaces)
 	state.Sent = t.faults.sent()
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -156,13 +157,25 @@ func (tr *tracker) deliver(w *wire.Watch, kind string, h wire.Header) {
 	}
 }
 
-func (tr *tracker) state(namespace string) wire.TapState {
+// state sums up the activity in the namespaces, or in all if there are none.
+func (tr *tracker) state(namespaces []string) wire.TapState {
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
-	here := tr.activity[namespace]
-	state := wire.TapState{
-		Now: time.Now(), Born: tr.born, Used: tr.used, Busy: tr.busy[namespace] + tr.busy[everyNamespace],
-		Activity: here.count, Active: here.latest, Shared: tr.activity[""].count,
+	wanted := func(namespace string) bool { return len(namespaces) == 0 || slices.Contains(namespaces, namespace) }
+	state := wire.TapState{Now: time.Now(), Born: tr.born, Used: tr.used, Shared: tr.activity[""].count}
+	for namespace, requests := range tr.busy {
+		if wanted(namespace) || namespace == everyNamespace {
+			state.Busy += requests
+		}
+	}
+	for namespace, a := range tr.activity {
+		if !wanted(namespace) {
+			continue
+		}
+		state.Activity += a.count
+		if a.latest.After(state.Active) {
+			state.Active = a.latest
+		}
 	}
 	for w, until := range tr.watches {
 		if until.IsZero() || state.Now.Before(until) {

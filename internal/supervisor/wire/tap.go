@@ -53,8 +53,8 @@ type TapState struct {
 	// Sent is the Seq of the latest Traffic.
 	Sent    uint64  `json:"sent"`
 	Watches []Watch `json:"watches,omitempty"`
-	// Busy counts the requests in flight in the namespace that was asked for, including cluster-wide lists. Activity counts
-	// the requests and watch events in that namespace so far.
+	// Busy counts the requests in flight in the namespaces that were asked for, including cluster-wide lists. Activity counts
+	// the requests and watch events in them so far.
 	Busy     int    `json:"busy"`
 	Activity uint64 `json:"activity"`
 	// Active is when Activity last grew, or zero.
