@@ -77,6 +77,8 @@ func TestTap(t *testing.T) {
 		p.devloop("test", "good-deletion", "--stress", "--delay", "400ms", "--count", "1")
 	})
 
+	p.step("a spec's own namespaces are settled, traced and kept", testOwnNamespaces)
+
 	p.step("what does not settle says why", func(t *testing.T, p *project) {
 		r := p.try("test", "bad-failing", "bad-denied")
 		contains(t, r.String(), "exit 1", "has failed to reconcile failing", "too small to work", "has failed to reconcile denied",
@@ -128,6 +130,8 @@ func TestTap(t *testing.T) {
 				"--metrics-bind-address", "e2e.QuietPeriod")
 		}
 		p.devloop("test", "stated-quiet")
+		contains(t, p.fails(1, "settle", "-n", "kube-public"), "--quiet-period")
+		p.devloop("settle", "-n", "kube-public", "--quiet-period", "100ms")
 		sweep, _ := reportOf[scenario.SweepReport](p, 0, "--crash-at", "after:update:appliances.demo.devloop.dev/status:chain:2", "without-settle")
 		if sweep.Survived != 1 || sweep.QuietSeconds != 1 {
 			t.Errorf("the sweep's report is %+v", sweep)
@@ -141,6 +145,7 @@ func TestTap(t *testing.T) {
 		}
 		p.reconciles("direct", "hello")
 		contains(t, p.try("test", "good-chain").String(), "exit 1", "the tap is off")
+		contains(t, p.fails(1, "settle"), "the tap is off", "tap: false")
 		contains(t, p.try("test", "golden").String(), "the golden file missing.yaml does not exist")
 	})
 }

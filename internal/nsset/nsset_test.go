@@ -13,3 +13,14 @@ func TestNamedBy(t *testing.T) {
 		}
 	}
 }
+
+func TestMentionedIn(t *testing.T) {
+	for text, want := range map[string]bool{
+		`{"namespace":"test"}`: true, "reconciling test/web": true, "role-of-db-x7k2z": true,
+		"the latest": false, "in test-2": false, "": false,
+	} {
+		if got := (Set{"test", "db-x7k2"}).MentionedIn(text); got != want {
+			t.Errorf("%q: got %v", text, got)
+		}
+	}
+}

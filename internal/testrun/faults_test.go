@@ -71,6 +71,33 @@ func TestTracer(t *testing.T) {
 	}
 }
 
+func TestPointsAreTheSameWhateverTheNamespacesAreCalled(t *testing.T) {
+	for _, names := range [][2]string{{"chainsaw-happy-newt", "e2e-3f9a"}, {"test-x7k2b", "test-x7k2b-peer"}, {"b", "a"}} {
+		u := &usage{given: "unused-x7k2"}
+		tracer := newTracer(u.scope)
+		tracer.observe(api.After, writeTo("create", "pods", names[1], "too-early", ""))
+		u.add(names[0], true)
+		u.add(names[1], true)
+		u.add("default", false)
+		for _, w := range []tap.Write{
+			writeTo("create", "pods", names[0], "database", ""),
+			writeTo("create", "pods", names[1], "database", ""),
+			writeTo("create", "pods", "default", "default-of-"+names[1], ""),
+			writeTo("create", "pods", "unused-x7k2", "database", ""),
+			writeTo("create", "clusterroles", "", names[0], ""),
+		} {
+			tracer.observe(api.After, w)
+		}
+		var got []string
+		for _, step := range tracer.steps {
+			got = append(got, step.Point.String())
+		}
+		same(t, got, []string{
+			"create:pods:database:1", "create:pods:NAMESPACE2/database:1", "create:pods:default/default-of-NAMESPACE2:1", "create:clusterroles:NAMESPACE:1",
+		})
+	}
+}
+
 func TestWriteChoice(t *testing.T) {
 	status := writeTo("update", "pods", "ns", "a", "")
 	status.Subresource = "status"

@@ -174,4 +174,5 @@ func TestRedactionAndCrashes(t *testing.T) {
 	t.Run("a crash fails what was running", func(t *testing.T) { testCrashWhileRunning(t, own(t)) })
 	t.Run("a crash after the last scenario fails the run", func(t *testing.T) { testCrashAtTheEnd(t, own(t)) })
 	t.Run("an older build fails a test started by hand", func(t *testing.T) { testOlderBuild(t, own(t)) })
+	t.Run("existing suites", func(t *testing.T) { testSuites(t, base) })
 }

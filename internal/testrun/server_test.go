@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -57,13 +58,26 @@ type fixture struct {
 	runs    [][]api.RunStatus
 	crashes []Crash
 	stale   string
+	// turns, if set, makes the scenarios' holds exclude each other as the loop's do.
+	turns *semaphore.Weighted
 }
 
-func (b *fixture) Hold(_ context.Context, h Hold) (func(), error) {
-	if h.Profile != "" {
+// allTurns is what a scenario that runs alone takes of fixture.turns.
+const allTurns = 100
+
+func (b *fixture) Hold(ctx context.Context, h Hold) (func(), error) {
+	var turns *semaphore.Weighted
+	b.locked(func() { turns = b.turns })
+	share := int64(1)
+	switch {
+	case h.Profile != "":
 		return nil, brokenProfile
+	case turns == nil || h.Run:
+		return func() {}, nil
+	case h.Alone:
+		share = allTurns
 	}
-	return func() {}, nil
+	return func() { turns.Release(share) }, turns.Acquire(ctx, share)
 }
 
 func (b *fixture) Restart(context.Context, string) error { return nil }

@@ -147,3 +147,19 @@ func TestAListOfTheClusterCountsInEveryNamespace(t *testing.T) {
 		}
 	}
 }
+
+func TestActivityIsSummedOverNamespaces(t *testing.T) {
+	tr := newTracker()
+	tr.begin("a")()
+	tr.begin("b")
+	tr.begin("c")
+	for _, c := range []struct {
+		namespaces []string
+		busy       int
+		activity   uint64
+	}{{[]string{"a"}, 0, 1}, {[]string{"a", "b"}, 1, 2}, {nil, 2, 3}} {
+		if got := tr.state(c.namespaces); got.Busy != c.busy || got.Activity != c.activity || got.Active.IsZero() {
+			t.Errorf("in %q the state is %+v", c.namespaces, got)
+		}
+	}
+}
