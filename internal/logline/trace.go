@@ -10,13 +10,8 @@ func StartsCrash(line string) bool {
 	return strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ")
 }
 
-// About returns the lines that contain word or start a crash, each with the stack trace that follows it.
-func About(word string, lines []string) string {
-	return Matching(func(line string) bool { return strings.Contains(line, word) }, lines)
-}
-
-// Matching is About for the lines that match.
-func Matching(matches func(line string) bool, lines []string) string {
+// About returns the lines that match or start a crash, each with the stack trace that follows it.
+func About(matches func(line string) bool, lines []string) string {
 	var about strings.Builder
 	taking := false
 	for i, line := range lines {

@@ -13,7 +13,7 @@ var (
 )
 
 func TestAbout(t *testing.T) {
-	got := About("a-x7k2", slices.Concat(mine, other, crash, []string{"INFO starting"}))
+	got := About(func(line string) bool { return strings.Contains(line, "a-x7k2") }, slices.Concat(mine, other, crash, []string{"INFO starting"}))
 	if want := strings.Join(slices.Concat(mine, crash), "\n") + "\n"; got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}

@@ -226,7 +226,7 @@ func (sc *scenario) saveEvidence(output string) (err error) {
 func logsAbout(namespaces nsset.Set, logs []OperatorLog) (text string, all []string) {
 	for _, log := range logs {
 		all = append(all, log.Lines...)
-		lines := logline.Matching(namespaces.MentionedIn, log.Lines)
+		lines := logline.About(namespaces.MentionedIn, log.Lines)
 		if len(logs) > 1 && lines != "" {
 			text += "==> " + log.Operator + " <==\n"
 		}
