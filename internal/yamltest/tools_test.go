@@ -130,7 +130,8 @@ func testChainsaw(t *testing.T, kubeconfig string) {
 			test("continue", try("{continueOnError: true, script: {content: exit 3}}, "+say("next"))) +
 			test("finally", steps("{name: s, try: ["+say("try")+"], finally: ["+fail+"]}")) +
 			test("bindings", steps("{bindings: [{name: (nothing()), value: x}], try: ["+say("try")+"]}")),
-		"e2e/Nested A/00-apply.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: made}}",
+		// Chainsaw reads a manifest that starts with a brace as JSON.
+		"e2e/Nested A/00-apply.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: made}\n",
 		"e2e/a/chainsaw-test.yaml":   test("a", try(say("nested"))),
 	}
 	pass, caught := Result{Status: Passed}, "hook catch finally cleanup"
