@@ -28,32 +28,15 @@ type chainsaw struct {
 	config  json.RawMessage
 	// catchPath leads to the global catch, whose place depends on the configuration's version.
 	catchPath []string
-	spec      chainsawSpec
+	settings  chainsawSettings
 }
 
-// chainsawSpec is a configuration's spec in version v1alpha2.
-type chainsawSpec struct {
-	Discovery chainsawDiscovery
-	Error     struct{ Catch []json.RawMessage }
-	Execution struct{ Parallel int }
-	Namespace struct {
-		Name     string
-		Template namespaceTemplate
-	}
-}
-
-type chainsawDiscovery struct {
-	TestFile, IncludeTestRegex, ExcludeTestRegex string
-	FullName                                     bool
-}
-
-// namespaceTemplate is kept as JSON, because an expression may stand in place of any part of it.
-type namespaceTemplate struct{ json.RawMessage }
-
-func (t namespaceTemplate) name() string {
-	var template struct{ Metadata struct{ Name string } }
-	_ = json.Unmarshal(t.RawMessage, &template)
-	return template.Metadata.Name
+// chainsawSettings has what devloop needs of a configuration. Name is the namespace's.
+type chainsawSettings struct {
+	TestFile, IncludeTestRegex, ExcludeTestRegex, Name string
+	FullName                                           bool
+	Parallel                                           int
+	Catch                                              []json.RawMessage
 }
 
 type chainsawTest struct {
@@ -62,11 +45,10 @@ type chainsawTest struct {
 		Labels labels.Set
 	}
 	Spec struct {
-		Skip              bool
-		Concurrent        *bool
-		Namespace         string
-		NamespaceTemplate namespaceTemplate
-		Scenarios         []struct{ Name string }
+		Skip       bool
+		Concurrent *bool
+		Namespace  string
+		Scenarios  []struct{ Name string }
 	}
 	file string
 	line int
@@ -78,68 +60,46 @@ func OpenChainsaw(o Options) (*Suite, error) {
 		return nil, err
 	}
 	path, workDir := o.findConfig(".chainsaw.yaml")
-	c := &chainsaw{workDir: workDir}
+	c := &chainsaw{workDir: workDir, settings: chainsawSettings{TestFile: "chainsaw-test"}}
 	if err := c.readConfig(path); err != nil {
 		return nil, o.fileError(path, err)
 	}
-	parallel, err := o.parallel(c.spec.Execution.Parallel)
+	parallel := o.parallel(c.settings.Parallel)
+	tests, err := c.list(o, parallel == 1 || sharesNamespace(o.flag(c.settings.Name, "--namespace")))
 	if err != nil {
 		return nil, err
 	}
-	s := &Suite{Parallel: cmp.Or(parallel, runtime.GOMAXPROCS(0)), Watch: []string{o.Dir}, tool: c, args: o.Args, root: o.Root, workDir: workDir}
-	if path != "" {
-		s.Watch = append(s.Watch, path)
-	}
-	alone := parallel == 1 || sharesNamespace(o.flag(c.spec.Namespace.Name, "--namespace")) || c.spec.Namespace.Template.name() != ""
-	s.Tests, err = c.list(o, alone)
-	if err != nil {
-		return nil, err
-	}
-	if len(s.Tests) == 0 {
+	if len(tests) == 0 {
 		return nil, fmt.Errorf("%s: chainsaw finds no test there; name a folder with a chainsaw-test.yaml in or below it, and check chainsaw's filters", o.show(o.Dir))
 	}
-	return s, nil
+	return &Suite{Tests: tests, Parallel: cmp.Or(parallel, runtime.GOMAXPROCS(0)), Watch: resolve(workDir, o.Dir, path),
+		tool: c, programs: []string{"chainsaw"}, goPackage: "github.com/kyverno/chainsaw", args: o.Args, root: o.Root, workDir: workDir}, nil
 }
 
+// readConfig reads either version of a configuration. Version v1alpha2 has the same settings as v1alpha1, in groups.
 func (c *chainsaw) readConfig(path string) error {
 	doc, err := readConfig(path, chainsawV2, "Configuration")
-	if err != nil {
-		return err
-	}
 	var version struct{ APIVersion string }
-	if err := decode(doc, &version); err != nil {
+	if err := cmp.Or(err, decode(doc, &version)); err != nil {
 		return err
 	}
-	c.config, c.spec.Discovery.TestFile = doc.JSON, "chainsaw-test"
-	switch version.APIVersion {
-	case chainsawV2:
-		c.catchPath = []string{"spec", "error", "catch"}
-		return decode(doc, &struct{ Spec *chainsawSpec }{&c.spec})
-	case chainsawV1:
-		// Version v1alpha1 has the same settings, without the groups.
-		var flat struct {
-			Spec struct {
-				chainsawDiscovery
-				Catch             []json.RawMessage
-				Parallel          int
-				Namespace         string
-				NamespaceTemplate namespaceTemplate
-			}
-		}
-		old := &flat.Spec
-		old.chainsawDiscovery, c.catchPath = c.spec.Discovery, []string{"spec", "catch"}
-		err := decode(doc, &flat)
-		c.spec.Discovery, c.spec.Error.Catch, c.spec.Execution.Parallel = old.chainsawDiscovery, old.Catch, old.Parallel
-		c.spec.Namespace.Name, c.spec.Namespace.Template = old.Namespace, old.NamespaceTemplate
-		return err
+	type flat struct {
+		*chainsawSettings
+		Namespace *string
 	}
-	return &yamlfile.Error{Line: doc.Line, Reason: fmt.Sprintf("the apiVersion %q is unknown; use %s", version.APIVersion, chainsawV2)}
+	type grouped struct{ Discovery, Error, Execution, Namespace *chainsawSettings }
+	all := &c.settings
+	if version.APIVersion == chainsawV1 {
+		c.config, c.catchPath = doc.JSON, []string{"spec", "catch"}
+		return decode(doc, &struct{ Spec flat }{flat{all, &all.Name}})
+	}
+	c.config, c.catchPath = doc.JSON, []string{"spec", "error", "catch"}
+	return decode(doc, &struct{ Spec grouped }{grouped{all, all, all, all}})
 }
 
 func (c *chainsaw) list(o Options, alone bool) ([]Test, error) {
-	discovery := c.spec.Discovery
-	run, runErr := parseFilter(o.flag(discovery.IncludeTestRegex, "--include-test-regex"))
-	skip, skipErr := parseFilter(o.flag(discovery.ExcludeTestRegex, "--exclude-test-regex"))
+	run, runErr := parseFilter(o.flag(c.settings.IncludeTestRegex, "--include-test-regex"))
+	skip, skipErr := parseFilter(o.flag(c.settings.ExcludeTestRegex, "--exclude-test-regex"))
 	selectors, _ := cutFlag(o.Args, "--selector")
 	selector, err := labels.Parse(strings.Join(selectors, ","))
 	if err != nil {
@@ -148,24 +108,21 @@ func (c *chainsaw) list(o Options, alone bool) ([]Test, error) {
 	if err := cmp.Or(runErr, skipErr, err); err != nil {
 		return nil, o.fileError(o.Dir, err)
 	}
-	dirs, err := folders(o)
-	if err != nil {
-		return nil, err
-	}
-	fullName := slices.Contains(o.Args, "--full-name") || o.flag(fmt.Sprint(discovery.FullName), "--full-name") == "true"
+	fullName := slices.Contains(o.Args, "--full-name") || o.flag(fmt.Sprint(c.settings.FullName), "--full-name") == "true"
 	var tests []Test
 	// The user's filters apply to the names in a run of the whole suite. A Command starts at the test's own folder.
 	inSuite := subtests{}
-	for _, dir := range dirs {
-		found, err := readChainsawTests(o, dir, o.flag(discovery.TestFile, "--test-file"))
+	err = fs.WalkDir(os.DirFS(o.Dir), ".", func(path string, entry fs.DirEntry, err error) error {
+		dir := filepath.Join(o.Dir, path)
 		if err != nil {
-			return nil, err
+			return o.fileError(dir, err)
 		}
+		if !entry.IsDir() {
+			return nil
+		}
+		found, err := readChainsawTests(o, dir, o.flag(c.settings.TestFile, "--test-file"))
 		inFolder := subtests{}
-		for _, source := range found {
-			if !selector.Matches(source.Metadata.Labels) {
-				continue
-			}
+		for _, source := range slices.DeleteFunc(found, func(t chainsawTest) bool { return !selector.Matches(t.Metadata.Labels) }) {
 			name := source.Metadata.Name
 			if fullName {
 				relative, _ := filepath.Rel(c.workDir, dir)
@@ -179,23 +136,9 @@ func (c *chainsaw) list(o Options, alone bool) ([]Test, error) {
 				}
 			}
 		}
-	}
-	return tests, nil
-}
-
-// folders returns the suite's folder and those below it, in chainsaw's order.
-func folders(o Options) (dirs []string, err error) {
-	err = fs.WalkDir(os.DirFS(o.Dir), ".", func(path string, entry fs.DirEntry, err error) error {
-		if err != nil {
-			return o.fileError(filepath.Join(o.Dir, path), err)
-		}
-		if entry.IsDir() {
-			dirs = append(dirs, filepath.Join(o.Dir, path))
-		}
-		return nil
+		return err
 	})
-	slices.Sort(dirs)
-	return dirs, err
+	return tests, err
 }
 
 // readChainsawTests returns the tests of a folder's test file, or else the one test that its numbered files make up.
@@ -220,14 +163,10 @@ func readChainsawTests(o Options, dir, testFile string) ([]chainsawTest, error) 
 		}
 		return tests, nil
 	}
-	// The walk has read this folder already.
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if !entry.IsDir() && chainsawStepFile.MatchString(entry.Name()) {
-			test := chainsawTest{file: filepath.Join(dir, entry.Name()), line: 1}
-			test.Metadata.Name = strings.ToLower(strings.ReplaceAll(filepath.Base(dir), "_", "-"))
-			return []chainsawTest{test}, nil
-		}
+	if file := firstStep(dir, chainsawStepFile); file != "" {
+		test := chainsawTest{file: file, line: 1}
+		test.Metadata.Name = strings.ToLower(strings.ReplaceAll(filepath.Base(dir), "_", "-"))
+		return []chainsawTest{test}, nil
 	}
 	return nil, nil
 }
@@ -236,7 +175,7 @@ func readChainsawTests(o Options, dir, testFile string) ([]chainsawTest, error) 
 func (t chainsawTest) tests(alone bool) []Test {
 	name, spec := t.Metadata.Name, t.Spec
 	test := Test{Name: name, Dir: filepath.Dir(t.file), File: t.file, Line: t.line, Skipped: spec.Skip, reported: name}
-	test.Concurrent = !alone && (spec.Concurrent == nil || *spec.Concurrent) && spec.Namespace == "" && spec.NamespaceTemplate.name() == ""
+	test.Concurrent = !alone && (spec.Concurrent == nil || *spec.Concurrent) && spec.Namespace == ""
 	for key, value := range t.Metadata.Labels {
 		test.Labels = append(test.Labels, key+"="+value)
 		if value != "false" {
@@ -251,10 +190,6 @@ func (t chainsawTest) tests(alone bool) []Test {
 	return tests
 }
 
-func (*chainsaw) programs() ([]string, string) {
-	return []string{"chainsaw"}, "with `go install github.com/kyverno/chainsaw@latest`"
-}
-
 func (c *chainsaw) prepare(test Test, private string, onFailure []string) ([]byte, Command, error) {
 	config := c.config
 	if len(onFailure) > 0 {
@@ -265,7 +200,7 @@ func (c *chainsaw) prepare(test Test, private string, onFailure []string) ([]byt
 		// The suite's own timeout for commands may be too short to save evidence in.
 		hook := json.RawMessage(`{"command":{"timeout":"1h"}}`)
 		hook = set(set(hook, onFailure[0], "command", "entrypoint"), args, "command", "args")
-		config = set(config, append([]json.RawMessage{hook}, c.spec.Error.Catch...), c.catchPath...)
+		config = set(config, append([]json.RawMessage{hook}, c.settings.Catch...), c.catchPath...)
 	}
 	// Chainsaw reads a file's whole path as a glob, so the folders above workDir are left out of it.
 	dir := test.Dir

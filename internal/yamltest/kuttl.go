@@ -67,25 +67,23 @@ func OpenKuttl(o Options) (*Suite, error) {
 			}
 		}
 	}
-	parallel, err := o.parallel(suite.Parallel)
-	if err != nil {
-		return nil, err
-	}
+	parallel := o.parallel(suite.Parallel)
 	k := &kuttl{workDir: workDir, config: set(doc.JSON, json.RawMessage("null"), "config")} // That field can name a cluster.
-	s := &Suite{Parallel: cmp.Or(parallel, kuttlParallel), LeavesObjects: true, tool: k, root: o.Root, workDir: workDir}
+	s := &Suite{Parallel: cmp.Or(parallel, kuttlParallel), LeavesObjects: true, tool: k, root: o.Root, workDir: workDir,
+		programs: []string{"kubectl-kuttl", "kuttl"}, goPackage: "github.com/kudobuilder/kuttl/cmd/kubectl-kuttl"}
 	installed := k.moveManifests(o, suite, s)
 	commands := k.moveCommands(suite, written.Commands, s)
 	if suite.StartKIND || suite.StartControlPlane {
 		s.SkippedSteps = append(s.SkippedSteps, "starting a cluster of the suite's own: its tests use devloop's")
 	}
-	dirs := k.resolve(suite.TestDirs)
+	dirs := resolve(workDir, suite.TestDirs...)
 	if filepath.Dir(path) != o.Dir {
 		dirs = slices.DeleteFunc(dirs, func(dir string) bool { return !within(o.Dir, dir) })
 	}
 	if len(dirs) == 0 {
 		dirs = []string{o.Dir}
 	}
-	s.Watch = slices.DeleteFunc(slices.Concat(dirs, installed, []string{path}), func(path string) bool { return path == "" })
+	s.Watch = resolve(workDir, slices.Concat(dirs, installed, []string{path})...)
 	// Each process repeats the suite's set-up, and what it made is removed after the test.
 	concurrent := parallel != 1 && len(installed)+commands == 0 && !sharesNamespace(o.flag(suite.Namespace, "--namespace", "-n"))
 	s.Tests, err = listKuttl(o, dirs, concurrent)
@@ -93,16 +91,6 @@ func OpenKuttl(o Options) (*Suite, error) {
 		return nil, err
 	}
 	return s, nil
-}
-
-// resolve returns paths as absolute ones, without repeats.
-func (k *kuttl) resolve(paths []string) (absolute []string) {
-	for _, path := range paths {
-		if resolved := disk.Resolve(k.workDir, path); path != "" && !slices.Contains(absolute, resolved) {
-			absolute = append(absolute, resolved)
-		}
-	}
-	return absolute
 }
 
 // moveManifests makes the folders that the suite installs absolute, and returns them. It sets the suite's args to
@@ -113,7 +101,7 @@ func (k *kuttl) moveManifests(o Options, suite kuttlSuite, s *Suite) []string {
 	if len(named) > 0 {
 		suite.ManifestDirs = strings.Split(strings.Join(named, ","), ",")
 	}
-	crds, manifests := k.resolve([]string{o.flag(suite.CRDDir, "--crd-dir")}), k.resolve(suite.ManifestDirs)
+	crds, manifests := resolve(k.workDir, o.flag(suite.CRDDir, "--crd-dir")), resolve(k.workDir, suite.ManifestDirs...)
 	s.args, k.config = args, set(set(k.config, strings.Join(crds, ""), "crdDir"), manifests, "manifestDirs")
 	return append(crds, manifests...)
 }
@@ -158,10 +146,8 @@ func listKuttl(o Options, dirs []string, concurrent bool) ([]Test, error) {
 			}
 			name, path := entry.Name(), filepath.Join(dir, entry.Name())
 			test := Test{ID: o.show(path), Name: name, Dir: path, Concurrent: concurrent, reported: name, subtest: names.add(name)}
-			// Kuttl fails a test whose folder it cannot read, and runs the others.
-			steps, _ := os.ReadDir(path)
-			if i := slices.IndexFunc(steps, func(step os.DirEntry) bool { return kuttlStepFile.MatchString(step.Name()) }); i >= 0 {
-				test.File, test.Line = filepath.Join(path, steps[i].Name()), 1
+			if file := firstStep(path, kuttlStepFile); file != "" {
+				test.File, test.Line = file, 1
 			}
 			if selects(run, nil, "kuttl/harness/"+test.subtest) {
 				tests = append(tests, test)
@@ -172,10 +158,6 @@ func listKuttl(o Options, dirs []string, concurrent bool) ([]Test, error) {
 		return nil, fmt.Errorf("%s: kuttl finds no test with a step there; name the folder that has a folder for each test, and check --test", o.show(o.Dir))
 	}
 	return tests, nil
-}
-
-func (*kuttl) programs() ([]string, string) {
-	return []string{"kubectl-kuttl", "kuttl"}, "with `go install github.com/kudobuilder/kuttl/cmd/kubectl-kuttl@latest`"
 }
 
 func (k *kuttl) prepare(test Test, private string, _ []string) ([]byte, Command, error) {

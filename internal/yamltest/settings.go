@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -41,14 +43,10 @@ func (o Options) flag(configured string, names ...string) string {
 	return values[len(values)-1]
 }
 
-// parallel returns the limit that --parallel sets, or else the configured one.
-func (o Options) parallel(configured int) (int, error) {
-	value := o.flag(strconv.Itoa(configured), "--parallel")
-	limit, err := strconv.Atoi(value)
-	if err != nil || limit < 0 {
-		return 0, fmt.Errorf("%s: parallel is %q; give a number of tests", o.show(o.Dir), value)
-	}
-	return limit, nil
+// parallel returns the limit that --parallel sets, or else the configured one. The tool reports an invalid limit.
+func (o Options) parallel(configured int) int {
+	limit, _ := strconv.Atoi(o.flag(strconv.Itoa(configured), "--parallel"))
+	return max(limit, 0)
 }
 
 // checkArgs refuses folders and the given flags, with which the tool would run other tests or use another cluster.
@@ -81,6 +79,27 @@ func (o Options) findConfig(name string) (path, workDir string) {
 // one, because the first to end would remove it.
 func sharesNamespace(name string) bool {
 	return name != "" && !strings.Contains(name, "$(DEVLOOP_NAMESPACE)")
+}
+
+// resolve returns the paths that are not empty as a command in dir sees them, without repeats.
+func resolve(dir string, paths ...string) (absolute []string) {
+	for _, path := range paths {
+		if resolved := disk.Resolve(dir, path); path != "" && !slices.Contains(absolute, resolved) {
+			absolute = append(absolute, resolved)
+		}
+	}
+	return absolute
+}
+
+// firstStep returns the path of the first entry in dir whose name matches, or "" if there is none or dir is unreadable.
+func firstStep(dir string, name *regexp.Regexp) string {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if name.MatchString(entry.Name()) {
+			return filepath.Join(dir, entry.Name())
+		}
+	}
+	return ""
 }
 
 func within(dir, path string) bool {

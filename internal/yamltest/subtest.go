@@ -34,26 +34,20 @@ func parseFilter(pattern string) (filter, error) {
 	if pattern == "" {
 		return nil, nil
 	}
-	f, start, inClass, depth := filter{nil}, 0, false, 0
-	for i := 0; i <= len(pattern); i++ {
-		switch {
-		case i == len(pattern), !inClass && depth == 0 && (pattern[i] == '/' || pattern[i] == '|'):
-			level, err := regexp.Compile(space.ReplaceAllString(pattern[start:i], "_"))
-			if err != nil {
-				return nil, fmt.Errorf("the filter %q is invalid: %w; correct it in the args or the tool's configuration", pattern, err)
-			}
+	f, start := filter{nil}, 0
+	for i, char := range pattern + "/" {
+		if char != '/' && char != '|' {
+			continue
+		}
+		// In brackets or after a backslash, the character separates nothing, and the text before it does not compile.
+		level, err := regexp.Compile(space.ReplaceAllString(pattern[start:i], "_"))
+		if err == nil {
 			f[len(f)-1], start = append(f[len(f)-1], level), i+1
-			if strings.HasPrefix(pattern[i:], "|") {
+			if char == '|' {
 				f = append(f, nil)
 			}
-		case pattern[i] == '\\' && i+1 < len(pattern):
-			i++
-		case pattern[i] == '[', pattern[i] == ']':
-			inClass = pattern[i] == '['
-		case pattern[i] == '(' && !inClass:
-			depth++
-		case pattern[i] == ')' && !inClass:
-			depth--
+		} else if i == len(pattern) {
+			return nil, fmt.Errorf("the filter %q is invalid: %w; correct it in the args or the tool's configuration", pattern, err)
 		}
 	}
 	return f, nil

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/disk"
@@ -55,19 +56,21 @@ type Suite struct {
 	// SkippedSteps describes what the suite's configuration asks for and no Command does. The user should be told.
 	SkippedSteps []string
 	// LeavesObjects says that the tool has no hook for a failure, and so is told not to clean up. The caller saves
-	// evidence when a failed Command has ended, and removes what a passing one created.
+	// evidence when a failed Command has ended, and removes what a passing one created. If the test's namespace then
+	// cannot be removed, the caller fails the test, as the tool would have.
 	LeavesObjects bool
 
 	tool tool
 	args []string
+	// programs are the names under which the tool is installed, and goPackage is its main package.
+	programs  []string
+	goPackage string
 	// workDir is where the suite's owner runs the tool.
 	root, workDir string
 }
 
 // tool is what differs between chainsaw and kuttl once the tests are listed.
 type tool interface {
-	// programs returns the names under which the tool is installed, and how to install it.
-	programs() (names []string, install string)
 	// prepare returns the tool's configuration, and a Command whose Argv has only the arguments that follow the user's.
 	prepare(test Test, private string, onFailure []string) (config []byte, command Command, err error)
 	// result returns what a report says of a test, or an error if the report is not one of exactly that test.
@@ -88,7 +91,8 @@ type Run struct {
 	OnFailure []string
 }
 
-// Command runs exactly one test, against the cluster that KUBECONFIG names. It reads no input.
+// Command runs exactly one test, against the cluster that KUBECONFIG names. It reads no input. When it has ended,
+// the caller kills its process group, because kuttl does not stop the children of a background command.
 type Command struct {
 	Argv []string
 	Dir  string
@@ -121,7 +125,8 @@ func (s *Suite) Command(test Test, run Run) (*Command, error) {
 	configPath := filepath.Join(private, configName)
 	command.Argv = append(append(argv, command.Argv...), "--config="+configPath)
 	command.tool, command.test, command.report = s.tool, test, filepath.Join(private, reportName)
-	return &command, disk.WritePrivate(configPath, config)
+	// The tools' YAML reader drops a last line that has no line end and exactly fills its buffer.
+	return &command, disk.WritePrivate(configPath, append(slices.Clip(config), '\n'))
 }
 
 // Status is a test's verdict.

@@ -62,7 +62,6 @@ func TestChainsawListsTests(t *testing.T) {
 		"e2e/a/00-apply.yaml":                    "",
 		"e2e/a/nested/chainsaw-test.yml":         chainsawFile("name: one", "concurrent: false"),
 		"e2e/b/chainsaw-test.yaml":               chainsawFile("name: fixed", "namespace: mine"),
-		"e2e/c/chainsaw-test.yaml":               chainsawFile("name: template", "namespaceTemplate: {metadata: {name: mine}}"),
 		"e2e/Old_Style/01-assert.yml":            "",
 		"e2e/unused/chainsaw-test.yaml.disabled": chainsawFile("name: off", ""),
 		".chainsaw.yaml":                         chainsawConfig(chainsawV2, "execution: {parallel: 3}"),
@@ -81,7 +80,6 @@ func TestChainsawListsTests(t *testing.T) {
 		"e2e/a[each#01] each-big /chainsaw-test.yaml:12 [] skipped=false concurrent=true",
 		"e2e/a/nested[one] one /chainsaw-test.yml:1 [] skipped=false concurrent=false",
 		"e2e/b[fixed] fixed /chainsaw-test.yaml:1 [] skipped=false concurrent=false",
-		"e2e/c[template] template /chainsaw-test.yaml:1 [] skipped=false concurrent=false",
 	}, got); diff != "" {
 		t.Error(diff)
 	}
@@ -103,7 +101,6 @@ func TestSettingsDecideWhatRuns(t *testing.T) {
 		"above the project":    {OpenChainsaw, files{"../.chainsaw.yaml": "["}, "", "a b"},
 		"v1 namespace":         {OpenChainsaw, v1("namespace: x"), "", "a! b!"},
 		"v2 namespace":         {OpenChainsaw, v2("namespace: {name: x}"), "", "a! b!"},
-		"v1 template":          {OpenChainsaw, v1("namespaceTemplate: {metadata: {name: x}}"), "", "a! b!"},
 		"template expression":  {OpenChainsaw, v2("namespace: {template: ($values.ns)}"), "", "a b"},
 		"own namespace":        {OpenChainsaw, v1("namespace: x"), "--namespace $(DEVLOOP_NAMESPACE)", "a b"},
 		"v1 parallel":          {OpenChainsaw, v1("parallel: 1"), "", "a! b!"},
@@ -112,6 +109,7 @@ func TestSettingsDecideWhatRuns(t *testing.T) {
 		"v2 exclude":           {OpenChainsaw, v2("discovery: {excludeTestRegex: chainsaw/^b}"), "", "a"},
 		"deeper exclude":       {OpenChainsaw, nil, "--exclude-test-regex=chainsaw/a/x", "a b"},
 		"alternatives":         {OpenChainsaw, nil, "--include-test-regex other|chainsaw/(x|[/b])$", "b"},
+		"escaped separator":    {OpenChainsaw, nil, `--include-test-regex chainsaw/\|?a`, "a"},
 		"full names":           {OpenChainsaw, v1("fullName: true, includeTestRegex: 'chainsaw/e2e/^a\\[a'"), "", "a"},
 		"selector":             {OpenChainsaw, nil, "--selector tier!=smoke", "b"},
 		"named configuration":  {OpenChainsaw, files{"ci.yaml": chainsawConfig(chainsawV1, "parallel: 1"), ".chainsaw.yaml": "["}, "--config ci.yaml", "a! b!"},
@@ -160,9 +158,7 @@ func TestErrorsNameTheFileAndTheCause(t *testing.T) {
 		{OpenChainsaw, files{file: chainsawFile("", "")}, "", file + ":1: the test has no name"},
 		{OpenChainsaw, files{file: chainsawFile("name: a", "skip: 'no'")}, "", file + ":1: the field skip has a value of the wrong type, string"},
 		{OpenChainsaw, files{".chainsaw.yaml": chainsawConfig(chainsawV1, "fullName: 1")}, "", ".chainsaw.yaml:1: the field fullName has"},
-		{OpenChainsaw, files{".chainsaw.yaml": chainsawConfig("v9", "")}, "", `.chainsaw.yaml:1: the apiversion "v9" is unknown`},
 		{OpenChainsaw, nil, "--config gone.yaml", "gone.yaml: cannot be read"},
-		{OpenChainsaw, nil, "--parallel many", `e2e: parallel is "many"`},
 		{OpenChainsaw, nil, "--selector =", "e2e: --selector is invalid"},
 		{OpenChainsaw, nil, `--include-test-regex a/(\`, "e2e: the filter"},
 		{OpenChainsaw, nil, "--kube-context=other", `e2e: remove "--kube-context"`},
