@@ -23,10 +23,7 @@ const kuttlParallel = 8
 // enterScript runs its arguments in the owner's folder.
 const enterScript = "in-project.sh"
 
-var (
-	kuttlStepFile = regexp.MustCompile(`^\d+-`)
-	onlyKubectl   = regexp.MustCompile(`^\s*(\S*/)?(kubectl|oc)\s[^\n;&|]*\s*$`)
-)
+var kuttlStepFile = regexp.MustCompile(`^\d+-`)
 
 // kuttl writes a file named kubeconfig into its working folder. So it runs in the private folder, with a
 // configuration in which paths are absolute and the suite's commands first change to workDir.
@@ -106,16 +103,15 @@ func (k *kuttl) moveManifests(o Options, suite kuttlSuite, s *Suite) []string {
 	return append(crds, manifests...)
 }
 
-// moveCommands makes the suite's commands run in workDir, and returns how many will run. It skips those in the
-// background, but for kubectl's. That is how suites start their operator, and with a second operator, perhaps an old
-// build, a test could pass on code that is not on the disk.
+// moveCommands makes the suite's commands run in workDir, and returns how many will run. It skips those that start the
+// operator, because with a second one, perhaps an old build, a test could pass on code that is not on the disk.
 func (k *kuttl) moveCommands(suite kuttlSuite, written []json.RawMessage, s *Suite) int {
 	var commands []json.RawMessage
 	for i, c := range suite.Commands {
 		switch text := c.Command + c.Script; {
-		case c.Background && !onlyKubectl.MatchString(text):
-			s.SkippedSteps = append(s.SkippedSteps, fmt.Sprintf("the background command %q, which may start a second operator: "+
-				"if the tests need it, start it before them", strings.TrimSpace(text)))
+		case startsOperator(text, c.Background):
+			s.SkippedSteps = append(s.SkippedSteps, fmt.Sprintf("the command %q, which seems to start a second operator: "+
+				"if it does something else that the tests need, give that a command or script of its own", strings.TrimSpace(text)))
 		case c.Command != "":
 			commands = append(commands, set(written[i], "sh "+enterScript+" "+c.Command, "command"))
 		default:

@@ -163,17 +163,20 @@ func testKuttl(t *testing.T, kubeconfig string) {
 	root := project(t, files{
 		"kubeconfig":            "the user's",
 		"bin/say":               "#!/bin/sh\necho \"$@\" >>\"$TRACE\"\n",
+		"bin/manager":           "#!/bin/sh\nsay operator\n",
+		"bin/server":            "#!/bin/sh\nsay server\ntouch \"$TRACE.up\"\nexec sleep 60\n",
 		"../shared/object.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: installed}}",
 		"kuttl-test.yaml": kuttlConfig(`testDirs: [e2e], manifestDirs: [../shared], startControlPlane: true, reportFormat: xml, commands: [
 			{command: ./bin/say "a command", namespaced: true}, {command: test -f "$PWD/kuttl-test.yaml"},
-			{script: test -d ../shared && say script}, {script: say operator, background: true}]`),
+			{script: test -d ../shared && say script}, {command: bin/manager, background: true},
+			{command: bin/server, background: true}, {script: 'until test -e "$TRACE.up"; do sleep 0.01; done', timeout: 60}]`),
 		"e2e/a (1)/00-say.yaml":   step("say one"),
 		"e2e/a_(1)/00-say.yaml":   step("say two"),
 		"e2e/a_(1)x/00-make.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: kept, namespace: default}}",
 		"e2e/a_(1)x/01-fail.yaml": step("exit 3"),
 		"e2e/broken/00-step.yaml": "[",
 	})
-	const setUp = "a command --namespace default script"
+	const setUp = "a command --namespace default script server"
 	runAll(t, openSuite(t, OpenKuttl, root), kubeconfig, map[string]outcome{
 		"e2e/a (1)":  {Result{Status: Passed}, setUp + " one"},
 		"e2e/a_(1)":  {Result{Status: Passed}, setUp + " two"},

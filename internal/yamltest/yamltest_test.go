@@ -230,6 +230,32 @@ func TestCommandOverridesTheUsersFlagsAndKeepsTheirConfiguration(t *testing.T) {
 	inOrder(strings.Join(s.SkippedSteps, "\n"), "bin/manager", "make run", "starting a cluster")
 }
 
+func TestStartsOperator(t *testing.T) {
+	for want, scripts := range map[bool][]string{
+		true: {"./bin/manager", "make run", "make -C ../.. install run ENABLE_WEBHOOKS=false", "make run-with-webhook", "make start-controller",
+			"go run .", "go run ./cmd/main.go --url mock:80", "go run -tags test ./cmd/widgets", "go run example.com/a-operator@v1",
+			"bin/widget-operator --leader-elect=false", `"$PWD"/bin/widget_controller`, "${OPERATOR_BIN}", "operator-sdk run local",
+			`A="b c" NS=$(cat ns) /usr/bin/env \` + "\n" + ` bin/manager >log 2>&1`, "sh -c 'cd .. && exec bin/manager'", "bash hack/run-local.sh",
+			"#!/bin/sh\nkubectl version\n(timeout 5m make run)"},
+		false: {"", "make", "go run", "python3 -m http.server 8080", "bin/mock-server --for operator", "bin/fake-cloud-controller", "alertmanager",
+			"make run-mock IMG=operator", "make run-registry", "go run ./test/server", "go run ./cmd/mockapi/main.go", "go run example.com/httpbin@v2",
+			"/src/widget-operator/bin/registry", "kubectl port-forward \\\n deploy/controller-manager 8080", "# for the operator\nkubectl proxy"},
+	} {
+		for _, script := range scripts {
+			if startsOperator(script, true) != want || startsOperator(script, false) {
+				t.Errorf("%q: want %t in the background, and false in the foreground", script, want)
+			}
+		}
+	}
+	for script, want := range map[string]bool{
+		"nohup bin/manager >log 2>&1 &\nsleep 1": true, "bin/controller-gen crd &&\n true": false, "kubectl proxy &\nbin/controller-gen crd": false,
+	} {
+		if startsOperator(script, false) != want {
+			t.Errorf("%q: want %t in the foreground", script, want)
+		}
+	}
+}
+
 func TestResult(t *testing.T) {
 	root := project(t, files{"e2e/a/00-step.yaml": ""})
 	chainsawReport := func(fields string) string {
