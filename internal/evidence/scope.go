@@ -27,8 +27,10 @@ type Scope struct {
 	Since   time.Time
 	Version uint64
 	// Compared is set for golden files and end states. They are compared between runs, so they must
-	// not depend on the Secrets of other scenarios.
+	// not depend on the Secrets of other scenarios, except those in the namespaces of Process.
 	Compared bool
+	// Process holds the namespaces that the test's process has used, such as those of a suite's set-up.
+	Process []string
 }
 
 // Own returns the namespaces that are not foreign.

@@ -128,7 +128,7 @@ func (sc Scope) selects(namespace string, ofScenario bool, lastSeen time.Time) r
 	switch {
 	case slices.Contains(sc.Namespaces, namespace):
 		return redact.All
-	case sc.Compared && ofScenario:
+	case sc.Compared && ofScenario && !slices.Contains(sc.Process, namespace):
 		return redact.None
 	case sc.Compared, ofScenario && (len(sc.Namespaces) > 0 || lastSeen.Before(sc.Since)):
 		return redact.Distinct

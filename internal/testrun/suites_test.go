@@ -238,6 +238,10 @@ func testSpecs(t *testing.T, b *fixture) {
 
 	g := spec("writes-to-its-own")
 	b.use(g, setup.Namespace, false)
+	b.putSecret(suites, "s", "the-suites-key")
+	golden, err := api.Call[api.Redacted](ctx, b.client, api.PathScenarios+"/"+g.ID+api.PathRedact, api.Redaction{Texts: []string{"the-suites-key"}})
+	must(t, err)
+	same(t, golden.Texts, []string{goldenMarker})
 	own := b.end(g, api.End{Outcome: api.Failed})
 	same(t, own.Namespaces, nil)
 	if own.Evidence == reading.Evidence {

@@ -88,7 +88,7 @@ func (u *usage) scope() evidence.Scope {
 // compared is the scope of golden files and of the end state.
 func (u *usage) compared() evidence.Scope {
 	scope := u.scope()
-	scope.Compared = true
+	scope.Compared, scope.Process = true, u.ofProcess().Namespaces
 	return scope
 }
 
