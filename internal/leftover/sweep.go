@@ -1,0 +1,193 @@
+package leftover
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/gofrs/flock"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/namespace"
+	"github.com/devloop-k8s/devloop/internal/remove"
+)
+
+// Outcome is the result of removing what was recorded.
+type Outcome struct {
+	// Removed leaves out what went with its namespace or owner.
+	Removed []remove.Object
+	// Hidden are what the suite would not find on a new cluster, and must therefore not see: what is kept, by any suite,
+	// and those of its own objects that the kept ones need or that are slow to go.
+	Hidden []remove.Object
+	// Stuck says why the removal did not finish. The suite can still run, so show it as a warning.
+	Stuck    error
+	Deployed Deployed
+}
+
+// Begin removes what earlier runs of a suite left, and returns the Record of its next run. Call it once the operator
+// is deployed, and again for each iteration, after closing the last one's Record. suite is any key that stays the same
+// between runs. runs reports whether a scenario is about to run, in which case its kept objects go too; kept namespaces never do.
+func Begin(ctx context.Context, cluster *namespace.Cluster, suite string, runs func(scenario string) bool) (*Record, error) {
+	dir := filepath.Join(cluster.StateDir, dirName)
+	unlock, err := lockDir(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	outcome, err := sweep{chosen: func(e entry) bool { return e.Suite == suite }, runs: runs}.run(ctx, cluster, dir)
+	if err != nil {
+		return nil, fmt.Errorf("remove what earlier tests left: %w", err)
+	}
+	record, err := create(dir, suite)
+	if err != nil {
+		return nil, err
+	}
+	record.Outcome = outcome
+	return record, nil
+}
+
+// Clean removes what the named scenarios of any suite created, kept or not. What a suite created outside a test has
+// the scenario "". Remove the kept namespaces first: one that devloop made keeps the CRDs of its objects. With
+// force, Clean removes the finalizers that no controller handles. It asks nothing of the cluster if nothing is recorded.
+func Clean(ctx context.Context, cluster *namespace.Cluster, force bool, named func(scenario string) bool) (Outcome, error) {
+	dir := filepath.Join(cluster.StateDir, dirName)
+	if !disk.Exists(dir) {
+		return Outcome{}, nil
+	}
+	unlock, err := lockDir(ctx, dir)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer unlock()
+	return sweep{chosen: func(e entry) bool { return named(e.Scenario) }, cleaning: true, force: force}.run(ctx, cluster, dir)
+}
+
+// lockDir lets one process at a time read, add and delete the files in dir.
+func lockDir(ctx context.Context, dir string) (unlock func(), _ error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	lock := flock.New(filepath.Join(dir, "lock"))
+	_, err := lock.TryLockContext(ctx, remove.Interval/10)
+	return func() { _ = lock.Unlock() }, err
+}
+
+// sweep is one removal of recorded objects.
+type sweep struct {
+	chosen func(entry) bool
+	// cleaning removes kept objects too. Otherwise those go only if their scenario runs.
+	cleaning, force bool
+	runs            func(scenario string) bool
+
+	entries        map[types.UID]entry
+	keptNamespaces sets.Set[string]
+	deployed       Deployed
+}
+
+func (s sweep) run(ctx context.Context, cluster *namespace.Cluster, dir string) (Outcome, error) {
+	files, err := readFiles(dir)
+	if err != nil || s.cleaning && len(files) == 0 {
+		return Outcome{}, err
+	}
+	client, err := cluster.Client()
+	if err != nil {
+		return Outcome{}, err
+	}
+	g, err := s.survey(ctx, cluster, client, files)
+	if err != nil {
+		return Outcome{}, err
+	}
+	doomed, hidden := s.plan(g)
+	outcome := Outcome{Removed: doomed, Hidden: hidden, Deployed: s.deployed}
+	outcome.Stuck = Remover{Client: client, Timeout: Timeout, Force: s.force}.Remove(ctx, doomed...)
+	if outcome.Stuck != nil {
+		outcome.Removed, outcome.Hidden = nil, append(hidden, doomed...)
+	}
+	gone := g.Under(func(o remove.Object) bool {
+		return slices.ContainsFunc(outcome.Removed, func(removed remove.Object) bool { return removed.UID == o.UID })
+	})
+	matters := func(e entry) bool {
+		o, present := g.byUID[e.UID]
+		return e.open || !s.chosen(e) || g.unlisted.Has(e.Resource) || present && !gone.Has(e.UID) && !s.deployed.Has(o)
+	}
+	for path, entries := range files {
+		if !slices.ContainsFunc(entries, matters) {
+			_ = os.Remove(path)
+		}
+	}
+	return outcome, ctx.Err()
+}
+
+// survey fills in the sweep's facts. It reads every kind only if there is something to remove, since that is slow.
+func (s *sweep) survey(ctx context.Context, cluster *namespace.Cluster, client *kube.Client, files map[string][]entry) (g Graph, err error) {
+	s.entries, s.keptNamespaces = map[types.UID]entry{}, sets.New[string]()
+	resources := sets.New[string]()
+	for _, entries := range files {
+		for _, e := range entries {
+			s.entries[e.UID] = e
+			if s.chosen(e) || e.Kept {
+				resources.Insert(e.Resource)
+			}
+		}
+	}
+	s.deployed, err = readDeployed(ctx, client, cluster.Checkout)
+	if err != nil {
+		return g, err
+	}
+	kept, err := cluster.Kept(ctx)
+	if err != nil || len(kept)+len(resources) == 0 {
+		return g, err
+	}
+	for _, r := range kept {
+		s.keptNamespaces.Insert(r.Namespace)
+	}
+	resources.Insert(remove.Namespaces.Resource)
+	g, err = ReadGraph(ctx, client, func(kind kube.Listable) bool { return resources.Has(kind.GroupResource().String()) })
+	if doomed, _ := s.plan(g); err != nil || len(doomed) == 0 {
+		return g, err
+	}
+	return ReadGraph(ctx, client, nil)
+}
+
+// plan decides which objects to remove, and which of those that stay to hide from the suite.
+func (s sweep) plan(g Graph) (doomed, hidden []remove.Object) {
+	untouchable := func(o remove.Object) bool { return s.entries[o.UID].open || s.deployed.Has(o) }
+	recorded := func(o remove.Object) bool {
+		e, ok := s.entries[o.UID]
+		return ok && s.chosen(e) && !untouchable(o)
+	}
+	keptNamespace := func(o remove.Object) bool { return IsNamespace(o) && s.keptNamespaces.Has(o.Name) }
+	ours := g.Under(recorded)
+	othersNeed := g.Needs(func(o remove.Object) bool {
+		return !ours.Has(o.UID) || untouchable(o) || IsCRD(o) && g.unlisted.Has(o.Name)
+	})
+	stays := g.Needs(func(o remove.Object) bool {
+		if s.cleaning && ours.Has(o.UID) {
+			return false
+		}
+		e := s.entries[o.UID]
+		runsAgain := recorded(o) && (e.Scenario == "" || s.runs(e.Scenario))
+		// A run does not wait for what was deleted earlier: a namespace takes seconds to go, and a finalizer may be stuck.
+		terminating := recorded(o) && o.DeletionTimestamp != nil
+		return keptNamespace(o) || s.keptNamespaces.Has(o.Namespace) || e.Kept && !runsAgain || terminating
+	})
+	removable := func(o remove.Object) bool { return recorded(o) && !othersNeed.Has(o.UID) }
+	for _, o := range g.Objects {
+		home := g.byRef[namespaceRef(o.Namespace)]
+		switch {
+		case untouchable(o):
+		case removable(home) || home.DeletionTimestamp != nil || home.Labels[kube.LabelScenarioOf] != "":
+			// The object shares the fate of its namespace.
+		case stays.Has(o.UID) && (removable(o) || keptNamespace(o) || s.entries[o.UID].Kept):
+			hidden = append(hidden, o)
+		case removable(o):
+			doomed = append(doomed, o)
+		}
+	}
+	return doomed, hidden
+}
