@@ -93,7 +93,7 @@ func TestKind(t *testing.T) {
 		if stages := p.status().Last.Stages; slices.ContainsFunc(stages, func(s api.Stage) bool { return s.Name == "generate" || s.Name == "pod" }) {
 			t.Errorf("with nothing changed, `up` went through %v", stages)
 		}
-		if logs := p.devloop("logs"); strings.Contains(logs, `"message": "swapped"`) || strings.Contains(logs, `"message": "repaired"`) {
+		if logs := p.devloop("logs", "--raw"); strings.Contains(logs, `"message": "swapped"`) || strings.Contains(logs, `"message": "repaired"`) {
 			t.Errorf("an older build reconciled:\n%s", logs)
 		}
 	})

@@ -207,6 +207,15 @@ func writeJSON[T any](out io.Writer, value T) error {
 	return encoder.Encode(value)
 }
 
+// inColour returns a stream on which package ui shows the colours of other programs' output, if it is a terminal
+// and the user has not turned colours off.
+func (e *environment) inColour(stream io.Writer) io.Writer {
+	if isTerminal(stream) && child.Getenv(e.env, "NO_COLOR") == "" && child.Getenv(e.env, "TERM") != "dumb" {
+		return ui.ColourTerminal{Writer: stream}
+	}
+	return stream
+}
+
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))

@@ -15,6 +15,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/git"
+	"github.com/devloop-k8s/devloop/internal/logline"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/timing"
 	"github.com/devloop-k8s/devloop/internal/ui"
@@ -38,6 +39,8 @@ func (c completer) register(root *cobra.Command) {
 		"cluster":      choices(config.ProviderAuto, config.ProviderKind, config.ProviderEmbedded, config.ProviderExisting),
 		"keep":         choices(api.Policies...),
 		"operator":     c.complete(operatorNames),
+		"level":        choices(logline.LevelNames...),
+		"namespace":    c.complete(namespaceNames),
 		"label":        c.completeLabels,
 		"upgrade-from": c.complete(c.versionNames),
 		// If no git ref matches, the shell offers files.
@@ -67,6 +70,16 @@ func (c completer) register(root *cobra.Command) {
 func operatorNames(ctx context.Context, root config.Root) []string {
 	status, _ := api.NewClient(root).Status(ctx)
 	return status.Names()
+}
+
+// namespaceNames lists the namespaces that the operator's log names.
+func namespaceNames(ctx context.Context, root config.Root) (names []string) {
+	if events, err := api.NewClient(root).Events(ctx, api.Span{History: true}); err == nil {
+		for e := range events {
+			names = append(names, logline.Parse(e.Text).Namespace)
+		}
+	}
+	return names
 }
 
 func choices[T ~string](all ...T) cobra.CompletionFunc {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,11 +35,11 @@ func newInspectCommand(e *environment) *cobra.Command {
 	c := &inspectCommand{environment: e}
 	cmd := &cobra.Command{
 		Use:   "inspect [SCENARIO]",
-		Short: "Show a failed scenario, and what has changed in its namespace since",
+		Short: "Show a failed scenario, and what has changed in its namespaces since",
 		Long: "Show the latest failure, or that of the named scenario or namespace. The loop need not be running.\n" +
 			"If the cluster is gone, show the saved evidence.\n\n" +
-			"--shell starts $SHELL with KUBECONFIG and DEVLOOP_NAMESPACE set. If your shell's start-up files set KUBECONFIG\n" +
-			"too, they win; check with `kubectl config current-context`.",
+			"--shell starts $SHELL with KUBECONFIG and DEVLOOP_NAMESPACE set, for the named namespace or else the scenario's first.\n" +
+			"If your shell's start-up files set KUBECONFIG too, they win; check with `kubectl config current-context`.",
 		Args: cobra.MaximumNArgs(1),
 		RunE: e.inProject(c.run),
 	}
@@ -51,61 +52,49 @@ func (c *inspectCommand) run(ctx context.Context, root config.Root, args []strin
 	if err != nil {
 		return err
 	}
-	// absence completes the sentence "the namespace ...", in case the namespace cannot be shown.
-	namespaces, absence := namespace.Of(root), "has been removed"
-	asking, cancel := context.WithTimeout(ctx, clusterTimeout)
-	defer cancel()
-	var live []api.Record
-	if _, ok := cluster.Recorded(root.StateDir()); ok {
-		live, err = namespaces.Namespaces(asking)
-		if err != nil {
-			absence = "is out of reach, as the cluster does not answer"
-		}
-	} else {
-		absence = "has gone with its cluster"
-	}
+	now := readNamespaces(ctx, root)
 	// --keep all also keeps the namespaces of passed scenarios, which have no saved evidence.
-	for _, r := range live {
-		if r.Kept && !slices.ContainsFunc(records, func(saved api.Record) bool { return saved.Namespace == r.Namespace }) {
+	for _, r := range now.live {
+		if r.Kept && !slices.ContainsFunc(records, func(saved api.Record) bool { return saved.Shares(r) }) {
 			r.Evidence = ""
 			records = append(records, r)
 		}
 	}
-	records, err = recordsNamed(records, args, "failure")
+	// wanted is the namespace that the command line names, if it names one.
+	var wanted string
+	named, err := recordsNamed(slices.Clone(records), args, "failure")
+	for _, word := range args {
+		if i := slices.IndexFunc(records, func(r api.Record) bool { return slices.Contains(r.AllNamespaces(), word) }); i >= 0 {
+			named, wanted, err = records[i:], word, nil
+		}
+	}
 	switch {
 	case err != nil:
 		return err
-	case len(records) == 0 && c.openShell:
+	case len(named) == 0 && c.openShell:
 		return errors.New("no namespace is kept; a scenario that fails in `devloop test` leaves one")
-	case len(records) == 0:
+	case len(named) == 0:
 		c.resultf("No failure is recorded.")
 		return nil
 	}
-	r := records[0]
-	at := slices.IndexFunc(live, func(l api.Record) bool { return l.Namespace == r.Namespace })
-	present := at >= 0
-	if present && !live[at].Kept {
-		// Evidence is saved at the failure, so the scenario may still be running.
-		busy, _ := api.NewClient(root).Busy(asking)
-		present, absence = slices.Contains(busy, r.Namespace), "is not kept, and is being deleted"
+	r := named[0]
+	present, notes := now.of(r)
+	if c.openShell {
+		wanted = cmp.Or(wanted, append(present, r.Namespace)[0])
+		if !slices.Contains(present, wanted) {
+			return fmt.Errorf("the namespace %s %s; `devloop inspect %[1]s` shows its evidence", wanted, notes[wanted])
+		}
+		return c.runShell(namespace.Of(root), r.Scenario, wanted)
 	}
-	switch {
-	case c.openShell && present:
-		return c.runShell(namespaces, r)
-	case c.openShell:
-		return fmt.Errorf("the namespace %s %s; `devloop inspect %[1]s` shows its evidence", r.Namespace, absence)
-	case present:
-		absence = ""
-	}
-	if err := ui.Evidence(c.Out, r, absence); err != nil {
+	if err := ui.Evidence(c.Out, r, notes); err != nil {
 		return err
 	}
-	if present {
-		c.showNamespace(ctx, root, r)
+	if len(present) > 0 {
+		c.showNamespaces(ctx, root, r, present)
 	}
 	var others []string
-	for _, other := range live {
-		if other.Kept && other.Namespace != r.Namespace {
+	for _, other := range now.live {
+		if other.Kept && !slices.Contains(present, other.Namespace) {
 			others = append(others, other.Namespace+", of "+ui.OneLine(other.Scenario))
 		}
 	}
@@ -113,8 +102,58 @@ func (c *inspectCommand) run(ctx context.Context, root config.Root, args []strin
 	return nil
 }
 
-// showNamespace prints what has changed in a namespace since the failure, and commands for exploring it.
-func (c *inspectCommand) showNamespace(ctx context.Context, root config.Root, r api.Record) {
+// namespacesNow is what the cluster and the loop say of the scenarios' namespaces.
+type namespacesNow struct {
+	live []api.Record
+	// busy has those whose scenarios may still be running.
+	busy []string
+	// unreachable, if set, completes the sentence "the namespace ..." for every namespace.
+	unreachable string
+}
+
+func readNamespaces(ctx context.Context, root config.Root) namespacesNow {
+	if _, ok := cluster.Recorded(root.StateDir()); !ok {
+		return namespacesNow{unreachable: "has gone with its cluster"}
+	}
+	ctx, cancel := context.WithTimeout(ctx, clusterTimeout)
+	defer cancel()
+	live, err := namespace.Of(root).Namespaces(ctx)
+	if err != nil {
+		return namespacesNow{unreachable: "is out of reach, as the cluster does not answer"}
+	}
+	now := namespacesNow{live: live}
+	if slices.ContainsFunc(live, func(r api.Record) bool { return !r.Kept }) {
+		now.busy, _ = api.NewClient(root).Busy(ctx)
+	}
+	return now
+}
+
+// of returns those of a scenario's namespaces that can be looked at. notes complete the sentence "the namespace ...".
+func (n namespacesNow) of(r api.Record) (present []string, notes map[string]string) {
+	notes = map[string]string{}
+	for _, name := range r.AllNamespaces() {
+		at := slices.IndexFunc(n.live, func(live api.Record) bool { return live.Namespace == name && r.Shares(live) })
+		switch {
+		case n.unreachable != "":
+			notes[name] = n.unreachable
+		case slices.Contains(r.Foreign, name):
+			present, notes[name] = append(present, name), "was there before the test"
+		case at < 0:
+			notes[name] = "has been removed"
+		// Evidence is saved at the failure, so the scenario may still be running.
+		case !n.live[at].Kept && !slices.Contains(n.busy, name):
+			notes[name] = "is not kept, and is being deleted"
+		case n.live[at].Scenario != r.Scenario && n.live[at].Began.After(r.Began):
+			present, notes[name] = append(present, name), "has since been used by "+ui.OneLine(n.live[at].Scenario)
+		default:
+			present = append(present, name)
+		}
+	}
+	return present, notes
+}
+
+// showNamespaces prints what has changed since the failure, and commands for exploring the namespaces that are present.
+func (c *inspectCommand) showNamespaces(ctx context.Context, root config.Root, r api.Record, present []string) {
 	namespaces := namespace.Of(root)
 	if r.Evidence != "" {
 		changes, err := namespaces.Reader().Changes(ctx, r)
@@ -128,25 +167,28 @@ func (c *inspectCommand) showNamespace(ctx context.Context, root config.Root, r 
 		}
 		ui.Section(c.Out, "Changed since", changes)
 	}
-	var commands []string
-	kubectl := []string{"kubectl", "--kubeconfig", namespaces.Kubeconfig, "-n", r.Namespace}
-	for _, args := range namespaces.Suggestions(ctx, r.Namespace) {
-		commands = append(commands, shell.Command(slices.Concat(kubectl, args)...))
-	}
 	devloop := "devloop "
 	if c.dir != "." {
 		devloop += "-C " + shell.Command(root.Path) + " "
 	}
-	ui.Section(c.Out, "Look closer", append(commands, devloop+"inspect "+r.Namespace+" --shell"))
+	var commands []string
+	for _, name := range present {
+		kubectl := []string{"kubectl", "--kubeconfig", namespaces.Kubeconfig, "-n", name}
+		for _, args := range namespaces.Suggestions(ctx, name) {
+			commands = append(commands, shell.Command(slices.Concat(kubectl, args)...))
+		}
+		commands = append(commands, devloop+"inspect "+name+" --shell")
+	}
+	ui.Section(c.Out, "Look closer", commands)
 }
 
-func (c *inspectCommand) runShell(namespaces *namespace.Cluster, r api.Record) error {
-	cmd, err := namespaces.Shell(r.Namespace, c.env)
+func (c *inspectCommand) runShell(namespaces *namespace.Cluster, scenario, name string) error {
+	cmd, err := namespaces.Shell(name, c.env)
 	if err != nil {
 		return err
 	}
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = c.In, c.Out, c.Err
-	c.progressf("kubectl now uses the namespace %s, of %s. Leave with `exit`.", r.Namespace, ui.OneLine(r.Scenario))
+	c.progressf("kubectl now uses the namespace %s, of %s. Leave with `exit`.", name, ui.OneLine(scenario))
 	// Ctrl-C is meant for the shell, so it must not end devloop, even when pressed twice.
 	interrupts := make(chan os.Signal, 1)
 	signal.Notify(interrupts, os.Interrupt)

@@ -1,10 +1,8 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 
@@ -13,7 +11,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/ui"
@@ -58,43 +55,6 @@ func furtherOperators(ctx context.Context, root config.Root, state api.Operator)
 		further = append(further, api.NamedOperator{Name: o.Name, Operator: state})
 	}
 	return further
-}
-
-func newLogsCommand(e *environment) *cobra.Command {
-	var follow bool
-	var operator string
-	cmd := &cobra.Command{
-		Use:   "logs",
-		Short: "Print the operator's output",
-		Long:  "Print the operator's output, across reloads and modes. With no loop running, print its pod's log.",
-		Args:  cobra.NoArgs,
-		RunE: e.inProject(func(ctx context.Context, root config.Root, _ []string) error {
-			client, wanted := api.NewClient(root), cmp.Or(operator, config.FirstOperator)
-			status, err := client.Status(ctx)
-			if info := cluster.StatusWithoutLoop(root).Cluster; errors.Is(err, api.ErrNotRunning) && info.TakesImages() {
-				printLine := func(line string) { e.resultf("%s", line) }
-				if cause := runner.PodLogs(ctx, info.Kubeconfig, root.ID, wanted, follow, printLine); cause != nil {
-					return fmt.Errorf("%w, and %w", cause, err)
-				}
-				return nil
-			} else if err := cmp.Or(err, status.CheckOperator(operator)); err != nil {
-				return err
-			}
-			events, err := client.Events(ctx, api.Span{History: true, Follow: follow})
-			if err != nil {
-				return err
-			}
-			for event := range events {
-				if event.Type == api.EventLog && cmp.Or(event.Operator, config.FirstOperator) == wanted {
-					e.resultf("%s", event.Text)
-				}
-			}
-			return nil
-		}),
-	}
-	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "keep printing new lines")
-	cmd.Flags().StringVar(&operator, "operator", "", "print the output of the operator with this `NAME`, instead of the first")
-	return cmd
 }
 
 func newKubeconfigCommand(e *environment) *cobra.Command {

@@ -222,13 +222,13 @@ func (c *testCommand) begin(ctx context.Context) error {
 // textOutput returns where results go as text. With --json, standard output is kept for the JSON.
 func (c *testCommand) textOutput() io.Writer {
 	if c.flags.json {
-		return c.Err
+		return c.inColour(c.Err)
 	}
-	return c.Out
+	return c.inColour(c.Out)
 }
 
 func (c *testCommand) runAndReport(ctx context.Context, o scenario.Options) error {
-	view, started := ui.ScenarioLines(c.textOutput(), c.Err, c.flags.verbose), false
+	view, started := ui.ScenarioLines(c.textOutput(), c.inColour(c.Err), c.flags.verbose), false
 	report, err := c.loop.run(ctx, o, func(e scenario.Event) {
 		if e.Type == scenario.EventStarted {
 			started, c.testedRound = true, e.Round

@@ -104,7 +104,7 @@ func (r faultRun) drive(ctx context.Context, driver scenario.Driver) error {
 		return err
 	}
 	r.options.Drive = driver
-	view := ui.ScenarioLines(c.Err, c.Err, c.flags.verbose)
+	view := ui.ScenarioLines(c.Err, c.inColour(c.Err), c.flags.verbose)
 	report, err := c.loop.run(ctx, r.options, func(e scenario.Event) {
 		hidden := e.Type == scenario.EventStarted || e.Type == scenario.EventResult || e.Type == scenario.EventRunning && !c.flags.verbose
 		if !hidden {

@@ -73,6 +73,10 @@ func (sc Scope) statusLine(o *unstructured.Unstructured) string {
 	if phase := kube.Text(o.Object, "status", "phase"); phase != "" && o.GetKind() != "Namespace" {
 		facts = append(facts, phase)
 	}
+	if wanted, ok, _ := unstructured.NestedInt64(o.Object, "spec", "replicas"); ok && o.GroupVersionKind().Group == "apps" {
+		ready, _, _ := unstructured.NestedInt64(o.Object, "status", "readyReplicas")
+		facts = append(facts, fmt.Sprintf("%d of %d ready", ready, wanted))
+	}
 	if pod, ok := as[corev1.Pod](o, "Pod"); ok {
 		for _, status := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 			if waiting := status.State.Waiting; waiting != nil {

@@ -228,8 +228,7 @@ func Sections(r api.Record) ([]Section, error) {
 	// With several namespaces, each has a folder of its own.
 	_ = fs.WalkDir(os.DirFS(filepath.Join(r.Evidence, folderPods)), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
-			name := strings.NewReplacer("_", ", container ", ".previous.log", ", before its restart", ".log", "").Replace(path)
-			addFile("Pod "+name, filepath.Join(folderPods, path))
+			addFile(logTitle(path), filepath.Join(folderPods, path))
 		}
 		return nil
 	})

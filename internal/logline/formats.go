@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/devloop-k8s/devloop/internal/colour"
 )
 
 type field struct{ key, value string }
@@ -15,6 +17,22 @@ func (f field) String() string {
 		return f.key + `="` + f.value + `"`
 	}
 	return f.key + "=" + f.value
+}
+
+// quoted is like String, but escapes a value's quotes and line breaks.
+func (f field) quoted() string {
+	if f.value == "" || strings.ContainsAny(f.value, " \"\t\n") && !json.Valid([]byte(f.value)) {
+		return f.key + "=" + strconv.Quote(colour.Drop(f.value))
+	}
+	return f.key + "=" + f.value
+}
+
+func join(fields []field, format func(field) string) string {
+	var words []string
+	for _, f := range fields {
+		words = append(words, format(f))
+	}
+	return strings.Join(words, " ")
 }
 
 func valueOf(fields []field, key string) string {
@@ -59,7 +77,7 @@ func zapFields(text string) ([]field, bool) {
 	if _, ok := parseLevel(parts[1]); !ok {
 		return nil, false
 	}
-	fields, words := []field{{"level", parts[1]}}, parts[2:]
+	fields, words := []field{{"time", parts[0]}, {"level", parts[1]}}, parts[2:]
 	more, ok := jsonFields(words[len(words)-1])
 	if ok && len(words) > 1 {
 		words = words[:len(words)-1]
@@ -67,14 +85,16 @@ func zapFields(text string) ([]field, bool) {
 		more = nil
 	}
 	for ; len(words) > 1 && !strings.Contains(words[0], " "); words = words[1:] {
-		if isCaller := strings.Contains(words[0], ".go:"); !isCaller {
+		if strings.Contains(words[0], ".go:") {
+			fields = append(fields, field{"caller", words[0]})
+		} else {
 			fields = append(fields, field{"logger", words[0]})
 		}
 	}
 	return append(append(fields, field{"msg", strings.Join(words, " ")}), more...), true
 }
 
-var klogHeader = regexp.MustCompile(`^([IWEF])\d{4} [\d:.]+ +\d+ \S+\] `)
+var klogHeader = regexp.MustCompile(`^([IWEF])(\d{4} [\d:.]+) +(\d+) (\S+)\] `)
 
 // klogFields reads klog's header, followed by plain text or by a quoted message and key=value pairs.
 func klogFields(text string) ([]field, bool) {
@@ -82,13 +102,33 @@ func klogFields(text string) ([]field, bool) {
 	if header == nil {
 		return nil, false
 	}
-	level, rest := field{"level", header[1]}, text[len(header[0]):]
+	fields, rest := []field{{"level", header[1]}, {"time", header[2]}, {"pid", header[3]}, {"caller", header[4]}}, text[len(header[0]):]
 	if message, after, ok := cutValue(rest, " "); ok && strings.HasPrefix(rest, `"`) {
 		if more, ok := pairs(after); ok {
-			return append([]field{level, {"msg", message}}, more...), true
+			return append(append(fields, field{"msg", message}), more...), true
 		}
 	}
-	return []field{level, {"msg", rest}}, true
+	return append(fields, field{"msg", rest}), true
+}
+
+var (
+	slogHeader = regexp.MustCompile(`^(\d{4}/\d\d/\d\d [\d:.]+) ((?:DEBUG|INFO|WARN|ERROR)(?:[+-]\d+)?) `)
+	firstPair  = regexp.MustCompile(` [\w.]+=`)
+)
+
+// slogFields reads what slog writes if it is given no handler: time, level, an unquoted message, and key=value pairs.
+func slogFields(text string) ([]field, bool) {
+	header := slogHeader.FindStringSubmatch(text[:min(len(text), 200)])
+	if header == nil {
+		return nil, false
+	}
+	fields, rest := []field{{"time", header[1]}, {"level", header[2]}}, text[len(header[0]):]
+	if at := firstPair.FindStringIndex(rest); at != nil {
+		if more, ok := pairs(rest[at[0]:]); ok {
+			return append(append(fields, field{"msg", rest[:at[0]]}), more...), true
+		}
+	}
+	return append(fields, field{"msg", rest}), true
 }
 
 // logfmtFields reads a line of key=value pairs, one of which must be "msg".

@@ -23,14 +23,9 @@ func About(matches func(line string) bool, lines []string) string {
 	return about.String()
 }
 
-// WithoutTraces returns the lines that are not part of a stack trace.
-func WithoutTraces(lines []string) (messages []string) {
-	for i, line := range lines {
-		if !inTrace(lines, i) {
-			messages = append(messages, line)
-		}
-	}
-	return messages
+// IsFrame reports whether a line gives the file of a frame in a stack trace.
+func IsFrame(line string) bool {
+	return strings.HasPrefix(line, "\t") && strings.Contains(line, ".go:")
 }
 
 // LeadingTrace returns the stack trace at the start of lines, or "" if there is none.
@@ -49,7 +44,7 @@ func inTrace(lines []string, i int) bool {
 	if line == "" || line[0] == '\t' || strings.HasPrefix(line, "goroutine ") || strings.HasPrefix(line, "[signal ") {
 		return true
 	}
-	return i+1 < len(lines) && strings.HasPrefix(lines[i+1], "\t") && strings.Contains(lines[i+1], ".go:")
+	return i+1 < len(lines) && IsFrame(lines[i+1])
 }
 
 var traceLine = regexp.MustCompile(`^(goroutine \d+ .*:|created by .*|\[signal .*|panic\(.*\)|[\w./%~-]+\.[\w.()*\[\]-]+(\(.*\))?)$`)

@@ -18,9 +18,3 @@ func TestAbout(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
-
-func TestWithoutTraces(t *testing.T) {
-	if got, want := WithoutTraces(slices.Concat(mine, crash)), []string{mine[0], crash[0]}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
-	}
-}

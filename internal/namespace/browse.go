@@ -95,7 +95,8 @@ func (b *Browser) Namespace(ctx context.Context, name string) (Listing, error) {
 	return listing, ctx.Err()
 }
 
-// Describe returns an object's conditions and YAML as they were listed, and its events as they are now.
+// Describe returns an object's conditions and YAML as they were listed. Its events, what it owns, and the logs of
+// its pods are as they are now.
 func (b *Browser) Describe(ctx context.Context, o Object) ([]evidence.Section, error) {
 	content, err := yaml.Marshal(o.content.Object)
 	if err != nil {
@@ -115,7 +116,12 @@ func (b *Browser) Describe(ctx context.Context, o Object) ([]evidence.Section, e
 	if err != nil {
 		lines = []string{"They cannot be read: " + err.Error()}
 	}
-	return append(sections, evidence.Section{Title: evidence.TitleEvents, Text: cmp.Or(strings.Join(lines, "\n"), "There are none.")}), nil
+	sections = append(sections, evidence.Section{Title: evidence.TitleEvents, Text: cmp.Or(strings.Join(lines, "\n"), "There are none.")})
+	owned, err := b.cluster.Reader().Owned(ctx, o.content)
+	if err != nil {
+		owned = []evidence.Section{{Title: evidence.TitleOwned, Text: "What it owns cannot be read: " + err.Error()}}
+	}
+	return append(sections, owned...), nil
 }
 
 func objectOf(u *unstructured.Unstructured) Object {

@@ -7,6 +7,8 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/devloop-k8s/devloop/internal/colour"
 )
 
 // unescape undoes one level of the escapes of URLs, Go, JSON, YAML, XML and HTML.
@@ -91,6 +93,22 @@ func backslashAt(text string) (meaning string, width int) {
 		return text[1:2], 2
 	}
 	return "", 0
+}
+
+// withoutColours removes the colour codes, which may split a value and which the views drop or do not show.
+func withoutColours(text string) (plain decoded, changed bool) {
+	if _, code, _ := colour.Cut(text); code == "" {
+		return decoded{text: text}, false
+	}
+	d := newDecoder(len(text))
+	for from := 0; from < len(text); {
+		before, _, after := colour.Cut(text[from:])
+		for i := from; i < from+len(before); i++ {
+			d.add(text[i], i, i+1)
+		}
+		from = len(text) - len(after)
+	}
+	return d.result(), true
 }
 
 // spacing is what encoders change without an escape. YAML folds and indents lines and doubles

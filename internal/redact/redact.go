@@ -8,6 +8,8 @@ package redact
 import (
 	"strings"
 	"unicode"
+
+	"github.com/devloop-k8s/devloop/internal/colour"
 )
 
 // Marker replaces a Secret's value.
@@ -44,6 +46,8 @@ func New(values []string, public ...string) *Redactor {
 		// Encoders of text replace the bytes that are not UTF-8.
 		r.add(value)
 		r.add(string([]rune(value)))
+		// A report drops its colours before it is redacted.
+		r.add(colour.Drop(value))
 	}
 	return r
 }
@@ -139,6 +143,10 @@ func (r *Redactor) find(text string, depth int, found report) {
 		return
 	}
 	search := func(d decoded) { r.find(d.text, depth-1, d.through(found)) }
+	if plain, changed := withoutColours(text); changed {
+		search(plain)
+		return
+	}
 	if plain, changed := unescape(text); changed {
 		search(plain)
 	}

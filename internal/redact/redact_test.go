@@ -149,16 +149,19 @@ func TestText(t *testing.T) {
 	secret.Annotations = map[string]string{corev1.LastAppliedConfigAnnotation: `{"stringData":{"p":"earlier-one"}}`}
 	r := redactorOf(All, secret)
 	for text, want := range map[string]string{
-		"is hunter22.":                           "is [redacted].",
-		encoders["base64"]("hunter22\n"):         Marker,
-		encoders["base64"]("root"):               Marker,
-		encoders["JSON"]("k3y\xff\xfe-binary"):   `"[redacted]"`,
-		"hunter22-and-on":                        Marker,
-		"root chroot root-x7k2":                  "[redacted] chroot root-x7k2",
-		"12:00 second-line-of-it":                "12:00 [redacted]",
-		"earlier-one, in/a-url, in-a-file":       "[redacted], [redacted], [redacted]",
-		"1 true operator robot":                  "1 true operator robot",
-		`100% & \ &#; %4 \u12 -----END KEY-----`: `100% & \ &#; %4 \u12 -----END KEY-----`,
+		"is \x1b[1mhun\x1b[31mter22\x1b[0m.":          "is \x1b[1m[redacted]\x1b[0m.",
+		"\x1b[32mroot\x1b[0m":                         "\x1b[32m[redacted]\x1b[0m",
+		encoders["JSON"]("hun\x1b[01;31m\x1b[Kter22"): `"[redacted]"`,
+		"is hunter22.":                                "is [redacted].",
+		encoders["base64"]("hunter22\n"):              Marker,
+		encoders["base64"]("root"):                    Marker,
+		encoders["JSON"]("k3y\xff\xfe-binary"):        `"[redacted]"`,
+		"hunter22-and-on":                             Marker,
+		"root chroot root-x7k2":                       "[redacted] chroot root-x7k2",
+		"12:00 second-line-of-it":                     "12:00 [redacted]",
+		"earlier-one, in/a-url, in-a-file":            "[redacted], [redacted], [redacted]",
+		"1 true operator robot":                       "1 true operator robot",
+		`100% & \ &#; %4 \u12 -----END KEY-----`:      `100% & \ &#; %4 \u12 -----END KEY-----`,
 	} {
 		if got := r.Text(text); got != want {
 			t.Errorf("%q is redacted as %q; want %q", text, got, want)

@@ -105,6 +105,7 @@ func (e *execution) conclude(ctx context.Context, s Scenario, result Result) {
 			record = e.sendEnd(ctx, record, *r, all)
 		}
 		r.Namespace, r.Kept, r.Evidence, r.Timings = record.Namespace, record.Kept, record.Evidence, record.Timings
+		r.Namespaces, r.KeptNamespaces, r.ReconcileError = record.Namespaces, record.KeptNamespaces, record.ReconcileError
 		// Prefer the loop's duration: that of the testing package includes the wait for a hold.
 		if record.Seconds > 0 {
 			r.Seconds = record.Seconds

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/colour"
 )
 
 // redactTimeout limits one request to the loop's redactor.
@@ -44,8 +45,8 @@ func (r Redactor) Apply(texts ...*string) error {
 	return err
 }
 
-// replace redacts texts and names in place. In names, the loop leaves plain words and short values
-// alone. After any error except errUnread, nothing has been changed.
+// replace redacts texts and names in place, and drops their colours. In names, the loop leaves plain words and
+// short values alone. After any error except errUnread, nothing has been changed.
 func (r Redactor) replace(texts, names []*string) error {
 	texts = slices.DeleteFunc(slices.Clone(texts), func(text *string) bool { return *text == "" })
 	if len(texts)+len(names) == 0 {
@@ -71,7 +72,7 @@ func (r Redactor) replace(texts, names []*string) error {
 
 func valuesOf(pointers []*string) (values []string) {
 	for _, p := range pointers {
-		values = append(values, *p)
+		values = append(values, colour.Drop(*p))
 	}
 	return values
 }
@@ -100,9 +101,10 @@ func (r Redactor) Report(report Report) Report {
 	report.Results = r.names(report.Results)
 	for i := range report.Results {
 		result := &report.Results[i]
-		texts = append(texts, &result.Reason, &result.Output)
+		texts = appendTexts(texts, &result.Reason, &result.Output, result.ReconcileError)
 		for j := range result.Subtests {
-			texts = append(texts, &result.Subtests[j].Reason, &result.Subtests[j].Output)
+			sub := &result.Subtests[j]
+			texts = appendTexts(texts, &sub.Reason, &sub.Output, sub.ReconcileError)
 		}
 	}
 	// Keep the texts of a run that never started, even if the Secrets are unread: it has no test output,
@@ -114,12 +116,16 @@ func (r Redactor) Report(report Report) Report {
 	return report
 }
 
-// names returns a copy of results in which the names that tests gave to subtests and timings are
-// redacted. If the redactor does not answer, the copy has no subtests and no timings.
+// names returns a copy of results in which the names that tests gave to subtests, timings and objects are
+// redacted. If the redactor does not answer, the copy has no subtests, no timings and no reconcile errors.
 func (r Redactor) names(results []Result) []Result {
 	results = slices.Clone(results)
 	var names []*string
-	addTimings := func(result *Result) {
+	addNames := func(result *Result) {
+		if result.ReconcileError != nil {
+			result.ReconcileError = new(*result.ReconcileError)
+			names = append(names, &result.ReconcileError.Object)
+		}
 		result.Timings = slices.Clone(result.Timings)
 		for i := range result.Timings {
 			names = append(names, &result.Timings[i].Name)
@@ -127,11 +133,11 @@ func (r Redactor) names(results []Result) []Result {
 	}
 	for i := range results {
 		result := &results[i]
-		addTimings(result)
+		addNames(result)
 		result.Subtests = slices.Clone(result.Subtests)
 		for j := range result.Subtests {
 			sub := &result.Subtests[j]
-			addTimings(sub)
+			addNames(sub)
 			sub.Test = strings.TrimPrefix(sub.Test, result.Test+"/")
 			names = append(names, &sub.Test)
 		}
@@ -140,7 +146,7 @@ func (r Redactor) names(results []Result) []Result {
 	for i := range results {
 		result := &results[i]
 		if err != nil && !errors.Is(err, errUnread) {
-			result.Subtests, result.Timings = nil, nil
+			result.Subtests, result.Timings, result.ReconcileError = nil, nil, nil
 		}
 		for j := range result.Subtests {
 			sub := &result.Subtests[j]
@@ -177,5 +183,12 @@ func failureTexts(f *TrialFailure) []*string {
 	if f == nil {
 		return nil
 	}
-	return []*string{&f.Reason, &f.Output}
+	return appendTexts(nil, &f.Reason, &f.Output, f.ReconcileError)
+}
+
+func appendTexts(texts []*string, reason, output *string, repeated *api.ReconcileError) []*string {
+	if repeated != nil {
+		texts = append(texts, &repeated.Message)
+	}
+	return append(texts, reason, output)
 }

@@ -45,8 +45,9 @@ func encoded(t *testing.T, report Report) string {
 }
 
 func TestNoSecretReachesAReport(t *testing.T) {
-	said := "said " + password
+	said := "said \x1b[1m" + password[:4] + "\x1b[31m" + password[4:]
 	top := Result{ID: "e2e:TestA", Name: "a", Test: "TestA", Status: Failed, Reason: said, Output: said, Timings: []api.Timing{{Name: password}}}
+	top.ReconcileError = &api.ReconcileError{Message: said, Object: "a/" + password}
 	sub := top
 	sub.Name, sub.Test = "a/"+password, "TestA/"+password
 	top.Subtests = []Result{sub}
@@ -66,7 +67,7 @@ func TestNoSecretReachesAReport(t *testing.T) {
 		"without loop": {func(api.Redaction) (api.Redacted, error) { return api.Redacted{}, api.ErrNotRunning }, []string{"no loop is running"}, true},
 	} {
 		text := encoded(t, c.redactor.Report(report))
-		if strings.Contains(text, password) || strings.Contains(text, "said") == c.withheld {
+		if strings.Contains(text, password[4:]) || strings.Contains(text, "u001b") || strings.Contains(text, "said") == c.withheld {
 			t.Errorf("%s, the report is %s", name, text)
 		}
 		for _, part := range append(c.want, `"ok":false`, `"id":"e2e:TestA"`, `"status":"failed"`, errLoopEnded.Error()) {

@@ -32,14 +32,19 @@ type Result struct {
 	Iteration int     `json:"iteration"`
 	Status    Status  `json:"status"`
 	Seconds   float64 `json:"seconds"`
+	// ReconcileError is the error that the operator kept returning while the test failed, if there is one.
+	ReconcileError *api.ReconcileError `json:"reconcileError,omitempty"`
 	// Reason is one line: why the test was skipped or not run, or how it failed if its output does not show that.
 	Reason string `json:"reason,omitempty"`
 	// Output excludes the output of subtests. If it is very long, only its end is kept.
-	Output    string       `json:"output,omitempty"`
-	Namespace string       `json:"namespace,omitempty"`
-	Kept      bool         `json:"kept,omitempty"`
-	Evidence  string       `json:"evidence,omitempty"`
-	Timings   []api.Timing `json:"timings,omitempty"`
+	Output    string `json:"output,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	// Namespaces is set if the test used others than the one that it was given. KeptNamespaces are those that are kept.
+	Namespaces     []string     `json:"namespaces,omitempty"`
+	KeptNamespaces []string     `json:"keptNamespaces,omitempty"`
+	Kept           bool         `json:"kept,omitempty"`
+	Evidence       string       `json:"evidence,omitempty"`
+	Timings        []api.Timing `json:"timings,omitempty"`
 	// Subtests holds the subtests of every depth, in the order in which they began.
 	Subtests []Result `json:"subtests,omitempty"`
 
@@ -49,6 +54,14 @@ type Result struct {
 
 func resultOf(s Scenario, iteration int, status Status, reason string) Result {
 	return Result{ID: s.ID, Name: s.Name, Test: s.Test, Package: s.Package, Iteration: iteration, Status: status, Reason: reason}
+}
+
+// AllKept returns the namespaces that are kept.
+func (r Result) AllKept() []string {
+	if r.Kept && len(r.KeptNamespaces) == 0 {
+		return []string{r.Namespace}
+	}
+	return r.KeptNamespaces
 }
 
 // All returns the result and its subtests as one list.

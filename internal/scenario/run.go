@@ -178,7 +178,11 @@ func (r *run) perform(ctx context.Context) error {
 	compiled := make(chan error, 1)
 	background.Go(func() { compiled <- r.compile(ctx) })
 	stopCancelling := context.AfterFunc(ctx, release)
-	first, updates, err := r.loop.Run(holding, api.Run{Keep: r.Keep, Parallel: r.Parallel})
+	request := api.Run{Keep: r.Keep, Parallel: r.Parallel}
+	if r.Drive == nil {
+		request.Total = len(r.Scenarios) * r.Count
+	}
+	first, updates, err := r.loop.Run(holding, request)
 	stopCancelling()
 	now, _ := r.loop.Status(ctx)
 	if err != nil && now.Problem != nil {

@@ -75,12 +75,15 @@ const faultReportFormat = 1
 
 // TrialFailure describes a failed trial, and where its evidence is.
 type TrialFailure struct {
+	ReconcileError *api.ReconcileError `json:"reconcileError,omitempty"`
 	// Reason is how the trial failed, if Output does not show that.
 	Reason    string `json:"reason,omitempty"`
 	Output    string `json:"output,omitempty"`
 	Namespace string `json:"namespace,omitempty"`
 	Kept      bool   `json:"kept,omitempty"`
 	Evidence  string `json:"evidence,omitempty"`
+	// KeptNamespaces is as in a Result.
+	KeptNamespaces []string `json:"keptNamespaces,omitempty"`
 }
 
 // failureOf returns nil for an attempt that did not fail.
@@ -94,11 +97,12 @@ func failureOf(a Attempt) *TrialFailure {
 	for _, r := range a.Result.All() {
 		if r.Status == Failed {
 			f.Output, reasons = f.Output+r.Output, append(reasons, r.Reason)
+			f.ReconcileError = cmp.Or(f.ReconcileError, r.ReconcileError)
 		}
 	}
 	if i >= 0 {
 		e := a.Endings[i]
-		f.Namespace, f.Kept, f.Evidence = e.Namespace, e.Kept, e.Evidence
+		f.Namespace, f.Kept, f.Evidence, f.KeptNamespaces = e.Namespace, e.Kept, e.Evidence, e.KeptNamespaces
 		reasons = append(reasons, e.Unmet...)
 		if e.Unread != "" {
 			reasons = append(reasons, "the end state cannot be read: "+e.Unread)

@@ -93,14 +93,17 @@ func SweepSummary(out io.Writer, r scenario.SweepReport) {
 }
 
 func printFailure(out io.Writer, f *scenario.TrialFailure) {
+	if f.ReconcileError != nil {
+		Linef(out, "    %s", keptFailing(f.ReconcileError))
+	}
 	if f.Reason != "" {
 		Linef(out, "    %s", f.Reason)
 	}
 	if f.Output != "" {
 		Linef(out, "%s", indent(abridge(withoutPointers(f.Output, f.Namespace, f.Evidence)), "    | "))
 	}
-	if f.Kept {
-		Linef(out, "    kept namespace: %s; see `devloop inspect %[1]s`", f.Namespace)
+	for _, namespace := range (scenario.Result{Namespace: f.Namespace, Kept: f.Kept, KeptNamespaces: f.KeptNamespaces}).AllKept() {
+		Linef(out, "    kept namespace: %s; see `devloop inspect %[1]s`", namespace)
 	}
 	if f.Evidence != "" {
 		Linef(out, "    evidence: %s", f.Evidence)

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/colour"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/logline"
 	"github.com/devloop-k8s/devloop/internal/phrase"
@@ -26,10 +28,15 @@ func Section(out io.Writer, title string, lines []string) {
 	}
 }
 
-// Evidence prints a summary of a failure. If its namespace no longer exists, absence says why.
-func Evidence(out io.Writer, r api.Record, absence string) error {
+// Evidence prints a summary of a failure. notes may have, for a namespace, the rest of a sentence about it.
+func Evidence(out io.Writer, r api.Record, notes map[string]string) error {
 	Linef(out, "%s %s %s ago, after %.1fs, on build %s", OneLine(r.Scenario), r.Outcome, time.Since(r.Ended()).Round(time.Second), r.Seconds, r.Build)
-	Linef(out, "namespace  %s", strings.TrimSpace(r.Namespace+" "+absence))
+	if r.ReconcileError != nil {
+		Linef(out, "%s", keptFailing(r.ReconcileError))
+	}
+	for _, namespace := range r.AllNamespaces() {
+		Linef(out, "namespace  %s", strings.TrimSpace(namespace+" "+notes[namespace]))
+	}
 	Linef(out, "evidence   %s", cmp.Or(r.Evidence, "none"))
 	if r.Evidence == "" {
 		return nil
@@ -46,10 +53,9 @@ func Evidence(out io.Writer, r api.Record, absence string) error {
 
 // summarise shortens a section to its most useful lines.
 func summarise(section evidence.Section) (title string, lines []string) {
-	title, lines = section.Title, strings.Split(section.Text, "\n")
+	title, lines = section.Title, strings.Split(colour.Drop(section.Text), "\n")
 	if title == evidence.TitleOperator {
-		// Stack traces would crowd out the messages.
-		lines = logline.WithoutTraces(lines)
+		lines = briefLog(lines)
 	}
 	switch {
 	case title == evidence.TitleOutput:
@@ -67,4 +73,31 @@ func summarise(section evidence.Section) (title string, lines []string) {
 		}
 	}
 	return title, lines
+}
+
+// briefLog rewrites an operator's log as the TUI shows it. Stack traces would crowd out the messages, so it only
+// counts their lines, but for the top of a crash's stack.
+func briefLog(log []string) (lines []string) {
+	var entries []*logline.Entry
+	var last *logline.Entry
+	for _, line := range log {
+		if entry := last.Add(line); entry != last {
+			entries, last = append(entries, entry), entry
+		}
+	}
+	for _, entry := range entries {
+		all := slices.Concat(logline.Brief(entry.Lines[0]), entry.Lines[1:])
+		shown := all
+		if logline.StartsCrash(all[0]) {
+			shown = all[:min(len(all), summaryLines/2+1)]
+		} else if top := slices.IndexFunc(all[1:], logline.IsFrame); top >= 0 {
+			// A frame's first line, which names the function, comes before the one that IsFrame finds.
+			shown = all[:max(1, top)]
+		}
+		if hidden := len(all) - len(shown); hidden > 0 {
+			shown[len(shown)-1] += fmt.Sprintf(" [+%d lines]", hidden)
+		}
+		lines = append(lines, strings.Split(strings.Join(shown, "\n"), "\n")...)
+	}
+	return lines
 }

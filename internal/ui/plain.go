@@ -113,13 +113,39 @@ func Status(s api.Status) string {
 	} else if r := s.Last; r != nil {
 		row("last", "#%d %s: %s after %s", r.Number, r.Cause, r.Outcome, Seconds(r.Seconds))
 	}
+	for _, run := range s.Runs {
+		row("test run", "%s", RunProgress(run))
+		for _, now := range run.Running {
+			row("  running", "%s, for %s", OneLine(now.Scenario), Seconds(time.Since(now.Began).Seconds()))
+		}
+		for _, ended := range run.Ended {
+			if ended.Outcome == api.Failed {
+				row("  failed", "%s", OneLine(ended.Scenario))
+			}
+		}
+	}
 	for _, kept := range s.Kept {
-		row("kept", "%s, in namespace %s", kept.Scenario, kept.Namespace)
+		row("kept", "%s, in namespace %s", OneLine(kept.Scenario), kept.Namespace)
 	}
 	if s.Problem != nil {
 		row("problem", "%s", describeProblem(s.Problem))
 	}
 	return text.String()
+}
+
+// RunProgress says how far a test run has come.
+func RunProgress(r api.RunStatus) string {
+	done := r.Passed + r.Failed + r.Skipped
+	text := fmt.Sprint(done)
+	// The loop counts each subtest that has its own namespace, and the total may not.
+	if r.Total > 0 && r.Total >= done+len(r.Running) {
+		text += fmt.Sprint(" of ", r.Total)
+	}
+	text += " done" + count(r.Failed, "failed") + count(r.Skipped, "skipped") + ", " + Seconds(time.Since(r.Began).Seconds())
+	if r.PID != 0 {
+		text += fmt.Sprintf(" (pid %d)", r.PID)
+	}
+	return text
 }
 
 // further returns the operators after the first.

@@ -5,12 +5,18 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/scenario"
+	"github.com/devloop-k8s/devloop/internal/shell"
 )
 
 // shownLines is how much of a failure's output is printed. The evidence and the reports have more.
 const shownLines = 200
+
+// nameWidth is the most that a scenario's name adds to each line of its output, or to the other lines of a list.
+const nameWidth = 60
 
 var statusWords = map[scenario.Status]string{scenario.Passed: "PASS", scenario.Failed: "FAIL", scenario.Skipped: "SKIP", scenario.NotRun: "NOT RUN"}
 
@@ -27,7 +33,7 @@ func ScenarioLines(results, progress io.Writer, verbose bool) func(scenario.Even
 			Linef(progress, "running %s in namespace %s", OneLine(e.Name), e.Namespace)
 		case scenario.EventOutput:
 			if verbose {
-				Linef(progress, "%s | %s", OneLine(e.Name), e.Text)
+				Linef(progress, "%s | %s", Shorten(OneLine(e.Name), nameWidth), e.Text)
 			}
 		case scenario.EventNotice:
 			Linef(progress, "note: %s", e.Text)
@@ -46,6 +52,35 @@ func ScenarioLines(results, progress io.Writer, verbose bool) func(scenario.Even
 			Linef(results, "%s", describeResult(*e.Result, fmt.Sprintf(" [%d/%d]", len(done), e.Total), verbose))
 		}
 	}
+}
+
+// keptFailing says on one line that the operator kept returning an error, or returns "" for nil.
+func keptFailing(repeated *api.ReconcileError) string {
+	if repeated == nil {
+		return ""
+	}
+	e := *repeated
+	e.Message = Shorten(Inert(strings.Join(strings.Fields(e.Message), " ")), summaryWidth)
+	return "the operator kept failing: " + OneLine(e.String())
+}
+
+// firstReconcileError returns that of the first failed result that has one, or nil.
+func firstReconcileError(results ...scenario.Result) *api.ReconcileError {
+	for _, r := range results {
+		if r.Status == scenario.Failed && r.ReconcileError != nil {
+			return r.ReconcileError
+		}
+	}
+	return nil
+}
+
+// Cause says on one line what is known of why a result is not a pass. The operator's repeated error comes first.
+func Cause(r scenario.Result) string {
+	repeated := keptFailing(firstReconcileError(r.All()...))
+	if repeated != "" && r.Reason != "" {
+		repeated += "; "
+	}
+	return repeated + r.Reason
 }
 
 func headline(r scenario.Result) string {
@@ -68,6 +103,9 @@ func describeResult(result scenario.Result, position string, verbose bool) strin
 		} else if verbose || r.Status != scenario.Passed || r.Kept || len(r.Timings) > 0 {
 			lines, margin = append(lines, margin+headline(r)), margin+margin
 		}
+		if repeated := firstReconcileError(r); repeated != nil {
+			lines = append(lines, margin+keptFailing(repeated))
+		}
 		r.Output = withoutPointers(r.Output, r.Namespace, r.Evidence)
 		if r.Output != "" && (r.Status == scenario.Failed || r.Status == scenario.NotRun && i == 0) {
 			lines = append(lines, indent(abridge(r.Output), margin+"| "))
@@ -75,8 +113,8 @@ func describeResult(result scenario.Result, position string, verbose bool) strin
 		for _, timing := range r.Timings {
 			lines = append(lines, margin+"timing "+timing.Name+": "+Seconds(timing.Seconds))
 		}
-		if r.Kept {
-			lines = append(lines, margin+"kept namespace: "+r.Namespace)
+		for _, namespace := range r.AllKept() {
+			lines = append(lines, margin+"kept namespace: "+namespace)
 		}
 		if r.Evidence != "" {
 			lines = append(lines, margin+"evidence: "+r.Evidence)
@@ -125,13 +163,26 @@ func ScenarioSummary(out io.Writer, report scenario.Report) {
 		subtestHasEvidence := slices.ContainsFunc(result.Subtests, func(r scenario.Result) bool { return r.Evidence != "" })
 		for _, r := range result.All() {
 			if r.Status == scenario.Failed && r.Evidence != "" {
-				Linef(out, "failed: %s; see `devloop inspect %s`", OneLine(r.Name), r.Namespace)
+				Linef(out, "failed: %s; see `devloop inspect %s`", OneLine(r.Name), inspectWord(report, r))
 			} else if r.Status == scenario.Failed && r.Test == result.Test && !subtestHasEvidence {
 				Linef(out, "failed: %s", OneLine(r.Name))
+			}
+			if repeated := firstReconcileError(r); repeated != nil {
+				Linef(out, "    %s", keptFailing(repeated))
 			}
 		}
 	}
 	Linef(out, "%s", Tally(report))
+}
+
+// inspectWord names a failure for `devloop inspect`: by its namespace, unless another scenario of the run used that too.
+func inspectWord(report scenario.Report, r scenario.Result) string {
+	for _, other := range report.Results {
+		if other.ID != r.ID && (other.Namespace == r.Namespace || slices.Contains(other.Namespaces, r.Namespace)) {
+			return OneLine(shell.Command(r.Name))
+		}
+	}
+	return r.Namespace
 }
 
 // Tally is the last line of a run: its verdict, its counts and its time.
@@ -152,20 +203,30 @@ func count(n int, what string) string {
 	return fmt.Sprintf(", %d %s", n, what)
 }
 
-// ScenarioList writes one scenario a line: its name, where it is defined, and its labels.
+// ScenarioList writes one scenario a line: its name, where it is defined, and its labels. Names stay whole, but a
+// long one does not widen its column.
 func ScenarioList(out io.Writer, scenarios []scenario.Scenario) {
-	var lines []string
+	var rows [][3]string
+	var widths [2]int
 	for _, s := range scenarios {
-		where := OneLine(s.ID)
+		// The IDs of other kinds than Go's tests repeat the name.
+		where := s.ID
 		if s.Kind == scenario.Command {
 			where = "command"
+		} else if s.Kind != scenario.Library && s.Kind != scenario.Plain {
+			where = strings.TrimSpace(string(s.Kind) + " " + s.Package)
 		}
-		if len(s.Labels) > 0 {
-			where += "\t" + OneLine(strings.Join(s.Labels, ","))
+		row := [3]string{OneLine(s.Name), OneLine(where), OneLine(strings.Join(s.Labels, ","))}
+		for i := range widths {
+			if width := utf8.RuneCountInString(row[i]); width <= nameWidth {
+				widths[i] = max(widths[i], width)
+			}
 		}
-		lines = append(lines, OneLine(s.Name)+"\t"+where)
+		rows = append(rows, row)
 	}
-	Table(out, lines)
+	for _, row := range rows {
+		Linef(out, "%s", strings.TrimRight(fmt.Sprintf("%-*s  %-*s  %s", widths[0], row[0], widths[1], row[1], row[2]), " "))
+	}
 }
 
 // ScenarioResult describes a result and its subtests. The text may contain control characters.

@@ -63,7 +63,11 @@ func JUnit(out io.Writer, report scenario.Report) error {
 			case scenario.Passed:
 				c.Output = Inert(r.Output)
 			case scenario.Failed:
-				c.Failure = &junitNote{Inert(cmp.Or(r.Reason, "failed")), text}
+				r.ReconcileError = firstReconcileError(lineage(result, r)...)
+				if r.ReconcileError != nil {
+					text = keptFailing(r.ReconcileError) + "\n" + text
+				}
+				c.Failure = &junitNote{Inert(cmp.Or(Cause(r), "failed")), text}
 				suite.Failures++
 			case scenario.Skipped:
 				c.Skipped = &junitNote{Message: Inert(r.Reason)}
@@ -98,17 +102,19 @@ func caseText(result, c scenario.Result) (text string) {
 		return ""
 	}
 	where := ""
-	for _, r := range result.All() {
-		if r.Test != c.Test && !strings.HasPrefix(c.Test, r.Test+"/") {
-			continue
-		}
+	for _, r := range lineage(result, c) {
 		text += withoutPointers(r.Output, r.Namespace, r.Evidence)
-		if r.Kept {
-			where += "kept namespace: " + r.Namespace + "\n"
+		for _, namespace := range r.AllKept() {
+			where += "kept namespace: " + namespace + "\n"
 		}
 		if r.Evidence != "" {
 			where += "evidence: " + r.Evidence + "\n"
 		}
 	}
 	return text + where
+}
+
+// lineage returns a case's parents, outermost first, and then the case.
+func lineage(result, c scenario.Result) []scenario.Result {
+	return slices.DeleteFunc(result.All(), func(r scenario.Result) bool { return r.Test != c.Test && !strings.HasPrefix(c.Test, r.Test+"/") })
 }

@@ -80,8 +80,8 @@ func tableHead(columns ...string) string {
 
 func tableRow(r scenario.Result, first ...string) string {
 	outcome, took := strings.ReplaceAll(string(r.Status), "-", " "), ""
-	if r.Reason != "" {
-		outcome += ": " + r.Reason
+	if cause := Cause(r); cause != "" {
+		outcome += ": " + cause
 	}
 	if r.Status == scenario.Passed || r.Status == scenario.Failed {
 		took = Seconds(r.Seconds)

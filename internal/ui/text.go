@@ -9,11 +9,36 @@ import (
 	"text/tabwriter"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"github.com/devloop-k8s/devloop/internal/colour"
 )
 
-// Inert escapes the control characters in text, except tabs and newlines, so that a terminal
-// displays them and does not execute them.
-func Inert(text string) string {
+// Inert drops the colours in text, and escapes its other control characters, except tabs and newlines, so that a
+// terminal displays them and does not execute them.
+func Inert(text string) string { return escapeControls(colour.Drop(text)) }
+
+// InColour is like Inert, but keeps the colours. Each ends with its line at the latest.
+func InColour(text string) string {
+	lines := strings.Split(strings.ReplaceAll(text, "\r\n", "\n"), "\n")
+	for i, rest := range lines {
+		var safe strings.Builder
+		reset := ""
+		for rest != "" {
+			before, code, after := colour.Cut(rest)
+			safe.WriteString(escapeControls(before) + code)
+			if code != "" {
+				reset = colour.Reset
+			}
+			rest = after
+		}
+		lines[i] = safe.String() + reset
+	}
+	return strings.Join(lines, "\n")
+}
+
+func escapeControls(text string) string {
 	dangerous := func(r rune) bool {
 		return unicode.IsControl(r) && r != '\t' && r != '\n' || r == utf8.RuneError || unicode.Is(unicode.Bidi_Control, r)
 	}
@@ -36,9 +61,26 @@ var lineBreaks = strings.NewReplacer("\n", `\n`, "\t", `\t`, "\u2028", `\u2028`,
 // OneLine is like Inert, but also escapes newlines and tabs, so that a name cannot fake another line or column.
 func OneLine(name string) string { return lineBreaks.Replace(Inert(name)) }
 
-// Linef prints one line, with its control characters escaped by Inert.
+// Shorten cuts the middle out of a name that is wider than width. Long names of one suite often share their start,
+// so it keeps more of the end.
+func Shorten(name string, width int) string {
+	extra := ansi.StringWidth(name) - width
+	if extra <= 0 {
+		return name
+	}
+	return ansi.Truncate(name, width/4, "") + ansi.TruncateLeft(name, width/4+extra+1, "…")
+}
+
+// ColourTerminal marks a writer that shows colours.
+type ColourTerminal struct{ io.Writer }
+
+// Linef prints one line through Inert, or through InColour if out is a ColourTerminal.
 func Linef(out io.Writer, format string, args ...any) {
-	_, _ = fmt.Fprintln(out, Inert(fmt.Sprintf(format, args...)))
+	safe := Inert
+	if _, ok := out.(ColourTerminal); ok {
+		safe = InColour
+	}
+	_, _ = fmt.Fprintln(out, safe(fmt.Sprintf(format, args...)))
 }
 
 // Table prints lines whose columns are separated by tabs, with the columns aligned.

@@ -3,7 +3,6 @@ package tui
 import (
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -61,7 +60,7 @@ func (p *logPane) add(e *entry) {
 	// zap's development mode adds a trace to warnings too.
 	last := p.last[e.operator]
 	takesTrace := last != nil && last.Level >= logline.Warn && len(last.searchText) < maxTraceBytes
-	if takesTrace && !e.Structured && logline.LooksLikeTrace(e.raw) {
+	if takesTrace && !e.Structured && logline.Continues(last.Level, e.raw) {
 		p.bytes -= last.size()
 		last.Trace, last.searchText = append(last.Trace, e.Message), last.searchText+e.searchText
 		p.bytes += last.size()
@@ -271,7 +270,7 @@ func (p *logPane) row(e *entry, width int) string {
 	messageStyle := pick(e.Level == logline.Error, strong, pick(e.Level == logline.Debug, dim, plain))
 	text := joined(" ",
 		highlight(prefix(e.Source(), visible), p.query, pick(e.fromDevloop, special, accent)),
-		highlight(prefix(e.Object(), visible), p.query, dim),
+		highlight(ui.Shorten(e.Object(), max(24, width/3)), p.query, dim),
 		highlight(prefix(e.Message, visible), p.query, messageStyle),
 		highlight(p.m.loop.relative(prefix(e.Details, visible)), p.query, pick(e.Level >= logline.Warn, plain, dim)),
 	)
@@ -305,7 +304,7 @@ func parseLine(at time.Time, text string) *entry {
 
 func newEntry(at time.Time, line logline.Line, raw string) *entry {
 	e := &entry{Line: line, time: at, raw: raw}
-	for _, text := range []*string{&e.Logger, &e.Controller, &e.Namespace, &e.Name, &e.Message, &e.Details} {
+	for _, text := range []*string{&e.Time, &e.Logger, &e.Controller, &e.Namespace, &e.Name, &e.Message, &e.Details} {
 		*text = clean(*text)
 	}
 	for i, text := range e.Trace {
@@ -319,17 +318,11 @@ func newEntry(at time.Time, line logline.Line, raw string) *entry {
 // size estimates the entry's memory, in bytes.
 func (e *entry) size() int { return 320 + len(e.raw) + 2*len(e.searchText) }
 
-var timeOfDay = regexp.MustCompile(`\d\d:\d\d:\d\d`)
-
 // readable rewrites the structured lines of a log as the log pane shows them.
 func readable(log string) string {
-	var text strings.Builder
-	for line := range strings.Lines(log) {
-		if e := parseLine(time.Time{}, strings.TrimRight(line, "\n")); e.Structured {
-			head := joined(" ", timeOfDay.FindString(prefix(line, 80)), e.Level.String(), e.Source(), e.Object(), e.Message, e.Details)
-			line = strings.Join(append([]string{head}, e.Trace...), "\n") + "\n"
-		}
-		text.WriteString(line)
+	var lines []string
+	for line := range strings.SplitSeq(log, "\n") {
+		lines = append(lines, logline.Brief(line)...)
 	}
-	return text.String()
+	return strings.Join(lines, "\n")
 }

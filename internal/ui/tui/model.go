@@ -79,7 +79,7 @@ func (m *model) Update(msg tea.Msg) (tea.Model, tea.Cmd) {
 			cmds = append(cmds, u())
 		}
 	}
-	if !m.ticking && (m.loop.status.Round != nil || m.scenarios.run != nil) {
+	if !m.ticking && (m.loop.status.Round != nil || m.scenarios.run != nil || len(m.scenarios.others) > 0) {
 		m.ticking = true
 		cmds = append(cmds, after(frameTime, act(func() { m.ticking = false })))
 	}
@@ -156,6 +156,7 @@ func (m *model) observe(e api.Event) tea.Cmd {
 				m.body.closeOverlay()
 			}
 		}
+		return m.scenarios.setRuns(e.Status.Runs)
 	case api.EventProblem:
 		if problemOpen {
 			v.sections = []*section{newSection("", m.loop.relative(e.Problem.Error()))}

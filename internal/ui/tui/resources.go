@@ -13,6 +13,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/namespace"
+	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
 // pollTime is how often the cluster is listed while the pane has the focus.
@@ -125,7 +126,7 @@ func (p *resourcePane) keys() []binding {
 		kept, namespace = p.inside, p.inside.Namespace
 	}
 	return append([]binding{
-		{keys: "enter", hint: "open", help: "open the namespace, or the object", off: here == item{}, do: func() tea.Cmd {
+		{keys: "enter", hint: "open", help: "open it: YAML, what it owns, pods' logs", off: here == item{}, do: func() tea.Cmd {
 			if here.kept != nil {
 				return p.enter(here.kept)
 			}
@@ -155,7 +156,7 @@ func (p *resourcePane) view(name string, load func() ([]evidence.Section, error)
 		sections := sectionsOf(texts)
 		return func() tea.Cmd {
 			if len(sections) > 0 {
-				p.m.showLoaded(p, &viewer{m: p.m, name: clean(name), sections: sections})
+				p.m.showLoaded(p, &viewer{m: p.m, name: ui.Shorten(clean(name), p.m.width/2), sections: sections})
 			}
 			return p.m.showError(err)
 		}
@@ -206,7 +207,7 @@ func (p *resourcePane) draw(width, height int, focused bool) (rows []string) {
 	return slices.Concat(rows, p.window(len(items), width, height-len(rows)-len(foot), focused, func(i int) string {
 		row := "  " + fit(clean(items[i].kind), kindWidth) + "  " + fitEnd(clean(items[i].name), nameWidth)
 		if kept := items[i].kept; kept != nil {
-			return row + "         " + warn.Render("kept") + " from " + clean(kept.Scenario)
+			return row + "         " + warn.Render("kept") + " from " + ui.Shorten(clean(kept.Scenario), max(20, width-widthOf(row)-20))
 		}
 		o := items[i].object
 		return row + dim.Render(fmt.Sprintf("%7s  ", duration.ShortHumanDuration(time.Since(o.Created)))) + conditions(o)

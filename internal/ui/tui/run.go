@@ -41,7 +41,7 @@ func (p *scenarioPane) start(rows []*scenarioRow, debug, byHand bool) tea.Cmd {
 	var ids []string
 	for _, row := range rows {
 		ids = append(ids, row.ID)
-		row.failedBefore = hasFailed(row)
+		row.failedBefore, row.other, row.began = hasFailed(row), nil, r.began
 		row.state, row.result, row.output = queued, nil, &section{title: evidence.TitleOutput, atEnd: true}
 	}
 	return func() tea.Msg {
@@ -54,7 +54,7 @@ func (p *scenarioPane) start(rows []*scenarioRow, debug, byHand bool) tea.Cmd {
 		inbox := &p.m.runInbox
 		report, err := p.m.Backend.Run(ctx, ids, debug, func(e scenario.Event) {
 			if e.Type != scenario.EventOutput || len(inbox.updates) < backlogLines {
-				e.Text = clean(e.Text)
+				e.Text = pick(e.Type == scenario.EventOutput, cleanInColour, clean)(e.Text)
 				inbox.post(act(func() { p.observe(e) }))
 			}
 		})
@@ -185,8 +185,10 @@ func (p *scenarioPane) pin(rows []*scenarioRow, on bool) tea.Cmd {
 
 // open shows a running scenario's live output, or a finished scenario's result and evidence.
 func (p *scenarioPane) open(row *scenarioRow) tea.Cmd {
-	v := &viewer{m: p.m, name: clean(row.Name)}
-	if row.result == nil && row.output != nil {
+	v := &viewer{m: p.m, name: ui.Shorten(clean(row.Name), p.m.width/2)}
+	if row.other != nil && !hasFailed(row) {
+		return p.m.footer.say("Its output is in the terminal that started it.")
+	} else if row.result == nil && row.output != nil {
 		v.sections, p.m.body.overlay = []*section{row.output}, v
 		return nil
 	}
@@ -195,7 +197,7 @@ func (p *scenarioPane) open(row *scenarioRow) tea.Cmd {
 		hasEvidence := func(r scenario.Result) bool { return r.Evidence != "" }
 		var failures []scenario.Result
 		if result == nil {
-			// The scenario failed before this screen was opened.
+			// The scenario failed before this screen was opened, or in another terminal.
 			failures = filter([]scenario.Result{{Evidence: p.m.Backend.LastFailure(s)}}, hasEvidence)
 			v.sections = sectionsOf(loadEvidence(p.m.Backend, s.Name, failures))
 		} else {
@@ -211,7 +213,7 @@ func (p *scenarioPane) open(row *scenarioRow) tea.Cmd {
 			if len(v.sections) == 0 {
 				return p.m.footer.say("No evidence of that failure is left; t runs it again.")
 			} else if i := slices.IndexFunc(failures, func(r scenario.Result) bool { return r.Kept }); i >= 0 {
-				v.extra = []binding{{keys: "s", hint: "shell", do: func() tea.Cmd { return p.m.shell(failures[i].Namespace) }}}
+				v.extra = []binding{{keys: "s", hint: "shell", do: func() tea.Cmd { return p.m.shell(failures[i].AllKept()[0]) }}}
 			}
 			p.m.showLoaded(p, v)
 			return nil
@@ -246,8 +248,11 @@ func loadTimelines(backend Backend, result scenario.Result) (sections []evidence
 		if subtest, is := strings.CutPrefix(part.Name, result.Name+"/"); is {
 			title = subtest + ": " + title
 		}
-		if text := backend.Timeline(part.Namespace); text != "" {
-			sections = append(sections, evidence.Section{Title: title, Text: text})
+		namespaces := pick(len(part.Namespaces) > 0, part.Namespaces, []string{part.Namespace})
+		for _, namespace := range namespaces {
+			if text := backend.Timeline(namespace); text != "" {
+				sections = append(sections, evidence.Section{Title: title + pick(len(namespaces) > 1, " in "+namespace, ""), Text: text})
+			}
 		}
 	}
 	return sections

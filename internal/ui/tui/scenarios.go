@@ -10,6 +10,7 @@ import (
 
 	tea "charm.land/bubbletea/v2"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
@@ -18,6 +19,13 @@ import (
 const (
 	queued  scenario.Status = "queued"
 	running scenario.Status = "running"
+)
+
+const (
+	// stateWidth is the room that a row needs besides its name and its detail.
+	stateWidth = 28
+	// nameRows is the room for the whole name of the scenario under the cursor.
+	nameRows = 3
 )
 
 // scenarioRow is a scenario and what the screen knows of it.
@@ -32,6 +40,8 @@ type scenarioRow struct {
 	namespace    string
 	result       *scenario.Result
 	output       *section
+	// other is set if the state is from a run that another process started. result and output are then nil.
+	other *api.ScenarioStatus
 }
 
 // scenarioPane lists the scenarios, and runs them.
@@ -41,6 +51,8 @@ type scenarioPane struct {
 	list
 
 	run *run
+	// others are the open runs of other processes.
+	others []api.RunStatus
 	// summary describes the latest run, and problems are the errors of that run that belong to no scenario.
 	summary  string
 	problems []string
@@ -55,7 +67,7 @@ type scenarioPane struct {
 func (p *scenarioPane) title() string { return "Scenarios" }
 
 func (p *scenarioPane) badge() string {
-	if p.run != nil {
+	if p.run != nil || len(p.others) > 0 {
 		return spinner()
 	} else if failed := filter(p.rows, hasFailed); len(failed) > 0 {
 		return bad.Render(fmt.Sprint("✗", len(failed)))
@@ -84,12 +96,17 @@ func (p *scenarioPane) merge(all []scenario.Scenario, failed []string) {
 	for _, s := range all {
 		row := cmp.Or(byID(p.rows, s.ID), &scenarioRow{})
 		row.Scenario = s
-		if row.result == nil && row.output == nil {
-			row.state = pick(slices.Contains(failed, s.ID), scenario.Failed, "")
+		recorded := slices.Contains(failed, s.ID)
+		if recorded && !hasFailed(row) && len(p.others) == 0 {
+			row.other = nil
+		}
+		if row.result == nil && row.output == nil && row.other == nil {
+			row.state = pick(recorded, scenario.Failed, "")
 		}
 		rows = append(rows, row)
 	}
 	p.rows = rows
+	p.showOthers()
 }
 
 func byID(rows []*scenarioRow, id string) *scenarioRow {
@@ -157,15 +174,25 @@ func (p *scenarioPane) draw(width, height int, focused bool) []string {
 		return paragraph("Looking for scenarios…", width)
 	case len(p.rows) == 0:
 		return paragraph("This project has no scenarios. "+
-			"Add Go tests in test/e2e/scenarios, or list them under `scenarios` in .devloop.yaml.", width)
+			"Add e2e tests in test/e2e, or list them under `scenarios` in .devloop.yaml.", width)
 	case len(listed) == 0:
 		return paragraph("No scenario passes the filter; esc clears it.", width)
 	}
+	// Long names may take all but the room for the state. The foot then has what the cursor's row has no room for.
 	nameWidth := 0
 	for _, r := range listed {
-		nameWidth = clamp(widthOf(r.Name), nameWidth, width*2/5)
+		nameWidth = clamp(widthOf(r.Name), nameWidth, max(width*2/5, width-stateWidth))
 	}
-	foot := p.runSummary(width)
+	foot := append(p.runSummary(width), p.describeOthers(width)...)
+	here := listed[clamp(p.at, 0, len(listed)-1)]
+	if nameWidth > width*2/5 {
+		text := wrap(dotted(clean(here.Name), clean(here.detail())), width-4)
+		name := []string{""}
+		for _, row := range padded(text, clamp(height/2-len(foot)-1, 0, nameRows)) {
+			name = append(name, "  "+dim.Render(row))
+		}
+		foot = append(name, filter(foot, func(row string) bool { return row != "" })...)
+	}
 	foot = foot[:min(len(foot), height/2)]
 	rows := p.window(len(listed), width, height-len(foot), focused, func(i int) string { return listed[i].draw(nameWidth) })
 	return append(rows, foot...)
@@ -192,27 +219,41 @@ func (p *scenarioPane) runSummary(width int) []string {
 	return rows
 }
 
+// detail is the most useful thing to know of a scenario besides its state.
+func (r *scenarioRow) detail() string {
+	switch res := r.result; {
+	case res != nil:
+		return cmp.Or(ui.Cause(*res), pick(res.Kept, "kept "+strings.Join(res.AllKept(), ", "), ""))
+	case r.other != nil:
+		return joined(" ", "in another terminal", pick(r.state == running, strings.Join(r.other.Namespaces, ", "), ""))
+	case r.state == running:
+		return r.namespace
+	case r.state == scenario.Failed:
+		return "in an earlier run"
+	}
+	return strings.Join(r.Labels, " ")
+}
+
 func (r *scenarioRow) draw(nameWidth int) string {
-	sign, word, took, detail := dim.Render("·"), plain, "", strings.Join(r.Labels, " ")
+	sign, word, took := dim.Render("·"), plain, ""
+	if r.result != nil && r.state != scenario.NotRun {
+		took = ui.Seconds(r.result.Seconds)
+	} else if r.other != nil {
+		took = ui.Seconds(r.other.Seconds)
+	}
 	switch r.state {
 	case queued:
 		sign, word = dim.Render("○"), dim
 	case running:
-		sign, word, took, detail = spinner(), accent, elapsed(r.began), r.namespace
+		sign, word, took = spinner(), accent, elapsed(r.began)
 	case scenario.Passed:
 		sign, word = good.Render("✓"), good
 	case scenario.Failed:
-		sign, word, detail = bad.Render("✗"), bad.Bold(true), "in an earlier run"
+		sign, word = bad.Render("✗"), bad.Bold(true)
 	case scenario.Skipped, scenario.NotRun:
 		sign, word = warn.Render("–"), dim
 	}
-	if res := r.result; res != nil {
-		took, detail = pick(res.Status == scenario.NotRun, "", ui.Seconds(res.Seconds)), res.Reason
-		if detail == "" && res.Kept {
-			detail = "kept " + res.Namespace
-		}
-	}
-	return " " + pick(r.selected, accent.Render("●"), " ") + " " + sign + " " + fit(clean(r.Name), nameWidth) + " " +
+	return " " + pick(r.selected, accent.Render("●"), " ") + " " + sign + " " + fit(ui.Shorten(clean(r.Name), nameWidth), nameWidth) + " " +
 		word.Render(fit(strings.ReplaceAll(string(r.state), "-", " "), 7)) + fmt.Sprintf("%6s  ", took) +
-		pick(r.pinned, special.Render("pinned "), "") + dim.Render(clean(detail))
+		pick(r.pinned, special.Render("pinned "), "") + dim.Render(clean(r.detail()))
 }

@@ -10,6 +10,7 @@ import (
 	"charm.land/lipgloss/v2"
 	"github.com/charmbracelet/x/ansi"
 
+	"github.com/devloop-k8s/devloop/internal/colour"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
@@ -34,8 +35,20 @@ const maxLineBytes = 16 << 10
 var flatten = strings.NewReplacer("\t", "    ", "\n", " ")
 
 // clean makes untrusted text safe to draw: one line, of limited length, with control characters escaped.
-// All text that comes from outside this package must pass through clean.
-func clean(text string) string { return flatten.Replace(ui.Inert(clip(text, maxLineBytes))) }
+// All text that comes from outside this package must pass through clean or cleanInColour.
+func clean(text string) string {
+	return flatten.Replace(ui.Inert(clip(colour.Drop(text), maxLineBytes)))
+}
+
+// cleanInColour is like clean, but keeps the colours of a line that is short enough for a viewer not to split it.
+func cleanInColour(text string) string {
+	if len(text) <= pieceBytes {
+		if line := flatten.Replace(ui.InColour(text)); len(line) <= pieceBytes {
+			return line
+		}
+	}
+	return clean(text)
+}
 
 // clip shortens text to about limit bytes, and appends how much it dropped. A shortened result is a
 // copy, so the long text can be garbage collected.
@@ -100,7 +113,7 @@ func padded(rows []string, height int) []string {
 }
 
 func wrap(text string, width int) []string {
-	return strings.Split(ansi.Wrap(text, max(1, width), ""), "\n")
+	return strings.Split(lipgloss.Wrap(text, max(1, width), ""), "\n")
 }
 
 // wrapIndented wraps a line below its own indentation, so that YAML and test output keep their shape.

@@ -161,7 +161,12 @@ func (p *project) WatchScenarios(ctx context.Context, edited func()) error {
 }
 
 func (p *project) Evidence(dir string) ([]evidence.Section, error) {
-	return evidence.Sections(api.Record{Evidence: dir})
+	sections, err := evidence.Sections(api.Record{Evidence: dir})
+	records, _ := evidence.List(p.kept.StateDir)
+	if i := slices.IndexFunc(records, func(r api.Record) bool { return r.Evidence == dir }); i >= 0 && records[i].ReconcileError != nil {
+		sections = slices.Insert(sections, 0, evidence.Section{Title: "Reconcile error", Text: records[i].ReconcileError.String()})
+	}
+	return sections, err
 }
 
 func (p *project) Timeline(namespace string) string {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/devloop-k8s/devloop/internal/colour"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 )
 
@@ -15,7 +16,7 @@ const (
 	sectionBytes = 6 << 20
 )
 
-// section is one text of a viewer. Its lines have been through clean.
+// section is one text of a viewer. Its lines have been through cleanInColour.
 type section struct {
 	title string
 	lines []string
@@ -28,7 +29,7 @@ type section struct {
 func newSection(title, text string) *section {
 	s := &section{title: clean(title)}
 	for line := range strings.SplitSeq(strings.TrimRight(text, "\n"), "\n") {
-		s.add(clean(strings.TrimSuffix(line, "\r")))
+		s.add(cleanInColour(strings.TrimSuffix(line, "\r")))
 	}
 	return s
 }
@@ -38,7 +39,10 @@ func sectionsOf(texts []evidence.Section) (sections []*section) {
 		if strings.HasSuffix(text.Title, evidence.TitleOperator) {
 			text.Text = readable(text.Text)
 		}
-		sections = append(sections, newSection(text.Title, text.Text))
+		s := newSection(text.Title, text.Text)
+		// A pod's latest lines matter most.
+		s.atEnd = strings.HasPrefix(text.Title, evidence.TitlePod)
+		sections = append(sections, s)
 	}
 	return sections
 }
@@ -85,9 +89,13 @@ func (v *viewer) note() string {
 	return dotted(search, place)
 }
 
+func (v *viewer) matches(line string) bool {
+	return strings.Contains(strings.ToLower(colour.Drop(line)), v.query)
+}
+
 func (v *viewer) seek(from, step int) {
 	s := v.sections[v.at]
-	v.found = findAround(s.lines, from, step, func(line string) bool { return strings.Contains(strings.ToLower(line), v.query) })
+	v.found = findAround(s.lines, from, step, v.matches)
 	if v.found >= 0 {
 		s.top, s.atEnd = v.found, false
 	}
@@ -145,7 +153,10 @@ func (v *viewer) draw(width, height int, _ bool) (rows []string) {
 	s.top = pick(s.atEnd, v.lastTop, min(s.top, v.lastTop))
 	for i := s.top; i < len(s.lines) && len(rows) < height; i++ {
 		for _, row := range fold(s.lines[i]) {
-			rows = append(rows, " "+highlight(row, v.query, plain))
+			if v.query != "" && v.matches(row) {
+				row = highlight(colour.Drop(row), v.query, plain)
+			}
+			rows = append(rows, " "+row)
 		}
 	}
 	return rows[:min(len(rows), height)]
