@@ -1,0 +1,7 @@
+package plain
+
+import tests "testing"
+
+func TestUnnamed(*tests.T) {}
+
+func TestBlank(_ *tests.T) { Delete("blank") }
