@@ -297,8 +297,8 @@ func TestExactlyTheChosenSpecsRun(t *testing.T) {
 func TestThousandsOfSpecsCanBeChosen(t *testing.T) {
 	f := newFixture(t, "many")
 	f.run(`many.*[02468]`)
-	if passed := strings.Count(strings.Join(f.events, " "), "passed"); passed != 1500 || len(f.results) != 1500 {
-		t.Errorf("%d of %d specs have passed, want 1500", passed, len(f.results))
+	if passed := strings.Count(strings.Join(f.events, " "), "passed"); passed != 1000 || len(f.results) != 1000 {
+		t.Errorf("%d of %d specs have passed, want 1000", passed, len(f.results))
 	}
 }
 

@@ -58,6 +58,10 @@ func (r reporter) DidRun(spec types.SpecReport) {
 	if parallel := reflect.ValueOf(&spec).Elem().FieldByName("RunningInParallel"); parallel.IsValid() {
 		parallel.SetBool(true)
 	}
+	// The timeline shows where an interrupted spec hung. Its failure would repeat that, with every other goroutine.
+	if dump := reflect.ValueOf(&spec.Failure).Elem().FieldByName("ProgressReport"); dump.IsValid() && spec.State == types.SpecStateInterrupted {
+		dump.Set(reflect.Zero(dump.Type()))
+	}
 	var output strings.Builder
 	if !runner.setup.DryRun {
 		verbose(&output).DidRun(spec)
