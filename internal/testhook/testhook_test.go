@@ -136,7 +136,7 @@ func TestTheRunnerFollowsAGoTest(t *testing.T) {
 		{"TestUnnamed", agent.Answer{}, "begin T; ended T passed; delete after all; exit 0"},
 		{"TestBlank", agent.Answer{}, "begin T; delete blank; ended T passed; delete after all; exit 0"},
 		{"TestSettings", agent.Answer{Env: map[string]string{"LATE": "late"}},
-			"begin T; saw early late flag DIR/external_test.go:25 original; ended T passed; delete after all; exit 0"},
+			"begin T; saw early late flag DIR/external_test.go:25 original; delete settings; ended T passed; delete after all; exit 0"},
 		{"TestFatal", agent.Answer{},
 			"begin T; delete before; failed T; delete defer (failed); delete cleanup (failed); ended T failed; delete after all; exit 1"},
 		{"TestCleanupOnly", agent.Answer{}, "begin T; failed T; delete cleanup (failed); ended T failed; delete after all; exit 1"},
@@ -147,7 +147,7 @@ func TestTheRunnerFollowsAGoTest(t *testing.T) {
 		{"TestParallelSiblings", agent.Answer{},
 			"begin T; failed T; delete bad (shared); delete parent (failed); ended T failed; delete after all; exit 1"},
 		{"TestCallsAnother", agent.Answer{},
-			"begin T; saw early  flag DIR/external_test.go:25 original; delete defer; ended T passed; delete after all; exit 0"},
+			"begin T; saw early  flag DIR/external_test.go:25 original; delete settings; delete defer; ended T passed; delete after all; exit 0"},
 		{"TestChildren", agent.Answer{}, "begin T; ended T passed; delete after all; exit 0"},
 	} {
 		t.Run(c.test, func(t *testing.T) {
@@ -163,7 +163,7 @@ func TestTheRunnerSkipsOrFailsATest(t *testing.T) {
 	t.Parallel()
 	for state, answer := range map[string]agent.Answer{"skipped": {Skip: "because"}, "failed": {Fail: "because"}} {
 		got := strings.Join(follow(t, binary(), "TestFatal", answer), "; ")
-		if !strings.Contains(got, "ended TestFatal "+state) || !strings.Contains(got, "external_test.go:29: because") || strings.Contains(got, "before") {
+		if !strings.Contains(got, "ended TestFatal "+state) || !strings.Contains(got, "external_test.go:30: because") || strings.Contains(got, "before") {
 			t.Errorf("with %+v the runner saw: %s", answer, got)
 		}
 	}

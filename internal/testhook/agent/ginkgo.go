@@ -15,7 +15,8 @@ import (
 // Ginkgo's API can neither choose between specs with the same text and line, nor name a spec's Ordered container,
 // nor tell of a failure before the failing node has returned. So this file reads Ginkgo's internal state by
 // reflection. It uses only fields that every release of v2 has, unless it says otherwise. If one is missing, the
-// agent panics before any spec runs, and the runner can run the suite as one Go test instead.
+// agent panics before any spec runs, and the runner can run the suite as one Go test instead. It must do so for the
+// first releases of v2 too, whose dry run does not call ReportBeforeEach.
 
 //go:linkname globalSuite github.com/onsi/ginkgo/v2/internal/global.Suite
 var globalSuite unsafe.Pointer

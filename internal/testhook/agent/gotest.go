@@ -93,7 +93,7 @@ func lookAtTest(t T, thorough bool) *Failure {
 		case frame == nil:
 		case panics(stack):
 			failure.Panicking = !failed
-		case !waiting.MatchString(stack) && !(failed && hasFailed(t, frame[1])):
+		case !waiting.MatchString(stack) && (!failed || !hasFailed(t, frame[1])):
 			failure.Shared = true
 		}
 	}

@@ -24,6 +24,7 @@ func TestMain(m *M) {
 func TestSettings(t *T) {
 	_, file, line, _ := runtime.Caller(0)
 	fmt.Println("saw", Early, os.Getenv("LATE"), *added, fmt.Sprint(file, ":", line), "original")
+	Delete("settings") // The runner reads the line above before the test ends.
 }
 
 func TestFatal(t *T) {
