@@ -35,6 +35,8 @@ type faults struct {
 	// listening closes when the current listener disconnects or is replaced. It is nil with no listener.
 	listening chan struct{}
 	arming    wire.Arming
+	// lossless makes report wait for room in the queue.
+	lossless bool
 	// counts holds how often each kind of traffic has been delayed under the present seed.
 	counts      map[string]int
 	intercepted map[uint64]chan *wire.Action
@@ -50,10 +52,22 @@ func (f *faults) sent() uint64 {
 	return f.seq
 }
 
-// report queues traffic for the loop. It never blocks the operator: if the queue is full, the traffic is dropped.
+func (f *faults) setLossless(on bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.lossless = on
+}
+
+// report queues traffic for the loop. If the queue is full it drops the traffic rather than block the operator, unless
+// lossless is set.
 func (f *faults) report(t wire.Traffic) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	for f.lossless && f.listening != nil && len(f.queue) == cap(f.queue) {
+		f.mu.Unlock()
+		time.Sleep(time.Millisecond)
+		f.mu.Lock()
+	}
 	if f.listening != nil || t.Exchange.Code == http.StatusForbidden {
 		f.enqueue(t)
 	}

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,8 +21,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// tap is the proxy between the operator and the API server. It changes no request, and adds no
-// credentials to any.
+// tap is the proxy between the operator and the API server. It changes no request, and sends each
+// as the user who made it.
 type tap struct {
 	faults  *faults
 	tracker *tracker
@@ -66,14 +67,31 @@ func (t *tap) open(spec wire.TapSpec) error {
 		}
 		via = http.ProxyURL(address)
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	connect := func(client *tls.Certificate) *transport {
+		config := trust.Clone()
+		if client != nil {
+			config.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return client, nil }
+		}
+		shared := &http.Transport{TLSClientConfig: config.Clone(), Proxy: via, DisableCompression: true, ForceAttemptHTTP2: true}
+		shared.IdleConnTimeout = time.Minute
+		pingIdle(shared)
+		upgrades := &http.Transport{TLSClientConfig: config, Proxy: via, DisableKeepAlives: true}
+		return &transport{tap: t, prefix: strings.TrimSuffix(upstream.Path, "/"), shared: shared, upgrades: upgrades}
+	}
+	direct := connect(nil)
+	address, next, serving := "127.0.0.1:0", http.RoundTripper(direct), &tls.Config{Certificates: []tls.Certificate{certificate}}
+	if spec.Front != nil {
+		address, serving.ClientAuth = spec.Front.Address, tls.RequestClientCert
+		next, err = newFront(*spec.Front, connect)
+		if err != nil {
+			return err
+		}
+	}
+	t.faults.setLossless(spec.Front != nil)
+	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return err
 	}
-	shared := &http.Transport{TLSClientConfig: trust.Clone(), Proxy: via, DisableCompression: true, ForceAttemptHTTP2: true}
-	shared.IdleConnTimeout = time.Minute
-	pingIdle(shared)
-	upgrades := &http.Transport{TLSClientConfig: trust.Clone(), Proxy: via, DisableKeepAlives: true}
 	quiet := log.New(io.Discard, "", 0)
 	proxy := &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -81,17 +99,16 @@ func (t *tap) open(spec wire.TapSpec) error {
 			// The tap has to read the responses, so ask for them uncompressed.
 			r.Out.Header.Del("Accept-Encoding")
 		},
-		Transport: &transport{tap: t, prefix: strings.TrimSuffix(upstream.Path, "/"), shared: shared, upgrades: upgrades},
+		Transport: next,
 		ErrorLog:  quiet,
 		// Break the operator's connection, as would happen without the tap, instead of answering 502.
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 	}
-	server := &http.Server{Handler: proxy, ErrorLog: quiet, ReadHeaderTimeout: time.Minute}
-	server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
+	server := &http.Server{Handler: proxy, ErrorLog: quiet, ReadHeaderTimeout: time.Minute, TLSConfig: serving}
 	go func() { _ = server.ServeTLS(listener, "", "") }()
 	t.address, t.close = listener.Addr().String(), func() {
 		_ = server.Close()
-		shared.CloseIdleConnections()
+		direct.shared.CloseIdleConnections()
 	}
 	return nil
 }
@@ -112,6 +129,8 @@ type transport struct {
 	prefix string
 	// upgrades speaks only HTTP/1.1, which exec and port-forward need. shared sends all other requests.
 	shared, upgrades *http.Transport
+	// spareStartUp exempts from delays the requests for startUpResources, and a watch's initial events.
+	spareStartUp bool
 }
 
 // originalURL returns the URL of a request as the operator wrote it, without the prefix.
@@ -127,7 +146,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if watching, _ := strconv.ParseBool(query.Get("watch")); watching && req.Method == http.MethodGet {
 		resp, err := t.read(t.shared, req)
 		if err == nil && resp.StatusCode == http.StatusOK {
-			t.tap.follow(req.Context(), target, query, resp)
+			t.tap.follow(req.Context(), target, query, resp, t.spareStartUp)
 		}
 		return resp, err
 	}
@@ -137,8 +156,13 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		namespace = everyNamespace
 	}
 	defer t.tap.tracker.begin(namespace)()
-	kind := req.Method + " " + target.Resource + "/" + target.Subresource
-	if err := sleep(req.Context(), t.tap.faults.delay("request "+kind, false)); err != nil {
+	delay := func(step string) error {
+		if t.spareStartUp && slices.Contains(startUpResources, target.Resource) {
+			return nil
+		}
+		return sleep(req.Context(), t.tap.faults.delay(step+" "+req.Method+" "+target.Resource+"/"+target.Subresource, false))
+	}
+	if err := delay("request"); err != nil {
 		return nil, err
 	}
 	var resp *http.Response
@@ -149,7 +173,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp, err = t.write(req, target, query.Has("dryRun"))
 	}
 	if err == nil {
-		_ = sleep(req.Context(), t.tap.faults.delay("response "+kind, false))
+		_ = delay("response")
 	}
 	return resp, err
 }

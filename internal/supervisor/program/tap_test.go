@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
@@ -160,6 +162,46 @@ func TestActivityIsSummedOverNamespaces(t *testing.T) {
 	}{{[]string{"a"}, 0, 1}, {[]string{"a", "b"}, 1, 2}, {nil, 2, 3}} {
 		if got := tr.state(c.namespaces); got.Busy != c.busy || got.Activity != c.activity || got.Active.IsZero() {
 			t.Errorf("in %q the state is %+v", c.namespaces, got)
+		}
+	}
+}
+
+func TestALosslessTapWaitsForItsListener(t *testing.T) {
+	f := armed(wire.Arming{})
+	f.setLossless(true)
+	synctest.Test(t, func(t *testing.T) {
+		f.queue, f.queued = make(chan wire.Traffic, 1), make(chan struct{})
+		write := wire.Traffic{Exchange: &wire.Exchange{}}
+		f.report(write)
+		go f.report(write)
+		synctest.Wait()
+		// If the second write had been dropped, synctest would report a deadlock here.
+		if first, second := <-f.queue, <-f.queue; first.Seq != 1 || second.Seq != 2 {
+			t.Errorf("got the writes %d and %d", first.Seq, second.Seq)
+		}
+	})
+}
+
+func TestAFrontDoesNotDelayEnvtestsStartUp(t *testing.T) {
+	server := httptest.NewServer(http.NotFoundHandler())
+	defer server.Close()
+	for path, wantDelayed := range map[string]bool{
+		"/healthz": false, "/apis/apps/v1": false, "/api/v1/namespaces/default": false,
+		"/apis/apiextensions.k8s.io/v1/customresourcedefinitions": false, "/api/v1/namespaces/default/configmaps": true,
+	} {
+		f := armed(wire.Arming{Delays: &wire.Delays{Seed: 1}})
+		connect := func(*tls.Certificate) *transport {
+			return &transport{tap: &tap{faults: f, tracker: newTracker()}, shared: &http.Transport{}}
+		}
+		req, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, server.URL+path, nil)
+		req.TLS = &tls.ConnectionState{}
+		resp, err := (&front{connect: connect, transports: map[string]*transport{}}).RoundTrip(req)
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = resp.Body.Close()
+		if delayed := len(f.counts) > 0; delayed != wantDelayed {
+			t.Errorf("%s: delayed is %t", path, delayed)
 		}
 	}
 }

@@ -21,8 +21,9 @@ type frame struct {
 }
 
 // follow replaces a watch's response body with one that tracks and delays its events. Each delay counts from the event's
-// arrival and the order is kept, so delays overlap as they do on a slow network.
-func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, resp *http.Response) {
+// arrival and the order is kept, so delays overlap as they do on a slow network. With spareStartUp, the events that first
+// fill an informer's cache are not delayed.
+func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, resp *http.Response, spareStartUp bool) {
 	encoding := resp.Header.Get("Content-Type")
 	protobuf := strings.Contains(encoding, "protobuf")
 	if !protobuf && !strings.Contains(encoding, "json") {
@@ -41,13 +42,20 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 	go func() {
 		defer close(frames)
 		defer func() { _ = upstream.Close() }()
-		for in := bufio.NewReader(upstream); ; {
+		for in, spared := bufio.NewReader(upstream), spareStartUp && syncing; ; {
 			content, err := readFrame(in, protobuf)
 			if err != nil {
 				failure = err
 				return
 			}
-			frames <- frame{content, time.Now().Add(t.faults.delay("watch "+target.Resource, true))}
+			due := time.Now()
+			if spared {
+				kind, _ := wire.ReadEvent(content, protobuf)
+				spared = kind == "ADDED"
+			} else {
+				due = due.Add(t.faults.delay("watch "+target.Resource, true))
+			}
+			frames <- frame{content, due}
 		}
 	}()
 	go func() {

@@ -25,8 +25,8 @@ const (
 	EnvFailpoints = "DEVLOOP_FAILPOINTS"
 )
 
-// TapSpec sets up the tap, the proxy between the operator and the API server. It holds no API credentials: each request is
-// forwarded with its own.
+// TapSpec sets up the tap, the proxy between the operator and the API server. Without a Front it holds no API credentials:
+// each request is forwarded with its own.
 type TapSpec struct {
 	// Upstream is the API server's URL. CA verifies the server; if CA is empty, the system's roots do.
 	Upstream string `json:"upstream,omitempty"`
@@ -38,6 +38,20 @@ type TapSpec struct {
 	// Cert and Key are the tap's own, for 127.0.0.1.
 	Cert []byte `json:"cert"`
 	Key  []byte `json:"key"`
+	// Front is set if the tap stands in for an API server that a test has started.
+	Front *Front `json:"front,omitempty"`
+}
+
+// Front makes the tap take an API server's place for all of its clients, including those with a client certificate. Such a
+// tap reports every write, even if it must wait for its listener, and delays neither envtest's start-up nor the first
+// filling of a cache.
+type Front struct {
+	// Address is where to listen.
+	Address string `json:"address"`
+	// ClientCA verifies the clients' certificates. The API server must trust SignerCert in its place.
+	ClientCA   []byte `json:"clientCA,omitempty"`
+	SignerCert []byte `json:"signerCert"`
+	SignerKey  []byte `json:"signerKey"`
 }
 
 // TapState is what the tap knows about the operator's current process.
