@@ -41,7 +41,7 @@ func (r Record) Ended() time.Time {
 
 // AllNamespaces returns the scenario's namespaces, which are one or more.
 func (r Record) AllNamespaces() []string {
-	if len(r.Namespaces) == 0 {
+	if len(r.Namespaces) == 0 && r.Namespace != "" {
 		return []string{r.Namespace}
 	}
 	return r.Namespaces

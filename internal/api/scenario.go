@@ -55,6 +55,8 @@ const (
 	EnvRun = "DEVLOOP_RUN"
 	// EnvNamespace is set, with KUBECONFIG, for a process that is one scenario.
 	EnvNamespace = "DEVLOOP_NAMESPACE"
+	// EnvEnvtest is set in place of EnvNamespace for the process of an envtest suite. It is the ID of that process's scenario.
+	EnvEnvtest = "DEVLOOP_ENVTEST"
 	// EnvUpdate is "1" when golden files are to be rewritten.
 	EnvUpdate = "DEVLOOP_UPDATE"
 	// EnvDebug is "1" when the test runs under a debugger, with its timeouts off.
@@ -161,6 +163,8 @@ type Begin struct {
 	// Within is the ID of a running Setup scenario. This one then shares its namespace and kubeconfig, and by
 	// default its Run, Dir and Profile.
 	Within string `json:"within,omitempty"`
+	// Env is what the entry of `scenarios` sets for an envtest suite, as NAME=VALUE. It may choose the control plane's programs.
+	Env []string `json:"env,omitempty"`
 }
 
 // Use reports that a scenario writes to a namespace. Once a scenario has reported any, its evidence, Settle, faults
@@ -197,6 +201,8 @@ type Grant struct {
 	Images map[string]string `json:"images,omitempty"`
 	// Stale is set if the operator is older than the code on disk. It says why, and the scenario will fail.
 	Stale string `json:"stale,omitempty"`
+	// Env is set for an envtest suite, which has no Namespace. Its process must get these variables, as NAME=VALUE, after all others.
+	Env []string `json:"env,omitempty"`
 }
 
 // Outcome is how a scenario ended.
@@ -293,6 +299,9 @@ type SettleRequest struct {
 	Once  bool          `json:"once,omitempty"`
 	// Namespace is for PathSettleOperator.
 	Namespace string `json:"namespace,omitempty"`
+	// MetricsSocket is for an envtest suite. It is a socket beside EnvSocket at which the test's process answers any GET
+	// with controller-runtime's metrics, for as long as it lives. Without one, a second with no traffic counts as settled.
+	MetricsSocket string `json:"metricsSocket,omitempty"`
 }
 
 // Settling is a line of PathSettle's stream. Exactly one of its first three fields is set.

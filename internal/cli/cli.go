@@ -26,6 +26,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
+	"github.com/devloop-k8s/devloop/internal/envtest"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/shim"
 	"github.com/devloop-k8s/devloop/internal/ui"
@@ -60,6 +61,9 @@ func Main(args, env []string, streams Streams) int {
 		return code
 	}
 	if code, handled := shim.RunChild(args, env, streams.In, streams.Out, streams.Err); handled {
+		return code
+	}
+	if code, handled := envtest.RunChild(args, env, streams.Out, streams.Err); handled {
 		return code
 	}
 	if code, handled := debug.RunChild(args, streams.Out, streams.Err); handled {

@@ -49,7 +49,7 @@ func (c *settleCommand) run(ctx context.Context, dirGiven bool) error {
 	case c.timeout > 0 && c.request.Quiet >= c.timeout:
 		return usagef("--quiet-period %s cannot pass within the timeout of %s; raise --timeout", c.request.Quiet, c.timeout)
 	}
-	socket, scenario := child.Getenv(c.env, api.EnvSocket), child.Getenv(c.env, api.EnvNamespace)
+	socket, scenario := child.Getenv(c.env, api.EnvSocket), cmp.Or(child.Getenv(c.env, api.EnvEnvtest), child.Getenv(c.env, api.EnvNamespace))
 	if dirGiven || c.request.Namespace != "" {
 		scenario = ""
 	}

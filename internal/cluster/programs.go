@@ -30,16 +30,20 @@ var programNames = []string{etcd, apiServer, controllerManager}
 
 var releaseVersion = regexp.MustCompile(`\bv1\.\d+\.\d+`)
 
-// findPrograms returns the path of each program: from KUBEBUILDER_ASSETS, else from the cache,
-// where it is compiled if need be.
 func findPrograms(ctx context.Context, o Options) (map[string]string, error) {
+	return Programs(ctx, o, programNames...)
+}
+
+// Programs returns the path of each of the control plane's named programs: from KUBEBUILDER_ASSETS, else from the
+// cache, where it is compiled if need be. Of the options it reads Env, CacheDir and Progress.
+func Programs(ctx context.Context, o Options, names ...string) (map[string]string, error) {
 	paths := map[string]string{}
 	var missing []string
 	assets := child.Getenv(o.Env, assetsVariable)
 	if assets != "" && !disk.Exists(assets) {
 		return nil, fmt.Errorf("%s is %s, which does not exist; correct it, or unset it to have the programs compiled", assetsVariable, assets)
 	}
-	for _, name := range programNames {
+	for _, name := range names {
 		path := disk.Absolute(filepath.Join(assets, name))
 		if assets == "" || !disk.Exists(path) {
 			missing = append(missing, name)

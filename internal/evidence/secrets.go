@@ -7,6 +7,9 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/redact"
@@ -28,8 +31,9 @@ type Secrets struct {
 	cluster Cluster
 	shared  bool
 	memory  redact.Memory
-	// everywhere watches all namespaces.
-	everywhere *redact.Watch
+	// catchUp and stop are those of the watch of all namespaces.
+	catchUp func(context.Context) error
+	stop    func()
 
 	mu sync.Mutex
 	// watches holds one watch for each namespace, and users how many need it. Only a shared cluster has any.
@@ -45,13 +49,26 @@ type Secrets struct {
 // WatchSecrets starts watching. shared says whether other people use the cluster. The caller must call Close.
 func WatchSecrets(cluster Cluster, shared bool) *Secrets {
 	s := &Secrets{cluster: cluster, shared: shared, watches: map[string]*redact.Watch{}, users: map[string]int{}, scenarios: map[string]bool{}}
-	s.everywhere = s.memory.Watch(redact.Source{Connect: cluster.Client, ChangesOnly: shared})
+	everywhere := s.memory.Watch(redact.Source{Connect: cluster.Client, ChangesOnly: shared})
+	s.catchUp, s.stop = everywhere.CatchUp, everywhere.Stop
 	return s
+}
+
+// ReportedSecrets returns Secrets that watch no cluster. catchUp must return once every Secret so far has been passed to Learn.
+func ReportedSecrets(catchUp func(context.Context) error) *Secrets {
+	return &Secrets{catchUp: catchUp, stop: func() {}, scenarios: map[string]bool{}}
+}
+
+// Learn records the values of an object, if it is a Secret.
+func (s *Secrets) Learn(object *unstructured.Unstructured) {
+	if secret, ok := as[corev1.Secret](object, "Secret"); ok {
+		s.memory.Learn(secret)
+	}
 }
 
 // Close stops the watches.
 func (s *Secrets) Close() {
-	s.everywhere.Stop()
+	s.stop()
 	for _, w := range s.namespaceWatches() {
 		w.Stop()
 	}
@@ -112,7 +129,7 @@ func (s *Secrets) namespaceWatches() []*redact.Watch {
 
 // CatchUp returns once the watches have every Secret that exists, and will see every later one.
 func (s *Secrets) CatchUp(ctx context.Context) error {
-	if err := s.everywhere.CatchUp(ctx); err != nil && !s.shared {
+	if err := s.catchUp(ctx); err != nil && !s.shared {
 		return err
 	}
 	for _, w := range s.namespaceWatches() {
@@ -140,7 +157,10 @@ func (sc Scope) selects(namespace string, ofScenario bool, lastSeen time.Time) r
 func (s *Secrets) Redactor(ctx context.Context, scope Scope) *Redactor {
 	err := s.CatchUp(ctx)
 	// This finds the namespaces that earlier loops kept. If it fails, more is hidden, never less.
-	records, _ := s.cluster.Namespaces(ctx)
+	var records []api.Record
+	if s.cluster != nil {
+		records, _ = s.cluster.Namespaces(ctx)
+	}
 	s.mu.Lock()
 	for _, r := range records {
 		s.scenarios[r.Namespace] = true

@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/nsset"
@@ -44,8 +45,30 @@ type Snapshot struct {
 	scope Scope
 	// logs holds the containers' logs by their path in the folder of pods.
 	logs map[string]string
+	// deleted marks the objects that no longer existed.
+	deleted map[types.UID]bool
 	// mu guards the fields while parallel requests fill them.
 	mu sync.Mutex
+}
+
+// SnapshotOf makes a Snapshot of objects that the caller has read, in their order. deleted marks those that are given in
+// their last state, since they no longer exist.
+func SnapshotOf(objects []*unstructured.Unstructured, deleted map[types.UID]bool, gaps []string) *Snapshot {
+	s := &Snapshot{Gaps: gaps, deleted: deleted}
+	for _, o := range objects {
+		if name := o.GetNamespace(); name != "" && !slices.Contains(s.scope.Namespaces, name) {
+			s.scope.Namespaces = append(s.scope.Namespaces, name)
+		}
+	}
+	for _, o := range objects {
+		if event, isEvent := as[corev1.Event](o, "Event"); isEvent {
+			s.Events = append(s.Events, eventLine(event, s.scope.where(event.Namespace)))
+		} else {
+			s.Objects = append(s.Objects, o.DeepCopy())
+		}
+	}
+	slices.Sort(s.Events)
+	return s
 }
 
 func (s *Snapshot) addGap(what string, err error) {

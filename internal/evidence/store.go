@@ -98,8 +98,12 @@ func Save(stateDir string, f Failure, secrets *Redactor) (dir string, err error)
 			s.addGap(title(o), err)
 			continue
 		}
-		objects.WriteString("---\n" + string(content))
-		summary.Objects = append(summary.Objects, s.scope.statusLine(o))
+		comment, line := "", s.scope.statusLine(o)
+		if s.deleted[o.GetUID()] {
+			comment, line = "# This object has been deleted. What follows is its last state.\n", line+" (deleted)"
+		}
+		objects.WriteString("---\n" + comment + string(content))
+		summary.Objects = append(summary.Objects, line)
 	}
 	for _, gap := range s.Gaps {
 		summary.Gaps = append(summary.Gaps, secrets.Text(gap))

@@ -136,7 +136,7 @@ func (s *settler) quietSnapshot(ctx context.Context) (snapshot, error) {
 	}
 	s.latest = v
 	s.tap.mu.Lock()
-	running := v.process.running
+	running := v.process.running || v.connection.External
 	s.tap.mu.Unlock()
 	switch {
 	case !running || !v.connection.Ready():

@@ -13,6 +13,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/logline"
@@ -51,6 +53,11 @@ type Source struct {
 	Role func() Role
 	// Metrics returns the operator's metrics in Prometheus' text format. It may fail with ErrNoMetrics or ErrNotServed.
 	Metrics func(context.Context) ([]byte, error)
+	// External is set if the supervisor runs only the tap, for a process that someone else has started.
+	External bool
+	// Wrote, if set, receives each write that the API server has accepted, with the object in its response. It must
+	// not call the Tap.
+	Wrote func(Write, *unstructured.Unstructured)
 }
 
 // Role is what an operator is known to do.
@@ -99,6 +106,9 @@ func (t *Tap) handleTraffic(c *connection, item wire.Traffic) {
 	var write Write
 	if e := item.Exchange; e != nil && e.Code != 0 {
 		write = t.record(e)
+		if c.Wrote != nil && write.Refusal == "" {
+			c.Wrote(write, decode(e.Response))
+		}
 	}
 	if item.Ask != 0 {
 		t.answer(c, item, write)

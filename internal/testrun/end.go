@@ -77,8 +77,10 @@ func (sc *scenario) end(end api.End) api.Record {
 			s.notice(err.Error())
 		}
 	}
-	if deciding {
+	if deciding && sc.sandbox == nil {
 		sc.keepOrRemove()
+	} else if deciding && r.Within == "" {
+		sc.sandbox.Release()
 	}
 	if outcome == api.Passed && !disturbed && !r.Setup {
 		sc.recordTimings()
@@ -186,7 +188,9 @@ func (sc *scenario) saveEvidence(output string) (err error) {
 	s, r := sc.server, &sc.record
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
 	defer cancel()
-	if r.Evidence == "" {
+	if r.Evidence == "" && sc.sandbox != nil {
+		r.Evidence, err = sc.saveSandbox(ctx, output)
+	} else if r.Evidence == "" {
 		scope := sc.usage.scope()
 		scope.Namespaces, scope.Foreign = r.AllNamespaces(), r.Foreign
 		// The scenario does not follow the Secrets of a namespace that only an earlier one wrote to.

@@ -18,7 +18,7 @@ import (
 type faults struct {
 	life    context.Context
 	loop    Loop
-	tap     *tap.Set
+	tap     tapped
 	changes *signal
 
 	mu sync.Mutex

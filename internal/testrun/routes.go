@@ -21,6 +21,13 @@ const goldenMarker = "<redacted>"
 // Register adds the protocol's routes.
 func (s *Server) Register(mux *http.ServeMux) {
 	post := func(path string, handler http.Handler) { mux.Handle("POST "+path, handler) }
+	// withLoop is post for a route that needs the loop's cluster or its operator.
+	withLoop := func(path string, handler http.Handler) {
+		if s.sandboxed() {
+			handler = handle(func(http.ResponseWriter, *http.Request, struct{}) error { return errNoCluster })
+		}
+		post(path, handler)
+	}
 
 	post(api.PathRuns, handle(s.serveRun))
 	const run = api.PathRuns + "/{id}"
@@ -31,21 +38,21 @@ func (s *Server) Register(mux *http.ServeMux) {
 	post(api.PathScenarios, handle(s.serveScenario))
 	const one = api.PathScenarios + "/{id}"
 	post(one+api.PathSettle, handle(s.serveSettle))
-	post(api.PathSettleOperator, handle(s.serveSettle))
+	withLoop(api.PathSettleOperator, handle(s.serveSettle))
 	post(one+api.PathAttach, handle(s.serveAttach))
-	post(one+api.PathUse, forScenario(s.registry, (*scenario).use))
+	withLoop(one+api.PathUse, forScenario(s.registry, (*scenario).use))
 	post(one+api.PathAlone, forScenario(s.registry, (*scenario).becomeAlone))
 	post(one+api.PathEvidence, forScenario(s.registry, (*scenario).saveEarlyEvidence))
-	post(one+api.PathRestart, forScenario(s.registry, (*scenario).restartOperator))
-	post(one+api.PathSwitch, forScenario(s.registry, (*scenario).switchVersion))
-	post(one+api.PathArm, forScenario(s.registry, (*scenario).armFault))
+	withLoop(one+api.PathRestart, forScenario(s.registry, (*scenario).restartOperator))
+	withLoop(one+api.PathSwitch, forScenario(s.registry, (*scenario).switchVersion))
+	withLoop(one+api.PathArm, forScenario(s.registry, (*scenario).armFault))
 	post(one+api.PathFault, forScenario(s.registry, func(sc *scenario, ctx context.Context, q api.FaultQuery) (api.FaultState, error) {
 		return sc.faults.query(ctx, q)
 	}))
 	post(one+api.PathBack, forScenario(s.registry, func(sc *scenario, ctx context.Context, q api.FaultQuery) (api.FaultState, error) {
 		return sc.faults.awaitRestart(ctx, q.Since)
 	}))
-	post(one+api.PathMetrics, forScenario(s.registry, func(_ *scenario, ctx context.Context, _ struct{}) (api.Metrics, error) {
+	withLoop(one+api.PathMetrics, forScenario(s.registry, func(_ *scenario, ctx context.Context, _ struct{}) (api.Metrics, error) {
 		text, err := s.Tap.Metrics(ctx)
 		return api.Metrics{Text: string(text)}, err
 	}))
@@ -62,11 +69,14 @@ func (s *Server) Register(mux *http.ServeMux) {
 	post(api.PathRedactReport, answer(func(req *http.Request, r api.Redaction) (api.Redacted, error) {
 		return s.secrets.Redactor(req.Context(), evidence.Scope{Since: r.Since}).Answer(r, redact.Marker), nil
 	}))
-	post(api.PathTimeline, answer(func(req *http.Request, t api.Timeline) (api.Timeline, error) {
+	withLoop(api.PathTimeline, answer(func(req *http.Request, t api.Timeline) (api.Timeline, error) {
 		t.Text = timeline(req.Context(), s.Tap, []string{t.Namespace}, time.Time{})
 		return t, nil
 	}))
 	post(api.PathDrain, answer(func(req *http.Request, _ struct{}) (api.Drained, error) {
+		if s.sandboxed() {
+			return api.Drained{}, nil
+		}
 		stuck, err := s.cleaner.drain(req.Context())
 		return api.Drained{Stuck: stuck}, err
 	}))
@@ -151,14 +161,22 @@ func (s *Server) serveAttach(w http.ResponseWriter, req *http.Request, _ struct{
 // serveSettle streams what the operator is still doing, until it has settled. It takes no hold, so a scenario may ask.
 func (s *Server) serveSettle(w http.ResponseWriter, req *http.Request, request api.SettleRequest) error {
 	settling := tap.Settling{Quiet: request.Quiet, Once: request.Once, Waiting: func(why string) { send(w, api.Settling{Waiting: why}) }}
-	if sc := s.registry.innermost(req.PathValue("id")); sc != nil {
+	settle := s.Tap.Settle
+	if sc := s.registry.innermost(req.PathValue("id")); sc == nil && s.sandboxed() {
+		return unknownScenario(req)
+	} else if s.sandboxed() {
+		settling.Since = sc.usage.since
+		settle = func(ctx context.Context, settling tap.Settling) error {
+			return sc.sandbox.Settle(ctx, settling, request.MetricsSocket)
+		}
+	} else if sc != nil {
 		scope := sc.usage.observed()
 		settling.Namespaces, settling.Since = scope.Namespaces, scope.Since
 	} else if name := cmp.Or(req.PathValue("id"), request.Namespace); name != "" {
 		settling.Namespaces = []string{name}
 	}
-	err := s.Tap.Settle(req.Context(), settling)
-	if tap.Impossible(err) {
+	err := settle(req.Context(), settling)
+	if err != nil && req.Context().Err() == nil {
 		send(w, api.Settling{Impossible: err.Error(), Untapped: errors.Is(err, tap.ErrOff), Disabled: errors.Is(err, tap.ErrDisabled)})
 	} else if err == nil {
 		send(w, api.Settling{Settled: true})

@@ -37,6 +37,8 @@ type scenario struct {
 	turn      *turn
 	usage     *usage
 	faults    *faults
+	// sandbox is nil for a scenario that runs in the loop's cluster.
+	sandbox Sandbox
 	// yielded is set once a scenario has begun within this one.
 	yielded atomic.Bool
 	// progress is guarded by registry.mu.
@@ -53,6 +55,10 @@ type scenario struct {
 
 // beginScenario registers a scenario. It creates its namespace, unless it runs within outer. The caller must end it.
 func (s *Server) beginScenario(connected context.Context, r *run, t *turn, outer *scenario, request api.Begin) (*scenario, error) {
+	sandbox, err := s.sandboxFor(t.life, outer, request)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(s.life, stepTimeout)
 	defer cancel()
 	_, variant := request.RunAndVariant()
@@ -80,6 +86,9 @@ func (s *Server) beginScenario(connected context.Context, r *run, t *turn, outer
 			sc.usage, sc.grant.Namespace, sc.grant.Kubeconfig = outer.usage.within(), outer.grant.Namespace, outer.grant.Kubeconfig
 		}
 		sc.faults = &faults{life: s.life, loop: s.Loop, tap: s.Tap, changes: s.changes, tracer: newTracer(sc.usage.scope)}
+		if sandbox != nil {
+			sc.sandbox, sc.faults.tap, sc.grant.Namespace = sandbox, sandbox, ""
+		}
 		record := api.Record{
 			ID: id, Run: r.id, Test: request.Test, Dir: request.Dir, Scenario: name, Namespace: sc.grant.Namespace,
 			Build: state.Build, Began: sc.began, Variant: variant, Timeout: request.Timeout, Setup: request.Setup, Within: request.Within,
@@ -90,7 +99,9 @@ func (s *Server) beginScenario(connected context.Context, r *run, t *turn, outer
 			continue
 		}
 		var err error
-		if outer == nil {
+		if outer == nil && sandbox != nil {
+			sc.grant.Kubeconfig, sc.grant.Env = sandbox.Bind(id)
+		} else if outer == nil {
 			err = sc.createNamespace(ctx, record)
 		}
 		if err == nil {

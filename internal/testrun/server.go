@@ -5,6 +5,8 @@
 // its outcome. It keeps the namespaces of a failure and saves their objects and logs, and removes the other namespaces
 // that it gave. Faults are armed here, so that they do not depend on the test's process.
 //
+// For envtest suites, a Server runs in `devloop test` instead, and gives each test process a Sandbox in place of a namespace.
+//
 // Each part has its own lock. They are taken in this order: scenario, Server.keeping, cleaner, registry, faults, usage.
 package testrun
 
@@ -105,19 +107,26 @@ type Server struct {
 	cleaner  *cleaner
 	// keeping allows one listing of the kept namespaces at a time, so that an older result never replaces a newer one.
 	keeping sync.Mutex
+	// openSandbox is set by NewSandboxServer.
+	openSandbox func(context.Context, api.Begin) (Sandbox, error)
 }
 
 // NewServer starts a server. The caller must call Close.
 func NewServer(o Options) *Server {
-	s := &Server{Options: o, secrets: evidence.WatchSecrets(o.Cluster, o.Shared)}
+	s := newServer(o, evidence.WatchSecrets(o.Cluster, o.Shared))
+	s.workers.Go(func() { s.cleaner.run(s.life) })
+	s.workers.Go(s.watchKept)
+	s.workers.Go(s.publishRuns)
+	return s
+}
+
+func newServer(o Options, secrets *evidence.Secrets) *Server {
+	s := &Server{Options: o, secrets: secrets}
 	s.life, s.stop = context.WithCancel(context.Background())
 	s.changes = newSignal(s.life)
 	s.registry = newRegistry(s.changes, func() git.Revision { return o.Revision(s.life) })
 	remover := &namespace.Remover{Cluster: o.Cluster, FinalizerTimeout: cmp.Or(o.FinalizerTimeout, namespace.DefaultFinalizerTimeout)}
 	s.cleaner = &cleaner{remover: remover, registry: s.registry, changes: s.changes, notice: s.notice, queue: map[string]namespace.Removal{}}
-	s.workers.Go(func() { s.cleaner.run(s.life) })
-	s.workers.Go(s.watchKept)
-	s.workers.Go(s.publishRuns)
 	return s
 }
 

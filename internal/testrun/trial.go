@@ -32,8 +32,13 @@ func (s *Server) startTrial(ctx context.Context, r *run, trial api.Trial) (none 
 			return none, fmt.Errorf("%s is not a crash point: %w", point, err)
 		}
 	}
-	// Writes fails if the tap is off.
-	if _, err := s.Tap.Writes(ctx, time.Now()); err != nil {
+	if !s.sandboxed() {
+		// Writes fails if the tap is off.
+		_, err = s.Tap.Writes(ctx, time.Now())
+	} else if trial.Faults != (api.RunFaults{Delays: trial.Faults.Delays}) {
+		err = errNoSweep
+	}
+	if err != nil {
 		return none, err
 	}
 	r.trial.Store(&trial)
@@ -49,6 +54,9 @@ func (s *Server) trialEndings(_ context.Context, r *run, _ struct{}) (endings []
 	scenarios, _ := s.registry.filter(func(sc *scenario) bool { return sc.trial == trial })
 	for _, sc := range scenarios {
 		record, ending, _ := sc.result()
+		if record.Outcome == api.Passed && sc.sandbox != nil && !sc.sandbox.Started() {
+			return nil, fmt.Errorf("nothing was delayed: %w", ErrUntapped)
+		}
 		ending.Record = record
 		if !record.Setup || record.Outcome == api.Failed {
 			endings = append(endings, ending)

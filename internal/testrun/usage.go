@@ -168,7 +168,7 @@ func (sc *scenario) followSecrets(ctx context.Context, name string) {
 // is evidence they stay as they are, since the runner has been told. The caller holds sc.mu.
 func (sc *scenario) locate(outcome api.Outcome) {
 	r, scope, wrote := &sc.record, sc.usage.scope(), sc.usage.wrote()
-	if r.Evidence != "" {
+	if r.Evidence != "" || sc.sandbox != nil {
 		return
 	}
 	own, keeps := scope.Own(), sc.run.keeps(outcome)

@@ -63,7 +63,7 @@ func (t *tracer) observe(moment api.Moment, w tap.Write) (api.Point, bool) {
 
 // timeline lists the operators' writes in some namespaces, one on each line, with who wrote if there are several. It
 // leaves out events and lease renewals, and folds repeated lines into a count.
-func timeline(ctx context.Context, t *tap.Set, namespaces []string, since time.Time) string {
+func timeline(ctx context.Context, t tapped, namespaces []string, since time.Time) string {
 	writes, err := t.Writes(ctx, since)
 	var lines []string
 	if errors.Is(err, tap.ErrOff) {
