@@ -79,7 +79,9 @@ func (c *inspectCommand) run(ctx context.Context, root config.Root, args []strin
 	}
 	r := named[0]
 	present, notes := now.of(r)
-	if c.openShell {
+	if c.openShell && r.Namespace == "" {
+		return fmt.Errorf("%s ran on its own API server, which has stopped; leave out --shell to see its evidence", ui.OneLine(r.Scenario))
+	} else if c.openShell {
 		wanted = cmp.Or(wanted, append(present, r.Namespace)[0])
 		if !slices.Contains(present, wanted) {
 			return fmt.Errorf("the namespace %s %s; `devloop inspect %[1]s` shows its evidence", wanted, notes[wanted])

@@ -30,7 +30,12 @@ func Section(out io.Writer, title string, lines []string) {
 
 // Evidence prints a summary of a failure. notes may have, for a namespace, the rest of a sentence about it.
 func Evidence(out io.Writer, r api.Record, notes map[string]string) error {
-	Linef(out, "%s %s %s ago, after %.1fs, on build %s", OneLine(r.Scenario), r.Outcome, time.Since(r.Ended()).Round(time.Second), r.Seconds, r.Build)
+	// An envtest suite has no build of the operator, and no namespace.
+	build := ""
+	if r.Build != "" {
+		build = ", on build " + r.Build
+	}
+	Linef(out, "%s %s %s ago, after %.1fs%s", OneLine(r.Scenario), r.Outcome, time.Since(r.Ended()).Round(time.Second), r.Seconds, build)
 	if r.ReconcileError != nil {
 		Linef(out, "%s", keptFailing(r.ReconcileError))
 	}
