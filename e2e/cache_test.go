@@ -14,7 +14,7 @@ func TestGoDoesNotCacheTheResult(t *testing.T) {
 	source, err := os.ReadFile("cache.go")
 	check(t, err)
 	dir := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(dir, "go.mod"), []byte("module example.test/m\n\ngo 1.24\n"), 0o600))
+	check(t, os.WriteFile(filepath.Join(dir, "go.mod"), []byte("module example.test/m\n\ngo 1.21\n"), 0o600))
 	for name, body := range map[string]string{"scenario": "preventCaching(); preventCaching()", "unit": ""} {
 		check(t, os.Mkdir(filepath.Join(dir, name), 0o700))
 		check(t, os.WriteFile(filepath.Join(dir, name, "cache.go"), source, 0o600))
@@ -22,8 +22,8 @@ func TestGoDoesNotCacheTheResult(t *testing.T) {
 			[]byte("package e2e\nimport \"testing\"\nfunc TestA(*testing.T) {"+body+"}\n"), 0o600))
 	}
 	var output []byte
-	for range 2 {
-		cmd := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "./...")
+	for i := 0; i < 2; i++ {
+		cmd := exec.Command("go", "test", "-vet=off", "./...")
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOFLAGS=-mod=mod", "GOWORK=off")
 		output, err = cmd.CombinedOutput()
 		if err != nil {

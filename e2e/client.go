@@ -4,10 +4,8 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"reflect"
 	"sync"
 
-	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/discovery"
@@ -19,7 +17,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 // A cluster holds the clients that all scenarios share. Unlike a scenario's own clients, they do not wait while
@@ -62,8 +59,8 @@ func sharedCluster(kubeconfig string) (*cluster, error) {
 func newCluster(config *rest.Config) (*cluster, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.RateLimiter = -1, nil
-	if config.WarningHandler == nil && config.WarningHandlerWithContext == nil {
-		// The default goes to a global logger, outside any test's output.
+	if config.WarningHandler == nil {
+		// The default goes to a global logger, outside any test's output. A WarningHandlerWithContext still wins.
 		config.WarningHandler = rest.NoWarnings{}
 	}
 	httpClient, err := rest.HTTPClientFor(config)
@@ -107,16 +104,14 @@ func (s *Scenario) makeClients() error {
 		return fmt.Errorf("e2e.Scheme: %w", err)
 	}
 	options := client.Options{Scheme: scheme, Mapper: s.cluster.mapper}
-	// Newer versions of controller-runtime have the option Log. Without it they use their global logger, which
-	// prints a stack trace if nobody has set it after 30 seconds. Setting that logger is up to the user.
-	if field := reflect.ValueOf(&options).Elem().FieldByName("Log"); field.IsValid() && field.Type() == reflect.TypeFor[logr.Logger]() {
-		field.Set(reflect.ValueOf(logr.New(log.NullLogSink{})))
-	}
+	avoidGlobalLogger(&options)
 	base, err := client.NewWithWatch(s.Config, options)
 	if err != nil {
 		return err
 	}
-	s.Client = interceptor.NewClient(base, s.namespaceDefaults())
+	defaults := s.namespaceDefaults()
+	interceptApplies(&defaults, s.Namespace)
+	s.Client = interceptor.NewClient(base, defaults)
 	return nil
 }
 

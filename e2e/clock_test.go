@@ -17,7 +17,7 @@ func (w *fakeWall) now() time.Time { return time.Unix(0, w.nanos.Load()) }
 
 // run advances the wall clock by d one tick at a time, as a running process sees it.
 func (w *fakeWall) run(c *clock, d time.Duration) {
-	for range d / tick {
+	for ; d >= tick; d -= tick {
 		w.nanos.Add(int64(tick))
 		c.elapsed()
 	}
@@ -27,7 +27,7 @@ func TestClockLeavesOutPausesAndStops(t *testing.T) {
 	var wall fakeWall
 	c := newClock(wall.now)
 	expired := errors.New("expired")
-	ctx, cancel := c.withTimeout(t.Context(), 10*time.Second, expired)
+	ctx, cancel := c.withTimeout(context.Background(), 10*time.Second, expired)
 	defer cancel()
 
 	wall.run(c, 3*time.Second)
@@ -82,7 +82,7 @@ func TestGateRepeatsWhatAPauseMadeFail(t *testing.T) {
 				}
 				return &http.Response{StatusCode: test.status, Body: io.NopCloser(strings.NewReader(test.body))}, nil
 			})}
-			req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "/", strings.NewReader("object"))
+			req, err := http.NewRequestWithContext(context.Background(), http.MethodPost, "/", strings.NewReader("object"))
 			check(t, err)
 			resp, err := g.RoundTrip(req)
 			check(t, err)
@@ -99,7 +99,7 @@ func TestGateHoldsOnlyWrites(t *testing.T) {
 	g := pausingTransport{clock: c, beforeWrite: func() {}, next: transportFunc(func(*http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: http.StatusOK}, nil
 	})}
-	ctx, cancel := context.WithCancel(t.Context())
+	ctx, cancel := context.WithCancel(context.Background())
 	cancel()
 	for method, want := range map[string]error{http.MethodGet: nil, http.MethodPatch: context.Canceled} {
 		req, err := http.NewRequestWithContext(ctx, method, "/", nil)

@@ -36,6 +36,10 @@ func connect(t *testing.T) *Scenario {
 
 func named(name string) metav1.ObjectMeta { return metav1.ObjectMeta{Name: name} }
 
+func namedIn(namespace, name string) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: namespace, Name: name}
+}
+
 // A recorder records a failure, which then does not fail the real test.
 type recorder struct {
 	testing.TB

@@ -34,7 +34,7 @@ func indexPath(parent string, i int) string { return fmt.Sprintf("%s[%d]", paren
 func diff(want, got []*unstructured.Unstructured) []string {
 	wanted, present := byID(want), byID(got)
 	var lines []string
-	for _, id := range keysOfBoth(wanted, present) {
+	for _, id := range sortedKeys(wanted, present) {
 		switch {
 		case present[id] == nil:
 			lines = append(lines, id+": missing")
@@ -64,8 +64,14 @@ func byID(objects []*unstructured.Unstructured) map[string]map[string]any {
 	return result
 }
 
-func keysOfBoth[V any](a, b map[string]V) []string {
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(a)), maps.Keys(b))
+// sortedKeys returns each key of the maps once.
+func sortedKeys[V any](all ...map[string]V) []string {
+	var keys []string
+	for _, m := range all {
+		for key := range m {
+			keys = append(keys, key)
+		}
+	}
 	slices.Sort(keys)
 	return slices.Compact(keys)
 }
@@ -76,14 +82,14 @@ func diffValues(path string, want, got any) []string {
 	switch want := want.(type) {
 	case map[string]any:
 		if got, ok := got.(map[string]any); ok {
-			for _, key := range keysOfBoth(want, got) {
+			for _, key := range sortedKeys(want, got) {
 				lines = append(lines, diffValues(keyPath(path, key), want[key], got[key])...)
 			}
 			return lines
 		}
 	case []any:
 		if got, ok := got.([]any); ok {
-			for i := range max(len(want), len(got)) {
+			for i := 0; i < max(len(want), len(got)); i++ {
 				lines = append(lines, diffValues(indexPath(path, i), item(want, i), item(got, i))...)
 			}
 			return lines

@@ -3,7 +3,7 @@ package e2e
 import (
 	"encoding/base64"
 	"fmt"
-	"math/rand/v2"
+	"math/rand"
 	"slices"
 	"strings"
 	"testing"
@@ -28,10 +28,10 @@ func randomRun(t *testing.T, r *rand.Rand, size string) (objects []*unstructured
 	r.Shuffle(2, func(i, j int) { conditions[i], conditions[j] = conditions[j], conditions[i] })
 	values := strings.NewReplacer(
 		"NS", namespace, "PASSWORD", password, "ENCODED", base64.StdEncoding.EncodeToString([]byte(password)),
-		"UID", fmt.Sprintf("%08x-%04x-4000-8000-%012x", r.Uint32(), r.IntN(1<<16), r.Int64N(1<<48)),
-		"TIME", time.Unix(r.Int64N(1<<31), r.Int64N(1e9)).In(time.FixedZone("", r.IntN(3)*3600)).Format(time.RFC3339Nano),
-		"IP4", fmt.Sprintf("10.%d.%d.%d", r.IntN(256), r.IntN(256), r.IntN(256)), "IP6", fmt.Sprintf("fd00::%x", r.IntN(1<<16)),
-		"NUM", fmt.Sprint(r.IntN(1<<15)), "ONE", word(), "TWO", word(), "SIZE", size,
+		"UID", fmt.Sprintf("%08x-%04x-4000-8000-%012x", r.Uint32(), r.Intn(1<<16), r.Int63n(1<<48)),
+		"TIME", time.Unix(r.Int63n(1<<31), r.Int63n(1e9)).In(time.FixedZone("", r.Intn(3)*3600)).Format(time.RFC3339Nano),
+		"IP4", fmt.Sprintf("10.%d.%d.%d", r.Intn(256), r.Intn(256), r.Intn(256)), "IP6", fmt.Sprintf("fd00::%x", r.Intn(1<<16)),
+		"NUM", fmt.Sprint(r.Intn(1<<15)), "ONE", word(), "TWO", word(), "SIZE", size,
 	)
 	objects = parse(t, values.Replace(`
 apiVersion: example.com/v1
@@ -59,8 +59,8 @@ data: {password: ENCODED}
 
 func TestNormaliseKeepsOnlyWhatMatters(t *testing.T) {
 	var first string
-	for seed := range uint64(100) {
-		r := rand.New(rand.NewPCG(seed, 0))
+	for seed := int64(0); seed < 100; seed++ {
+		r := rand.New(rand.NewSource(seed))
 		objects, namespace, password := randomRun(t, r, "small")
 		data, err := encodeDocuments(normalise(objects, namespace))
 		check(t, err)

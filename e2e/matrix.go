@@ -96,6 +96,7 @@ func (m *Matrix) Run(t *testing.T, body func(t *testing.T, s *Scenario, c Combin
 		})
 	}
 	for _, r := range rows {
+		r := r
 		t.Run(r.name, func(t *testing.T) {
 			t.Helper()
 			t.Cleanup(func() { r.outcome = outcomeOf(t) })
@@ -237,7 +238,7 @@ type pattern map[string][]string
 
 func parsePattern(text string) (pattern, error) {
 	p := pattern{}
-	for pair := range strings.SplitSeq(text, ",") {
+	for _, pair := range strings.Split(text, ",") {
 		name, value, _ := strings.Cut(strings.TrimSpace(pair), "=")
 		if name == "" || value == "" {
 			return nil, fmt.Errorf("%q is not of the form axis=value,axis=value", text)

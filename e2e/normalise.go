@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"encoding/base64"
 	"encoding/json"
 	"maps"
@@ -38,9 +37,11 @@ func normalise(objects []*unstructured.Unstructured, namespace string) []*unstru
 		n.learn(u)
 	}
 	// Replace longer texts first, since a longer one may contain a shorter one.
-	longestFirst := func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }
-	slices.SortFunc(n.secrets, longestFirst)
-	n.generatedNames = slices.SortedFunc(maps.Keys(n.generated), longestFirst)
+	longestFirst := func(a, b string) int { return len(b) - len(a) }
+	slices.Sort(n.secrets)
+	slices.SortStableFunc(n.secrets, longestFirst)
+	n.generatedNames = sortedKeys(n.generated)
+	slices.SortStableFunc(n.generatedNames, longestFirst)
 
 	result := make([]*unstructured.Unstructured, len(objects))
 	for i, u := range objects {
@@ -144,7 +145,7 @@ func (n *normaliser) learn(u *unstructured.Unstructured) {
 func (n *normaliser) fields(fields map[string]any) map[string]any {
 	result := make(map[string]any, len(fields))
 	// Sort the keys, so that the same value wins in every run if two keys become equal.
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
+	for _, key := range sortedKeys(fields) {
 		switch key {
 		case "observedGeneration", "resourceVersion":
 		case "nodePort", "healthCheckNodePort":

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"encoding/json"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,7 +16,7 @@ func (s *Scenario) Image(env string) string {
 	}
 	images := s.hold.grant.Images
 	if images[env] == "" {
-		s.fatalf("no entry of `images` in .devloop.yaml has the env %q; there are %q", env, slices.Sorted(maps.Keys(images)))
+		s.fatalf("no entry of `images` in .devloop.yaml has the env %q; there are %q", env, sortedKeys(images))
 	}
 	return images[env]
 }
@@ -51,7 +50,7 @@ func (s *Scenario) Metric(name string, labels ...string) (value float64, found b
 // sumSeries reads Prometheus's text format itself, because the API of Prometheus's own parser differs
 // between the versions that users' modules have.
 func sumSeries(text, name string, labels []string) (sum float64, found bool) {
-	for line := range strings.Lines(text) {
+	for _, line := range strings.Split(text, "\n") {
 		rest, named := strings.CutPrefix(line, name)
 		if !named || !strings.HasPrefix(rest, "{") && !strings.HasPrefix(rest, " ") {
 			continue

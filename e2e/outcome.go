@@ -22,11 +22,18 @@ func (s *Scenario) start(parent context.Context) {
 	s.ctx = ctx
 
 	// Save evidence also for failures that bypass this package, such as a direct t.Fatal or the timeout.
+	var returned <-chan struct{}
+	if t, ok := s.t.(*testing.T); ok {
+		// Context came in Go 1.24. Before that, only a write through the scenario's clients comes before the clean-up.
+		if t, ok := any(t).(interface{ Context() context.Context }); ok {
+			returned = t.Context().Done()
+		}
+	}
 	watched := make(chan struct{})
 	go func() {
 		defer close(watched)
 		select {
-		case <-s.t.Context().Done():
+		case <-returned:
 		case <-ctx.Done():
 		}
 		if cause := context.Cause(ctx); (cause != nil && !errors.Is(cause, context.Canceled)) || s.t.Failed() {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -97,7 +95,7 @@ func rewrite(objects []*unstructured.Unstructured, change func(text string, isNa
 			switch value := value.(type) {
 			case map[string]any:
 				fields := make(map[string]any, len(value))
-				for _, key := range slices.Sorted(maps.Keys(value)) {
+				for _, key := range sortedKeys(value) {
 					newKey := change(key, true)
 					fields[newKey] = walk(path+"/"+key, value[key])
 				}

@@ -206,7 +206,7 @@ func TestLifecycle(t *testing.T) {
 			loop := startFakeLoop(t)
 			self, err := os.Executable()
 			check(t, err)
-			child := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=1m", "-test.run=^TestLifecycle$/^"+test.name+"$")
+			child := exec.Command(self, "-test.v", "-test.timeout=1m", "-test.run=^TestLifecycle$/^"+test.name+"$")
 			child.Dir = t.TempDir()
 			child.Env = append([]string{"E2E_CHILD=1", envSocket + "=" + loop.socket}, test.env...)
 			output, err := child.CombinedOutput()
@@ -230,7 +230,7 @@ func TestTheWaitForASuspendedLoopEnds(t *testing.T) {
 	check(t, err)
 	t.Cleanup(func() { _ = listener.Close() })
 
-	ctx, lost := context.WithCancelCause(t.Context())
+	ctx, lost := context.WithCancelCause(context.Background())
 	defer lost(nil)
 	go watchLoop(ctx, socket, 50*time.Millisecond, lost)
 	_, _, err = takeHold(ctx, socket, begin{Test: "TestByHand"})

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -112,8 +111,10 @@ func (s *Scenario) askToSettle(ctx context.Context, once bool) error {
 	for lines := json.NewDecoder(body); ; {
 		var line settling
 		switch err := lines.Decode(&line); {
+		case err != nil && ctx.Err() != nil:
+			return fmt.Errorf("%w\nlast seen: %s", context.Cause(ctx), why)
 		case err != nil:
-			return fmt.Errorf("%w\nlast seen: %s", cmp.Or(context.Cause(ctx), err), why)
+			return fmt.Errorf("%w\nlast seen: %s", err, why)
 		case line.Settled:
 			return nil
 		case line.Impossible != "":

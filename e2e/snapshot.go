@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -64,16 +63,20 @@ func (c *cluster) snapshot(ctx context.Context, resources []resource, namespace 
 	for i, r := range resources {
 		slots <- struct{}{}
 		wg.Add(1)
-		go func() {
+		go func(i int, r resource) {
 			defer func() { <-slots; wg.Done() }()
 			found[i], errs[i] = c.list(ctx, r, namespace)
-		}()
+		}(i, r)
 	}
 	wg.Wait()
 	if err := errors.Join(errs...); err != nil {
 		return nil, err
 	}
-	return objectsOf(slices.Concat(found...), namespace), nil
+	var all []*unstructured.Unstructured
+	for _, objects := range found {
+		all = append(all, objects...)
+	}
+	return objectsOf(all, namespace), nil
 }
 
 func (c *cluster) list(ctx context.Context, r resource, namespace string) ([]*unstructured.Unstructured, error) {
@@ -112,8 +115,12 @@ func objectsOf(objects []*unstructured.Unstructured, namespace string) []*unstru
 }
 
 func refersTo(u *unstructured.Unstructured, namespace string) bool {
-	texts := slices.AppendSeq([]string{u.GetName()}, maps.Values(u.GetLabels()))
-	texts = slices.AppendSeq(texts, maps.Values(u.GetAnnotations()))
+	texts := []string{u.GetName()}
+	for _, values := range []map[string]string{u.GetLabels(), u.GetAnnotations()} {
+		for _, value := range values {
+			texts = append(texts, value)
+		}
+	}
 	subjects, _ := u.Object["subjects"].([]any)
 	for _, item := range subjects {
 		if subject, _ := item.(map[string]any); subject["namespace"] == namespace {

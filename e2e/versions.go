@@ -2,9 +2,7 @@ package e2e
 
 import (
 	"fmt"
-	"maps"
 	"os"
-	"slices"
 	"strings"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -77,7 +75,7 @@ func (s *Scenario) WithoutRestarts(step func()) {
 }
 
 func disturbances(before, after map[string]workload) (disturbed []string) {
-	for _, name := range slices.Sorted(maps.Keys(before)) {
+	for _, name := range sortedKeys(before) {
 		switch was, now := before[name], after[name]; {
 		case was.phase == corev1.PodSucceeded || was.phase == corev1.PodFailed:
 			// A pod that has finished may be deleted.
@@ -122,7 +120,7 @@ func (s *Scenario) workloads() map[string]workload {
 	}
 	for _, pod := range pods.Items {
 		w := workload{phase: pod.Status.Phase}
-		for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
+		for _, c := range append(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses...) {
 			w.restarts += c.RestartCount
 		}
 		// A Job's pod may finish and be cleared away at any time.

@@ -15,6 +15,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"math/big"
 	"net"
 	"os"
 	"path/filepath"
@@ -144,6 +145,9 @@ func (ca *CA) issue(template *x509.Certificate) *Certificate {
 	ca.t.Helper()
 	what := "issue a certificate for " + template.Subject.CommonName
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	ca.check(what, err)
+	// Go chooses a serial number itself only since 1.24.
+	template.SerialNumber, err = rand.Int(rand.Reader, new(big.Int).Lsh(big.NewInt(1), 128))
 	ca.check(what, err)
 	// The clock of a container engine's virtual machine can be behind the host's.
 	template.NotBefore, template.NotAfter = time.Now().Add(-24*time.Hour), time.Now().AddDate(1, 0, 0)
