@@ -47,7 +47,7 @@ type recorder struct {
 }
 
 func (r *recorder) Error(args ...any) { r.failure += fmt.Sprint(args...) }
-func (r *recorder) FailNow()          { runtime.Goexit() }
+func (r *recorder) Fatal(args ...any) { r.Error(args...); runtime.Goexit() }
 
 // wantFailure runs step in the namespace of s, until it fails with a message that has all of parts.
 // The timeout starts short and grows, so that a slow cluster makes the test slower and not flaky.

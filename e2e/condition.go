@@ -25,9 +25,9 @@ const replayLimit = 5 * time.Second
 //
 // If neither has an observedGeneration and the object's generation is above 1, the condition may date from
 // before the last change. WaitCondition then lets the operator reconcile that change, as [Scenario.Settle] does,
-// and checks the condition again. If devloop cannot tell when the operator is done, the test fails, unless the
-// condition was seen to appear after the change. So a condition that holds only for a moment needs an
-// observedGeneration.
+// and checks the condition again. If devloop cannot tell when the operator is done, or after [Connect], the test
+// fails, unless the condition was seen to appear after the change. So a condition that holds only for a moment
+// needs an observedGeneration.
 //
 // A change of labels or annotations does not raise the generation. Call [Scenario.Settle] after one.
 func (s *Scenario) WaitCondition(obj client.Object, conditionType string, status metav1.ConditionStatus) {

@@ -13,7 +13,11 @@
 //
 // Run it with `devloop test`. While `devloop up` runs, `go test` and an editor's buttons work too:
 // the test looks for that process, called the loop, in its own folder and those above.
-// [Connect] offers most of the same helpers on any other cluster, such as envtest's.
+// [Join] gives the same helpers to a Ginkgo spec, and [Connect] offers most of them on any other cluster, such
+// as envtest's.
+//
+// The library needs Go 1.21 and controller-runtime 0.17, or later. It asks for no newer version of any module
+// than controller-runtime 0.17.0 does, so adding it to an operator upgrades nothing.
 //
 // Under a debugger, pass -timeout 0 to `go test`, since its own limit cannot be paused. The scenario's timeouts
 // stand still while the operator or the test is paused.
@@ -26,6 +30,7 @@
 //
 //   - [Scheme] adds your types to the client.
 //   - [Alone] lets no other scenario run meanwhile.
+//   - [InNamespace] uses a namespace that the test has made itself.
 //   - [Profile] runs the operator with a profile from .devloop.yaml.
 //   - [StartOn] starts on another version of the operator.
 //   - [NeedsPods] and [NeedsEnv] skip the scenario where it cannot run.
@@ -70,6 +75,21 @@
 //   - [Scenario.CrashBefore] and [Scenario.CrashAfter] kill it at one of its writes, and need no change to its code.
 //   - [Scenario.Failpoint] and [Scenario.CrashAt] act at a gofail marker in its code.
 //   - [Scenario.SwitchTo] upgrades or downgrades it. [Scenario.WithoutRestarts] checks that this restarts no pod.
+//
+// # Existing suites
+//
+// `devloop test` runs a Ginkgo suite without this library. Import it for what only devloop can do. Where no loop
+// is running, as for a colleague without devloop, [Join] skips the spec:
+//
+//	It("survives a crash", func() {
+//		s := e2e.Join(GinkgoT(), e2e.Alone(), e2e.InNamespace(ns.Name))
+//		crash := s.CrashAfter(e2e.Write{Verb: "create", Resource: "secrets"})
+//		Expect(k8sClient.Create(ctx, db)).To(Succeed())
+//		crash.Wait()
+//		s.Settle()
+//	})
+//
+// In an envtest suite, `e2e.Connect(GinkgoT(), cfg, namespace).Settle()` works with or without devloop.
 //
 // # A matrix
 //

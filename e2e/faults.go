@@ -22,11 +22,12 @@ type Write struct {
 	Nth int `json:"nth,omitempty"`
 }
 
-// A Fault is an armed failpoint or crash. It is disarmed when its scenario ends. The scenario must run [Alone],
+// A Fault is an armed failpoint or crash. It is disarmed when its test ends. The scenario must run [Alone],
 // and fails if the fault never fires.
 type Fault struct {
-	s  *Scenario
-	id int
+	s       *Scenario
+	id      int
+	atWrite bool
 }
 
 // Failpoint arms the operator's `// gofail: var name Type` marker with terms in gofail's language,
@@ -94,11 +95,30 @@ func (s *Scenario) arm(method string, request faultRequest) *Fault {
 	if s.hold == nil {
 		s.fatalf("%s needs a loop: use e2e.New instead of e2e.Connect", method)
 	} else if !s.settings.alone {
-		s.fatalf("%s would disturb other scenarios: pass e2e.Alone() to e2e.New", method)
+		s.fatalf("%s would disturb other scenarios: pass e2e.Alone() to e2e.New or e2e.Join", method)
 	}
 	state, err := s.hold.fault(s.ctx, pathArm, request)
 	s.must(method, err)
-	return &Fault{s: s, id: state.ID}
+	f := &Fault{s: s, id: state.ID, atWrite: request.Write != nil}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.faults = append(s.faults, f)
+	return f
+}
+
+// withdraw disarms the fault of a test whose scenario goes on, and waits for the operator to be running.
+// It ignores errors, because the loop reports what went wrong with a fault when the scenario ends.
+func (f *Fault) withdraw() {
+	ask := func(limit time.Duration, request faultRequest) {
+		ctx, cancel := f.s.clock.withTimeout(context.Background(), limit, nil)
+		defer cancel()
+		_, _ = f.s.hold.fault(ctx, pathFault, request)
+	}
+	if f.atWrite {
+		// The test may have seen the effect of a write that the loop has not heard of yet.
+		ask(time.Second, faultRequest{ID: f.id, Wait: true})
+	}
+	ask(loopTimeout, faultRequest{ID: f.id, Wait: true, Disarm: true})
 }
 
 // Wait returns once the fault has fired and, after a crash, the new process is ready.

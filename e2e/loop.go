@@ -18,6 +18,8 @@ import (
 
 const startLoop = "run `devloop up` in the project, or run this test with `devloop test`"
 
+var errNoLoop = errors.New("no loop is running")
+
 // probeTimeout is how long the loop may take to answer a probe while a test waits for its turn.
 const probeTimeout = 10 * time.Second
 
@@ -31,7 +33,7 @@ func findSocket(dir string) (string, error) {
 		data, err := os.ReadFile(path)
 		if errors.Is(err, fs.ErrNotExist) {
 			if at == filepath.Dir(at) {
-				return "", fmt.Errorf("no loop is running for %s: %s", dir, startLoop)
+				return "", fmt.Errorf("%w for %s: %s", errNoLoop, dir, startLoop)
 			}
 			continue
 		}
@@ -54,17 +56,22 @@ func findSocket(dir string) (string, error) {
 
 // A hold is a scenario's connection to the loop. Closing it gives up the scenario's turn.
 type hold struct {
-	grant   grant
+	grant grant
+	// joined is set if another client began the scenario, and will end it.
+	joined  bool
 	client  *http.Client
 	stream  io.Closer
 	updates *json.Decoder
 }
 
 // takeHold blocks until the loop lets the scenario start, and reports whether the operator is paused. The hold
-// ends with ctx at the latest.
-func takeHold(ctx context.Context, socket string, request begin) (*hold, bool, error) {
-	h := &hold{client: loopClient(socket)}
-	body, err := post(ctx, h.client, pathScenarios, request)
+// ends with ctx at the latest. If running is the ID of a scenario, takeHold joins that one, or the spec within it.
+func takeHold(ctx context.Context, socket, running string, request begin) (*hold, bool, error) {
+	h, path := &hold{client: loopClient(socket), joined: running != ""}, pathScenarios
+	if h.joined {
+		path += "/" + running + pathAttach
+	}
+	body, err := post(ctx, h.client, path, request)
 	if err != nil {
 		return nil, false, err
 	}
@@ -121,8 +128,8 @@ func (h *hold) follow(setPaused func(bool)) {
 	}
 }
 
-// call is postAs for a path that answers with a record.
-func (h *hold) call(ctx context.Context, path string, request end) (record, error) {
+// call is postAs for a path that answers with a record, or with nothing.
+func call[T message](ctx context.Context, h *hold, path string, request T) (record, error) {
 	var answer record
 	body, err := postAs(ctx, h, path, request)
 	if err != nil {

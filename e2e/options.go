@@ -19,6 +19,7 @@ type Option func(*settings)
 type settings struct {
 	scheme      runtime.SchemeBuilder
 	alone       bool
+	namespace   string
 	profile     string
 	version     Version
 	needsPods   bool
@@ -39,6 +40,12 @@ func Scheme(addToScheme ...func(*runtime.Scheme) error) Option {
 // cluster-wide state.
 func Alone() Option {
 	return func(s *settings) { s.alone = true }
+}
+
+// InNamespace makes a namespace that the test has created the scenario's own, in place of the one that devloop
+// gives it. The helpers use it, and Settle, crashes and evidence cover it. It must exist, and the test removes it.
+func InNamespace(name string) Option {
+	return func(s *settings) { s.namespace = name }
 }
 
 // Profile runs the scenario against the operator with a profile from .devloop.yaml. The empty name

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 )
@@ -34,50 +35,67 @@ func (s *Scenario) start(parent context.Context) {
 		defer close(watched)
 		select {
 		case <-returned:
+			if s.t.Failed() {
+				s.saveEvidence()
+			}
 		case <-ctx.Done():
-		}
-		if cause := context.Cause(ctx); (cause != nil && !errors.Is(cause, context.Canceled)) || s.t.Failed() {
-			s.saveEvidence()
+			if !errors.Is(context.Cause(ctx), context.Canceled) {
+				s.saveEvidence()
+			}
 		}
 	}()
 
 	s.t.Cleanup(func() {
 		s.t.Helper()
-		if cause := context.Cause(ctx); cause != nil && !s.t.Failed() {
-			s.t.Error(s.note("%v", cause))
+		var problems []string
+		if cause := context.Cause(ctx); cause != nil && !errors.Is(cause, errJoinedHasEnded) && !s.t.Failed() {
+			problems = append(problems, s.note("%v", cause))
 		}
 		cancel()
 		<-watched
-		s.finish()
+		// Error comes last and only once, because Ginkgo's does not return.
+		if problems := s.finish(problems); len(problems) > 0 {
+			s.t.Error(strings.Join(problems, "\n"))
+		}
 	})
 }
 
-func (s *Scenario) finish() {
+// finish gives up the hold. It takes the reasons that the test has yet to fail for, and adds the loop's.
+func (s *Scenario) finish(problems []string) []string {
 	s.t.Helper()
 	if s.hold == nil {
-		return
+		return problems
 	}
 	defer s.hold.close()
 	if panicking() {
 		s.note("the test panicked")
 	}
-	answer, err := s.report(pathEnd, outcomeOf(s.t))
-	if err != nil {
-		s.t.Errorf("report the scenario's end: %v", err)
+	result := outcomeOf(s.t)
+	if len(problems) > 0 || result == failed {
+		result = failed
+		s.saveEvidence()
 	}
-	for _, text := range answer.Unmet {
-		s.t.Error(text)
+	if s.hold.joined {
+		for _, f := range s.faults {
+			f.withdraw()
+		}
+		return problems
+	}
+	answer, err := s.report(pathEnd, result)
+	if err != nil {
+		problems = append(problems, fmt.Sprintf("report the scenario's end: %v", err))
 	}
 	if answer.Kept {
-		s.t.Logf("kept namespace %s; look at it with `devloop inspect`", s.Namespace)
+		s.t.Log("kept namespace " + s.Namespace + "; look at it with `devloop inspect`")
 	}
 	if answer.Evidence != "" {
-		s.t.Logf("evidence: %s", answer.Evidence)
+		s.t.Log("evidence: " + answer.Evidence)
 	}
+	return append(problems, answer.Unmet...)
 }
 
 // outcomeOf returns the test's outcome so far. It notices a panic only if called on the panicking goroutine.
-func outcomeOf(t testing.TB) outcome {
+func outcomeOf(t TestingT) outcome {
 	switch {
 	case t.Failed() || panicking():
 		return failed
@@ -85,17 +103,6 @@ func outcomeOf(t testing.TB) outcome {
 		return skipped
 	}
 	return passed
-}
-
-// saveEvidence has the loop save the evidence, once. Every caller waits until that is done.
-func (s *Scenario) saveEvidence() {
-	if s.hold == nil {
-		return
-	}
-	s.evidence.Do(func() {
-		// The error can be ignored: finish saves any missing evidence, and reports a loop that does not answer.
-		_, _ = s.report(pathEvidence, failed)
-	})
 }
 
 func (s *Scenario) report(path string, result outcome) (record, error) {
@@ -108,7 +115,7 @@ func (s *Scenario) report(path string, result outcome) (record, error) {
 		// Package testing offers no way to read a test's own log.
 		request.Output += "What the test logged itself is where `go test` printed it; under `devloop test` it is saved here too.\n"
 	}
-	return s.hold.call(ctx, path, request)
+	return call(ctx, s.hold, path, request)
 }
 
 // note adds a line to the output that goes into the evidence, and returns it.
@@ -122,9 +129,9 @@ func (s *Scenario) note(format string, args ...any) string {
 
 func (s *Scenario) fatalf(format string, args ...any) {
 	s.t.Helper()
-	s.t.Error(s.note(format, args...))
+	line := s.note(format, args...)
 	s.saveEvidence()
-	s.t.FailNow()
+	s.t.Fatal(line)
 }
 
 func (s *Scenario) check(err error) {

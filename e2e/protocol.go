@@ -18,12 +18,16 @@ const (
 	pathArm       = "/arm"
 	pathFault     = "/fault"
 	pathBack      = "/back"
+	pathAttach    = "/attach"
+	pathAlone     = "/alone"
+	pathUse       = "/use"
 )
 
 const (
 	envSocket      = "DEVLOOP_SOCKET"
 	envRun         = "DEVLOOP_RUN"
 	envNamespace   = "DEVLOOP_NAMESPACE"
+	envEnvtest     = "DEVLOOP_ENVTEST"
 	envUpdate      = "DEVLOOP_UPDATE"
 	envDebug       = "DEVLOOP_DEBUG"
 	envTimeout     = "DEVLOOP_TIMEOUT"
@@ -39,6 +43,11 @@ type begin struct {
 	Profile  string `json:"profile,omitempty"`
 	Debugged bool   `json:"debugged,omitempty"`
 	Timeout  string `json:"timeout,omitempty"`
+	Name     string `json:"name,omitempty"`
+}
+
+type use struct {
+	Namespace string `json:"namespace"`
 }
 
 type update struct {
@@ -117,5 +126,5 @@ type switchRequest struct {
 
 // message is what a scenario sends.
 type message interface {
-	begin | end | faultRequest | redaction | settleRequest | switchRequest
+	begin | end | faultRequest | redaction | settleRequest | switchRequest | use
 }

@@ -33,6 +33,8 @@ func TestRequestsKeepTheirKeys(t *testing.T) {
 		"settle-request":          settleRequest{Quiet: 200 * time.Millisecond, Once: true},
 		"optional/redact-request": redaction{Texts: []string{"size: large"}, Names: []string{"member"}},
 		"optional/switch-request": switchRequest{Version: "v1"},
+		"optional/use-request":    use{Namespace: "widgets"},
+		"optional/spec-request":   begin{Test: "Widgets handles a large one", Name: "widgets-handles-a-large-one"},
 	} {
 		var want, got map[string]any
 		readMessage(t, name, &want)

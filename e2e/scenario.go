@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,6 +14,19 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
+// TestingT is what a scenario needs of a test. A *testing.T has it, and so do Ginkgo's GinkgoT() and GinkgoTB().
+type TestingT interface {
+	Cleanup(func())
+	Error(args ...any)
+	Failed() bool
+	Fatal(args ...any)
+	Helper()
+	Log(args ...any)
+	Name() string
+	Skip(args ...any)
+	Skipped() bool
+}
+
 // A Scenario is a test's view of the cluster. Methods that return no error end the test on failure,
 // as t.Fatal does, so call them from the test's own goroutine.
 type Scenario struct {
@@ -26,17 +38,20 @@ type Scenario struct {
 	// Config is for making other clients. Their writes, like Client's, wait while the operator is paused.
 	Config *rest.Config
 
-	t        testing.TB
+	t        TestingT
 	ctx      context.Context
 	settings settings
 	clock    *clock
 	cluster  *cluster
 	hold     *hold // Nil after Connect.
+	// saveEvidence has the loop save the evidence, once. Every caller waits until that is done. It does nothing
+	// after Connect, or if `devloop test` began the scenario.
+	saveEvidence func()
 
-	evidence sync.Once
-	mu       sync.Mutex
-	output   strings.Builder
-	timings  []timing
+	mu      sync.Mutex
+	output  strings.Builder
+	timings []timing
+	faults  []*Fault
 }
 
 // New makes t parallel, waits for its turn, and returns its scenario. It fails the test if no loop
@@ -47,56 +62,18 @@ type Scenario struct {
 // new build waits for a debugger to detach. Go's test cache does not keep the test's result.
 //
 // Call New once, in a test or in its subtests but not in both. The subtests of a test that calls New must not be
-// parallel.
+// parallel. In a Ginkgo spec, call [Join] instead.
 func New(t *testing.T, options ...Option) *Scenario {
 	t.Helper()
 	s := prepare(t, options)
-	if os.Getenv(envRun) != "" && os.Getenv(envNamespace) != "" {
-		s.fatalf("e2e.New would wait for the command that runs it, which is a scenario itself: " +
-			"list this package under `scenarios` with `go`, not `command`")
+	if runnersScenario() != "" {
+		s.fatalf("e2e.New would wait for the process that runs it, which is a scenario itself: " +
+			"call e2e.Join instead, or list this package under `scenarios` with `go`, not `command`")
 	}
-	s.check(registerTest(t))
+	s.check(registerTest(s))
 	parallel(t)
-
-	dir, err := os.Getwd()
-	s.check(err)
-	socket, err := findSocket(dir)
-	s.check(err)
-	// Not t.Context, which ends before the test's clean-up.
-	ctx, lost := context.WithCancelCause(context.Background())
-	t.Cleanup(func() { lost(nil) })
-	waiting, stopWaiting := context.WithCancel(ctx)
-	// `devloop test` watches its loop itself. Under a debugger, a breakpoint in the test would make a probe time
-	// out.
-	if os.Getenv(envRun) == "" && !debugged() {
-		go watchLoop(waiting, socket, probeTimeout, lost)
-	}
-	h, paused, err := takeHold(ctx, socket, begin{
-		Run: os.Getenv(envRun), Test: t.Name(), Dir: dir,
-		Alone: s.settings.alone, Profile: s.settings.profile, Debugged: debugged(), Timeout: s.settings.timeout.String(),
-	})
-	stopWaiting()
-	s.check(err)
-	s.hold, s.Namespace = h, h.grant.Namespace
-	s.clock.setPaused(paused)
-	go func() {
-		h.follow(s.clock.setPaused)
-		lost(errors.New("the loop has stopped"))
-	}()
-	s.start(ctx)
-	if h.grant.Stale != "" {
-		t.Log(h.grant.Stale)
-	}
-
-	if s.settings.needsPods && !h.grant.Pods {
-		s.skip("needs pods, and this cluster runs none; use `devloop up --cluster kind`")
-	}
-	s.cluster, err = sharedCluster(h.grant.Kubeconfig)
-	s.check(err)
-	s.check(s.makeClients())
-	if s.settings.version != Working {
-		s.SwitchTo(s.settings.version)
-	}
+	s.check(s.takeTurn(""))
+	s.setUp(nil)
 	return s
 }
 
@@ -108,10 +85,15 @@ func New(t *testing.T, options ...Option) *Scenario {
 // "default". [Scenario.Golden] only waits for a match, and redacts only the Secrets that the namespace has at
 // that moment: values of 8 or more bytes, plain, in base64 or in a URL.
 //
+// [Scenario.Settle] waits for the controller-runtime managers that run in the test's own process, as under envtest.
+// No other helper calls it, except [Scenario.WithoutRestarts].
+//
+//	Expect(k8sClient.Create(ctx, db)).To(Succeed())
+//	e2e.Connect(GinkgoT(), cfg, db.Namespace).Settle()
+//
 // These need a loop, and fail the test: [Alone], [Profile], [StartOn], [Scenario.SwitchTo],
-// [Scenario.RestartOperator], [Scenario.Settle], [Scenario.WithoutRestarts], [Scenario.Image], [Scenario.Metric]
-// and every [Fault].
-func Connect(t testing.TB, config *rest.Config, namespace string, options ...Option) *Scenario {
+// [Scenario.RestartOperator], [Scenario.Image], [Scenario.Metric] and every [Fault].
+func Connect(t TestingT, config *rest.Config, namespace string, options ...Option) *Scenario {
 	t.Helper()
 	s := prepare(t, options)
 	switch {
@@ -119,6 +101,8 @@ func Connect(t testing.TB, config *rest.Config, namespace string, options ...Opt
 		s.fatalf("e2e.Connect needs a rest.Config and the name of a namespace")
 	case s.settings.alone || s.settings.profile != "":
 		s.fatalf("e2e.Alone and e2e.Profile need a loop: use e2e.New instead of e2e.Connect")
+	case s.settings.namespace != "":
+		s.fatalf("e2e.Connect takes its namespace as an argument: leave out e2e.InNamespace")
 	}
 	s.Namespace = namespace
 	s.start(context.Background())
@@ -136,10 +120,10 @@ func Connect(t testing.TB, config *rest.Config, namespace string, options ...Opt
 	return s
 }
 
-func prepare(t testing.TB, options []Option) *Scenario {
+func prepare(t TestingT, options []Option) *Scenario {
 	t.Helper()
 	preventCaching()
-	s := &Scenario{t: t, clock: newClock(time.Now)}
+	s := &Scenario{t: t, clock: newClock(time.Now), saveEvidence: func() {}}
 	var err error
 	s.settings, err = resolve(options)
 	s.check(err)
@@ -175,42 +159,13 @@ func (s *Scenario) Time(name string, step func()) time.Duration {
 func (s *Scenario) RestartOperator() {
 	s.t.Helper()
 	if !s.settings.alone {
-		s.fatalf("RestartOperator would disturb other scenarios: pass e2e.Alone() to e2e.New")
+		s.fatalf("RestartOperator would disturb other scenarios: pass e2e.Alone() to e2e.New or e2e.Join")
 	}
 	ctx, cancel := s.waitContext()
 	defer cancel()
-	if _, err := s.hold.call(ctx, pathRestart, end{}); err != nil {
+	if _, err := call(ctx, s.hold, pathRestart, end{}); err != nil {
 		s.fatalf("restart the operator: %v", err)
 	}
-}
-
-// runningTests holds the names of the running tests that have called New.
-var runningTests = struct {
-	sync.Mutex
-	names map[string]bool
-}{names: map[string]bool{}}
-
-// registerTest refuses a test if it, a parent or a subtest of it already has a scenario. A parent keeps its hold
-// until its subtests end, so a subtest queued behind a scenario that runs alone would wait for ever.
-func registerTest(t testing.TB) error {
-	name := t.Name()
-	runningTests.Lock()
-	defer runningTests.Unlock()
-	if runningTests.names[name] {
-		return errors.New("e2e.New was called twice in this test: call it once, or use a subtest for each scenario")
-	}
-	for other := range runningTests.names {
-		if strings.HasPrefix(name, other+"/") || strings.HasPrefix(other, name+"/") {
-			return fmt.Errorf("both %s and its subtest %s call e2e.New: call it only in the subtests", min(name, other), max(name, other))
-		}
-	}
-	runningTests.names[name] = true
-	t.Cleanup(func() {
-		runningTests.Lock()
-		defer runningTests.Unlock()
-		delete(runningTests.names, name)
-	})
-	return nil
 }
 
 // parallel calls t.Parallel, unless the test has done so already. Package testing reveals that only by a panic.

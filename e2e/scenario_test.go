@@ -23,14 +23,18 @@ import (
 // fakeLoop grants every scenario, and records what it and its API server are asked.
 type fakeLoop struct {
 	socket string
-	mu     sync.Mutex
-	calls  []string
+	// proxied is a kubeconfig such as `devloop test` gives to a process that is a scenario.
+	proxied string
+	mu      sync.Mutex
+	calls   []string
 	// profile is that of the latest scenario.
 	profile string
 }
 
 // settleAnswers are by the scenario's profile.
 var settleAnswers = map[string]settling{
+	"settled":    {Settled: true},
+	"busy":       {Waiting: "a watch is behind"},
 	"no-metrics": {Impossible: "the operator serves no metrics"},
 	"tap-failed": {Impossible: "the pod has its own token", Untapped: true},
 	"tap-false":  {Impossible: "the tap is off", Untapped: true, Disabled: true},
@@ -46,12 +50,19 @@ func startFakeLoop(t *testing.T) *fakeLoop {
 	dir, err := os.MkdirTemp("", "e2e") // t.TempDir is too long for a socket on macOS.
 	check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
-	l := &fakeLoop{socket: filepath.Join(dir, "socket")}
-	api := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { l.record(r.Method) }))
+	l := &fakeLoop{socket: filepath.Join(dir, "socket"), proxied: filepath.Join(dir, "proxied")}
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		l.record(r.Method, map[bool]string{true: "proxied"}[strings.HasPrefix(r.URL.Path, "/proxied")])
+		w.Header().Set("Content-Type", "application/json")
+		if path.Base(r.URL.Path) == "absent" {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		_, _ = w.Write([]byte("{}"))
+	}))
 	t.Cleanup(api.Close)
 	kubeconfig := filepath.Join(dir, "kubeconfig")
-	check(t, os.WriteFile(kubeconfig, fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c,
-  clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}]}`, api.URL), 0o600))
+	writeKubeconfig(t, kubeconfig, api.URL, "granted")
+	writeKubeconfig(t, l.proxied, api.URL+"/proxied", "granted")
 
 	listener, err := net.Listen("unix", l.socket)
 	check(t, err)
@@ -59,6 +70,8 @@ func startFakeLoop(t *testing.T) *fakeLoop {
 		var request struct {
 			begin
 			end
+			use
+			Disarm bool
 		}
 		if err := json.NewDecoder(r.Body).Decode(&request); err != nil {
 			t.Error(err)
@@ -71,18 +84,29 @@ func startFakeLoop(t *testing.T) *fakeLoop {
 			l.mu.Lock()
 			defer l.mu.Unlock()
 			_ = json.NewEncoder(w).Encode(settleAnswers[l.profile])
+		case strings.HasSuffix(r.URL.Path, pathAttach):
+			id := path.Base(path.Dir(r.URL.Path))
+			l.record("attach", id)
+			_ = json.NewEncoder(w).Encode(update{Grant: &grant{ID: "spec", Namespace: "granted", Kubeconfig: kubeconfig}})
+			w.(http.Flusher).Flush()
+			if id != "ending" {
+				<-r.Context().Done()
+			}
+		case strings.HasSuffix(r.URL.Path, pathArm), strings.HasSuffix(r.URL.Path, pathFault):
+			l.record(strings.TrimPrefix(r.URL.Path, pathScenarios+"/"), map[bool]string{true: "disarm"}[request.Disarm])
+			_ = json.NewEncoder(w).Encode(faultState{})
 		case r.URL.Path == pathScenarios:
 			l.mu.Lock()
 			l.profile = request.Profile
 			l.mu.Unlock()
-			l.record("begin", request.Profile, map[bool]string{true: "alone"}[request.Alone], map[bool]string{true: "debugged"}[request.Debugged])
+			l.record("begin", request.Name, request.Profile, map[bool]string{true: "alone"}[request.Alone], map[bool]string{true: "debugged"}[request.Debugged])
 			_ = json.NewEncoder(w).Encode(update{Grant: &grant{ID: "1", Namespace: "granted", Kubeconfig: kubeconfig}})
 			w.(http.Flusher).Flush()
 			if request.Profile != "hang-up" {
 				<-r.Context().Done()
 			}
 		default:
-			parts := []string{path.Base(r.URL.Path), string(request.Outcome)}
+			parts := []string{path.Base(r.URL.Path), string(request.Outcome), request.Namespace}
 			for _, timing := range request.Timings {
 				parts = append(parts, timing.Name)
 			}
@@ -95,6 +119,11 @@ func startFakeLoop(t *testing.T) *fakeLoop {
 	server.Start()
 	t.Cleanup(server.Close)
 	return l
+}
+
+func writeKubeconfig(t *testing.T, path, server, namespace string) {
+	check(t, os.WriteFile(path, fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c,
+  clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c, namespace: %q}}]}`, server, namespace), 0o600))
 }
 
 func check(t testing.TB, err error) {
@@ -136,16 +165,18 @@ func sampleMatrix(t *testing.T) {
 		})
 }
 
-// Each case runs in a process of its own, since most of them fail.
+// A lifecycle is a test that uses the library, with what it must ask of the loop and print.
+type lifecycle struct {
+	name   string
+	env    []string
+	body   func(t *testing.T)
+	passes bool
+	calls  []string
+	output []string
+}
+
 func TestLifecycle(t *testing.T) {
-	tests := []struct {
-		name   string
-		env    []string
-		body   func(t *testing.T)
-		passes bool
-		calls  []string
-		output []string
-	}{
+	runLifecycles(t, []lifecycle{
 		{name: "pass", passes: true, body: func(t *testing.T) {
 			t.Parallel()
 			s := New(t, Alone(), Profile("fast"))
@@ -196,8 +227,14 @@ func TestLifecycle(t *testing.T) {
 			}},
 		{name: "matrix-unselected", passes: true, env: []string{envAxes + "=tls=on"}, body: sampleMatrix,
 			output: []string{"no combination matches tls=on"}},
-	}
+	})
+}
+
+// runLifecycles runs each case in a process of its own, since most of them fail.
+func runLifecycles(t *testing.T, tests []lifecycle) {
+	parent := t.Name()
 	for _, test := range tests {
+		test := test
 		t.Run(test.name, func(t *testing.T) {
 			if os.Getenv("E2E_CHILD") != "" {
 				test.body(t)
@@ -206,9 +243,9 @@ func TestLifecycle(t *testing.T) {
 			loop := startFakeLoop(t)
 			self, err := os.Executable()
 			check(t, err)
-			child := exec.Command(self, "-test.v", "-test.timeout=1m", "-test.run=^TestLifecycle$/^"+test.name+"$")
+			child := exec.Command(self, "-test.v", "-test.timeout=1m", "-test.run=^"+parent+"$/^"+test.name+"$")
 			child.Dir = t.TempDir()
-			child.Env = append([]string{"E2E_CHILD=1", envSocket + "=" + loop.socket}, test.env...)
+			child.Env = append([]string{"E2E_CHILD=1", envSocket + "=" + loop.socket, "KUBECONFIG=" + loop.proxied}, test.env...)
 			output, err := child.CombinedOutput()
 			loop.mu.Lock()
 			defer loop.mu.Unlock()
@@ -233,7 +270,7 @@ func TestTheWaitForASuspendedLoopEnds(t *testing.T) {
 	ctx, lost := context.WithCancelCause(context.Background())
 	defer lost(nil)
 	go watchLoop(ctx, socket, 50*time.Millisecond, lost)
-	_, _, err = takeHold(ctx, socket, begin{Test: "TestByHand"})
+	_, _, err = takeHold(ctx, socket, "", begin{Test: "TestByHand"})
 	wantText(t, fmt.Sprint(err), "may be suspended", "devloop status")
 }
 

@@ -46,8 +46,25 @@ func QuietPeriod(d time.Duration) Option {
 //     Neither limit applies with --zap-log-level=5 in operator.args, at which controller-runtime 0.18 and later
 //     log each result with its object.
 //   - An operator that another namespace keeps busy never settles. `devloop clean` removes kept namespaces.
+//
+// # After Connect
+//
+// Settle waits for every controller-runtime manager in the test's own process, in all namespaces, and reads their
+// metrics directly. It first waits for their controllers to start. With no manager there, it fails unless the
+// scenario has a [QuietPeriod], and then only waits for the namespace to stay unchanged for that long.
+//
+//   - Under `devloop test`, an envtest suite has the tap, which shows when the watches have delivered. Under `go
+//     test` nothing shows that, so the controllers must instead finish no work for 500 ms. A watch that is slower,
+//     as on an overloaded machine, makes Settle return too soon; a QuietPeriod allows for it.
+//   - After errors, Settle waits out the default backoff, for up to five seconds from its call or from a later
+//     error. It can miss a retry under a slower rate limiter, or of an object that had been failing for longer.
+//   - envtest removes no namespace, so delete the objects of a test that leaves them failing.
 func (s *Scenario) Settle() {
 	s.t.Helper()
+	if s.hold == nil {
+		s.must("waiting for the operator to settle", s.settleInProcess())
+		return
+	}
 	s.must("settle", s.settle())
 }
 
@@ -102,7 +119,11 @@ func (s *Scenario) askToSettle(ctx context.Context, once bool) error {
 	if s.hold == nil {
 		return &cannotSettleError{reason: "it needs a loop: use e2e.New instead of e2e.Connect", optedOut: true, untapped: true}
 	}
-	body, err := postAs(ctx, s.hold, pathSettle, settleRequest{Quiet: s.settings.quiet, Once: once})
+	return s.hold.settle(ctx, settleRequest{Quiet: s.settings.quiet, Once: once})
+}
+
+func (h *hold) settle(ctx context.Context, request settleRequest) error {
+	body, err := postAs(ctx, h, pathSettle, request)
 	if err != nil {
 		return err
 	}

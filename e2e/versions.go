@@ -53,7 +53,7 @@ func (s *Scenario) versionName(version Version) string {
 func (s *Scenario) SwitchTo(version Version) {
 	s.t.Helper()
 	if !s.settings.alone {
-		s.fatalf("SwitchTo would disturb other scenarios: pass e2e.Alone() or e2e.StartOn to e2e.New")
+		s.fatalf("SwitchTo would disturb other scenarios: pass e2e.Alone() or e2e.StartOn to e2e.New or e2e.Join")
 	}
 	body, err := postAs(s.ctx, s.hold, pathSwitch, switchRequest{Version: s.versionName(version)})
 	s.check(err)

@@ -31,7 +31,7 @@ func (s *Scenario) WaitExists(obj client.Object) {
 //
 // If done is true at once, and nobody has written obj since the test did, the status may date from before the
 // test's write. Unless observedGeneration shows otherwise, WaitFor then lets the operator reconcile the write
-// and checks again. It skips that second check where [Scenario.Settle] does not work.
+// and checks again. It skips that second check after [Connect], and where [Scenario.Settle] does not work.
 func WaitFor[T client.Object](s *Scenario, obj T, what string, done func(T) bool) {
 	s.t.Helper()
 	known := obj.GetResourceVersion()

@@ -132,6 +132,8 @@ func TestContractProtocol(t *testing.T) {
 		"optional/redact-response.json":  roundTrip[api.Redacted],
 		"optional/switch-request.json":   roundTrip[api.Switch],
 		"optional/metrics-response.json": roundTrip[api.Metrics],
+		"optional/use-request.json":      roundTrip[api.Use],
+		"optional/spec-request.json":     roundTrip[api.Begin],
 	} {
 		t.Run(name, func(t *testing.T) { check(t, readFixture(t, protocolDir, name)) })
 	}
@@ -164,6 +166,7 @@ func TestContractWords(t *testing.T) {
 			"/v1/scenarios /v1/busy /evidence /end /restart /switch"},
 		{fmt.Sprintln(api.PathRedact, api.PathSettle, api.PathMetrics, api.PathArm, api.PathFault, api.PathBack),
 			"/redact /settle /metrics /arm /fault /back"},
+		{fmt.Sprintln(api.PathAttach, api.PathAlone, api.PathUse), "/attach /alone /use"},
 		{fmt.Sprintln(api.EnvSocket, api.EnvRun, api.EnvNamespace, api.EnvUpdate), "DEVLOOP_SOCKET DEVLOOP_RUN DEVLOOP_NAMESPACE DEVLOOP_UPDATE"},
 		{fmt.Sprintln(api.EnvDebug, api.EnvTimeout, api.EnvAxes, api.EnvUpgradeFrom), "DEVLOOP_DEBUG DEVLOOP_TIMEOUT DEVLOOP_AXES DEVLOOP_UPGRADE_FROM"},
 	} {

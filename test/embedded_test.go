@@ -134,8 +134,12 @@ func TestEmbedded(t *testing.T) {
 
 	p.step("the e2e library passes its tests that need a cluster", func(t *testing.T, p *project) {
 		p.env = append(p.env, "DEVLOOP_TEST_KUBECONFIG="+strings.TrimSpace(p.devloop("kubeconfig")))
-		if out := p.sh("go", "test", "-C", filepath.Join(repository, "e2e"), "-count=1", "-v", "."); strings.Contains(out, "DEVLOOP_TEST_KUBECONFIG") {
-			t.Errorf("some were skipped:\n%s", out)
+		// The library's own module has its oldest dependencies, and the example has the newest.
+		for module, skip := range map[string]string{"e2e": "DEVLOOP_TEST_KUBECONFIG", "examples/appliance": "--- SKIP"} {
+			out := p.sh("go", "test", "-C", filepath.Join(repository, module), "-vet=off", "-count=1", "-v", "github.com/devloop-k8s/devloop/e2e")
+			if strings.Contains(out, skip) {
+				t.Errorf("in %s, some were skipped:\n%s", module, out)
+			}
 		}
 	})
 

@@ -20,7 +20,8 @@ func TestFailpoints(t *testing.T) {
 	p.withoutEngine()
 	p.install("failpoint/process.go.txt", "internal/controller/process.go")
 	p.install("failpoint/faults_test.go.txt", "test/faults/faults_test.go")
-	p.write(config.FileName, "scenarios: [{go: ./test/faults}]\n")
+	p.install("failpoint/join_test.go.txt", "test/join/join_test.go")
+	p.write(config.FileName, "scenarios: [{go: ./test/faults}, {name: joined, command: [go, test, -vet=off, ./test/join]}]\n")
 	p.edit(controllerFile, `\tif equality.Semantic`, "// gofail: var Message string\n// status.Message = Message\n\n"+
 		"if was := meta.FindStatusCondition(appliance.Status.Conditions, v1alpha1.ConditionReady); was != nil {\n"+
 		"status.Conditions[len(status.Conditions)-1].Message = was.Message\n} else {\n"+
@@ -53,6 +54,11 @@ func TestFailpoints(t *testing.T) {
 		})
 		wantStatuses(t, p.scenarios(0, "good-terms", "good-sides", "good-writes-*"), "good-sides passed", "good-terms passed",
 			"good-writes-outlast-a-crash passed")
+	})
+
+	p.step("Join finds the running scenario, or takes its own", func(t *testing.T, p *project) {
+		wantStatuses(t, p.scenarios(0, "joined"), "joined passed")
+		contains(t, p.sh("go", "test", "-vet=off", "-v", "./test/join"), "--- PASS: TestFailpoint", "--- PASS: TestCrashInItsOwnNamespace")
 	})
 
 	p.step("a fault that cannot do its work fails the scenario", func(t *testing.T, p *project) {
