@@ -166,7 +166,7 @@ func TestContractWords(t *testing.T) {
 			"/v1/scenarios /v1/busy /evidence /end /restart /switch"},
 		{fmt.Sprintln(api.PathRedact, api.PathSettle, api.PathMetrics, api.PathArm, api.PathFault, api.PathBack),
 			"/redact /settle /metrics /arm /fault /back"},
-		{fmt.Sprintln(api.PathAttach, api.PathAlone, api.PathUse), "/attach /alone /use"},
+		{fmt.Sprintln(api.PathAttach, api.PathAlone, api.PathUse, api.EnvEnvtest), "/attach /alone /use DEVLOOP_ENVTEST"},
 		{fmt.Sprintln(api.EnvSocket, api.EnvRun, api.EnvNamespace, api.EnvUpdate), "DEVLOOP_SOCKET DEVLOOP_RUN DEVLOOP_NAMESPACE DEVLOOP_UPDATE"},
 		{fmt.Sprintln(api.EnvDebug, api.EnvTimeout, api.EnvAxes, api.EnvUpgradeFrom), "DEVLOOP_DEBUG DEVLOOP_TIMEOUT DEVLOOP_AXES DEVLOOP_UPGRADE_FROM"},
 	} {
