@@ -55,8 +55,10 @@ func (r Record) Shares(namespace Record) bool {
 // Matches reports whether a word from the command line names the record: its namespace, its
 // scenario or test or a parent of theirs, or a glob of those.
 func (r Record) Matches(word string) bool {
+	// The record of a test's first variant has no number.
 	pattern, err := regexp.Compile(`^` + GlobRegexp(word) + `(/|$)`)
-	return err == nil && word != "" && (pattern.MatchString(r.Scenario) || pattern.MatchString(r.Test) || word == r.Namespace)
+	names := []string{r.Scenario, r.Scenario + "#1", r.Test, ScenarioName(r.Test) + r.Variant}
+	return err == nil && word != "" && (slices.ContainsFunc(names, pattern.MatchString) || word == r.Namespace)
 }
 
 // Of reports whether the record is that of a test in dir, or of one of its subtests. Two packages may

@@ -93,10 +93,22 @@ type Run struct {
 	Total int `json:"total,omitempty"`
 }
 
+// CertManager says what does cert-manager's work in the cluster.
+type CertManager string
+
+// If neither holds, a suite may install its own cert-manager.
+const (
+	// CertManagerReplaced means that devloop issues the certificates of the manifests itself.
+	CertManagerReplaced CertManager = "replaced"
+	// CertManagerInstalled means that cert-manager runs in the cluster, as a dependency for example.
+	CertManagerInstalled CertManager = "installed"
+)
+
 // RunUpdate is a line of a run's stream.
 type RunUpdate struct {
-	// ID is set in the first.
-	ID string `json:"id,omitempty"`
+	// ID and CertManager are set in the first.
+	ID          string      `json:"id,omitempty"`
+	CertManager CertManager `json:"certManager,omitempty"`
 	// Paused is whether the operator is stopped in the debugger. Every line has the present value.
 	Paused bool `json:"paused,omitempty"`
 	// Busy is whether any of the run's scenarios has its namespace or waits for its turn. Every

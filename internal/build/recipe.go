@@ -36,6 +36,8 @@ type Recipe struct {
 	GoFlags []string
 	// Modules are the modules that the build can import from.
 	Modules goenv.Modules
+	// ModuleCache is GOMODCACHE.
+	ModuleCache string
 	// Env holds only the variables from ko's and devloop's configuration; Builder.GoEnv adds the rest.
 	Env []string
 	// Base names the base image. Empty means the built-in one.
@@ -98,6 +100,7 @@ func (b *Builder) Recipe(ctx context.Context, mainDir string, added config.Build
 		modules = settings.Modules(r.Dir, r.Flags)
 	}
 	r.Env, r.GoFlags, r.Modules = slices.Concat(r.Env, addedEnv), settings.Flags(), modules
+	r.ModuleCache = settings["GOMODCACHE"]
 	if len(r.Ldflags) > 0 {
 		r.GoFlags = without(r.GoFlags, "ldflags")
 	}

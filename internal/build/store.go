@@ -181,9 +181,15 @@ func nameFor(values ...string) string {
 // build only has to link again.
 func SaveChecksum(path string) { _ = os.WriteFile(path+".crc", []byte(checksum(path)), 0o600) }
 
+// SavedChecksum returns what SaveChecksum saved, or "".
+func SavedChecksum(path string) string {
+	saved, _ := os.ReadFile(path + ".crc")
+	return string(saved)
+}
+
 // DropDamaged removes a file unless it has the checksum that SaveChecksum saved.
 func DropDamaged(path string) {
-	if saved, err := os.ReadFile(path + ".crc"); err != nil || string(saved) != checksum(path) {
+	if saved := SavedChecksum(path); saved == "" || saved != checksum(path) {
 		_ = os.Remove(path)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -12,8 +13,10 @@ import (
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/leftover"
 	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/phrase"
+	"github.com/devloop-k8s/devloop/internal/remove"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
@@ -21,9 +24,9 @@ func newCleanCommand(e *environment) *cobra.Command {
 	var force bool
 	cmd := &cobra.Command{
 		Use:   "clean [SCENARIO...]",
-		Short: "Remove the namespaces that scenarios have left behind",
-		Long: "Remove the kept, abandoned and stuck namespaces of the named scenarios, or of all scenarios. A name may also be a\n" +
-			"glob or a namespace. Running scenarios are left alone, and saved evidence is not deleted.\n\n" +
+		Short: "Remove the namespaces and objects that scenarios have left behind",
+		Long: "Remove the kept, abandoned and stuck namespaces of the named scenarios, or of all scenarios, and what else they\n" +
+			"created. A name may also be a glob or a namespace. Running scenarios are left alone, and saved evidence stays.\n\n" +
 			"It waits until the namespaces have gone, and exits with 1 if a finalizer keeps one for more than 20 seconds.\n" +
 			"--force gives the operator 3 seconds and then removes the finalizers, so what they would have cleaned up remains.\n" +
 			"It needs no loop, unless deleting an object needs one of the operator's webhooks.",
@@ -42,6 +45,7 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 	}
 	namespaces := namespace.Of(root)
 	var records []api.Record
+	var creators []string
 	if info, ok := cluster.Recorded(root.StateDir()); ok {
 		var err error
 		records, err = namespaces.Namespaces(ctx)
@@ -51,6 +55,10 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 		} else if err != nil {
 			return fmt.Errorf("the cluster %s does not answer; `devloop up` starts it, and `devloop down` deletes it: %w", info.Name, err)
 		}
+		creators, err = leftover.Scenarios(ctx, namespaces)
+		if err != nil {
+			return err
+		}
 	}
 	// Ask after listing the namespaces, so that every listed scenario that is running is reported as busy.
 	busy, err := api.NewClient(root).Busy(ctx)
@@ -58,7 +66,7 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 	if err != nil && !noLoop {
 		return err
 	}
-	records, err = namespacesNamed(records, names, root)
+	records, creators, err = leftBehindBy(records, creators, names, root)
 	if err != nil {
 		return err
 	}
@@ -73,11 +81,10 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 		}
 		return running
 	})
-	if len(records) == 0 {
-		e.resultf("Nothing to remove.")
-		return nil
+	var stuck map[string]string
+	if len(records) > 0 {
+		stuck, err = namespaces.Remove(ctx, force, records...)
 	}
-	stuck, err := namespaces.Remove(ctx, force, records...)
 	if err != nil {
 		return fmt.Errorf("cannot remove the namespaces: %w", err)
 	}
@@ -88,7 +95,21 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 			e.resultf("Removed %s, of %s.", r.Namespace, ui.OneLine(r.Scenario))
 		}
 	}
-	if len(stuck) == 0 {
+	var others leftover.Outcome
+	if len(creators) > 0 && len(stuck) == 0 {
+		others, err = leftover.Clean(ctx, namespaces, force, func(scenario string) bool { return slices.Contains(creators, scenario) })
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("cannot remove what the scenarios created: %w", err)
+	case others.Stuck != nil:
+		e.progressf("devloop: %v", others.Stuck)
+	case len(others.Removed) > 0:
+		e.resultf("Removed %s.", strings.Join(phrase.Few(remove.Describe(others.Removed), 10), ", "))
+	case len(records) == 0:
+		e.resultf("Nothing to remove.")
+	}
+	if len(stuck) == 0 && others.Stuck == nil {
 		return nil
 	} else if noLoop {
 		e.progressf("No loop is running. After `devloop up`, the operator can run its finalizers.")
@@ -96,9 +117,10 @@ func clean(ctx context.Context, e *environment, root config.Root, names []string
 	return exitStatus(exitFailed)
 }
 
-// namespacesNamed is recordsNamed for the records of namespaces. Several failures may have kept one namespace, which
-// has only the latest one's record, so the others are looked up in the saved evidence.
-func namespacesNamed(namespaces []api.Record, words []string, root config.Root) ([]api.Record, error) {
+// leftBehindBy returns those of the namespaces, and of the scenarios that have created other objects, that the words name.
+// Several failures may have kept one namespace, which has only the latest one's record, so the others are looked up in
+// the saved evidence.
+func leftBehindBy(namespaces []api.Record, creators, words []string, root config.Root) ([]api.Record, []string, error) {
 	failures, _ := evidence.List(root.StateDir())
 	candidates := slices.Clone(namespaces)
 	for _, r := range namespaces {
@@ -108,10 +130,17 @@ func namespacesNamed(namespaces []api.Record, words []string, root config.Root) 
 			}
 		}
 	}
+	for _, name := range slices.Compact(slices.Sorted(slices.Values(creators))) {
+		candidates = append(candidates, api.Record{Scenario: name})
+		if i := slices.IndexFunc(failures, func(r api.Record) bool { return r.Scenario == name }); i >= 0 {
+			candidates = append(candidates, api.Record{Scenario: name, Test: failures[i].Test})
+		}
+	}
 	named, err := recordsNamed(candidates, words, "namespace")
-	return slices.DeleteFunc(namespaces, func(r api.Record) bool {
+	namespaces = slices.DeleteFunc(namespaces, func(r api.Record) bool {
 		return !slices.ContainsFunc(named, func(n api.Record) bool { return n.Namespace == r.Namespace })
-	}), err
+	})
+	return namespaces, scenariosOf(slices.DeleteFunc(named, func(r api.Record) bool { return r.Namespace != "" })), err
 }
 
 // recordsNamed returns the records that match any of the words from the command line, or all records if there

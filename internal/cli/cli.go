@@ -28,6 +28,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/envtest"
 	"github.com/devloop-k8s/devloop/internal/loop"
+	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/shim"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
@@ -65,6 +66,9 @@ func Main(args, env []string, streams Streams) int {
 	}
 	if code, handled := envtest.RunChild(args, env, streams.Out, streams.Err); handled {
 		return code
+	}
+	if scenario.RunChild(args) {
+		return 0
 	}
 	if code, handled := debug.RunChild(args, streams.Out, streams.Err); handled {
 		return code

@@ -27,7 +27,8 @@ const completeTimeout = 10 * time.Second
 // wordSource lists the candidates for a completion. It returns no error, because a shell prompt cannot show one.
 type wordSource func(context.Context, config.Root) []string
 
-// completer provides shell completion. It never queries the cluster or runs the project's code.
+// completer provides shell completion. It never queries the cluster or runs the project's code, so it offers the specs
+// of a Ginkgo suite as they were last listed.
 type completer struct{ *environment }
 
 // register adds completion of arguments and flag values to the subcommands of root.

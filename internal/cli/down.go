@@ -19,6 +19,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/deploy"
 	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/leftover"
 	"github.com/devloop-k8s/devloop/internal/loop"
 	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/session"
@@ -38,12 +39,13 @@ func newDownCommand(e *environment) *cobra.Command {
 		Long: "Stop the loop and the operator, and delete the cluster. On an existing cluster, remove only what devloop created.\n" +
 			"For a checkout that has been deleted, give its former folder with -C.\n\n" +
 			"On an existing cluster it deletes, in this order:\n" +
-			"  1. The custom resources of the manifests and the scenarios, and the scenarios' namespaces. If a finalizer takes\n" +
+			"  1. The custom resources of the manifests and the scenarios, and all else that those created. If a finalizer takes\n" +
 			"     more than two minutes, or no operator runs, it names the objects and exits with 1. --force waits 20 seconds\n" +
 			"     and then removes those finalizers, so what they would have cleaned up may remain.\n" +
 			"  2. The operator, the other manifests, dependencies, hooks, and devloop's records in kube-system.\n" +
 			"  3. Each CRD and namespace that devloop created, unless it holds someone else's object, such as one made with kubectl.\n" +
-			"Objects that the operator or a scenario made elsewhere, with no owner, stay. Run it again to continue after a failure.\n" +
+			"Objects that the operator or a test of the e2e library made elsewhere, with no owner, stay.\n" +
+			"Run it again to continue after a failure.\n" +
 			"It works without .devloop/, as long as the configuration names the cluster.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -145,6 +147,10 @@ func (c *downCommand) run(ctx context.Context, root config.Root) error {
 	_ = os.RemoveAll(loop.VersionsDir(o))
 	// Ignore an interrupt: the container engine goes on deleting whether or not anyone waits for it.
 	deleted, err := cluster.Delete(context.WithoutCancel(ctx), loop.ClusterOptions(o, c.showStep))
+	if err == nil {
+		// A record that stays names nothing in a new cluster.
+		_ = leftover.Forget(root.StateDir())
+	}
 	if err == nil && deleted != "" {
 		c.resultf("Deleted the cluster %s.", deleted)
 	} else if err == nil {
@@ -222,8 +228,17 @@ func (c *downCommand) withdraw(ctx context.Context, root config.Root, existing *
 		return err
 	}
 	w.Force = c.force
+	removeLeftovers := func() error {
+		tested := &namespace.Cluster{StateDir: root.StateDir(), Kubeconfig: existing.Kubeconfig, Checkout: root.ID}
+		outcome, err := leftover.Clean(ctx, tested, c.force, func(string) bool { return true })
+		return cmp.Or(err, outcome.Stuck)
+	}
 	status, err := api.NewClient(root).Status(ctx)
-	if err := w.Finalize(ctx, err == nil && status.Count(api.NamedOperator.IsRunning) > 0); err != nil {
+	err = w.Finalize(ctx, err == nil && status.Count(api.NamedOperator.IsRunning) > 0)
+	if err == nil {
+		err = removeLeftovers()
+	}
+	if err != nil {
 		return fmt.Errorf("the operator is left running in the cluster %s: %w", existing.Name, err)
 	}
 	release, err := c.stopLoop(ctx, root)
@@ -235,6 +250,10 @@ func (c *downCommand) withdraw(ctx context.Context, root config.Root, existing *
 	kept, err := w.Finish(ctx)
 	for _, sentence := range kept {
 		c.resultf("%s", sentence)
+	}
+	// The scenarios' namespaces have gone now, so the CRDs that their objects needed can go too.
+	if err == nil {
+		err = removeLeftovers()
 	}
 	if err == nil {
 		err = namespace.Of(root).RemoveKubeconfigs()

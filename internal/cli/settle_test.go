@@ -33,7 +33,7 @@ func TestCleanFindsANamespaceByEachFailureThatKeptIt(t *testing.T) {
 	p.write(".devloop/evidence/b/summary.json", fmt.Sprintf(summary, "r1", "another-run"))
 	for word, want := range map[string]string{"earlier-spec": "shared", "latest-spec": "shared second", "second": "second", "another-run": ""} {
 		kept := []api.Record{{Run: "r2", Scenario: "latest-spec", Namespace: "shared"}, {Run: "r2", Scenario: "latest-spec", Namespace: "second"}}
-		named, err := namespacesNamed(kept, []string{word}, config.Root{Path: p.dir})
+		named, _, err := leftBehindBy(kept, nil, []string{word}, config.Root{Path: p.dir})
 		var names []string
 		for _, r := range named {
 			names = append(names, r.Namespace)

@@ -32,6 +32,9 @@ type testCommand struct {
 	scenarioEnv []string
 	loop        testLoop
 	teardown    teardown
+	envtest     *envtestServer
+	// edits is set with --watch.
+	edits *scenario.Edits
 	// testedRound is the loop's round that the latest run tested.
 	testedRound int
 }
@@ -43,7 +46,11 @@ func newTestCommand(e *environment) *cobra.Command {
 		Short: "Run e2e scenarios in parallel, and keep the namespaces of those that fail",
 		Long: "Bring the operator up to date with the source, and run scenarios against it, each in its own namespace.\n" +
 			"If no loop is running, start one for this run, and keep the cluster afterwards.\n\n" +
-			"A SCENARIO is a name (scale-up or TestScaleUp), a glob ('scale-*'), or a subtest (scale-up/size=3).\n\n" +
+			"A SCENARIO is a name (scale-up or TestScaleUp), a glob ('scale-*'), a subtest (scale-up/size=3), or a folder.\n" +
+			"Each Ginkgo spec, chainsaw test and kuttl test is a scenario. A spec of an Ordered container also runs those before it.\n" +
+			"An envtest suite needs no cluster, and runs only if it is configured or named, as in ./internal/controller.\n\n" +
+			"Tests run side by side only where their own runner would. --parallel N also runs plain Go tests without t.Parallel\n" +
+			"at once, and a Ginkgo suite in N processes. --stress also takes a whole Ginkgo or envtest suite.\n\n" +
 			"A crash sweep compares end states: the objects in the namespace, and the cluster-scoped ones that name it, once\n" +
 			"the operator has settled.\n" +
 			"  - Left out are timestamps, versions, generations, the random part of generated names, events, the status of\n" +
@@ -81,6 +88,8 @@ func (c *testCommand) run(ctx context.Context, root config.Root, names []string)
 	c.selection, c.scenarioEnv = scenario.Selection{Names: names, Labels: f.labels}, c.env
 	c.loop = testLoop{environment: c.environment, root: root}
 	c.teardown = teardown{environment: c.environment, wanted: f.down, root: root, self: c.options.Self}
+	c.envtest = newEnvtestServer(c.options, func(step string) { c.progressf("%s", step) })
+	defer c.envtest.close()
 	defer c.loop.leave(ctx, f.down)
 	defer func() { err = cmp.Or(err, c.teardown.finish(ctx, err)) }()
 
@@ -124,48 +133,56 @@ func (c *testCommand) resolveUpgradeFrom(ctx context.Context) error {
 }
 
 // choose loads the configuration, and returns the scenarios that the command line selects.
-func (c *testCommand) choose(ctx context.Context) (*config.Project, []scenario.Scenario, error) {
+func (c *testCommand) choose(ctx context.Context, view func(scenario.Event)) (*config.Project, []scenario.Scenario, error) {
 	project, err := config.Load(c.options.Root, c.options.Overrides)
+	want := c.selection
+	if err == nil && c.flags.failed {
+		want.IDs, err = scenario.FailedIDs(project)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
-	all, err := scenario.Finder{Env: c.scenarioEnv, Self: c.options.Self}.Find(ctx, project)
-	if err != nil {
-		return nil, nil, err
-	} else if len(all) == 0 && c.flags.list && len(c.selection.Names) == 0 {
+	chosen, err := scenario.Finder{Env: c.scenarioEnv, Self: c.options.Self, Debug: c.flags.debug, View: view}.Choose(ctx, project, want)
+	if errors.Is(err, scenario.ErrNoScenarios) && c.flags.list && len(want.Names) == 0 {
 		return project, nil, nil
-	}
-	chosen, err := scenario.Select(all, c.selection)
-	if err != nil {
+	} else if isA[scenario.SelectionError](err) {
 		return nil, nil, usageError{err}
-	}
-	if c.flags.failed {
-		chosen, err = scenario.Failures(project, chosen)
 	}
 	return project, chosen, err
 }
 
 func (c *testCommand) list(ctx context.Context) error {
-	_, chosen, err := c.choose(ctx)
+	_, chosen, err := c.choose(ctx, ui.ScenarioLines(c.Err, c.Err, false))
 	switch {
 	case err != nil:
 		return err
 	case c.flags.json:
-		return writeJSON(c.Out, append([]scenario.Scenario{}, chosen...))
+		err = writeJSON(c.Out, append([]scenario.Scenario{}, chosen...))
 	case len(chosen) == 0:
 		c.progressf("There are no such scenarios.")
+	default:
+		ui.ScenarioList(c.Out, chosen)
 	}
-	ui.ScenarioList(c.Out, chosen)
-	return nil
+	if unlisted := scenario.ListError(chosen); unlisted != nil {
+		return fmt.Errorf("the list may lack specs, since %w", unlisted)
+	}
+	return err
 }
 
 // runOptions chooses the scenarios, and returns the options that every kind of run shares.
-func (c *testCommand) runOptions(ctx context.Context) (scenario.Options, error) {
-	project, chosen, err := c.choose(ctx)
-	return scenario.Options{
-		Project: project, Scenarios: chosen, Env: c.scenarioEnv, Self: c.options.Self, CacheDir: c.options.CacheDir,
+func (c *testCommand) runOptions(ctx context.Context, view func(scenario.Event)) (scenario.Options, error) {
+	project, chosen, err := c.choose(ctx, view)
+	o := scenario.Options{
+		Project: project, Scenarios: chosen, Env: c.scenarioEnv, Self: c.options.Self, Envtest: c.envtest.socket,
 		Keep: api.Policy(c.flags.keep), Axes: c.flags.axes,
-	}, err
+	}
+	if len(chosen) > 0 {
+		c.loop.unneeded = !o.NeedsLoop()
+	}
+	if err == nil && c.edits != nil {
+		err = c.edits.Include(ctx, chosen)
+	}
+	return o, err
 }
 
 // runOnce runs the chosen scenarios. It writes the reports even if the run cannot start.
@@ -180,7 +197,8 @@ func (c *testCommand) runOnce(ctx context.Context) error {
 		return errors.Join(c.writeReports(report), c.printJSON(report))
 	}
 	notStarted := func(err error) error { return errors.Join(err, reportEmpty(err.Error())) }
-	o, err := c.runOptions(ctx)
+	view := ui.ScenarioLines(c.textOutput(), c.inColour(c.Err), f.verbose)
+	o, err := c.runOptions(ctx, view)
 	if err != nil {
 		return notStarted(err)
 	}
@@ -192,25 +210,28 @@ func (c *testCommand) runOnce(ctx context.Context) error {
 		}
 		return reportEmpty()
 	}
-	o.Parallel, o.Count, o.Update, o.Debug = f.parallel, f.count, f.update, f.debug
+	o.Count, o.Update, o.Debug = f.count, f.update, f.debug
+	if f.given("parallel") {
+		o.Parallel = f.parallel
+	}
 	if err := o.Check(); err != nil {
 		return notStarted(usagef("--debug: %w", err))
 	}
 	if err := c.begin(ctx); err != nil {
 		return notStarted(err)
 	}
-	o.Drain = c.loop.session.Started() && !f.watch
+	o.Drain = c.loop.session != nil && c.loop.session.Started() && !f.watch
 	c.loop.drained = o.Drain
 	if !f.debug {
 		o.Choose = func(ctx context.Context) ([]scenario.Scenario, error) {
-			_, chosen, err := c.choose(ctx)
+			_, chosen, err := c.choose(ctx, nil)
 			return chosen, err
 		}
 	}
-	return c.runAndReport(ctx, o)
+	return c.runAndReport(ctx, o, view)
 }
 
-// begin arms --down and joins the loop. These are the first steps that change anything, so the command
+// begin arms --down and joins the loop if that is needed. These are the first steps that change anything, so the command
 // line must have been checked. Later calls do nothing.
 func (c *testCommand) begin(ctx context.Context) error {
 	if err := c.teardown.start(ctx); err != nil {
@@ -227,8 +248,8 @@ func (c *testCommand) textOutput() io.Writer {
 	return c.inColour(c.Out)
 }
 
-func (c *testCommand) runAndReport(ctx context.Context, o scenario.Options) error {
-	view, started := ui.ScenarioLines(c.textOutput(), c.inColour(c.Err), c.flags.verbose), false
+func (c *testCommand) runAndReport(ctx context.Context, o scenario.Options, view func(scenario.Event)) error {
+	started := false
 	report, err := c.loop.run(ctx, o, func(e scenario.Event) {
 		if e.Type == scenario.EventStarted {
 			started, c.testedRound = true, e.Round
@@ -241,8 +262,8 @@ func (c *testCommand) runAndReport(ctx context.Context, o scenario.Options) erro
 	if c.selection.Shard.Count > 1 {
 		report = report.AsShard(o.Axes)
 	}
-	redacted := scenario.NewRedactor(ctx, c.loop.session.Client, report.Began).Report(report)
-	if cause := c.loop.session.LoopFailure(err); cause != nil && !started {
+	redacted := o.Redactor(ctx, report.Began).Report(report)
+	if cause := c.loop.failure(err); cause != nil && !started {
 		// The cause needs no redacting: a loop gives up only if it gets no cluster, so it has seen no Secret.
 		err, redacted.Problems, redacted.Notes = cause, []string{cause.Error()}, nil
 	} else if cause != nil {

@@ -12,10 +12,13 @@ import (
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-// faultRun is a crash sweep or a stress run of one scenario.
+// faultRun is a crash sweep or a stress run of one scenario, or of one suite.
 type faultRun struct {
-	test     *testCommand
-	options  scenario.Options
+	test    *testCommand
+	options scenario.Options
+	// subject stands for what is tested, and has the name for replay commands.
+	subject  scenario.Scenario
+	view     func(scenario.Event)
 	redactor scenario.Redactor
 	// replayFlags are the flags that every printed replay command needs.
 	replayFlags []string
@@ -30,15 +33,21 @@ func runWithFaults(ctx context.Context, c *testCommand) error {
 		}
 		crashAt = &point
 	}
-	o, err := c.runOptions(ctx)
+	view := ui.ScenarioLines(c.Err, c.inColour(c.Err), c.flags.verbose)
+	o, err := c.runOptions(ctx, view)
 	if err != nil {
 		return err
-	} else if len(o.Scenarios) != 1 || len(o.Scenarios[0].Only) > 1 {
-		return usagef("a crash sweep or a stress takes one scenario; name one of those that `devloop test --list` shows")
 	}
-	r := faultRun{test: c, options: o, redactor: scenario.NewRedactor(ctx, api.NewClient(c.options.Root), time.Now())}
+	subject, ok := o.Subject(c.selection.Names)
+	if !ok {
+		return usagef("a crash sweep or a stress takes one scenario, or one Ginkgo or envtest suite; name one of those that `devloop test --list` shows")
+	}
+	r := faultRun{test: c, options: o, subject: subject, view: view, redactor: o.Redactor(ctx, time.Now())}
 	if c.dir != "." {
 		r.replayFlags = []string{"-C", c.dir}
+	}
+	if len(c.flags.labels) > 0 && len(o.Scenarios) > 1 {
+		r.replayFlags = append(r.replayFlags, "--label", strings.Join(c.flags.labels, ","))
 	}
 	if c.flags.stress {
 		err = r.stress(ctx)
@@ -52,7 +61,7 @@ func runWithFaults(ctx context.Context, c *testCommand) error {
 }
 
 func (r faultRun) sweep(ctx context.Context, crashAt *api.Point) error {
-	f, chosen := &r.test.flags, r.options.Scenarios[0]
+	f, chosen := &r.test.flags, r.subject
 	sweep := scenario.Sweep{Scenario: chosen, At: crashAt, Ignore: f.ignore, Timeout: f.patience, Flags: r.replayFlags}
 	report := scenario.NewSweepReport(chosen.Name)
 	err := r.drive(ctx, func(ctx context.Context, try scenario.Try) (err error) {
@@ -67,7 +76,7 @@ func (r faultRun) sweep(ctx context.Context, crashAt *api.Point) error {
 }
 
 func (r faultRun) stress(ctx context.Context) error {
-	f, chosen := &r.test.flags, r.options.Scenarios[0]
+	f, chosen := &r.test.flags, r.subject
 	stress := scenario.Stress{Name: chosen.Name, Flags: r.replayFlags, Runs: scenario.DefaultStressRuns, Seed: f.seed, Delay: f.delay}
 	if len(chosen.Only) > 0 {
 		stress.Name += "/" + chosen.Only[0]
@@ -104,14 +113,13 @@ func (r faultRun) drive(ctx context.Context, driver scenario.Driver) error {
 		return err
 	}
 	r.options.Drive = driver
-	view := ui.ScenarioLines(c.Err, c.inColour(c.Err), c.flags.verbose)
 	report, err := c.loop.run(ctx, r.options, func(e scenario.Event) {
 		hidden := e.Type == scenario.EventStarted || e.Type == scenario.EventResult || e.Type == scenario.EventRunning && !c.flags.verbose
 		if !hidden {
-			view(e)
+			r.view(e)
 		}
 	})
-	if cause := c.loop.session.LoopFailure(err); cause != nil {
+	if cause := c.loop.failure(err); cause != nil {
 		return cause
 	}
 	if report.Crashed && ctx.Err() == nil {

@@ -23,11 +23,13 @@ type testLoop struct {
 	session *session.Session
 	// drained is set if the run itself waits for namespaces to be deleted, and reports those that are stuck.
 	drained bool
+	// unneeded is set while only envtest suites are chosen.
+	unneeded bool
 }
 
-// join opens the session, unless it is open. A running loop must already match --mode, --reload and --cluster.
+// join opens the session, unless it is open or unneeded. A running loop must already match --mode, --reload and --cluster.
 func (l *testLoop) join(ctx context.Context, o loop.Options) error {
-	if l.session != nil {
+	if l.session != nil || l.unneeded {
 		return nil
 	}
 	s, err := joinLoop(ctx, l.environment, o, false)
@@ -48,8 +50,19 @@ func (l *testLoop) join(ctx context.Context, o loop.Options) error {
 	return nil
 }
 
+// failure returns why a loop that this command started has ended, if that is the cause of a run's error.
+func (l *testLoop) failure(runErr error) error {
+	if l.unneeded {
+		return nil
+	}
+	return l.session.LoopFailure(runErr)
+}
+
 // run calls scenario.Run, and shows the loop's steps until the operator is ready for the scenarios.
 func (l *testLoop) run(ctx context.Context, o scenario.Options, view func(scenario.Event)) (scenario.Report, error) {
+	if l.unneeded {
+		return scenario.Run(ctx, o, view)
+	}
 	showing, cancel := context.WithCancel(ctx)
 	span := api.Span{History: l.session.NeedsHistory(), Follow: true}
 	var progress sync.WaitGroup
@@ -120,6 +133,7 @@ func (l *testLoop) awaitOtherScenarios(ctx context.Context) {
 func watchTests(ctx context.Context, c *testCommand) error {
 	edits := scenario.NewEdits(c.options.Root, c.options.Overrides, c.scenarioEnv, func(notice string) { c.progressf("note: %s", notice) })
 	defer edits.Close()
+	c.edits = edits
 	var idleSince time.Time
 	run := func(first bool) error {
 		c.testedRound = -1
@@ -135,7 +149,10 @@ func watchTests(ctx context.Context, c *testCommand) error {
 		if err := c.begin(ctx); err != nil {
 			return err
 		}
-		if c.testedRound < 0 {
+		if c.loop.unneeded {
+			c.progressf("Waiting for an edit of a test or of what it imports. Ctrl-C ends it.")
+			return nil
+		} else if c.testedRound < 0 {
 			// The run did not start. Wait for a round after the current one.
 			status, err := c.loop.session.Client.Status(ctx)
 			if err != nil {
@@ -153,6 +170,10 @@ func watchTests(ctx context.Context, c *testCommand) error {
 // awaitReload returns when a round later than afterRound has succeeded, unless a scenario caused it.
 // Meanwhile it shows the loop's events that are newer than since.
 func (l *testLoop) awaitReload(ctx context.Context, afterRound int, since time.Time) error {
+	if l.unneeded {
+		<-ctx.Done()
+		return ctx.Err()
+	}
 	events, err := l.session.Client.Events(ctx, api.Span{History: true, Follow: true})
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/manifest"
@@ -45,21 +46,27 @@ func installsCertManager(object manifest.Object) bool {
 		runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment) == nil && isCertManager(deployment)
 }
 
+// CertManager says what does cert-manager's work for the release that was started last.
+func (d *Deployer) CertManager() api.CertManager { return d.plan.certManager }
+
 // supplyCertificates does cert-manager's work if the objects need it, and neither the cluster nor the objects provide it.
-func (pl *planner) supplyCertificates(ctx context.Context, objects []manifest.Object) ([]manifest.Object, error) {
-	if !slices.ContainsFunc(objects, ofCertManager) || pl.runsPods && slices.ContainsFunc(objects, installsCertManager) {
-		return objects, nil
-	}
-	if pl.certManager == nil && pl.runsPods {
+// It records in the plan what does that work.
+func (pl *planner) supplyCertificates(ctx context.Context, p *plan, objects []manifest.Object) ([]manifest.Object, error) {
+	needed, included := slices.ContainsFunc(objects, ofCertManager), pl.runsPods && slices.ContainsFunc(objects, installsCertManager)
+	if pl.certManager == nil && pl.runsPods && !included && (needed || len(p.Dependencies) > 0) {
 		installed, err := pl.env.hasCertManager(ctx)
 		if err != nil {
 			return nil, err
 		}
 		pl.certManager = &installed
 	}
-	if pl.certManager != nil && *pl.certManager {
+	if included || pl.certManager != nil && *pl.certManager {
+		p.certManager = api.CertManagerInstalled
+		return objects, nil
+	} else if !needed {
 		return objects, nil
 	}
+	p.certManager = api.CertManagerReplaced
 	for _, object := range objects {
 		if !apply.IsKind(object, kindCertificate) {
 			continue

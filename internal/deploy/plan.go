@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/deploy/helm"
@@ -39,7 +40,8 @@ type plan struct {
 	// forcedLate is set once the late objects have been tried without waiting for the operator.
 	forcedLate bool
 	// rollouts are the other workloads that run the project's code.
-	rollouts []apply.Rollout
+	rollouts    []apply.Rollout
+	certManager api.CertManager
 }
 
 // environment is everything that planning loads, queries and locks.
@@ -125,7 +127,7 @@ func (pl *planner) makePlan(ctx context.Context, r *release.Release) (*plan, err
 	if err != nil {
 		return nil, err
 	}
-	objects, err = pl.supplyCertificates(ctx, objects)
+	objects, err = pl.supplyCertificates(ctx, p, objects)
 	if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/testhook"
@@ -116,7 +117,7 @@ func (f *fixture) run(pattern string) {
 		}
 	}
 	f.events, f.processes, f.results, f.output = nil, nil, map[string]Result{}, map[string]string{}
-	run := f.suite.NewRun(f.listed, Widen(f.listed, ids), f.unlisted)
+	run := f.suite.NewRun(f.listed, withPredecessors(f.listed, ids), f.unlisted)
 	server, err := testhook.Listen(2, func(p *testhook.Process) (agent.Setup, testhook.Handler) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
@@ -162,6 +163,19 @@ func (f *fixture) run(pattern string) {
 	for _, result := range f.conclusion.Results {
 		f.addResult(result)
 	}
+}
+
+// withPredecessors returns the listed specs that have the chosen IDs, and those that they depend on: the ones before them in
+// their Ordered containers.
+func withPredecessors(listed []Spec, chosen []string) (widened []Spec) {
+	ids := sets.New(chosen...)
+	for _, group := range Groups(listed) {
+		for len(group) > 0 && !ids.Has(group[len(group)-1].ID) {
+			group = group[:len(group)-1]
+		}
+		widened = append(widened, group...)
+	}
+	return widened
 }
 
 func (f *fixture) ask(what string) {

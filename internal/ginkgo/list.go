@@ -180,16 +180,3 @@ func Groups(specs []Spec) (groups [][]Spec) {
 	}
 	return groups
 }
-
-// Widen returns the listed specs that have the chosen IDs, and those that they depend on: the ones before them in
-// their Ordered containers.
-func Widen(listed []Spec, chosen []string) (widened []Spec) {
-	ids := sets.New(chosen...)
-	for _, group := range Groups(listed) {
-		for len(group) > 0 && !ids.Has(group[len(group)-1].ID) {
-			group = group[:len(group)-1]
-		}
-		widened = append(widened, group...)
-	}
-	return widened
-}

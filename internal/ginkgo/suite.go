@@ -2,7 +2,7 @@
 // specs, chooses those to run, and turns Ginkgo's reports into results. It does not import Ginkgo, but works through
 // the agent that package testhook compiles into the suite.
 //
-// Detect a suite, compile it with testhook's overlay, and List it. To run specs, Widen the choice, call NewRun,
+// Detect a suite, compile it with testhook's overlay, and List it. To run specs, call NewRun,
 // give each process that connects Suite.Setup and Run.Handler, and call Run.Conclude when the command has exited.
 package ginkgo
 

@@ -67,6 +67,29 @@ func Clean(ctx context.Context, cluster *namespace.Cluster, force bool, named fu
 	return sweep{chosen: func(e entry) bool { return named(e.Scenario) }, cleaning: true, force: force}.run(ctx, cluster, dir)
 }
 
+// Scenarios names the scenarios that have created what is recorded, some of them repeatedly.
+func Scenarios(ctx context.Context, cluster *namespace.Cluster) (names []string, _ error) {
+	dir := filepath.Join(cluster.StateDir, dirName)
+	if !disk.Exists(dir) {
+		return nil, nil
+	}
+	unlock, err := lockDir(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	files, err := readFiles(dir)
+	for _, entries := range files {
+		for _, e := range entries {
+			names = append(names, e.Scenario)
+		}
+	}
+	return names, err
+}
+
+// Forget deletes the records, once their cluster has gone.
+func Forget(stateDir string) error { return os.RemoveAll(filepath.Join(stateDir, dirName)) }
+
 // lockDir lets one process at a time read, add and delete the files in dir.
 func lockDir(ctx context.Context, dir string) (unlock func(), _ error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {

@@ -155,7 +155,7 @@ func (d *deployment) Converge(ctx context.Context, r *release.Release, options d
 	}
 	started, err := d.deployer.Converge(ctx, r, options)
 	if started {
-		d.scenarios.operatorStarted(r, d.deployer.Images())
+		d.scenarios.operatorStarted(r, d.deployer.Images(), d.deployer.CertManager())
 	}
 	return convergence{started: started, unfinished: d.deployer.Unfinished()}, err
 }

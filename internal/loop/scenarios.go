@@ -80,11 +80,13 @@ func (s *scenarios) configure(project *config.Project) {
 	s.known.MaxKept = project.Keep.Max
 }
 
-// operatorStarted records the release that scenarios now run against, and the names of its images.
-func (s *scenarios) operatorStarted(r *release.Release, images map[string]string) {
+// operatorStarted records the release that scenarios now run against, the names of its images, and what
+// issues its certificates.
+func (s *scenarios) operatorStarted(r *release.Release, images map[string]string, certManager api.CertManager) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.known.Failpoints, s.known.Images, s.known.Namespaces = map[string]string{}, images, namespacesOf(r.Objects)
+	s.known.CertManager = certManager
 	for _, o := range slices.Backward(r.Operators) {
 		maps.Copy(s.known.Failpoints, o.Binary.Failpoints)
 	}

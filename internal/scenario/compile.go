@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -11,107 +12,128 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/goenv"
+	"github.com/devloop-k8s/devloop/internal/testhook"
 )
 
 // unusedFor is the age at which test binaries, and the folders of killed runs, are removed.
 const unusedFor = 7 * 24 * time.Hour
 
-// suite holds the chosen scenarios of one Go package, or one command.
-type suite struct {
-	scenarios []Scenario
-	// binary is this run's hard link to the compiled tests. compileErr is why they did not compile.
-	binary     string
-	compileErr error
+// goPackage is a package of tests as one entry of the configuration compiles it. It remembers its latest build, so
+// that listing and running share one.
+type goPackage struct {
+	testhook.Package
+	project *config.Project
+	source  *config.Scenarios
+	tools   toolchain
+	// hooked is whether the agent of package testhook is compiled in.
+	hooked bool
+
+	mu   sync.Mutex
+	last testBuild
+	// binary is the run's private link to the compiled tests. prepare sets it.
+	binary string
 }
 
-// suitesOf groups scenarios into suites. Library packages come first, because each needs several of the parallel slots at once.
-func suitesOf(scenarios []Scenario) []*suite {
-	var library, others []*suite
-	for _, s := range scenarios {
-		list := &others
-		if s.Kind == Library {
-			list = &library
-		}
-		i := slices.IndexFunc(*list, func(u *suite) bool {
-			first := u.scenarios[0]
-			return first.source == s.source && first.Dir == s.Dir && first.variantSuffix() == s.variantSuffix()
-		})
-		if i < 0 {
-			i, *list = len(*list), append(*list, &suite{})
-		}
-		(*list)[i].scenarios = append((*list)[i].scenarios, s)
-	}
-	return append(library, others...)
+// testBuild is the outcome of compiling a goPackage.
+type testBuild struct {
+	began     time.Time
+	debug     bool
+	path, sum string
+	// err is why the tests did not compile.
+	err error
 }
 
-// compile sets binary or compileErr of each Go suite.
-func (r *run) compile(ctx context.Context) error {
-	suites := slices.DeleteFunc(slices.Clone(r.suites), func(u *suite) bool { return u.scenarios[0].Kind == Command })
-	if len(suites) == 0 {
-		return nil
-	}
-	tools, err := newToolchain(ctx, r.Project, build.Options{StateDir: stateDir(r.Project), CacheDir: r.CacheDir, Env: r.env, Self: r.Self})
-	if err != nil {
+func (p *goPackage) name() string { return relative(p.project.Dir, p.Dir) }
+
+// file returns a path, with no extension, that depends only on the package and the settings.
+func (p *goPackage) file(settings string) string {
+	key := sha256.Sum256(fmt.Append(nil, p.Dir, p.source.Tags, settings))
+	return filepath.Join(testsDir(p.project), fmt.Sprintf("%s-%x", filepath.Base(p.Dir), key[:6]))
+}
+
+func (p *goPackage) read() (*testhook.Source, error) {
+	recipe := p.tools.recipe
+	return testhook.Read(p.Package, goenv.Settings{"GOMODCACHE": recipe.ModuleCache}, slices.Concat(recipe.GoFlags, p.tools.flags(p.source, false)))
+}
+
+// prepare links the compiled tests into the run's folder, since another run may replace their file.
+func (p *goPackage) prepare(ctx context.Context, r *run, _ []Scenario, changed time.Time) error {
+	return p.withBuild(ctx, r.Debug, changed, r.events.add, func(b testBuild) error {
+		p.binary = filepath.Join(r.folder, rand.Text()+".test")
+		return disk.LinkOrCopy(b.path, p.binary)
+	})
+}
+
+// withBuild compiles the tests, unless it has done that since they last changed, and calls use while no other process
+// can replace the binary. The path is always the same, because the go command skips linking if that file is up to date.
+func (p *goPackage) withBuild(ctx context.Context, debug bool, changed time.Time, view func(Event), use func(testBuild) error) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	path := p.file(fmt.Sprint(debug)) + ".test"
+	if err := errors.Join(disk.MakeIgnored(stateDir(p.project)), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.SetLimit(runtime.GOMAXPROCS(0))
-	for i, u := range suites {
-		group.Go(func() error {
-			if u.binary == "" {
-				r.events.add(Event{Type: EventCompiling, Text: u.scenarios[0].Package})
-			}
-			u.binary = filepath.Join(r.folder, fmt.Sprint(i, ".test"))
-			u.compileErr = r.compileSuite(ctx, tools, u)
-			return ctx.Err()
-		})
-		// Compile the first suite alone, or every suite would compile the shared dependencies.
-		if i == 0 {
-			_ = group.Wait()
-		}
-	}
-	return group.Wait()
-}
-
-// compileSuite compiles to the same path in every run, because the go command skips linking if that
-// file is up to date.
-func (r *run) compileSuite(ctx context.Context, tools toolchain, u *suite) error {
-	first := u.scenarios[0]
-	key := sha256.Sum256(fmt.Append(nil, first.Dir, first.source.Tags, r.Debug))
-	last := filepath.Join(filepath.Dir(r.folder), fmt.Sprintf("%s-%x.test", filepath.Base(first.Dir), key[:6]))
-	lock := flock.New(last + ".lock")
-	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+	lock := flock.New(path + ".lock")
+	if _, err := lock.TryLockContext(ctx, tick); err != nil {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
-
-	args := slices.Concat([]string{"test", "-c", "-vet=off", "-o", last}, tools.flags(first.source, r.Debug), []string{"."})
-	cmd := child.Go(ctx, first.Dir, tools.env, args...)
-	build.DropDamaged(last)
-	output, err := cmd.CombinedOutput()
-	if _, failed := errors.AsType[*exec.ExitError](err); failed {
-		return tools.builder.Explain(strings.TrimSpace(string(output)), first.Dir, tools.env)
-	} else if err != nil {
-		return err
+	if p.last.began.IsZero() {
+		view(Event{Type: EventCompiling, Text: p.name()})
 	}
-	build.SaveChecksum(last)
-	// Use a private link: another run may replace the file while this run still starts processes from it.
-	return disk.LinkOrCopy(last, u.binary)
+	replaced := p.last.err == nil && (p.last.sum != build.SavedChecksum(path) || !disk.Exists(path))
+	if replaced || p.last.debug != debug || !p.last.began.After(changed) {
+		p.last = testBuild{began: time.Now(), debug: debug, path: path}
+		p.last.err = p.compile(ctx, debug, path)
+		p.last.sum = build.SavedChecksum(path)
+	}
+	if ctx.Err() != nil {
+		return ctx.Err()
+	} else if p.last.err != nil {
+		return &obstacle{"its package does not compile", fmt.Sprintf("the scenarios in %s do not compile:\n%v", p.name(), p.last.err)}
+	}
+	return use(p.last)
 }
 
+func (p *goPackage) compile(ctx context.Context, debug bool, path string) error {
+	args := append([]string{"test", "-c", "-vet=off", "-o", path}, p.tools.flags(p.source, debug)...)
+	if p.hooked {
+		syntax, err := p.read()
+		if err != nil {
+			return err
+		}
+		overlay, err := syntax.Overlay(path + ".overlay")
+		if err != nil {
+			return err
+		}
+		args = append(args, overlay...)
+	}
+	build.DropDamaged(path)
+	output, err := child.Go(ctx, p.Dir, p.tools.env, append(args, ".")...).CombinedOutput()
+	if _, failed := errors.AsType[*exec.ExitError](err); failed {
+		return p.tools.builder.Explain(strings.TrimSpace(string(output)), p.Dir, p.tools.env)
+	} else if err == nil {
+		build.SaveChecksum(path)
+	}
+	return err
+}
+
+func testsDir(project *config.Project) string { return filepath.Join(stateDir(project), "tests") }
+
 // makeFolder makes a run's private folder beside the test binaries, and removes files older than unusedFor.
-func makeFolder(stateDir string) (string, error) {
-	parent := filepath.Join(stateDir, "tests")
-	if err := os.MkdirAll(parent, 0o700); err != nil {
+func makeFolder(project *config.Project) (string, error) {
+	parent := testsDir(project)
+	if err := errors.Join(disk.MakeIgnored(stateDir(project)), os.MkdirAll(parent, 0o700)); err != nil {
 		return "", err
 	}
 	entries, _ := os.ReadDir(parent)
@@ -131,9 +153,13 @@ type toolchain struct {
 	env     []string
 }
 
-func newToolchain(ctx context.Context, project *config.Project, o build.Options) (toolchain, error) {
-	o.Dir = project.Dir
-	builder := build.New(o)
+func newToolchain(ctx context.Context, project *config.Project, env []string, self string) (toolchain, error) {
+	scratch, err := os.MkdirTemp("", "devloop-find-")
+	if err != nil {
+		return toolchain{}, err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
+	builder := build.New(build.Options{Dir: project.Dir, StateDir: scratch, Env: env, Self: self})
 	recipe, err := builder.Recipe(ctx, project.Operator.Main, project.Build)
 	if err != nil {
 		return toolchain{}, err

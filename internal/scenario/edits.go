@@ -23,6 +23,8 @@ type Edits struct {
 	mu      sync.Mutex
 	scanner *watch.Scanner
 	inputs  inputs
+	// detected are the entries that Include has added to those of the configuration.
+	detected []config.Scenarios
 	// code and data are the digests of the unedited inputs.
 	code, data      string
 	marked, running bool
@@ -88,7 +90,7 @@ func (e *Edits) mark(ctx context.Context) error {
 	defer e.mu.Unlock()
 	project, err := config.Load(e.root, e.overrides)
 	if err == nil {
-		e.inputs, err = findInputs(ctx, project, e.env)
+		e.inputs, err = findInputs(ctx, project, e.detected, e.env)
 		if err != nil {
 			return err
 		}
@@ -98,6 +100,23 @@ func (e *Edits) mark(ctx context.Context) error {
 	e.watcher.Watch(watch.Union(e.inputs.code, e.inputs.data))
 	e.code, e.data, e.marked = e.digest(e.inputs.code), e.digest(e.inputs.data), true
 	return nil
+}
+
+// Include also watches the envtest suites among the chosen scenarios, which the configuration may lack.
+func (e *Edits) Include(ctx context.Context, chosen []Scenario) error {
+	e.mu.Lock()
+	known := len(e.detected)
+	for _, s := range chosen {
+		if !s.inCluster() && !slices.ContainsFunc(e.detected, func(source config.Scenarios) bool { return source.Envtest == s.source.Envtest }) {
+			e.detected = append(e.detected, *s.source)
+		}
+	}
+	added := len(e.detected) > known
+	e.mu.Unlock()
+	if !added {
+		return nil
+	}
+	return e.mark(ctx)
 }
 
 // Running ignores changes to testdata until ended is called. Otherwise a scenario that writes to
@@ -126,12 +145,12 @@ func (e *Edits) digest(set watch.Set) string { return e.scanner.Scan(set).Digest
 type inputs struct {
 	// code is the configuration, the tests and their imports, and the files that commands name.
 	code watch.Set
-	// data is the tests' testdata, which a run may itself write to.
+	// data is the tests' testdata and the folders of chainsaw and kuttl, which a run may itself write to.
 	data watch.Set
 }
 
 // findInputs returns the inputs of all of a project's scenarios, even while they do not compile.
-func findInputs(ctx context.Context, project *config.Project, env []string) (inputs, error) {
+func findInputs(ctx context.Context, project *config.Project, detected []config.Scenarios, env []string) (inputs, error) {
 	code := []watch.Set{watch.Files(filepath.Join(project.Root, config.FileName), filepath.Join(project.Root, config.LocalFileName))}
 	var data []watch.Set
 	env = append(slices.Clone(env), "CGO_ENABLED=0")
@@ -139,16 +158,29 @@ func findInputs(ctx context.Context, project *config.Project, env []string) (inp
 	if err != nil {
 		return inputs{}, err
 	}
-	for _, source := range project.Scenarios {
-		for _, word := range slices.Concat(source.Command, source.Args) {
+	for _, source := range slices.Concat(project.Scenarios, detected) {
+		for _, word := range slices.Concat(source.Command, source.Args, source.Setup, source.Teardown) {
 			if filepath.IsLocal(word) {
 				code = append(code, watch.Files(filepath.Join(project.Dir, word)))
 			}
 		}
-		if source.Go == "" {
+		kind, target := source.Suite()
+		if kind == config.SuiteChainsaw || kind == config.SuiteKuttl {
+			// While the suite is broken, an edit of anything in its folder may mend it.
+			data = append(data, watch.Trees(target))
+			if opened, err := openYAML(project, &source); err == nil {
+				data = append(data, watch.Trees(opened.Watch...))
+				for _, test := range opened.Tests {
+					if test.File != "" {
+						code = append(code, watch.Files(test.File))
+					}
+				}
+			}
+		}
+		if !kind.IsGo() {
 			continue
 		}
-		dir, pattern := locate(project.Dir, source.Go)
+		dir, pattern := locate(project.Dir, target)
 		flags := build.WithTags(settings.Flags(), nil, slices.Concat(project.Build.Tags, source.Tags))
 		set, err := watch.GoInputs(ctx, watch.GoQuery{Dir: dir, Package: pattern, Env: env, Flags: flags, Tests: true})
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -32,11 +33,14 @@ func failuresPath(project *config.Project) string {
 
 // Failures returns those of the scenarios that have failed, and not passed since.
 func Failures(project *config.Project, scenarios []Scenario) ([]Scenario, error) {
+	ids, err := FailedIDs(project)
+	return slices.DeleteFunc(slices.Clone(scenarios), func(s Scenario) bool { return !slices.ContainsFunc(ids, s.hasID) }), err
+}
+
+// FailedIDs returns the Selection.IDs of what has failed, and not passed since. It is never nil.
+func FailedIDs(project *config.Project) ([]string, error) {
 	known, err := readFailures(failuresPath(project))
-	if err != nil {
-		return nil, err
-	}
-	return slices.DeleteFunc(slices.Clone(scenarios), func(s Scenario) bool { return len(known.Tests[s.ID]) == 0 }), nil
+	return slices.AppendSeq([]string{}, maps.Keys(known.Tests)), err
 }
 
 func readFailures(path string) (failures, error) {
@@ -55,15 +59,34 @@ func readFailures(path string) (failures, error) {
 
 // rememberFailures updates the file, and replaces it if it is damaged. partial reports whether only
 // some of a scenario's subtests were run.
-func rememberFailures(path string, results []Result, partial func(Result) bool) error {
+func rememberFailures(path string, scenarios []Scenario, results []Result, partial func(Result) bool) error {
 	lock := flock.New(path + ".lock")
 	if err := lock.Lock(); err != nil {
 		return err
 	}
 	defer func() { _ = lock.Close() }()
 	known, _ := readFailures(path)
+	known.splitSuites(scenarios, results)
 	known.update(results, partial)
 	return disk.WriteJSON(path, known)
+}
+
+// splitSuites replaces the failure of a whole Ginkgo suite, whose specs were unknown, by one for each spec that has
+// no verdict in this run.
+func (f failures) splitSuites(scenarios []Scenario, results []Result) {
+	for _, s := range scenarios {
+		g, isSpec := s.suite.(*ginkgoSuite)
+		if !isSpec || f.Tests[s.suiteID()] == nil {
+			continue
+		}
+		delete(f.Tests, s.suiteID())
+		for _, spec := range g.listed {
+			id := g.scenario(spec).ID + s.variantSuffix()
+			if !spec.Pending && !spec.Filtered && !slices.ContainsFunc(results, func(r Result) bool { return r.ID == id && r.Status != NotRun }) {
+				f.Tests[id] = []string{spec.ID}
+			}
+		}
+	}
 }
 
 // update drops what passed, and then adds what failed, so that a test stays listed if any iteration failed.

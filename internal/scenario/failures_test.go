@@ -34,8 +34,8 @@ func TestFailuresStayUntilTheyPass(t *testing.T) {
 		"the subtest is gone":     {inPart, []Result{result(Passed, "y passed")}, false, false},
 	} {
 		path := t.TempDir() + "/failures.json"
-		must(t, rememberFailures(path, c.before, func(Result) bool { return false }))
-		must(t, rememberFailures(path, c.then, func(Result) bool { return c.partial }))
+		must(t, rememberFailures(path, nil, c.before, func(Result) bool { return false }))
+		must(t, rememberFailures(path, nil, c.then, func(Result) bool { return c.partial }))
 		known, err := readFailures(path)
 		must(t, err)
 		if (len(known.Tests) > 0) != c.remain {
@@ -50,7 +50,7 @@ func TestDamagedFailuresAreNamedAndReplaced(t *testing.T) {
 		must(t, os.WriteFile(path, []byte(content), 0o600))
 		_, err := readFailures(path)
 		wantError(t, err, path)
-		must(t, rememberFailures(path, nil, nil))
+		must(t, rememberFailures(path, nil, nil, nil))
 		_, err = readFailures(path)
 		must(t, err)
 	}

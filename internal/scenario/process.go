@@ -1,10 +1,12 @@
 package scenario
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"time"
 
@@ -24,6 +26,11 @@ type process struct {
 	// exited is closed once the child has exited and all of its output has been copied. state is set by then.
 	exited chan struct{}
 	state  *os.ProcessState
+
+	pipe syscall.RawConn
+	// copying is held from reading the pipe to writing output, which keeps the output in order.
+	copying sync.Mutex
+	output  io.Writer
 }
 
 // startProcess starts a program, and copies its standard output and error to output as one stream.
@@ -36,6 +43,7 @@ func startProcess(argv []string, dir string, env []string, output io.Writer) (*p
 	if err != nil {
 		return nil, err
 	}
+	pipe, _ := reader.SyscallConn() // It fails only for a nil file.
 	ownGroup := &syscall.SysProcAttr{Setpgid: true}
 	cmd := child.Guarded(&exec.Cmd{Path: program, Args: argv, Dir: dir, Env: env, Stdout: writer, Stderr: writer, SysProcAttr: ownGroup})
 	err = cmd.Start()
@@ -44,10 +52,16 @@ func startProcess(argv []string, dir string, env []string, output io.Writer) (*p
 		_ = reader.Close()
 		return nil, err
 	}
-	p, copied := &process{pid: cmd.Process.Pid, exited: make(chan struct{})}, make(chan struct{})
+	p, copied := &process{pid: cmd.Process.Pid, exited: make(chan struct{}), pipe: pipe, output: output}, make(chan struct{})
 	go func() {
 		defer close(copied)
-		_, _ = io.Copy(output, reader)
+		for open := true; open; {
+			err := pipe.Read(func(fd uintptr) (done bool) {
+				done, open = p.copyBuffered(fd)
+				return done
+			})
+			open = open && err == nil
+		}
 	}()
 	go func() {
 		defer close(p.exited)
@@ -58,30 +72,32 @@ func startProcess(argv []string, dir string, env []string, output io.Writer) (*p
 		// Whatever the child wrote and has not been copied yet is in the pipe's buffer.
 		_ = reader.SetReadDeadline(time.Now())
 		<-copied
-		copyBuffered(output, reader)
+		p.drain()
 		_ = reader.Close()
 	}()
 	return p, nil
 }
 
-// copyBuffered copies what a pipe holds, without waiting for more.
-func copyBuffered(output io.Writer, pipe *os.File) {
-	raw, err := pipe.SyscallConn()
-	if err != nil {
-		return
-	}
-	// os.Pipe makes the descriptor non-blocking.
-	_ = raw.Control(func(fd uintptr) {
-		buffer := make([]byte, 64<<10)
-		for left := largestPipe; left > 0; {
-			n, _ := syscall.Read(int(fd), buffer)
-			if n <= 0 {
-				return
-			}
-			_, _ = output.Write(buffer[:n])
-			left -= n
+// drain returns once all that the process has written so far has been copied.
+func (p *process) drain() { _ = p.pipe.Control(func(fd uintptr) { p.copyBuffered(fd) }) }
+
+// copyBuffered copies what the pipe holds, without waiting for more. It reports false for done if the pipe is empty
+// but open. os.Pipe makes the descriptor non-blocking.
+func (p *process) copyBuffered(fd uintptr) (done, open bool) {
+	p.copying.Lock()
+	defer p.copying.Unlock()
+	var buffer [16 << 10]byte
+	for left := largestPipe; left > 0; {
+		n, err := syscall.Read(int(fd), buffer[:])
+		if errors.Is(err, syscall.EAGAIN) {
+			return false, true
+		} else if n <= 0 {
+			return true, errors.Is(err, syscall.EINTR)
 		}
-	})
+		_, _ = p.output.Write(buffer[:n])
+		left -= n
+	}
+	return true, true
 }
 
 // stop signals the group, and kills it if the process is still running after stopGrace.

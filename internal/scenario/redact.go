@@ -1,6 +1,7 @@
 package scenario
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,14 +26,33 @@ var errUnread = errors.New("the Secrets could not be read")
 // written must pass through it before it is escaped and written to a file or as JSON.
 type Redactor func(api.Redaction) (api.Redacted, error)
 
-// NewRedactor returns the redactor for a run with the given start time. It still works after ctx is
-// cancelled, because an interrupted run writes reports too.
-func NewRedactor(ctx context.Context, client *api.Client, began time.Time) Redactor {
+// Redactor returns the redactor for a run with the given start time, which asks each server that the scenarios need. It
+// still works after ctx is cancelled, because an interrupted run writes reports too.
+func (o Options) Redactor(ctx context.Context, began time.Time) Redactor {
 	return func(request api.Redaction) (api.Redacted, error) {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), redactTimeout)
 		defer cancel()
-		request.Since = began
-		return api.Call[api.Redacted](ctx, client, api.PathRedactReport, request)
+		var sockets []string
+		if o.NeedsLoop() {
+			sockets = append(sockets, api.SocketPath(o.root()))
+		}
+		if o.needsEnvtest() {
+			socket, err := o.Envtest()
+			if err != nil {
+				return api.Redacted{}, err
+			}
+			sockets = append(sockets, socket)
+		}
+		all := api.Redacted{Texts: request.Texts, Names: request.Names}
+		for _, socket := range sockets {
+			request := api.Redaction{Since: began, Texts: all.Texts, Names: all.Names}
+			answer, err := api.Call[api.Redacted](ctx, api.NewSocketClient(socket), api.PathRedactReport, request)
+			if err != nil {
+				return api.Redacted{}, err
+			}
+			all = api.Redacted{Texts: answer.Texts, Names: answer.Names, Unread: cmp.Or(all.Unread, answer.Unread)}
+		}
+		return all, nil
 	}
 }
 

@@ -13,9 +13,9 @@ import (
 
 func TestARecordGoesToTheProcessThatRunsItsTest(t *testing.T) {
 	r := &run{}
-	library := &execution{run: r, scenarios: []Scenario{{Test: "TestBackup", Dir: "/e2e", Kind: Library}}}
-	second := &execution{run: r, scenarios: []Scenario{{Test: "TestBackup", Dir: "/e2e", Kind: Library, Variant: 2}}}
-	r.executions = []*execution{library, second}
+	library := &libraryRun{job: &job{run: r, scenarios: []Scenario{{Test: "TestBackup", Dir: "/e2e", Kind: Library}}}}
+	second := &libraryRun{job: &job{run: r, scenarios: []Scenario{{Test: "TestBackup", Dir: "/e2e", Kind: Library, Variant: 2}}}}
+	r.libraries = []*libraryRun{library, second}
 	r.update(api.RunUpdate{Busy: true})
 	if !library.collect() {
 		t.Error("a scenario that waits for its turn counts as stuck")
@@ -82,7 +82,7 @@ func TestALaterResultReplacesTheEarlier(t *testing.T) {
 	r := &run{events: newEventQueue(func(Event) {})}
 	defer r.events.close()
 	s := Scenario{Test: "TestA", Kind: Library, source: &config.Scenarios{}}
-	e := &execution{run: r, scenarios: []Scenario{s}, log: newTranscript([]Scenario{s}, false, ignoreOutput), reported: map[string]Status{}}
+	e := &libraryRun{job: &job{run: r, scenarios: []Scenario{s}}, log: newTranscript([]Scenario{s}, false, ignoreOutput), reported: map[string]Status{}}
 	e.records = map[string]api.Record{"TestA": {Outcome: api.Passed}}
 
 	// A result that the loop contradicts is not reported.
@@ -97,7 +97,7 @@ func TestALaterResultReplacesTheEarlier(t *testing.T) {
 		t.Fatalf("the results are %+v", r.results)
 	}
 
-	r.loop = api.NewSocketClient(filepath.Join(t.TempDir(), "no-loop"))
+	r.loop.client = api.NewSocketClient(filepath.Join(t.TempDir(), "no-loop"))
 	say(t, e.log, "\x16=== RUN   TestA\n\x16--- FAIL: TestA (0.00s)\n\x16FAIL\n")
 	e.concludeAll(t.Context(), ending{exit: "exit status 1"})
 	if len(r.results) != 1 || r.results[0].Status != Failed || len(r.problems) != 0 {

@@ -2,16 +2,19 @@
 // injected faults. It runs in the client's process, asks the loop for namespaces and holds, and prints
 // nothing: views show its events.
 //
-// A package whose tests import the e2e library runs as one process, and each of its tests asks the loop
-// for a namespace. Every other Go test, and every command, gets its own process and namespace from this package.
+// Each kind of suite implements the interface suite, which says how its scenarios are grouped into processes, and runs
+// one such process as a job. The tests of a package that uses the e2e library ask the loop for namespaces themselves.
+// Every other process gets an access: a namespace, a proxy in front of the API server, and stand-ins for programs.
 package scenario
 
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/ginkgo"
 )
 
 // DefaultTimeout is the time that a scenario may take unless its configuration gives another.
@@ -27,16 +30,22 @@ const (
 	// Plain is any other Go test.
 	Plain   Kind = "go"
 	Command Kind = "command"
+	// Ginkgo is a spec of a Ginkgo suite. Chainsaw and Kuttl are tests of those tools.
+	Ginkgo   Kind = "ginkgo"
+	Chainsaw Kind = "chainsaw"
+	Kuttl    Kind = "kuttl"
+	// Envtest is a Go test or a spec that starts its own control plane.
+	Envtest Kind = "envtest"
 )
 
-// Scenario is a top-level Go test, fuzz test or example, or a command.
+// Scenario is a top-level Go test, fuzz test or example, a Ginkgo spec, a chainsaw or kuttl test, or a command.
 type Scenario struct {
 	// ID is unique in the project, and the same in every checkout.
 	ID string `json:"id"`
 	// Name is for people: "scale-up" for TestScaleUp. A name that is not unique gets the prefix "package:".
 	Name string `json:"name"`
 	Kind Kind   `json:"kind"`
-	// Test is the function's name, or the command's configured name.
+	// Test is the function's name, the spec's text, or the name of the test or command.
 	Test string `json:"test"`
 	// Package is Dir relative to the operator's module. It is empty for a command.
 	Package string   `json:"package,omitempty"`
@@ -52,14 +61,41 @@ type Scenario struct {
 
 	// source is the entry of the configuration that defines the scenario.
 	source *config.Scenarios
+	suite  suite
+	// base is Name without the package and the variant.
+	base string
 	// packageTests names all the tests of its package.
 	packageTests []string
 	// mainOnly marks the TestMain of a package that has no tests, which may do the testing itself.
 	mainOnly bool
+	// spec is set for a Ginkgo spec. One with no ID stands for all the specs of a suite that has not been listed.
+	spec *ginkgo.Spec
+	// needed marks a spec that runs only because a chosen one follows it in an Ordered container. inWhole marks one
+	// that was chosen with its whole suite.
+	needed, inWhole bool
+	// limit, if set, shortens the timeout.
+	limit time.Duration
+}
+
+// IsSpec reports whether the scenario is part of a Ginkgo suite, whose specs Finder.Find may not know.
+func (s Scenario) IsSpec() bool { return s.spec != nil }
+
+// isGoTest reports whether the scenario is a function of a Go test binary.
+func (s Scenario) isGoTest() bool {
+	return !s.IsSpec() && s.Kind != Command && s.Kind != Chainsaw && s.Kind != Kuttl
+}
+
+// inCluster reports whether the scenario needs the loop and its cluster.
+func (s Scenario) inCluster() bool { return s.Kind != Envtest }
+
+// expanded returns the scenario with the references in its args and env replaced.
+func (s Scenario) expanded(namespace, kubeconfig string) Scenario {
+	s.source = new(s.source.Expand(namespace, kubeconfig))
+	return s
 }
 
 // framed reports whether the scenario's process prints frames. If not, its exit status is its only result.
-func (s Scenario) framed() bool { return s.Kind != Command && !s.mainOnly }
+func (s Scenario) framed() bool { return s.isGoTest() && !s.mainOnly }
 
 // variantSuffix distinguishes later variants from the first, in the ID and in the loop's records.
 func (s Scenario) variantSuffix() string {
@@ -69,7 +105,21 @@ func (s Scenario) variantSuffix() string {
 	return fmt.Sprint("#", s.Variant)
 }
 
-func (s Scenario) timeout() time.Duration { return cmp.Or(s.source.Timeout, DefaultTimeout) }
+// recordedName is Name in the loop's records, where the first variant has no number.
+func (s Scenario) recordedName() string {
+	if s.Variant == 1 {
+		return strings.TrimSuffix(s.Name, "#1")
+	}
+	return s.Name
+}
+
+func (s Scenario) timeout() time.Duration {
+	configured := cmp.Or(s.source.Timeout, DefaultTimeout)
+	return min(configured, cmp.Or(s.limit, configured))
+}
+
+// setupTimeout limits the work around the scenarios of an entry, such as its setup or a BeforeSuite.
+func (s Scenario) setupTimeout() time.Duration { return max(s.source.Timeout, DefaultTimeout) }
 
 // EventType is the kind of an Event.
 type EventType string
@@ -81,7 +131,7 @@ const (
 	EventCompiling EventType = "compiling" // Text, the package
 	// EventStarted says that the operator matches the source, and that the run has its hold.
 	EventStarted  EventType = "started"  // Round
-	EventRunning  EventType = "running"  // Scenario, Name, Namespace
+	EventRunning  EventType = "running"  // Scenario, Name, Namespace; only Name for a setup or teardown
 	EventOutput   EventType = "output"   // Scenario, Name, Text, one line
 	EventResult   EventType = "result"   // Scenario, Name, Result, Total
 	EventDebugger EventType = "debugger" // Scenario, Name, Address

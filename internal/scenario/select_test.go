@@ -11,7 +11,7 @@ var catalogue = []Scenario{
 	{ID: "e2e:TestScaleUpTwice", Name: "scale-up-twice", Test: "TestScaleUpTwice", Package: "e2e", Labels: []string{"slow", "flaky"}},
 	{ID: "e2e:TestBackup", Name: "e2e:backup", Test: "TestBackup", Package: "e2e"},
 	{ID: "e2e/s3:TestBackup", Name: "e2e/s3:backup", Test: "TestBackup", Package: "e2e/s3"},
-	{ID: "a/b [c]", Name: "a/b [c]", Test: "a/b [c]", Kind: Command},
+	{ID: "a/b [c]", Name: "a/b [c]", Test: "a/b [c]", base: "a/b [c]", Kind: Command},
 }
 
 func TestSelect(t *testing.T) {
@@ -32,6 +32,9 @@ func TestSelect(t *testing.T) {
 		{names: []string{"scale-up", "TestScaleOp"}, err: `no scenario matches "TestScaleOp"; did you mean "scale-up"?`},
 		{names: []string{"(*\xff"}, err: "--list"},
 		{names: []string{""}, err: "--list"},
+		{names: []string{"scale-up"}, labels: []string{"!unused"}, want: "scale-up"},
+		{names: []string{"./e2e/s3"}, want: "e2e/s3:backup"},
+		{names: []string{"e2e/..."}, labels: []string{"!slow"}, want: "e2e:backup e2e/s3:backup"},
 		{labels: []string{"slwo"}, err: `did you mean "slow"?`},
 		{names: []string{"backup"}, labels: []string{"slow"}, err: "no scenario fits"},
 	} {

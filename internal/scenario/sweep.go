@@ -109,11 +109,12 @@ type Progress struct {
 	Point *PointResult
 }
 
-// sweptTest is the scenario, or one of its subtests that has its own namespace.
+// sweptTest is the scenario, one of its specs, or one of its subtests that has its own namespace.
 type sweptTest struct {
-	test     string
-	steps    []api.Step
-	baseline api.Baseline
+	// spec is the name of a Ginkgo spec.
+	test, spec string
+	steps      []api.Step
+	baseline   api.Baseline
 	// restless is set if the operator stays busy even without a crash.
 	restless bool
 	slowest  time.Duration
@@ -189,7 +190,11 @@ func (s Sweep) learn(ctx context.Context, try Try, progress func(Progress), repo
 		passed := slices.DeleteFunc(attempt.Endings, func(e api.Ending) bool { return e.Outcome != api.Passed })
 		if run == 0 {
 			for _, e := range passed {
-				tests = append(tests, &sweptTest{test: e.Test, baseline: api.Baseline{Ignore: s.Ignore}})
+				sub := &sweptTest{test: e.Test, baseline: api.Baseline{Ignore: s.Ignore}}
+				if e.Within != "" {
+					sub.spec = e.Scenario
+				}
+				tests = append(tests, sub)
 			}
 		}
 		for _, sub := range tests {
@@ -223,7 +228,11 @@ func (sub *sweptTest) learnFrom(run int, e api.Ending) {
 	sub.baseline.Clean[run] = e.State
 	sub.slowest = max(sub.slowest, time.Duration(e.Seconds*float64(time.Second)))
 	for _, step := range e.Steps {
-		step.Text = strings.ReplaceAll(strings.ReplaceAll(step.Text, e.Namespace+"/", ""), e.Namespace, "NAMESPACE")
+		for _, name := range e.AllNamespaces() {
+			if !slices.Contains(e.Foreign, name) {
+				step.Text = strings.ReplaceAll(strings.ReplaceAll(step.Text, name+"/", ""), name, "NAMESPACE")
+			}
+		}
 		if sub.stepAt(step.Point) < 0 {
 			sub.steps = append(sub.steps, step)
 		}
@@ -239,6 +248,9 @@ func (sub *sweptTest) stepAt(p api.Point) int {
 }
 
 func (s Sweep) nameOf(sub *sweptTest) string {
+	if sub.spec != "" && sub.test != s.Scenario.Test {
+		return sub.spec
+	}
 	return s.Scenario.Name + strings.TrimPrefix(sub.test, s.Scenario.Test)
 }
 

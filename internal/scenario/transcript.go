@@ -12,6 +12,9 @@ const longestFrame = 64 << 10
 
 var crashLine = regexp.MustCompile(`^(panic: |fatal error: |SIGQUIT: )`)
 
+// erased matches the start of a line of chainsaw's log, which removes the testing package's prefix with backspaces.
+var erased = regexp.MustCompile(`^ *(\S+\.go:\d+: )?\x08+`)
+
 // testLog is what a test binary has printed about one test.
 type testLog struct {
 	name string
@@ -90,6 +93,16 @@ func (t *transcript) flush() {
 	}
 }
 
+// take returns the output from outside any test since the last call.
+func (t *transcript) take() string {
+	t.flush()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	text := t.stray.String()
+	t.stray = tail{}
+	return text
+}
+
 // progress returns a number that rises whenever a test begins, resumes or ends.
 func (t *transcript) progress() int {
 	t.mu.Lock()
@@ -120,6 +133,9 @@ func (t *transcript) line(line string) {
 func (t *transcript) print(text string) {
 	if t.escaped {
 		text = unescape.Replace(text)
+	}
+	if strings.Contains(text, "\b") {
+		text = erased.ReplaceAllString(text, "")
 	}
 	if len(t.families) > 0 && (!t.crash.empty() || crashLine.MatchString(text)) {
 		t.crash.add(text)

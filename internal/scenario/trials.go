@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
@@ -16,7 +17,7 @@ import (
 // Trial is one run of a scenario under faults.
 type Trial struct {
 	api.Trial
-	// Test, if set, narrows a Go test to the subtest of this full name.
+	// Test, if set, narrows a Go test to the subtest of this full name, or a suite to this spec.
 	Test string
 	// Limit, if set, replaces the configured timeout if it is shorter.
 	Limit time.Duration
@@ -36,38 +37,95 @@ type Try func(context.Context, Trial) (Attempt, error)
 // and share one compilation and one hold on the operator.
 type Driver func(context.Context, Try) error
 
-func (r *run) drive(ctx context.Context) error {
-	u := r.suites[0]
-	if u.compileErr != nil {
-		return fmt.Errorf("the scenarios in %s do not compile:\n%w", u.scenarios[0].Package, u.compileErr)
+// Subject returns what a Driver would test: the only scenario that was chosen, or else one that stands for the chosen
+// specs, or envtest tests, of one package. Its Name is then the only one of the Selection's names, or the package's folder.
+func (o Options) Subject(names []string) (subject Scenario, ok bool) {
+	chosen := slices.DeleteFunc(slices.Clone(o.Scenarios), func(s Scenario) bool { return s.needed })
+	if len(chosen) == 0 {
+		return subject, false
+	} else if len(chosen) == 1 {
+		return chosen[0], len(chosen[0].Only) <= 1
 	}
-	original, iteration := u.scenarios[0], 0
+	first := chosen[0]
+	apart := func(s Scenario) bool {
+		return s.source != first.source || s.Dir != first.Dir || !s.IsSpec() && s.inCluster()
+	}
+	subject = Scenario{Name: cmp.Or(strings.Join(names, ""), "./"+first.Package), Kind: first.Kind}
+	return subject, len(names) <= 1 && !slices.ContainsFunc(chosen, apart)
+}
+
+func (r *run) drive(ctx context.Context, sc *schedule) error {
+	h, iteration := r.hostOf(r.Scenarios[0]), 0
 	return r.Drive(ctx, func(ctx context.Context, t Trial) (Attempt, error) {
-		s, source := original, *original.source
-		if subtest, ok := strings.CutPrefix(t.Test, s.Test+"/"); ok {
-			s.Only = []string{subtest}
+		// The specs that come first only because a later one needs them run with no faults.
+		scenarios, arm := t.narrow(r.Scenarios), sync.OnceValue(func() error { return h.client.Try(ctx, h.id, t.Trial) })
+		first := arm
+		if slices.ContainsFunc(scenarios, func(s Scenario) bool { return s.needed }) {
+			first = func() error { return h.client.Try(ctx, h.id, api.Trial{}) }
 		}
-		source.Timeout = min(s.timeout(), cmp.Or(t.Limit, s.timeout()))
-		s.source = &source
-		if err := r.loop.Try(ctx, r.id, t.Trial); err != nil {
+		if err := first(); err != nil {
 			return Attempt{}, cmp.Or(context.Cause(ctx), err)
 		}
 		iteration++
-		r.results = nil
-		e := &execution{run: r, scenarios: []Scenario{s}, binary: u.binary, iteration: iteration, parallel: 1}
-		e.execute(ctx)
-		result, problems := r.results[0], append(r.problems, unmatchedAxes(r.Axes, r.results)...)
+		r.results, r.arm = nil, arm
+		sc.iterate(ctx, scenarios, iteration, false)
+		problems := append(r.problems, unmatchedAxes(r.Axes, r.results)...)
 		r.problems = nil
 		if ctx.Err() != nil {
 			return Attempt{}, context.Cause(ctx)
-		} else if len(problems) > 0 {
+		}
+		result := decisive(scenarios, r.results)
+		if len(problems) > 0 {
 			return Attempt{}, errors.New(strings.Join(problems, "\n"))
 		} else if result.Status == NotRun {
-			return Attempt{}, fmt.Errorf("%s did not run: %s", s.Name, result.Reason)
+			return Attempt{}, fmt.Errorf("%s did not run: %s", result.Name, result.Reason)
 		}
-		endings, err := r.loop.Endings(ctx, r.id)
+		endings, err := h.client.Endings(ctx, h.id)
 		return Attempt{Result: result, Endings: endings}, err
 	})
+}
+
+// armFor arms the faults of the current trial, if there is one, before a scenario begins that is under test.
+func (r *run) armFor(s Scenario) error {
+	if r.arm == nil || s.needed {
+		return nil
+	}
+	return r.arm()
+}
+
+// narrow returns the scenarios of a run as the trial runs them.
+func (t Trial) narrow(all []Scenario) []Scenario {
+	scenarios := slices.Clone(all)
+	if i := slices.IndexFunc(all, func(s Scenario) bool { return s.IsSpec() && s.Test == t.Test }); i >= 0 {
+		only := all[i]
+		only.needed, only.inWhole = false, false
+		scenarios = widen(all, []Scenario{only})
+	}
+	for i, s := range scenarios {
+		if subtest, ok := strings.CutPrefix(t.Test, s.Test+"/"); ok && s.isGoTest() {
+			scenarios[i].Only = []string{subtest}
+		}
+		if !s.needed {
+			scenarios[i].limit = t.Limit
+		}
+	}
+	return scenarios
+}
+
+// decisive returns the result that speaks for a trial: the first failure, or else the worst of those under test.
+func decisive(scenarios []Scenario, results []Result) Result {
+	for _, status := range []Status{Failed, NotRun, Passed, Skipped} {
+		for _, r := range results {
+			needed := slices.ContainsFunc(scenarios, func(s Scenario) bool { return s.ID == r.ID && s.needed })
+			if r.Status == Failed && status == Failed && len(results) > 1 {
+				r.Reason = strings.TrimSuffix(r.Name+" failed: "+r.Reason, ": ")
+				return r
+			} else if r.Status == status && (!needed || status == Failed) {
+				return r
+			}
+		}
+	}
+	return resultOf(scenarios[0], 0, NotRun, notStarted)
 }
 
 // faultReportFormat is the version of the JSON of a SweepReport and a StressReport. Within a version, fields are only added.

@@ -8,10 +8,13 @@ import (
 	"strings"
 )
 
+const stoppedInDebugger = "stopped from the debugger"
+
 // ending is how a process ended. The zero value means that the process is still running.
 type ending struct {
-	// exit describes the exit status, and clean is whether it was 0.
+	// exit describes the exit status, which is code, and clean is whether it was 0.
 	exit  string
+	code  int
 	clean bool
 	// stopped is why the run stopped the process when no test was to blame, such as an interrupt.
 	stopped string
@@ -30,14 +33,18 @@ func (t *transcript) cause(end ending) string {
 	case end.overdue != "":
 		return end.overdue
 	case !t.crash.empty() && !t.crash.cut && !end.clean:
-		first, _, _ := strings.Cut(t.crash.String(), "\n")
-		return first
+		return firstLine(t.crash.String())
 	case end.debugged:
-		return "stopped from the debugger"
+		return stoppedInDebugger
 	case end.clean:
 		return "the process exited with status 0 before the test had ended"
 	}
 	return "the process ended with " + end.exit
+}
+
+func firstLine(text string) string {
+	first, _, _ := strings.Cut(text, "\n")
+	return first
 }
 
 // outsideTests describes the failure of a process in which no test failed.
@@ -125,14 +132,14 @@ func (t *transcript) verdict(s Scenario, iteration int, end ending) Result {
 	}
 	r := results[0]
 	r.Subtests = results[1:]
-	if s.Kind == Plain {
+	if s.Kind != Library {
 		r.Output += t.stray.String()
 	}
 	switch {
 	case r.Status != Passed && r.Status != Skipped:
-	case s.Kind == Plain && !end.clean && end.stopped != "":
+	case s.Kind != Library && !end.clean && end.stopped != "":
 		r.Status, r.Reason = NotRun, end.stopped
-	case s.Kind == Plain && !end.clean:
+	case s.Kind != Library && !end.clean:
 		// The process ran this test alone, so its exit status is the test's.
 		r.Reason = fmt.Sprintf("after the test had %s: %s", map[Status]string{Passed: "passed", Skipped: "been skipped"}[r.Status], t.cause(end))
 		r.Status, r.Output = Failed, r.Output+t.crash.String()

@@ -68,10 +68,10 @@ func TestDecideKo(t *testing.T) {
 
 func TestDecideKubectlAndHelm(t *testing.T) {
 	const url = "https://github.com/cert-manager/cert-manager/releases/download/v1.21.1/cert-manager.yaml"
-	always := []CertManager{"", CertManagerInstalled, CertManagerReplaced}
+	always := []api.CertManager{"", api.CertManagerInstalled, api.CertManagerReplaced}
 	s := newSuite(t, onKind)
 	s.Project.Manifests = append(s.Project.Manifests, config.Manifest{Helm: &config.Helm{Chart: filepath.Join(s.dir, "charts", "op")}})
-	for command, skippedWith := range map[string][]CertManager{
+	for command, skippedWith := range map[string][]api.CertManager{
 		"kubectl apply -f " + url: always[1:],
 		"kubectl --context a delete --filename=" + strings.Replace(url, "cert-manager", "jetstack", 1): always[1:],
 		"kubectl apply -f " + url + " -f issuer.yaml":                                                  nil,
@@ -145,7 +145,7 @@ func TestSkipReason(t *testing.T) {
 		{"Manager/Backup/should run successfully", onEmbedded, config.ModeHost, ""},
 		{"Manager/Manager/a job/should run successfully", onEmbedded, config.ModeHost, ""},
 	} {
-		got := SkipReason(strings.Split(test.spec, "/"), test.cluster, test.mode)
+		got := SkipReason(strings.ReplaceAll(test.spec, "/", " "), test.cluster, test.mode)
 		if !strings.Contains(got, test.want) || (got == "") != (test.want == "") {
 			t.Errorf("%s on %s in mode %s: %q, want %q", test.spec, test.cluster.Provider, test.mode, got, test.want)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"sigs.k8s.io/kustomize/api/konfig"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
@@ -19,15 +20,17 @@ const (
 	certManager    = "cert-manager"
 )
 
-var certManagerReasons = map[CertManager]string{
-	CertManagerInstalled: "the cluster has cert-manager, and keeps it",
-	CertManagerReplaced:  "devloop issues the manifests' certificates itself; if the tests need cert-manager, add it to `dependencies`",
+var certManagerReasons = map[api.CertManager]string{
+	api.CertManagerInstalled: "the cluster has cert-manager, and keeps it",
+	api.CertManagerReplaced:  "devloop issues the manifests' certificates itself; if the tests need cert-manager, add it to `dependencies`",
 }
 
 var (
 	certManagerURL = regexp.MustCompile(`^https?://.*/cert-manager/releases/.*/cert-manager[\w.-]*\.yaml$`)
 	writesObjects  = oneOf("apply create replace delete")
 	writesRelease  = oneOf("install upgrade uninstall delete del un")
+	// removes matches a step that would have removed the operator.
+	removes = regexp.MustCompile(`^\S+ (\S*[-_])?(un|del|remove|destroy|clean|down|teardown)`)
 )
 
 // isManifests reports whether a path, as a command in dir sees it, is one from which devloop deploys the operator.
@@ -49,7 +52,7 @@ func (r rules) decideKubectl(a arguments) decision {
 	case writesObjects(command) && every(files, certManagerURL.MatchString):
 		return decision{[]string{command, "-f", path.Base(files[0])}, certManagerReasons[r.CertManager], made{CertManager: true}}
 	// An installed cert-manager answers these itself.
-	case r.CertManager == CertManagerReplaced && r.made.CertManager && oneOf("wait rollout get")(command) && a.last("n", "namespace") == certManager:
+	case r.CertManager == api.CertManagerReplaced && r.made.CertManager && oneOf("wait rollout get")(command) && a.last("n", "namespace") == certManager:
 		return decision{words: a.words, reason: certManagerReasons[r.CertManager]}
 	}
 	return decision{}

@@ -23,24 +23,13 @@ import (
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
-// CertManager says what does cert-manager's work in the cluster.
-type CertManager string
-
-// If neither holds, a suite may install its own cert-manager.
-const (
-	// CertManagerReplaced means that devloop issues the certificates of the manifests itself.
-	CertManagerReplaced CertManager = "replaced"
-	// CertManagerInstalled means that cert-manager runs in the cluster, as a dependency for example.
-	CertManagerInstalled CertManager = "installed"
-)
-
 // Options describe one process of a suite, and the world that devloop has made for it.
 type Options struct {
 	// Self is devloop's executable. Its main must call RunChild first.
 	Self        string
 	Project     *config.Project
 	Cluster     api.Cluster
-	CertManager CertManager
+	CertManager api.CertManager
 	// Env is the process's environment. Its KUBECONFIG must be an existing file that only this process uses, since the
 	// contexts that the suite asks for are added to it.
 	Env []string
@@ -80,7 +69,7 @@ type world struct {
 	// Mains and Images are those of the operators. Manifests are the files and folders from which devloop deploys them.
 	Mains, Images, Manifests, Releases, Tags []string
 	Cluster                                  api.Cluster
-	CertManager                              CertManager
+	CertManager                              api.CertManager
 	// Path is the PATH without the stand-ins.
 	Path, Kubeconfig string
 	UserKubeconfigs  []string
@@ -111,7 +100,7 @@ func newWorld(o Options) world {
 	if child.Getenv(o.Env, skipCertManager) == "false" {
 		w.CertManager = ""
 	} else if !o.Cluster.RunsPods() {
-		w.CertManager = CertManagerReplaced
+		w.CertManager = api.CertManagerReplaced
 	}
 	return w
 }
@@ -199,6 +188,16 @@ func (f *Folder) Skipped() (steps []Step) {
 		}
 	}
 	return steps
+}
+
+// Deploys counts the skipped steps that would have deployed the operator, repeats included.
+func (f *Folder) Deploys() (n int) {
+	for _, r := range readRecords(f.dir) {
+		if r.Reason == reasonDeployed && !removes.MatchString(r.Command) {
+			n++
+		}
+	}
+	return n
 }
 
 // Remove deletes the folder.

@@ -141,3 +141,8 @@ func (p *Proxy) noteDeleted(state State, o remove.Object, a action, options meta
 		ledger.hide(o, nil)
 	}
 }
+
+// RemoveCreated removes what the process created, for a tool that has been told not to clean up. It returns once that has gone.
+func (p *Proxy) RemoveCreated(ctx context.Context) error {
+	return p.suite.remover.Remove(ctx, p.suite.ledger.where(func(h history) bool { return h.creator == p && !h.kept })...)
+}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -206,6 +207,7 @@ func (p *project) labelKept(name string) {
 
 // process is a test process and its Runner. Its user speaks JSON, and typed speaks protobuf.
 type process struct {
+	deploys atomic.Int32
 	user
 	typed      kubernetes.Interface
 	config     *rest.Config
@@ -243,7 +245,7 @@ func (p *process) locked(use func()) {
 	use()
 }
 
-func (p *process) BeforeWrite(context.Context) (state State, _ error) {
+func (p *process) BeforeWrite(context.Context, bool) (state State, _ error) {
 	var hold func()
 	p.locked(func() { state, hold = p.state, p.hold })
 	if hold != nil {
@@ -255,6 +257,8 @@ func (p *process) BeforeWrite(context.Context) (state State, _ error) {
 func (p *process) Uses(_ context.Context, namespace string, made bool) {
 	p.locked(func() { p.used[namespace] = made })
 }
+
+func (p *process) Deploys() int { return int(p.deploys.Load()) }
 
 func (p *process) Note(_, text string) { p.locked(func() { p.notes = append(p.notes, text) }) }
 

@@ -104,7 +104,7 @@ func testProtection(p *project) {
 	if test.create("secrets shop/own", "Secret") == first {
 		t.Error("the test's own Secret came back with the namespace")
 	}
-	test.proxy.Reveal()
+	test.deploys.Add(1)
 	test.sees(operator, pod)
 
 	if p.get(operator).GetGeneration() != 1 || p.get(role).Object["rules"] != nil {

@@ -5,6 +5,7 @@
 package testproxy
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -18,6 +19,7 @@ import (
 	"net/http/httputil"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
@@ -33,7 +35,10 @@ import (
 // Runner is what runs a Proxy's process. Its methods are called concurrently, and never after Proxy.Close has returned.
 type Runner interface {
 	// BeforeWrite is called before each write, and may block until ctx ends. An error fails the write.
-	BeforeWrite(ctx context.Context) (State, error)
+	BeforeWrite(ctx context.Context, deleting bool) (State, error)
+	// Deploys counts the skipped steps, such as `make deploy`, that would have deployed the operator. After each, the
+	// process sees again what devloop deployed and the process has "deleted". It is called for every request.
+	Deploys() int
 	// Uses is called after BeforeWrite, before each write in or to a namespace is forwarded, so the Runner must drop
 	// repeats. made says that the suite created the namespace in this run, or is about to, which may yet fail. A new
 	// namespace is also reported once it exists, before the test is answered. With a generated name, that is the first time.
@@ -56,6 +61,9 @@ type State struct {
 
 // Suite is what the proxies of one run, or iteration, of one suite share. It is safe for concurrent use.
 type Suite struct {
+	// NotKind says that the cluster is not kind's, and so lacks the pods of kind's control plane. Set it before Start.
+	NotKind bool
+
 	client   *kube.Client
 	record   *leftover.Record
 	remover  leftover.Remover
@@ -98,6 +106,8 @@ type Proxy struct {
 	// atStart is what was hidden when the process began.
 	atStart view
 	stop    func()
+	// deploys is the latest answer of Runner.Deploys.
+	deploys atomic.Int64
 	// writing is held for reading during each write, so that Close can wait for them.
 	writing sync.RWMutex
 
@@ -106,8 +116,9 @@ type Proxy struct {
 	lastKept State
 }
 
-// Start listens on loopback, and writes a kubeconfig for the process to the path kubeconfig, with a default namespace.
-// It sends no request. kubectl makes a cache for each new port, so give the process a KUBECACHEDIR that is removed later.
+// Start listens on loopback, and writes a kubeconfig for the process to the path kubeconfig, with a default namespace
+// or else the cluster's own. It sends no request. kubectl makes a cache for each new port, so give the process a
+// KUBECACHEDIR that is removed later.
 func (s *Suite) Start(runner Runner, kubeconfig, defaultNamespace string) (*Proxy, error) {
 	certificate, err := tls.X509KeyPair(s.pair.Cert, s.pair.Key)
 	if err != nil {
@@ -119,6 +130,7 @@ func (s *Suite) Start(runner Runner, kubeconfig, defaultNamespace string) (*Prox
 	}
 	p := &Proxy{suite: s, runner: runner, token: rand.Text(), notes: notes{runner: runner, sent: &s.noted}}
 	p.atStart = p.view()
+	defaultNamespace = cmp.Or(defaultNamespace, s.current.Namespace)
 	content, err := clientcmd.Write(clientcmdapi.Config{
 		CurrentContext: s.context,
 		Contexts:       map[string]*clientcmdapi.Context{s.context: {Cluster: s.current.Cluster, AuthInfo: s.context, Namespace: defaultNamespace}},
@@ -150,9 +162,8 @@ func (s *Suite) Start(runner Runner, kubeconfig, defaultNamespace string) (*Prox
 	return p, nil
 }
 
-// Reveal shows the process again what devloop deployed and the process has "deleted". Call it when a step that would
-// have deployed the operator, such as `make deploy`, is skipped.
-func (p *Proxy) Reveal() { p.suite.ledger.reveal(func(h hiding) bool { return h.from == p }) }
+// reveal shows the process again what devloop deployed and the process has "deleted".
+func (p *Proxy) reveal() { p.suite.ledger.reveal(func(h hiding) bool { return h.from == p }) }
 
 // Flush sends the notes that are waiting. Call it before reporting a scenario's result.
 func (p *Proxy) Flush() { p.notes.flush() }
@@ -162,7 +173,7 @@ func (p *Proxy) Close() {
 	p.stop()
 	p.writing.Lock()
 	defer p.writing.Unlock()
-	p.Reveal()
+	p.reveal()
 	// Under `go test`, a TestMain's teardown would not come between two tests. So later processes must not see what is
 	// still terminating, and their creates wait for it.
 	for _, o := range p.suite.ledger.where(func(h history) bool { return h.deleter == p && h.deleted }) {

@@ -73,6 +73,9 @@ type request struct {
 
 // answer serves a request. It returns every error as a Status, which the test's client shows.
 func (p *Proxy) answer(in *http.Request) (*http.Response, error) {
+	if deploys := int64(p.runner.Deploys()); p.deploys.Swap(deploys) < deploys {
+		p.reveal()
+	}
 	up, own := p.suite.upstream, in.Header.Get("Authorization") == "Bearer "+p.token
 	if own {
 		in.Header.Del("Authorization")
@@ -84,6 +87,8 @@ func (p *Proxy) answer(in *http.Request) (*http.Response, error) {
 	switch {
 	case way.upgrade, r.Resource == "", r.Resource == "watch", r.Subresource == "proxy", r.IsReview(), r.Method == http.MethodHead:
 		serve = (*request).send
+	case p.suite.NotKind && r.awaitedPods() != nil:
+		serve = p.listAwaitedPods
 	case r.Method == http.MethodGet:
 		serve = p.read
 	}

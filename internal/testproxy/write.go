@@ -32,7 +32,7 @@ func (p *Proxy) write(r *request) (*http.Response, error) {
 	}
 	r = r.with(r.Method, body, nil)
 	r.dryRun = r.URL.Query().Has("dryRun")
-	state, err := p.runner.BeforeWrite(r.Context())
+	state, err := p.runner.BeforeWrite(r.Context(), r.Method == http.MethodDelete)
 	if err != nil {
 		return nil, err
 	} else if err := p.Keep(r.Context(), state); err != nil {

@@ -96,7 +96,12 @@ func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request api.
 	}
 	defer release()
 	s.secrets.Follow(s.Loop.State().Namespaces...)
-	s.registry.streamRun(ctx, request, crashMark(ctx, s.Loop), func(update api.RunUpdate) { send(w, update) })
+	s.registry.streamRun(ctx, request, crashMark(ctx, s.Loop), func(update api.RunUpdate) {
+		if update.ID != "" {
+			update.CertManager = s.Loop.State().CertManager
+		}
+		send(w, update)
+	})
 	return nil
 }
 

@@ -72,7 +72,8 @@ type State struct {
 	// Failpoints maps each of the operator's failpoints to its type.
 	Failpoints map[string]string
 	// Images maps each variable under `images` in .devloop.yaml to the name of the image that was built.
-	Images map[string]string
+	Images      map[string]string
+	CertManager api.CertManager
 	// Namespaces are those of the operator and its Secrets.
 	Namespaces []string
 	// Stale says why the operator is older than the code that the loop last read, if it is.

@@ -24,13 +24,20 @@ var statusWords = map[scenario.Status]string{scenario.Passed: "PASS", scenario.F
 // verbose, all output is also shown as it comes, prefixed with its scenario's name.
 func ScenarioLines(results, progress io.Writer, verbose bool) func(scenario.Event) {
 	// A scenario's result may be sent again with a correction, and must count only once.
-	done := map[string]bool{}
+	done, compiled := map[string]bool{}, map[string]bool{}
 	return func(e scenario.Event) {
 		switch e.Type {
 		case scenario.EventCompiling:
-			Linef(progress, "compiling %s", e.Text)
+			if !compiled[e.Text] {
+				compiled[e.Text] = true
+				Linef(progress, "compiling %s", e.Text)
+			}
 		case scenario.EventRunning:
-			Linef(progress, "running %s in namespace %s", OneLine(e.Name), e.Namespace)
+			if e.Namespace == "" {
+				Linef(progress, "running %s", OneLine(e.Name))
+			} else {
+				Linef(progress, "running %s in namespace %s", OneLine(e.Name), e.Namespace)
+			}
 		case scenario.EventOutput:
 			if verbose {
 				Linef(progress, "%s | %s", Shorten(OneLine(e.Name), nameWidth), e.Text)
@@ -175,12 +182,14 @@ func ScenarioSummary(out io.Writer, report scenario.Report) {
 	Linef(out, "%s", Tally(report))
 }
 
-// inspectWord names a failure for `devloop inspect`: by its namespace, unless another scenario of the run used that too.
+// inspectWord names a failure for `devloop inspect`: by its namespace, unless it has none, or another scenario
+// of the run used that too.
 func inspectWord(report scenario.Report, r scenario.Result) string {
-	for _, other := range report.Results {
-		if other.ID != r.ID && (other.Namespace == r.Namespace || slices.Contains(other.Namespaces, r.Namespace)) {
-			return OneLine(shell.Command(r.Name))
-		}
+	shares := func(other scenario.Result) bool {
+		return other.ID != r.ID && (other.Namespace == r.Namespace || slices.Contains(other.Namespaces, r.Namespace))
+	}
+	if r.Namespace == "" || slices.ContainsFunc(report.Results, shares) {
+		return OneLine(shell.Command(r.Name))
 	}
 	return r.Namespace
 }

@@ -37,6 +37,7 @@ type kuttlSuite struct {
 	CRDDir, Namespace            string
 	Parallel                     int
 	StartKIND, StartControlPlane bool
+	SkipDelete                   bool
 	Commands                     []struct {
 		Command, Script string
 		Background      bool
@@ -64,9 +65,9 @@ func OpenKuttl(o Options) (*Suite, error) {
 			}
 		}
 	}
-	parallel := o.parallel(suite.Parallel)
+	parallel, skipDelete := o.parallel(suite.Parallel), suite.SkipDelete || slices.Contains(o.Args, "--skip-delete") || slices.Contains(o.Args, "--skip-delete=true")
 	k := &kuttl{workDir: workDir, config: set(doc.JSON, json.RawMessage("null"), "config")} // That field can name a cluster.
-	s := &Suite{Parallel: cmp.Or(parallel, kuttlParallel), LeavesObjects: true, tool: k, root: o.Root, workDir: workDir,
+	s := &Suite{Parallel: cmp.Or(parallel, kuttlParallel), LeavesObjects: !skipDelete, tool: k, root: o.Root, workDir: workDir,
 		programs: []string{"kubectl-kuttl", "kuttl"}, goPackage: "github.com/kudobuilder/kuttl/cmd/kubectl-kuttl"}
 	installed := k.moveManifests(o, suite, s)
 	commands := k.moveCommands(suite, written.Commands, s)

@@ -57,7 +57,8 @@ type Suite struct {
 	SkippedSteps []string
 	// LeavesObjects says that the tool has no hook for a failure, and so is told not to clean up. The caller saves
 	// evidence when a failed Command has ended, and removes what a passing one created. If the test's namespace then
-	// cannot be removed, the caller fails the test, as the tool would have.
+	// cannot be removed, the caller fails the test, as the tool would have. It is not set if the suite itself skips
+	// the clean-up.
 	LeavesObjects bool
 
 	tool tool

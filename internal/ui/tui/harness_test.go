@@ -47,7 +47,7 @@ func (b *backend) Sync(_ context.Context, r api.Request) (api.Status, error) {
 
 func (b *backend) Pause(_ context.Context, on bool) error { b.record("pause %v", on); return nil }
 
-func (b *backend) Scenarios(context.Context) (all []scenario.Scenario, failed []string, err error) {
+func (b *backend) Scenarios(context.Context, bool) (all []scenario.Scenario, failed []string, err error) {
 	for _, name := range []string{"create", "scale-up", "scale-down"} {
 		all = append(all, scenario.Scenario{ID: name, Name: name})
 	}

@@ -1,6 +1,7 @@
 package tui
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,9 +31,15 @@ type run struct {
 	processes sync.Mutex
 }
 
+func (r *run) add(row *scenarioRow) {
+	r.rows = append(r.rows, row)
+	row.failedBefore, row.other, row.began = hasFailed(row), nil, r.began
+	row.state, row.result, row.output = queued, nil, &section{title: evidence.TitleOutput, atEnd: true}
+}
+
 func (p *scenarioPane) start(rows []*scenarioRow, debug, byHand bool) tea.Cmd {
 	ctx, cancel := context.WithCancel(p.m.ctx)
-	r := &run{rows: rows, began: time.Now(), step: "waiting for the operator", byHand: byHand, cancel: cancel}
+	r := &run{began: time.Now(), step: "waiting for the operator", byHand: byHand, cancel: cancel}
 	r.allPinned = !slices.ContainsFunc(filter(p.rows, isPinned), func(pinned *scenarioRow) bool { return !slices.Contains(rows, pinned) })
 	p.run, p.problems = r, nil
 	if r.allPinned {
@@ -41,8 +48,7 @@ func (p *scenarioPane) start(rows []*scenarioRow, debug, byHand bool) tea.Cmd {
 	var ids []string
 	for _, row := range rows {
 		ids = append(ids, row.ID)
-		row.failedBefore, row.other, row.began = hasFailed(row), nil, r.began
-		row.state, row.result, row.output = queued, nil, &section{title: evidence.TitleOutput, atEnd: true}
+		r.add(row)
 	}
 	return func() tea.Msg {
 		r.processes.Lock()
@@ -94,9 +100,12 @@ func (p *scenarioPane) observe(e scenario.Event) {
 	case scenario.EventNotice:
 		p.m.logs.addOwn(e.Time, logline.Info, e.Text)
 	}
-	row := byID(r.rows, e.Scenario)
+	row := cmp.Or(byID(r.rows, e.Scenario), byID(p.rows, e.Scenario))
 	if row == nil {
 		return
+	} else if !slices.Contains(r.rows, row) {
+		// The run has added a spec that a chosen one needs.
+		r.add(row)
 	}
 	switch e.Type {
 	case scenario.EventRunning:

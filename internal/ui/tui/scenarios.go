@@ -78,15 +78,26 @@ func (p *scenarioPane) badge() string {
 }
 
 // opened reads the list again, because tests may have been added or removed.
-func (p *scenarioPane) opened() tea.Cmd {
+func (p *scenarioPane) opened() tea.Cmd { return p.load(false) }
+
+// load reads the list. Ginkgo suites are compiled for that only afterwards, and only if the pane is shown, so that
+// they delay neither the list nor the operator's first build.
+func (p *scenarioPane) load(compile bool) tea.Cmd {
 	return background(func() update {
-		all, failed, err := p.m.Backend.Scenarios(p.m.ctx)
-		return act(func() {
+		all, failed, err := p.m.Backend.Scenarios(p.m.ctx, compile)
+		return func() tea.Cmd {
 			p.loaded, p.err = true, err
-			if err == nil {
-				p.merge(all, failed)
+			if err != nil {
+				return nil
 			}
-		})
+			p.merge(all, failed)
+			if !compile && p.m.body.focus() == view(p) && slices.ContainsFunc(all, scenario.Scenario.IsSpec) {
+				return p.load(true)
+			} else if scenario.ListError(all) != nil {
+				return p.m.footer.say("A Ginkgo suite does not compile, so the list may lack specs; running it shows why.")
+			}
+			return nil
+		}
 	})
 }
 

@@ -31,8 +31,9 @@ type Backend interface {
 	Sync(ctx context.Context, r api.Request) (api.Status, error)
 	Pause(ctx context.Context, on bool) error
 
-	// Scenarios returns every scenario, and the IDs of those whose latest result is a failure.
-	Scenarios(ctx context.Context) (all []scenario.Scenario, failed []string, err error)
+	// Scenarios returns every scenario, and the IDs of those whose latest result is a failure. Without compile it is
+	// quick, but has the specs of a Ginkgo suite as they were last listed.
+	Scenarios(ctx context.Context, compile bool) (all []scenario.Scenario, failed []string, err error)
 	Run(ctx context.Context, ids []string, debug bool, report func(scenario.Event)) (scenario.Report, error)
 	// WatchScenarios calls edited after each save of the scenarios' code, until ctx ends.
 	WatchScenarios(ctx context.Context, edited func()) error
@@ -104,17 +105,13 @@ func NewBackend(root config.Root, overrides config.Overrides, o scenario.Options
 	return &project{Client: api.NewClient(root), Browser: namespace.NewBrowser(kept), root: root, overrides: overrides, options: o, kept: kept}
 }
 
-func (p *project) find(ctx context.Context) (*config.Project, []scenario.Scenario, error) {
+func (p *project) Scenarios(ctx context.Context, compile bool) (all []scenario.Scenario, failed []string, err error) {
 	loaded, err := config.Load(p.root, p.overrides)
-	if err != nil {
-		return nil, nil, err
+	if finder := (scenario.Finder{Env: p.options.Env, Self: p.options.Self}); err == nil && compile {
+		all, err = finder.Choose(ctx, loaded, scenario.Selection{})
+	} else if err == nil {
+		all, err = finder.Find(ctx, loaded)
 	}
-	all, err := scenario.Finder{Env: p.options.Env, Self: p.options.Self}.Find(ctx, loaded)
-	return loaded, all, err
-}
-
-func (p *project) Scenarios(ctx context.Context) (all []scenario.Scenario, failed []string, err error) {
-	loaded, all, err := p.find(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -127,12 +124,14 @@ func (p *project) Scenarios(ctx context.Context) (all []scenario.Scenario, faile
 }
 
 func (p *project) Run(ctx context.Context, ids []string, debug bool, report func(scenario.Event)) (scenario.Report, error) {
-	loaded, all, err := p.find(ctx)
+	loaded, err := config.Load(p.root, p.overrides)
 	if err != nil {
 		return scenario.Report{}, err
 	}
-	chosen := slices.DeleteFunc(all, func(s scenario.Scenario) bool { return !slices.Contains(ids, s.ID) })
-	if len(chosen) == 0 {
+	chosen, err := scenario.Finder{Env: p.options.Env, Self: p.options.Self, Debug: debug, View: report}.Choose(ctx, loaded, scenario.Selection{IDs: ids})
+	if err != nil {
+		return scenario.Report{}, err
+	} else if len(chosen) == 0 {
 		return scenario.Report{}, errors.New("the scenarios have been renamed or removed; press 2 to read the list again")
 	}
 	if edits := p.edits.Load(); edits != nil {
