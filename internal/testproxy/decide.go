@@ -25,12 +25,14 @@ type facts struct {
 	object remove.Object
 	// deployed is set if devloop deployed the object.
 	deployed bool
-	// hidden is set if the process cannot see the object. knownGone adds that it has never seen the object, or has
-	// deleted it itself. Otherwise the object would only be on its way out, after its namespace or its owner.
-	hidden, knownGone bool
+	// hidden is set if the process cannot see the object.
+	hidden bool
+	// knownGone is set if it was also hidden when the process began, or the process has deleted it. An object that is
+	// hidden only because its namespace or owner was deleted could still exist, so deleting it must not give NotFound.
+	knownGone bool
 	// kept is set if deleting the object would lose a part of a failure.
 	kept bool
-	// setUp is set outside a test, if another process of the suite created the object outside a test.
+	// setUp is set if the write repeats another process's set-up: both it and the object's creation are outside any test.
 	setUp bool
 }
 
@@ -42,7 +44,7 @@ const (
 	notFound
 	// skip pretends that a write to what devloop deployed has succeeded.
 	skip
-	// overwrite gives an object that devloop deployed the content of a create or an apply.
+	// overwrite gives an object that must not be removed the content of a create or an apply.
 	overwrite
 	// withhold pretends that a delete has succeeded, and hides the object from the whole suite.
 	withhold
@@ -77,6 +79,9 @@ func decide(f facts) action {
 		return replace
 	case f.setUp && (f.hidden || f.verb == verbCreate):
 		return adopt
+	case f.hidden && leftover.IsCRD(f.object) && !terminating:
+		// Removing the CRD would remove the custom resources of every kept failure.
+		return overwrite
 	case f.hidden:
 		return replace
 	}

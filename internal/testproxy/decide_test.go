@@ -10,8 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
@@ -68,6 +66,8 @@ func TestDecide(t *testing.T) {
 		"kept": {facts{object: object("pods"), kept: true}, []action{forward, forward, forward, withhold}},
 		"kept and deleted": {facts{object: object("pods"), hidden: true, knownGone: true},
 			[]action{replace, replace, notFound, notFound}},
+		"a CRD of kept objects": {facts{object: object("customresourcedefinitions.apiextensions.k8s.io"), hidden: true, knownGone: true},
+			[]action{overwrite, overwrite, notFound, notFound}},
 		"kept, after its owner": {facts{object: object("pods"), hidden: true}, []action{replace, replace, notFound, withhold}},
 
 		"set up before": {facts{object: object("namespaces"), setUp: true}, []action{adopt, forward, forward, forward}},
@@ -91,7 +91,7 @@ func TestDecide(t *testing.T) {
 }
 
 func TestDecodeReadsEveryEncoding(t *testing.T) {
-	codecs := serializer.NewCodecFactory(scheme.Scheme, serializer.WithSerializer(cbor.NewSerializerInfo))
+	codecs := scheme.Codecs
 	var seen []string
 	for _, info := range codecs.SupportedMediaTypes() {
 		seen = append(seen, info.MediaTypeSubType)
@@ -110,7 +110,7 @@ func TestDecodeReadsEveryEncoding(t *testing.T) {
 			t.Errorf("%s: read the options %v", info.MediaType, options)
 		}
 	}
-	if got := strings.Join(seen, " "); got != "json yaml vnd.kubernetes.protobuf cbor" {
+	if got := strings.Join(seen, " "); got != "json yaml vnd.kubernetes.protobuf" {
 		t.Errorf("tried %s", got)
 	}
 }

@@ -15,8 +15,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/remove"
 )
 
-// Keep notes what state asks to keep, as it is at this moment. Each write does so for the answer of
-// Runner.BeforeWrite. Call Keep too when a failed scenario ends, since it may have written nothing after its failure.
+// Keep marks the objects that state asks to keep, so that their deletion is withheld. Each write calls it. Call it too
+// when a failed scenario ends, since that may have written nothing after its failure.
 func (p *Proxy) Keep(ctx context.Context, state State) error {
 	p.keeping.Lock()
 	defer p.keeping.Unlock()
@@ -31,6 +31,7 @@ func (p *Proxy) Keep(ctx context.Context, state State) error {
 	}
 	ledger := p.suite.ledger
 	named := func(o remove.Object) bool { return leftover.IsNamespace(o) && slices.Contains(state.Keep, o.Name) }
+	// A namespace of the suite or of devloop is kept with all that it has, and any other only with what the process created.
 	wholly := func(o remove.Object) bool {
 		return named(o) && (ledger.history(o.UID).creator != nil || o.Labels[kube.LabelScenarioOf] != "")
 	}
@@ -46,7 +47,7 @@ func (p *Proxy) Keep(ctx context.Context, state State) error {
 			continue
 		}
 		ledger.update(o, func(h *history) { h.kept = true })
-		// A namespace's label says that it is kept. An object in another namespace has only the record.
+		// Later runs know a kept namespace by its label, and a kept object in any other namespace only by the record.
 		if created(o) && !inNamespaces.Has(o.UID) {
 			if err := p.suite.record.Keep(o, state.Scenario); err != nil {
 				p.notes.add(state.Scenario, noteUnrecorded(err), o)
@@ -111,7 +112,7 @@ func (p *Proxy) decideDeletes(ctx context.Context, state State, objects []remove
 	hides := v.hides(ctx)
 	for _, o := range objects {
 		f := p.facts(ctx, state, verbDelete, o, hides)
-		// What earlier runs kept is only known to be hidden.
+		// A CRD must stay for the custom resources that earlier runs kept, which are the hidden ones.
 		if leftover.IsCRD(o) && len(v.uids) > 0 && decide(f) == forward {
 			g, err := leftover.ReadGraph(ctx, p.suite.client, func(kind kube.Listable) bool { return kind.GroupResource().String() == o.Name })
 			if err != nil {
@@ -130,15 +131,22 @@ func (p *Proxy) noteDeleted(state State, o remove.Object, a action, options meta
 	orphans := options.PropagationPolicy != nil && *options.PropagationPolicy == metav1.DeletePropagationOrphan
 	ledger.update(o, func(h *history) { h.deleter, h.deleted = p, h.deleted || a == forward && !orphans })
 	switch a {
+	case forward:
+		if ledger.history(o.UID).creator == nil && o.CreationTimestamp.Time.Before(p.suite.began) && !leftover.IsNamespace(o) {
+			p.suite.displaced.Store(identify(o), true)
+		}
+		return
+	case notFound:
+		return
 	case skip:
 		ledger.hide(o, p)
 		p.notes.add(state.Scenario, noteDelete, o)
-		// The test's own objects would have gone with their namespace or CRD, so they must not come back with it.
-		for _, inner := range ledger.where(func(h history) bool { return h.creator == p && leftover.Contains(o, h.object) }) {
-			ledger.hide(inner, nil)
-		}
 	case withhold:
 		ledger.hide(o, nil)
+	}
+	// The process's own objects would have gone with their namespace or CRD, so they must not come back with it.
+	for _, inner := range ledger.where(func(h history) bool { return h.creator == p && leftover.Contains(o, h.object) }) {
+		ledger.hide(inner, nil)
 	}
 }
 

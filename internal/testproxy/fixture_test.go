@@ -254,8 +254,13 @@ func (p *process) BeforeWrite(context.Context, bool) (state State, _ error) {
 	return state, nil
 }
 
-func (p *process) Uses(_ context.Context, namespace string, made bool) {
+// Uses labels a new namespace, as the loop does on an existing cluster.
+func (p *process) Uses(ctx context.Context, namespace string, made bool) {
 	p.locked(func() { p.used[namespace] = made })
+	if made {
+		label := fmt.Appendf(nil, `{"metadata":{"labels":{%q:"id"}}}`, kube.LabelNamespaceOf)
+		_, _ = p.proxy.suite.client.CoreV1().Namespaces().Patch(ctx, namespace, types.MergePatchType, label, metav1.PatchOptions{})
+	}
 }
 
 func (p *process) Deploys() int { return int(p.deploys.Load()) }

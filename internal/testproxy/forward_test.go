@@ -183,6 +183,8 @@ func testRunner(p *project) {
 	namespaces := test.typed.CoreV1().Namespaces()
 	generated, err := namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "runner-"}}, metav1.CreateOptions{})
 	must(t, err)
+	_, err = namespaces.Update(ctx, generated, metav1.UpdateOptions{})
+	must(t, err)
 	_, err = namespaces.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "dry"}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	must(t, err)
 	test.create("configmaps runner/one", "ConfigMap", "data: {a: b}")

@@ -31,6 +31,7 @@ func testFailure(p *project) {
 	test.namespace("failed")
 	test.crd("failed.test")
 	test.create("secrets failed/fixture", "Secret")
+	test.create("configmaps failed/consumed", "ConfigMap")
 
 	test.become(State{Scenario: "fails"})
 	test.create(clusterRoles+"failed-other", "ClusterRole")
@@ -59,7 +60,9 @@ func testFailure(p *project) {
 		t.Errorf("kubectl listed:\n%s", table)
 	}
 
-	test.become(State{Scenario: "passes"})
+	test.become(State{Scenario: "passes", KeepObjects: true})
+	test.delete("configmaps failed/consumed")
+	p.lacks("configmaps failed/consumed")
 	all, err := test.typed.CoreV1().Secrets("failed").Watch(ctx, metav1.ListOptions{})
 	must(t, err)
 	test.wantEvent(all, watch.Added, "fixture")
@@ -143,6 +146,12 @@ func testSameName(p *project) {
 	test.delete(borrowed)
 	p.sees("namespaces same", crd, borrowed, widget)
 	test.lacks("namespaces same", crd, borrowed, widget)
+	test.crd("same.test", "metadata: {labels: {edition: second}}")
+	if test.get(crd).GetLabels()["edition"] != "second" {
+		t.Error("the test did not get its new CRD")
+	}
+	must(t, test.proxy.RemoveCreated(t.Context()))
+	p.sees(widget)
 	if test.namespace("same") == old {
 		t.Error("the test got the kept namespace")
 	}
@@ -214,6 +223,7 @@ func testTestMain(p *project) {
 	if _, err := third.try(clusterRoles+"main", "ClusterRole", ""); !apierrors.IsAlreadyExists(err) {
 		t.Errorf("a create in a test gave %v", err)
 	}
+	third.lacks("secrets main/clue")
 	third.create("secrets main/own", "Secret")
 	third.wantUsed(map[string]bool{"main": true})
 	third.become(State{})

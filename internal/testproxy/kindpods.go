@@ -1,12 +1,10 @@
 package testproxy
 
 import (
-	"encoding/json"
 	"net/http"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
 // kindPods holds the pods that e2e-framework waits for after `kind create cluster`, by the exact selector of its request.
@@ -33,6 +31,5 @@ func (p *Proxy) listAwaitedPods(r *request) (*http.Response, error) {
 	if _, repeated := p.suite.noted.LoadOrStore(text, true); !repeated {
 		p.runner.Note("", text)
 	}
-	content, err := json.Marshal(list)
-	return withBody(&http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}}, content), err
+	return respond(http.StatusOK, list)
 }

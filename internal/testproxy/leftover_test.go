@@ -64,9 +64,13 @@ func testSecondRun(p *project) {
 func testSpared(p *project) {
 	t := p.t
 	const recreated, adopted, open, used = "secrets default/recreated", clusterRoles + "adopted", "secrets default/open", crds + "widgets.used.test"
+	const putBack = "secrets default/put-back"
+	p.create(putBack, "Secret")
 	running := p.start(p.begin("suite"), "runs")
 	running.create(open, "Secret")
 	test := p.start(p.begin("suite"), "leaves")
+	test.delete(putBack)
+	test.create(putBack, "Secret")
 	test.create(recreated, "Secret")
 	test.create(adopted, "ClusterRole")
 	test.crd("used.test")
@@ -81,7 +85,7 @@ func testSpared(p *project) {
 	p.create("widgets.used.test default/theirs", "Widget")
 
 	test = p.start(p.begin("suite"), "leaves")
-	test.sees(recreated, adopted, open, used)
+	test.sees(putBack, recreated, adopted, open, used)
 	p.lacks("secrets default/plain")
 	p.end(test)
 

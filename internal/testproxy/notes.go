@@ -1,6 +1,7 @@
 package testproxy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -51,13 +52,14 @@ type notes struct {
 // describe names an object as kubectl takes it.
 func describe(o remove.Object) string { return o.Resource + "/" + o.Name }
 
+// identify returns a key that is the same for an object and for a later one of its name.
+func identify(o remove.Object) string {
+	return o.GroupResource().String() + "/" + o.Namespace + "/" + o.Name
+}
+
 func (n *notes) add(scenario string, s sentence, o remove.Object) {
-	type pair struct {
-		topic
-		namespace, object string
-	}
 	t := topic{scenario, s}
-	if _, repeated := n.sent.LoadOrStore(pair{t, o.Namespace, describe(o)}, true); repeated {
+	if _, repeated := n.sent.LoadOrStore(fmt.Sprint(t, identify(o)), true); repeated {
 		return
 	}
 	n.mu.Lock()

@@ -54,8 +54,8 @@ type State struct {
 	// Keep names the namespaces of a scenario that has failed. From then on, no process of the suite can delete them.
 	Keep []string
 	// KeepObjects also keeps what is in those namespaces at that moment, with its owners and CRDs. In a namespace that
-	// was there before, that is only what this process created, and its dependents. A later test may delete the
-	// namespaced ones among them, but no code outside a test can. Leave it unset while other tests of the process run.
+	// was there before, that is only what this process created, and its dependents. Leave it unset while other tests of
+	// the process run. It means nothing without Keep.
 	KeepObjects bool
 }
 
@@ -77,6 +77,10 @@ type Suite struct {
 	settingUp sync.Mutex
 	// owners maps the UID of an owner to its metadata, and noted holds each note that was sent.
 	owners, noted sync.Map
+	// displaced identifies the objects that are older than began, and that the suite has deleted. One that the suite
+	// creates again, as `kubectl replace --force` does, is not the suite's, and must not be removed after the run.
+	displaced sync.Map
+	began     time.Time
 }
 
 // NewSuite prepares the proxies for the run that record belongs to. It sends no request.
@@ -94,7 +98,7 @@ func NewSuite(cluster *namespace.Cluster, record *leftover.Record) (*Suite, erro
 	}
 	return &Suite{client: client, record: record, remover: leftover.Remover{Client: client, Timeout: leftover.Timeout}, upstream: up,
 		context: kubeconfig.CurrentContext, current: kubeconfig.Contexts[kubeconfig.CurrentContext], pair: pair,
-		ledger: newLedger(record.Hidden)}, nil
+		ledger: newLedger(record.Hidden), began: time.Now()}, nil
 }
 
 // Proxy serves one test process, and the programs that it starts. It is safe for concurrent use.

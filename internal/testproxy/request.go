@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer/cbor/direct"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/yaml"
 
@@ -24,7 +23,7 @@ import (
 
 // route is one way to the API server.
 type route struct {
-	// anonymous adds no credentials, so that the request's own apply. upgrade speaks only HTTP/1.1, which exec needs.
+	// anonymous is for a request that has credentials of its own. upgrade speaks only HTTP/1.1, which exec needs.
 	anonymous, upgrade bool
 }
 
@@ -43,7 +42,7 @@ func newUpstream(config *rest.Config) (u upstream, err error) {
 		if r.upgrade {
 			c.NextProtos = []string{"http/1.1"}
 		}
-		// The user agent names the field manager, so devloop's must not be added. Nor must its time limit.
+		// devloop's user agent would become the field manager of the test's writes, and its wrapper has a time limit.
 		c.UserAgent, c.WrapTransport = "", nil
 		u.transports[r], err = rest.TransportFor(c)
 		if err != nil {
@@ -102,9 +101,12 @@ func (p *Proxy) answer(in *http.Request) (*http.Response, error) {
 	}
 	status := failure.Status()
 	status.APIVersion, status.Kind = "v1", "Status"
-	response = &http.Response{StatusCode: int(status.Code), Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}}
-	content, err := json.Marshal(status)
-	return withBody(response, content), err
+	return respond(int(status.Code), status)
+}
+
+func respond(code int, object any) (*http.Response, error) {
+	content, err := json.Marshal(object)
+	return withBody(&http.Response{StatusCode: code, Header: http.Header{"Content-Type": {runtime.ContentTypeJSON}}}, content), err
 }
 
 func (r *request) send() (*http.Response, error) { return r.via.RoundTrip(r.Request) }
@@ -149,17 +151,11 @@ func (r *request) try() (*http.Response, error) {
 	return dry.send()
 }
 
-// decode reads an object in any of Kubernetes' encodings. As in Kubernetes, their first bytes tell them apart.
+// decode reads an object in Kubernetes' protobuf, in JSON or in YAML.
 func decode(content []byte, into interface{ Unmarshal([]byte) error }) error {
 	if message, ok := bytes.CutPrefix(content, []byte("k8s\x00")); ok {
 		var envelope runtime.Unknown
 		return errors.Join(envelope.Unmarshal(message), into.Unmarshal(envelope.Raw))
-	}
-	if bytes.HasPrefix(content, []byte("\xd9\xd9\xf7")) {
-		// The CBOR decoder refuses a struct that lacks some of the fields.
-		var fields map[string]any
-		err := direct.Unmarshal(content, &fields)
-		return errors.Join(err, runtime.DefaultUnstructuredConverter.FromUnstructured(fields, into))
 	}
 	if json.Valid(content) {
 		return json.Unmarshal(content, into)

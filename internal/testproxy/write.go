@@ -3,6 +3,7 @@ package testproxy
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -10,8 +11,10 @@ import (
 	"strings"
 	"time"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
@@ -80,14 +83,15 @@ func (p *Proxy) lookUp(r *request) (objects []remove.Object, err error) {
 	return objects, nil
 }
 
-// facts gathers what decide needs. hides is that of the process's present view.
+// facts gathers what decide needs. hides reports what the process cannot see at present.
 func (p *Proxy) facts(ctx context.Context, state State, v verb, o remove.Object, hides func(metav1.Object) bool) facts {
-	h, outside := p.suite.ledger.history(o.UID), state.Scenario == ""
+	h, outside, failed := p.suite.ledger.history(o.UID), state.Scenario == "", len(state.Keep) > 0 && state.KeepObjects
 	f := facts{verb: v, object: o, hidden: hides(&o),
 		// A test's copy of a deployed object has the same labels.
 		deployed: h.creator == nil && p.suite.record.Deployed.Has(o),
-		kept:     h.kept && (state.KeepObjects || outside || o.Namespace == ""),
-		setUp:    outside && h.setUp && h.creator != p,
+		// A later test may delete a kept object in a namespace, since it may be testing that deletion.
+		kept:  h.kept && (failed || outside || o.Namespace == ""),
+		setUp: outside && h.setUp && h.creator != p,
 	}
 	f.knownGone = f.hidden && (h.deleter == p || p.atStart.hides(ctx)(&o))
 	return f
@@ -117,7 +121,7 @@ func (p *Proxy) store(r *request, state State, v verb) (*http.Response, error) {
 	return r.ifAuthorized(func() (*http.Response, error) { return p.intervene(r, state, v, o, a) })
 }
 
-// intervene does to an object that exists what decide has chosen instead of the write.
+// intervene carries out an action other than forward, in place of a write to an object that exists.
 func (p *Proxy) intervene(r *request, state State, v verb, o remove.Object, a action) (*http.Response, error) {
 	switch {
 	case a == notFound:
@@ -135,35 +139,51 @@ func (p *Proxy) intervene(r *request, state State, v verb, o remove.Object, a ac
 	default:
 		p.restore(state, v, o, a)
 	}
-	if v == verbChange {
+	switch {
+	case v == verbChange:
 		return r.try()
-	}
-	next := r.with(http.MethodGet, nil, nil)
-	if a == overwrite && v == verbApply {
+	case a != overwrite:
+		return r.answerWith(http.MethodGet, o.Name, nil)
+	case v == verbApply:
 		// Without devloop, the test's own field manager would have deployed the object.
-		next = r.with(r.Method, r.body, url.Values{"force": {"true"}})
-	} else if a == overwrite {
-		next = r.with(http.MethodPut, r.body, nil)
-	} else {
-		next.URL.RawQuery = ""
+		return r.with(r.Method, r.body, url.Values{"force": {"true"}}).send()
+	case !leftover.IsCRD(o):
+		return r.answerWith(http.MethodPut, o.Name, r.body)
 	}
-	if v == verbCreate {
-		next.URL = next.URL.JoinPath(o.Name)
+	// Unlike other updates, that of a CRD needs the resource version.
+	var crd apiextensionsv1.CustomResourceDefinition
+	decodeErr := decode(r.body, &crd)
+	crd.ResourceVersion = o.ResourceVersion
+	body, err := json.Marshal(crd)
+	if err := errors.Join(decodeErr, err); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	r.Header.Set("Content-Type", runtime.ContentTypeJSON)
+	return r.answerWith(http.MethodPut, o.Name, body)
+}
+
+// answerWith sends a get or an update of the named object in place of a create or an apply, and gives it their status.
+func (r *request) answerWith(method, name string, body []byte) (*http.Response, error) {
+	next := r.with(method, body, nil)
+	if r.Method == http.MethodPost {
+		next.URL = next.URL.JoinPath(name)
 	}
 	response, err := next.send()
-	if err == nil && v == verbCreate && response.StatusCode == http.StatusOK {
+	if err == nil && r.Method == http.MethodPost && response.StatusCode == http.StatusOK {
 		response.StatusCode = http.StatusCreated
 	}
 	return response, err
 }
 
-// restore shows the process an object that it has seemed to write.
+// restore stops hiding an object that the process seems to have written, and notes a write that was skipped.
 func (p *Proxy) restore(state State, v verb, o remove.Object, a action) {
 	p.suite.ledger.reveal(func(h hiding) bool { return h.uid == o.UID && (h.from == nil || h.from == p) })
 	p.suite.ledger.update(o, func(h *history) {
 		h.deleter = nil
 		if a == adopt {
 			h.creator = p
+		} else if a == overwrite && leftover.IsCRD(o) {
+			h.creator, h.setUp, h.kept = p, state.Scenario == "", true
 		}
 	})
 	switch {
@@ -177,7 +197,8 @@ func (p *Proxy) restore(state State, v verb, o remove.Object, a action) {
 	}
 }
 
-// ifAuthorized returns the API server's refusal of a write by another identity, and otherwise calls next.
+// ifAuthorized calls next, unless the test uses an identity of its own that may not make the write. It then returns the
+// API server's refusal, which may be what is tested.
 func (r *request) ifAuthorized(next func() (*http.Response, error)) (*http.Response, error) {
 	if r.admin {
 		return next()
@@ -221,7 +242,8 @@ func (p *Proxy) create(r *request, state State) (*http.Response, error) {
 	}
 	content, err := readBody(response)
 	o := remove.Object{Listable: r.kind(), ObjectMeta: metadataOf(content).ObjectMeta}
-	if response.StatusCode != http.StatusCreated || o.UID == "" {
+	_, putBack := p.suite.displaced.Load(identify(o))
+	if response.StatusCode != http.StatusCreated || o.UID == "" || putBack {
 		return withBody(response, content), err
 	}
 	p.suite.ledger.update(o, func(h *history) { h.creator, h.setUp = p, state.Scenario == "" })
@@ -231,6 +253,10 @@ func (p *Proxy) create(r *request, state State) (*http.Response, error) {
 	if leftover.IsNamespace(o) {
 		p.suite.ledger.reveal(func(h hiding) bool { return h.namespace == o.Name })
 		p.runner.Uses(r.Context(), o.Name, true)
+		// The Runner may have labelled the namespace, and the test's update of an older version would be refused.
+		if r.admin && r.Method == http.MethodPost {
+			return r.answerWith(http.MethodGet, o.Name, nil)
+		}
 	}
 	return withBody(response, content), err
 }
