@@ -173,7 +173,7 @@ func (c *testCommand) list(ctx context.Context) error {
 func (c *testCommand) runOptions(ctx context.Context, view func(scenario.Event)) (scenario.Options, error) {
 	project, chosen, err := c.choose(ctx, view)
 	o := scenario.Options{
-		Project: project, Scenarios: chosen, Env: c.scenarioEnv, Self: c.options.Self, Envtest: c.envtest.socket,
+		Project: project, Scenarios: chosen, Env: c.scenarioEnv, Self: c.options.Self, CacheDir: c.options.CacheDir, Envtest: c.envtest.socket,
 		Keep: api.Policy(c.flags.keep), Axes: c.flags.axes,
 	}
 	if len(chosen) > 0 {

@@ -115,7 +115,7 @@ func (c *upCommand) showScreen(ctx context.Context, request api.Request) error {
 		o := c.options
 		envtests := newEnvtestServer(o, nil)
 		defer envtests.close()
-		backend := tui.NewBackend(o.Root, o.Overrides, scenario.Options{Env: o.Env, Self: o.Self, Envtest: envtests.socket, Keep: api.KeepFailed})
+		backend := tui.NewBackend(o.Root, o.Overrides, scenario.Options{Env: o.Env, Self: o.Self, CacheDir: o.CacheDir, Envtest: envtests.socket, Keep: api.KeepFailed})
 		ending, err = tui.Run(showing, tui.Options{In: c.In, Out: c.Out, Env: c.env, Events: events, Backend: backend, Attached: !c.session.Started()})
 	}
 	userQuit := !ending.LoopEnded || showing.Err() != nil

@@ -136,7 +136,8 @@ func (a *access) equip(ctx context.Context, s Scenario, grant api.Grant) (err er
 	if err != nil {
 		return err
 	}
-	shims, err := shim.New("", shim.Options{Self: r.Self, Project: r.Project, Cluster: r.status.Cluster, CertManager: r.certManager, Env: a.env, UserEnv: r.Env})
+	shims, err := shim.New("", shim.Options{Self: r.Self, CacheDir: r.CacheDir, Project: r.Project, Cluster: r.status.Cluster,
+		CertManager: r.certManager, Env: a.env, UserEnv: r.Env})
 	if err == nil {
 		a.shims.Store(shims)
 		a.env = append(a.env, shims.Env...)

@@ -21,9 +21,9 @@ type Options struct {
 	// Choose, if set, finds and selects the scenarios again. Run calls it if the project's generators may
 	// have written tests since.
 	Choose func(context.Context) ([]Scenario, error)
-	// Env is the environment of child processes, and Self is devloop's executable.
-	Env  []string
-	Self string
+	// Env is the environment of child processes, Self is devloop's executable, and CacheDir is the cache that projects share.
+	Env            []string
+	Self, CacheDir string
 	// Envtest returns the socket of the server for envtest suites, the same each time. Only they need it.
 	Envtest func() (socket string, err error)
 

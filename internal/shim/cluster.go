@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -16,7 +15,6 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	clientapi "k8s.io/client-go/tools/clientcmd/api"
 	kindversion "sigs.k8s.io/kind/pkg/cmd/kind/version"
-	"sigs.k8s.io/yaml"
 
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/cluster"
@@ -72,7 +70,7 @@ func runClusterTool(ctx context.Context, c *call) error {
 	if r.all("h", "help") != nil {
 		return c.pass()
 	}
-	name := cmp.Or(r.name, child.Getenv(c.env, "KIND_CLUSTER_NAME"), c.nameIn(r.last("config")), r.defaultName)
+	name := cmp.Or(r.name, child.Getenv(c.env, "KIND_CLUSTER_NAME"), r.defaultName)
 	skipped := decision{words: r.words, reason: reasonCluster}
 	switch r.command {
 	case "create cluster":
@@ -124,23 +122,12 @@ func runClusterTool(ctx context.Context, c *call) error {
 	return c.pass()
 }
 
-// nameIn returns the cluster's name in kind's configuration, or "". The file "-" is standard input.
-func (c *call) nameIn(file string) string {
-	content, _ := os.ReadFile(file)
-	if file == "-" {
-		content, _ = io.ReadAll(c.stdin)
-	}
-	var settings struct{ Name string }
-	_ = yaml.Unmarshal(content, &settings)
-	return settings.Name
-}
-
 // withNodes calls use if devloop's cluster is one of kind.
 func (c *call) withNodes(ctx context.Context, use func(*cluster.Nodes) error) error {
 	if c.Cluster.Provider != config.ProviderKind {
 		return nil
 	}
-	scratch, err := os.MkdirTemp(c.folder, "nodes-")
+	scratch, err := os.MkdirTemp(c.Folder, "nodes-")
 	if err != nil {
 		return err
 	}
@@ -156,7 +143,7 @@ func (c *call) withNodes(ctx context.Context, use func(*cluster.Nodes) error) er
 func (c *call) loadImage(ctx context.Context, words []string, isArchive bool) error {
 	image := last(words)
 	switch {
-	case isArchive && isSkippedArchive(image), !isArchive && c.rules().isOperatorImage(image):
+	case isArchive && isSkippedArchive(image), !isArchive && c.isOperatorImage(image):
 		return c.skip(decision{words: words, reason: reasonImage})
 	case !c.Cluster.RunsPods():
 		return c.skip(decision{words: words, reason: "the embedded cluster runs no pods"})
@@ -194,7 +181,7 @@ func saveKubeconfig(from, to string) error {
 // withContext returns a kubeconfig with one more context, which leads where the process's own did at the start. As in
 // kind's, it has no namespace.
 func (c *call) withContext(kubeconfig *clientapi.Config, name string, makeCurrent bool) ([]byte, error) {
-	own, err := clientcmd.LoadFromFile(filepath.Join(c.folder, kubeconfigFile))
+	own, err := clientcmd.LoadFromFile(filepath.Join(c.Folder, kubeconfigFile))
 	if err != nil {
 		return nil, fmt.Errorf("this scenario was given no kubeconfig: %w", err)
 	}
@@ -213,6 +200,7 @@ func (c *call) exportKubeconfig(ctx context.Context, file, name string) error {
 	return c.addContext(ctx, file, name, true)
 }
 
+// addContext leaves a context that file has already as it is, unless that is to become the current one.
 func (c *call) addContext(ctx context.Context, file, name string, makeCurrent bool) error {
 	if slices.ContainsFunc(c.UserKubeconfigs, func(own string) bool { return own == file || disk.Same(own, file) }) || c.isTracked(ctx, file) {
 		return fmt.Errorf("the suite wants its cluster in %s, but devloop never changes your kubeconfig or a tracked file; "+
@@ -224,6 +212,8 @@ func (c *call) addContext(ctx context.Context, file, name string, makeCurrent bo
 	}
 	if err != nil {
 		return fmt.Errorf("add the context %s to %s: %w", name, file, err)
+	} else if kubeconfig.Contexts[name] != nil && !makeCurrent {
+		return nil
 	}
 	content, err := c.withContext(kubeconfig, name, makeCurrent)
 	if err != nil {
@@ -238,8 +228,5 @@ func (c *call) provideContext(ctx context.Context, name string) error {
 	if c.Kubeconfig == "" || !strings.HasPrefix(name, "kind-") && !strings.HasPrefix(name, "k3d-") {
 		return nil
 	}
-	if err := c.addContext(ctx, c.Kubeconfig, name, false); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(c.folder, contextMark+filepath.Base(name)), nil, 0o600)
+	return c.addContext(ctx, c.Kubeconfig, name, false)
 }

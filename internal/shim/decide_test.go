@@ -53,19 +53,6 @@ func TestAnUnreadableDockerfileIsTheOperatorsOnlyInAPlainBuild(t *testing.T) {
 	}
 }
 
-func TestDecideKo(t *testing.T) {
-	c := newSuite(t, onKind).rules()
-	c.env = []string{"KO_DOCKER_REPO=kind.local"}
-	for command, want := range map[string]string{
-		"build ./cmd": "kind.local/cmd:latest", "publish --bare -t v1,v2 ko://example.com/op/cmd": "kind.local:v1",
-		"build ./cmd/agent": "", "build ./cmd ./cmd/agent": "", "build": "", "build --tarball op.tar ./cmd": "", "version": "",
-	} {
-		if got := strings.Join(c.decideKo(strings.Fields(command)).made.Images, " "); got != want {
-			t.Errorf("ko %s: skipped %q, want %q", command, got, want)
-		}
-	}
-}
-
 func TestDecideKubectlAndHelm(t *testing.T) {
 	const url = "https://github.com/cert-manager/cert-manager/releases/download/v1.21.1/cert-manager.yaml"
 	always := []api.CertManager{"", api.CertManagerInstalled, api.CertManagerReplaced}

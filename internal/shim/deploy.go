@@ -1,22 +1,27 @@
 package shim
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"os/exec"
 	"path"
-	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 
-	"sigs.k8s.io/kustomize/api/konfig"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/yamlfile"
 )
 
 const (
 	reasonDeployed = "devloop deploys the operator and its CRDs"
-	reasonTracked  = "devloop lets no test change a tracked file"
 	certManager    = "cert-manager"
 )
 
@@ -27,6 +32,7 @@ var certManagerReasons = map[api.CertManager]string{
 
 var (
 	certManagerURL = regexp.MustCompile(`^https?://.*/cert-manager/releases/.*/cert-manager[\w.-]*\.yaml$`)
+	sourceFlag     = regexp.MustCompile(`^(-[fk]|--filename|--kustomize)`)
 	writesObjects  = oneOf("apply create replace delete")
 	writesRelease  = oneOf("install upgrade uninstall delete del un")
 	// removes matches a step that would have removed the operator.
@@ -53,7 +59,7 @@ func (r rules) decideKubectl(a arguments) decision {
 		return decision{[]string{command, "-f", path.Base(files[0])}, certManagerReasons[r.CertManager], made{CertManager: true}}
 	// An installed cert-manager answers these itself.
 	case r.CertManager == api.CertManagerReplaced && r.made.CertManager && oneOf("wait rollout get")(command) && a.last("n", "namespace") == certManager:
-		return decision{words: a.words, reason: certManagerReasons[r.CertManager]}
+		return decision{words: a.words[:min(2, len(a.words))], reason: certManagerReasons[r.CertManager]}
 	}
 	return decision{}
 }
@@ -67,7 +73,65 @@ func runKubectl(ctx context.Context, c *call) error {
 	if err := c.provideContext(ctx, name); err != nil {
 		return err
 	}
-	return c.act(c.rules().decideKubectl(a))
+	if d := c.decideKubectl(a); d.reason != "" {
+		return c.skip(d)
+	}
+	sources := a.all("f", "filename", "k", "kustomize")
+	if c.CertManager == api.CertManagerReplaced && writesObjects(a.word(0)) && len(sources) == 1 {
+		return c.runWithoutCertManager(ctx, a, sources[0])
+	}
+	return c.pass()
+}
+
+// runWithoutCertManager runs kubectl on the manifests in source, without those that need cert-manager's CRDs.
+func (c *call) runWithoutCertManager(ctx context.Context, a arguments, source string) error {
+	// If the manifests cannot be read here, kubectl reads them itself, and reports any error.
+	var manifests []byte
+	switch info, err := os.Stat(source); {
+	case source == "-":
+		manifests, _ = io.ReadAll(c.stdin)
+		c.stdin = bytes.NewReader(manifests)
+	case err != nil:
+	case a.all("k", "kustomize") != nil:
+		manifests, _ = child.Guarded(exec.CommandContext(ctx, c.path, "kustomize", source)).Output()
+	case info.Mode().IsRegular():
+		manifests, _ = os.ReadFile(source)
+	}
+	rest, dropped := withoutCertManager(manifests)
+	at := slices.IndexFunc(c.args, sourceFlag.MatchString)
+	if dropped == nil || at < 0 {
+		return c.run()
+	}
+	end := at + 1
+	if sourceFlag.FindString(c.args[at]) == c.args[at] {
+		end++
+	}
+	c.args, c.stdin = slices.Replace(c.args, at, end, "-f", "-"), bytes.NewReader(rest)
+	return cmp.Or(c.skip(decision{words: append([]string{a.word(0)}, dropped...), reason: certManagerReasons[c.CertManager]}), c.run())
+}
+
+// withoutCertManager returns manifests as JSON without cert-manager's objects, and the names of those. It drops none
+// unless the manifests also have a Deployment, so that a test of a Certificate itself does not seem to succeed.
+func withoutCertManager(manifests []byte) (rest []byte, dropped []string) {
+	if !bytes.Contains(manifests, []byte("cert-manager.io/")) {
+		return nil, nil
+	}
+	documents, _ := yamlfile.ParseLastWins(manifests)
+	hasDeployment := false
+	for _, document := range documents {
+		var o metav1.PartialObjectMetadata
+		_ = json.Unmarshal(document.JSON, &o)
+		hasDeployment = hasDeployment || o.Kind == "Deployment"
+		if o.GroupVersionKind().Group == "cert-manager.io" {
+			dropped = append(dropped, o.Kind+"/"+o.Name)
+		} else {
+			rest = append(append(rest, document.JSON...), '\n')
+		}
+	}
+	if !hasDeployment {
+		return nil, nil
+	}
+	return rest, dropped
 }
 
 func parseHelm(args []string) arguments {
@@ -97,14 +161,8 @@ func runHelm(ctx context.Context, c *call) error {
 	if err := c.provideContext(ctx, a.last("kube-context")); err != nil {
 		return err
 	}
-	return c.act(c.rules().decideHelm(a))
-}
-
-func runKustomize(ctx context.Context, c *call) error {
-	isTracked := func(name string) bool { return c.isTracked(ctx, filepath.Join(c.cwd, name)) }
-	if len(c.args) > 0 && c.args[0] == "edit" && slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), isTracked) {
-		words := slices.DeleteFunc(slices.Clone(c.args[:min(3, len(c.args))]), func(arg string) bool { return strings.Contains(arg, "=") })
-		return c.skip(decision{words: words, reason: reasonTracked})
+	if d := c.decideHelm(a); d.reason != "" {
+		return c.skip(d)
 	}
 	return c.pass()
 }

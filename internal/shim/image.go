@@ -1,7 +1,6 @@
 package shim
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +12,6 @@ import (
 
 	"github.com/distribution/reference"
 
-	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
@@ -44,7 +42,7 @@ func fullName(image string) (repository, name string) {
 	return named.Name(), reference.TagNameOnly(named).String()
 }
 
-// wasSkipped reports whether the suite believes that it has built the operator's image under this name.
+// wasSkipped reports whether a skipped step would have given the operator's image this name.
 func (r rules) wasSkipped(image string) bool {
 	_, name := fullName(image)
 	return slices.ContainsFunc(r.made.Images, func(skipped string) bool { _, other := fullName(skipped); return other == name })
@@ -68,8 +66,8 @@ func parseEngine(args []string) arguments {
 	return a
 }
 
-// usualDockerfile matches where projects keep the operator's Dockerfile. Reading another one could mislead, since a helper's
-// source may be copied to the place of the operator's.
+// usualDockerfile matches where projects keep the operator's Dockerfile. Any other is taken to build something else, even if
+// it compiles the operator's path: it may have copied a helper's source there.
 var usualDockerfile = regexp.MustCompile(
 	`^((build|docker|images|cmd)/)?((operator|controller|manager)[/.])?(Docker|Container)file(\.(cross|operator|controller|manager))?$`)
 
@@ -137,7 +135,7 @@ func (r rules) checkOwnKind(args []string) error {
 }
 
 func runEngine(ctx context.Context, c *call) error {
-	d, err := c.rules().decideEngine(c.args)
+	d, err := c.decideEngine(c.args)
 	if err != nil {
 		return err
 	}
@@ -188,38 +186,8 @@ func (c *call) removeContainers(ctx context.Context) error {
 	return c.pass()
 }
 
-// decideKo skips a build of operators only. It makes up the names that ko would print.
-func (r rules) decideKo(args []string) decision {
-	a := parse(args, noneOf("B base-import-paths P preserve-import-paths bare L local push tag-only insecure-registry disable-optimizations v verbose"))
-	if !oneOf("build publish")(a.word(0)) || a.all("tarball", "oci-layout-path", "image-refs") != nil {
-		return decision{}
-	}
-	d, packages := decision{words: a.words, reason: reasonImage}, a.words[1:]
-	if len(packages) == 0 {
-		packages = []string{"."}
-	}
-	for _, name := range packages {
-		name = strings.TrimPrefix(name, "ko://")
-		folder := r.original(disk.Resolve(r.cwd, strings.TrimSuffix(name, "main.go")))
-		if !slices.ContainsFunc(r.Mains, func(main string) bool { return main == folder || config.ImportPath(main) == name }) {
-			return decision{}
-		}
-		image := cmp.Or(child.Getenv(r.env, "KO_DOCKER_REPO"), "ko.local")
-		if a.all("bare") == nil {
-			image += "/" + strings.ToLower(filepath.Base(folder))
-		}
-		tag, _, _ := strings.Cut(cmp.Or(a.last("t", "tags"), "latest"), ",")
-		d.made.Images = append(d.made.Images, image+":"+tag)
-	}
-	return d
-}
-
+// runKo has ko load the images of kind.local into devloop's cluster.
 func runKo(_ context.Context, c *call) error {
-	if d := c.rules().decideKo(c.args); d.reason != "" {
-		return errors.Join(c.skip(d), c.print(d.made.Images...))
-	}
-	// ko loads the images of kind.local into the cluster that this variable names.
-	c.env = append(slices.DeleteFunc(c.env, func(entry string) bool { return strings.HasPrefix(entry, "KIND_CLUSTER_NAME=") }),
-		"KIND_CLUSTER_NAME="+c.Cluster.Name)
-	return c.pass()
+	c.env = append(c.env, "KIND_CLUSTER_NAME="+c.Cluster.Name)
+	return c.run()
 }

@@ -87,6 +87,8 @@ test-e2e: docker-build install deploy $(KIND)
 	@echo the tests ran; exit $(STATUS)
 tool:
 	@mkdir -p bin && echo v1 >bin/tool-v1 && ln -sf $(LOCALBIN)/tool-v1 bin/tool && echo $(LOCALBIN)/tool
+here:
+	@echo edit >>$(PWD)/go.mod
 script:
 	@$$SCRIPT
 `
@@ -110,13 +112,13 @@ func newSuite(t *testing.T, cluster api.Cluster) *suite {
 	}
 	s.write("../../proxy", kubeconfig)
 	s.check(os.Mkdir(filepath.Join(home, "path"), 0o700))
-	for _, name := range strings.Fields("sh make git cat mkdir ln rm mv grep readlink mkfifo echo pwd") {
+	for _, name := range strings.Fields("sh make git cat mkdir ln rm mv grep readlink mkfifo echo pwd sed touch find") {
 		path, err := exec.LookPath(name)
 		s.check(err)
 		s.check(os.Symlink(path, filepath.Join(home, "path", name)))
 	}
 	env := []string{"HOME=" + home, "PATH=" + filepath.Join(home, "path"), "GORACE=atexit_sleep_ms=0"}
-	s.Options = Options{Self: self, Cluster: cluster, Env: append(env, "KUBECONFIG="+filepath.Join(home, "proxy")), UserEnv: env,
+	s.Options = Options{Self: self, CacheDir: filepath.Join(home, "cache"), Cluster: cluster, Env: append(env, "KUBECONFIG="+filepath.Join(home, "proxy")), UserEnv: env,
 		Project: &config.Project{Root: s.dir, Dir: s.dir, Operator: config.Operator{Main: filepath.Join(s.dir, "cmd")},
 			Manifests: []config.Manifest{{Kustomize: filepath.Join(s.dir, "config", "default")}}}}
 	return s
@@ -145,6 +147,8 @@ func (s *suite) fake(name, script string) {
 
 func (s *suite) commit() {
 	s.expect("git init -q 2>/dev/null && git add . && git -c user.name=a -c user.email=a@example.com commit -qm first", "")
+	// The stand-ins were made outside a repository.
+	s.folder = nil
 }
 
 // expect runs a script with the stand-ins, and compares its standard output. The script must succeed.
@@ -177,5 +181,5 @@ func (s *suite) expectSkipped(want ...string) {
 
 // rules returns the rules for a call in the project's folder, after the suite has "built" op:test.
 func (s *suite) rules() rules {
-	return rules{world: newWorld(s.Options), cwd: s.dir, made: made{Images: []string{"op:test"}, Releases: []string{"mine"}}}
+	return rules{settings: newSettings(s.home, s.Options), cwd: s.dir, made: made{Images: []string{"op:test"}, Releases: []string{"mine"}}}
 }

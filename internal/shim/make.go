@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
@@ -20,13 +18,12 @@ var (
 	// A goal that creates a cluster is not skipped. It often writes a kubeconfig too, which kind's stand-in does.
 	deleteGoal = regexp.MustCompile(`^((kind|cluster)[-_](down|delete|destroy)|(delete|destroy)[-_](kind|cluster))([-_]cluster)?$`)
 	testGoal   = regexp.MustCompile(`(^|[-_])(tests?|e2e|check)($|[-_])`)
-	// mayTest matches a command that may run tests. That includes make, whose stand-in decides for itself.
+	// mayTest matches a command that may run tests. That includes make, whose stand-in decides for itself. Here and below,
+	// NUL is a value that only make can work out.
 	mayTest = regexp.MustCompile(`(go\S*|\x00|helm\S*) test\b|ginkgo|gotestsum|chainsaw|kuttl|bats|pytest|(test|e2e)[\w.-]*\.(sh|py)\b|\.test( |$)|\bmake\b`)
+	// ownKind matches the path of a kind that is not looked up in PATH.
 	ownKind = regexp.MustCompile(`/kind([-_]v?\d.*)?$`)
 )
-
-// isOwnKind reports whether the value of a variable KIND is the path of a kind that PATH has no say in.
-func isOwnKind(value string) bool { return ownKind.MatchString(value) }
 
 // goals decides which goals of the operator's Makefile, in dir, to skip. It reads the Makefile, because `make -n` is not
 // safe: that runs every line that mentions $(MAKE), and every $(shell).
@@ -119,7 +116,7 @@ func runMake(ctx context.Context, c *call) error {
 		dir = resolved(disk.Resolve(dir, folder))
 	}
 	wanted := slices.DeleteFunc(slices.Clone(a.words), func(word string) bool { return strings.Contains(word, "=") })
-	g := goals{c.rules(), config.ReadMakefile(dir, variables(c.env), variables(a.words)), dir}
+	g := goals{c.rules, config.ReadMakefile(dir, variables(c.env), variables(a.words)), dir}
 	// The goals of any other Makefile, such as a test helper's, are not about the operator.
 	if within(c.original(dir), c.Dir) && a.all("f", "file", "makefile", "n", "dry-run", "just-print", "q", "question") == nil {
 		var done []string
@@ -139,22 +136,17 @@ func runMake(ctx context.Context, c *call) error {
 			return nil
 		}
 	}
-	if standIn := filepath.Join(c.folder, binFolder, "kind"); isOwnKind(g.Value("KIND")) && !slices.Contains(wanted, "kind") {
+	if standIn := filepath.Join(c.Folder, binFolder, "kind"); ownKind.MatchString(g.Value("KIND")) && !slices.Contains(wanted, "kind") {
 		c.addArgs("-o", standIn, "KIND="+standIn)
 	}
-	// With --update, the user has asked for the tests' golden files to be rewritten.
-	if child.Getenv(c.env, api.EnvUpdate) != "" {
-		return c.pass()
-	}
-	t := c.treeAround(ctx, dir)
-	if t == nil {
+	if !c.isTracked(ctx, dir) {
 		return c.pass()
 	}
 	if a.all("C", "directory") != nil {
-		// This spelling has no symbolic links, so it is recognised as being in the work tree.
+		// runInCopy redirects only paths that have no symbolic links.
 		c.addArgs("-C", dir)
 	}
-	return c.runInCopy(t, wanted)
+	return c.runInCopy(wanted)
 }
 
 // addArgs adds arguments that override the call's own.

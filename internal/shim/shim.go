@@ -23,10 +23,12 @@ import (
 	"github.com/devloop-k8s/devloop/internal/disk"
 )
 
-// Options describe one process of a suite, and the world that devloop has made for it.
+// Options describe one process of a suite, and what devloop has deployed for it.
 type Options struct {
 	// Self is devloop's executable. Its main must call RunChild first.
-	Self        string
+	Self string
+	// CacheDir gets the private copies of the work tree. If it is "", the Folder does.
+	CacheDir    string
 	Project     *config.Project
 	Cluster     api.Cluster
 	CertManager api.CertManager
@@ -53,19 +55,21 @@ type Folder struct {
 // The files in a Folder.
 const (
 	binFolder      = "bin"
-	worldFile      = "world.json"
+	settingsFile   = "settings.json"
 	recordsFile    = "records.jsonl"
 	kubeconfigFile = "kubeconfig"
-	// contextMark, followed by a context's name, is a file that shows that the process's kubeconfig has that context.
-	contextMark = "context-"
 )
 
 // skipCertManager is the variable by which kubebuilder's suite leaves out cert-manager.
 const skipCertManager = "CERT_MANAGER_INSTALL_SKIP"
 
-// world is what the stand-ins know of Options.
-type world struct {
-	Dir, StateDir string
+// settings are what the stand-ins need of Options.
+type settings struct {
+	// Folder is the path of the Folder, Dir that of the project, and Top that of its git work tree.
+	Folder, Dir, Top string
+	// Copies has the private copies of the work tree, each at NUMBER/NAME. It must not be in the project, where
+	// controller-gen would read a copy as one more module, and generate from both.
+	Copies string
 	// Mains and Images are those of the operators. Manifests are the files and folders from which devloop deploys them.
 	Mains, Images, Manifests, Releases, Tags []string
 	Cluster                                  api.Cluster
@@ -75,34 +79,35 @@ type world struct {
 	UserKubeconfigs  []string
 }
 
-func newWorld(o Options) world {
+func newSettings(folder string, o Options) settings {
 	p := o.Project
-	w := world{
-		Dir: p.Dir, StateDir: config.Root{Path: p.Root}.StateDir(), Tags: p.Build.Tags, Cluster: o.Cluster, CertManager: o.CertManager,
+	s := settings{
+		Folder: folder, Dir: p.Dir, Top: filepath.Dir(disk.FindUp(p.Dir, ".git")), Copies: filepath.Join(resolved(cmp.Or(o.CacheDir, folder)), "trees", p.ID),
+		Tags: p.Build.Tags, Cluster: o.Cluster, CertManager: o.CertManager,
 		// This is where kubebuilder writes the operator's chart.
 		Manifests: []string{filepath.Join(p.Dir, "dist", "chart")},
 		Path:      child.Getenv(o.Env, "PATH"), Kubeconfig: child.Getenv(o.Env, "KUBECONFIG"),
 		UserKubeconfigs: []string{homeKubeconfig(o.UserEnv)},
 	}
 	for _, file := range filepath.SplitList(child.Getenv(o.UserEnv, "KUBECONFIG")) {
-		w.UserKubeconfigs = append(w.UserKubeconfigs, disk.Absolute(file))
+		s.UserKubeconfigs = append(s.UserKubeconfigs, disk.Absolute(file))
 	}
 	for _, operator := range p.AllOperators() {
-		w.Mains, w.Images = append(w.Mains, operator.Main), append(w.Images, cmp.Or(operator.Image, "controller"))
+		s.Mains, s.Images = append(s.Mains, operator.Main), append(s.Images, cmp.Or(operator.Image, "controller"))
 	}
 	for _, m := range p.Manifests {
 		if m.Helm != nil {
-			w.Manifests, w.Releases = append(w.Manifests, m.Helm.Chart), append(w.Releases, cmp.Or(m.Helm.Release, filepath.Base(m.Helm.Chart)))
+			s.Manifests, s.Releases = append(s.Manifests, m.Helm.Chart), append(s.Releases, cmp.Or(m.Helm.Release, filepath.Base(m.Helm.Chart)))
 		} else if m.Command == nil {
-			w.Manifests = append(w.Manifests, cmp.Or(m.Kustomize, m.Files))
+			s.Manifests = append(s.Manifests, cmp.Or(m.Kustomize, m.Files))
 		}
 	}
 	if child.Getenv(o.Env, skipCertManager) == "false" {
-		w.CertManager = ""
+		s.CertManager = ""
 	} else if !o.Cluster.RunsPods() {
-		w.CertManager = api.CertManagerReplaced
+		s.CertManager = api.CertManagerReplaced
 	}
-	return w
+	return s
 }
 
 // New makes the stand-ins for one process, in a new folder below parent, or below the system's folder for temporary files
@@ -115,66 +120,65 @@ func New(parent string, o Options) (*Folder, error) {
 	if err != nil {
 		return nil, err
 	}
-	f, w := &Folder{dir: disk.Absolute(dir)}, newWorld(o)
-	f.Env = []string{"PATH=" + strings.TrimSuffix(filepath.Join(f.dir, binFolder)+":"+w.Path, ":")}
+	f := &Folder{dir: disk.Absolute(dir)}
+	s := newSettings(f.dir, o)
+	f.Env = []string{"PATH=" + strings.TrimSuffix(filepath.Join(f.dir, binFolder)+":"+s.Path, ":")}
 	// An operator that imports cert-manager's API may need the real one for objects that it makes itself.
-	module, _ := os.ReadFile(filepath.Join(w.Dir, "go.mod"))
-	if child.Getenv(o.Env, skipCertManager) == "" && (w.CertManager != "" || !bytes.Contains(module, []byte("/cert-manager"))) {
+	module, _ := os.ReadFile(filepath.Join(s.Dir, "go.mod"))
+	if child.Getenv(o.Env, skipCertManager) == "" && (s.CertManager != "" || !bytes.Contains(module, []byte("/cert-manager"))) {
 		f.Env = append(f.Env, skipCertManager+"=true")
 	}
 	// kubebuilder's suite runs the kind that this variable names.
-	if isOwnKind(child.Getenv(o.Env, "KIND")) {
+	if ownKind.MatchString(child.Getenv(o.Env, "KIND")) {
 		f.Env = append(f.Env, "KIND=kind")
 	}
-	if err := f.write(w, o); err != nil {
+	if err := s.write(o); err != nil {
 		return nil, errors.Join(fmt.Errorf("make the stand-ins for the suite's programs: %w", err), f.Remove())
 	}
 	return f, nil
 }
 
-// kubectlScript starts devloop only for the few calls that may be skipped, or that name a context for the first time.
-const kubectlScript = `devloop_args=" $* "
-case $devloop_args in *context[=\ ]kind-* | *context[=\ ]k3d-*)
-	devloop_context=${devloop_args##*context[= ]}
-	[ -e %[3]s"${devloop_context%%%% *}" ] || exec %[1]s "$@"
-esac
-case $devloop_args in
-*' -- '*) ;;
-*[/=n\ ]cert-manager[/\ ]* | *' -k'[=\ ]* | *' --kustomize'*) exec %[1]s "$@"
-esac
-exec %[2]s "$@"`
-
 // devloopScript leaves a private copy of the work tree, which devloop would take for another checkout.
 const devloopScript = `case $(pwd -P) in %s/*) cd %s || exit; esac
 PATH=%s exec %s "$@"`
 
-func (f *Folder) write(w world, o Options) error {
+// script returns the shell script that stands in for a program, or "" if the program is to stay missing.
+func (s settings) script(o Options, name string) string {
+	path, _ := child.LookPath(o.Env, name)
+	if name == "kubectl" && path == "" {
+		path, _ = child.LookPath([]string{"PATH=" + child.Getenv(o.Env, "KUBEBUILDER_ASSETS")}, name)
+	}
+	// e2e-framework installs kind, k3d or kwokctl if it finds none, and the real one would make another cluster.
+	if path == "" && !oneOf("kind k3d kwokctl")(name) && (name != "helm" || s.Releases == nil) {
+		return ""
+	}
+	standIn, only := "exec "+shellescape.QuoteCommand([]string{o.Self, shimArg, s.Folder, name, path})+` "$@"`, programs[name].only
+	if only == "" {
+		return standIn
+	} else if name == "kubectl" && s.CertManager == api.CertManagerReplaced {
+		only += `|*' -f'*|*' --filename'*`
+	}
+	return fmt.Sprintf("case \" $* \" in %s) %s; esac\nexec %s \"$@\"", only, standIn, shellescape.Quote(path))
+}
+
+func (s settings) write(o Options) error {
 	quote := shellescape.Quote
-	scripts := map[string]string{"devloop": fmt.Sprintf(devloopScript, quote(w.copies()), quote(w.Dir), quote(w.Path), quote(o.Self))}
+	scripts := map[string]string{"devloop": fmt.Sprintf(devloopScript, quote(s.Copies), quote(s.Dir), quote(s.Path), quote(o.Self))}
 	for name := range programs {
-		path, _ := child.LookPath(o.Env, name)
-		if assets := child.Getenv(o.Env, "KUBEBUILDER_ASSETS"); name == "kubectl" && path == "" {
-			path, _ = child.LookPath([]string{"PATH=" + assets}, name)
-		}
-		standIn := shellescape.QuoteCommand([]string{o.Self, shimArg, f.dir, name, path})
-		switch {
-		case name == "kubectl" && path != "":
-			scripts[name] = fmt.Sprintf(kubectlScript, standIn, quote(path), quote(filepath.Join(f.dir, contextMark)))
-		// e2e-framework installs these three if it finds none, and the real one would make another cluster.
-		case path != "", name == "kind", name == "k3d", name == "kwokctl", name == "helm" && w.Releases != nil:
-			scripts[name] = "exec " + standIn + ` "$@"`
+		if script := s.script(o, name); script != "" {
+			scripts[name] = script
 		}
 	}
-	settings, err := json.Marshal(w)
-	err = errors.Join(err, os.WriteFile(filepath.Join(f.dir, worldFile), settings, 0o600), os.Mkdir(filepath.Join(f.dir, binFolder), 0o700))
-	if w.Kubeconfig != "" {
-		err = errors.Join(err, saveKubeconfig(w.Kubeconfig, filepath.Join(f.dir, kubeconfigFile)))
+	content, err := json.Marshal(s)
+	err = errors.Join(err, os.WriteFile(filepath.Join(s.Folder, settingsFile), content, 0o600), os.Mkdir(filepath.Join(s.Folder, binFolder), 0o700))
+	if s.Kubeconfig != "" {
+		err = errors.Join(err, saveKubeconfig(s.Kubeconfig, filepath.Join(s.Folder, kubeconfigFile)))
 	}
 	// A child that another goroutine forks would hold a script open for writing, and the script could then not be run.
 	syscall.ForkLock.RLock()
 	defer syscall.ForkLock.RUnlock()
 	for name, script := range scripts {
-		err = errors.Join(err, os.WriteFile(filepath.Join(f.dir, binFolder, name), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
+		err = errors.Join(err, os.WriteFile(filepath.Join(s.Folder, binFolder, name), []byte("#!/bin/sh\n"+script+"\n"), 0o700))
 	}
 	return err
 }
@@ -209,7 +213,7 @@ type record struct {
 	Made made
 }
 
-// made is what the suite believes that its skipped steps have made.
+// made is what skipped steps would have made. Later steps that use it are skipped too.
 type made struct {
 	Images, Clusters, Releases []string
 	CertManager                bool

@@ -18,7 +18,8 @@ func TestClusterToolsLeadToTheGivenCluster(t *testing.T) {
 	s.expect(`for p in docker podman ko helm kustomize minikube; do command -v $p || true; done; kind version | grep -c '^kind v0'`, "1")
 	s.expect(where+`where --context kind-earlier; where`, "kind-earlier"+server+" \nown"+server+" given")
 	s.expect(where+`kind create cluster --name e2e --image node --wait 1m; kind get clusters; kind get nodes; where`, "devloop-kind\ne2e\nkind-e2e"+server)
-	s.expect(where+`echo 'name: piped' | kind create cluster --config=- --kubeconfig ../new/config; where --kubeconfig ../new/config`, "kind-piped"+server)
+	s.expect(where+`kind create cluster --kubeconfig ../new/config; where --kubeconfig ../new/config`, "kind-kind"+server)
+	s.expect(where+`kubectl config set-context --current --namespace chosen >&2; where --context kind-e2e`, "kind-e2e"+server+" chosen")
 	s.expect(where+`k3d cluster create small; KUBECONFIG=$(k3d kubeconfig write small) where`, "k3d-small"+server)
 	s.expect(where+`kind load docker-image helper; kind export logs ../logs; [ -d ../logs ]; kind delete cluster -n e2e; rm $KUBECONFIG
 		kwokctl get kubeconfig --name a >../got; where --kubeconfig ../got`, "kwok-a"+server)
@@ -72,9 +73,8 @@ func TestOtherCallsReachTheRealProgram(t *testing.T) {
 	const run = `run() { echo in | sh -c 'PID=$$ exec kubectl "$@"' sh "$@" || echo " $?"; }; `
 	s.expect(run+`run get -n cert-manager 'a b' ''; run --context=kind-a get`, "in\n[get][-n][cert-manager][a b][] 7\nin\n[--context=kind-a][get] 7")
 	// With the settings gone, only the calls that do not start devloop work.
-	s.check(os.Remove(filepath.Join(s.folder.dir, worldFile)))
-	s.expect(run+`run --context kind-a get certificates.cert-manager.io; run exec a -- curl -k b`,
-		"in\n[--context][kind-a][get][certificates.cert-manager.io] 7\nin\n[exec][a][--][curl][-k][b] 7")
+	s.check(os.Remove(filepath.Join(s.folder.dir, settingsFile)))
+	s.expect(run+`run get certificates.cert-manager.io; run apply -f -`, "in\n[get][certificates.cert-manager.io] 7\nin\n[apply][-f][-] 7")
 	s.expectSkipped()
 }
 
@@ -84,6 +84,22 @@ func TestCertManagerIsSkipped(t *testing.T) {
 	s.expect(`url=https://github.com/cert-manager/cert-manager/releases/download/v1/cert-manager.yaml
 		kubectl apply -f $url; kubectl wait deploy/webhook --namespace cert-manager; kubectl delete -f $url; echo $CERT_MANAGER_INSTALL_SKIP`, "true")
 	s.expectSkipped("kubectl apply -f cert-manager.yaml", "kubectl wait deploy/webhook", "kubectl delete -f cert-manager.yaml")
+}
+
+func TestTheOperatorsCertificatesAreLeftOut(t *testing.T) {
+	s := newSuite(t, onEmbedded)
+	s.Env = append(s.Env, "REAL="+testenv.Kubectl(t))
+	// The real kubectl reads the manifests, which `label --local` does with no cluster.
+	s.fake("kubectl", `[ $1 = kustomize ] || { shift; set -- label --local -o name a=b "$@"; }; exec "$REAL" "$@"`)
+	const certificate = "apiVersion: cert-manager.io/v1\nkind: Certificate\nmetadata: {name: serving}\n"
+	s.write("overlay/kustomization.yaml", "resources: [all.yaml]\n")
+	s.write("overlay/all.yaml", "apiVersion: v1\nkind: Service\nmetadata: {name: hooks}\n---\n"+certificate+"---\napiVersion: apps/v1\nkind: Deployment\nmetadata: {name: manager}\n")
+	s.write("own.yaml", certificate)
+	for _, command := range []string{"cat overlay/all.yaml | kubectl apply -f -", "kubectl create --filename=overlay/all.yaml", "kubectl delete -k overlay"} {
+		s.expect(command, "service/hooks\ndeployment.apps/manager")
+	}
+	s.expect(`kubectl apply -f- <own.yaml; kubectl apply -f missing || echo $?`, "certificate.cert-manager.io/serving\n1")
+	s.expectSkipped("kubectl apply Certificate/serving", "kubectl create Certificate/serving", "kubectl delete Certificate/serving")
 }
 
 func TestAnOperatorThatImportsCertManagerGetsIt(t *testing.T) {
@@ -101,10 +117,20 @@ func TestKustomizeEditsOnlyUntrackedFiles(t *testing.T) {
 	s.expectSkipped("kustomize edit set image")
 }
 
+func TestSedEditsOnlyUntrackedFiles(t *testing.T) {
+	s := newSuite(t, onKind)
+	s.commit()
+	s.write("a.out", "module\n")
+	s.expect(`ln -s "$PWD" ../link; cd ../link/cmd; sed -i.bak s/module/edited/ ../go.mod "$HOME/src/link/Dockerfile" ../a.out; sed -Ei.bak s/ed$/ion/ ../a.out
+		git diff; cat ../a.out ../go.mod.bak; sed s/module/read/ ../go.mod`, "edition\nmodule example.com/op\nread example.com/op")
+	s.expect(`DEVLOOP_UPDATE=1 sed -i.bak s/module/golden/ go.mod; cat go.mod`, "golden example.com/op")
+	s.expectSkipped("sed -i")
+}
+
 func TestMakeSkipsTheOperatorsGoalsAndRunsTheTests(t *testing.T) {
 	s := newSuite(t, onEmbedded)
 	s.commit()
-	s.expect(`make docker-build install IMG=a:1; make -C "$PWD" deploy; [ ! -e .devloop ]`, "")
+	s.expect(`make docker-build install IMG=a:1; make -C "$PWD" deploy; [ ! -e "$HOME/cache" ]`, "")
 	s.expect(`make -s -j2 test-e2e IMG=b:1 STATUS=0; make -s test-e2e STATUS=1 || echo $?`, "the tests ran\nthe tests ran\n2")
 	s.expectSkipped("make docker-build", "make install", "make deploy", "kind create cluster", "kind load docker-image b:1", "make undeploy",
 		"kind load docker-image controller:latest")
@@ -133,6 +159,18 @@ func TestMakeChangesOnlyUntrackedFiles(t *testing.T) {
 	}
 }
 
+func TestMakeLosesNoUntrackedFile(t *testing.T) {
+	s := newSuite(t, onEmbedded)
+	s.commit()
+	// The script plays the user too, who saves two files in place after make has replaced or deleted them.
+	s.write("../script", `set -e; cd "$HOME/src/op"; find . -name go.mod; cd "$OLDPWD"
+		echo made >x; touch -t 202101010000 x; mv x replaced; rm deleted; mv local.mod go.mod; echo made >twice; echo again >x; mv x twice
+		cd "$HOME/src/op"; echo saved >replaced; echo saved >deleted`)
+	s.expect(`for f in replaced deleted local.mod twice; do echo mine >$f; touch -t 202001010000 $f; done
+		SCRIPT="sh ../script" make script; cat replaced deleted local.mod twice`, "./go.mod\nsaved\nsaved\nmine\nagain")
+	s.expect(`ln -s op ../link; cd ../link; make here; git diff`, "")
+}
+
 func TestMakeKeepsWhatTheUserSavesAndPassesOnSignals(t *testing.T) {
 	s := newSuite(t, onEmbedded)
 	s.commit()
@@ -149,6 +187,6 @@ func TestDevloopIsOnThePathAndSeesTheRealProject(t *testing.T) {
 	s.commit()
 	// This stands for devloop: it is a stand-in when asked to be one.
 	s.write("../../it's devloop", "#!/bin/sh\n[ $1 = "+shimArg+" ] && exec \""+s.Self+"\" \"$@\"\necho \"$1 $(pwd -P) $PATH\"\n")
-	s.Self, s.folder = filepath.Join(s.home, "it's devloop"), nil
+	s.Self = filepath.Join(s.home, "it's devloop")
 	s.expect(`SCRIPT="devloop settle" make script`, "settle "+s.dir+" "+filepath.Join(s.home, "path"))
 }

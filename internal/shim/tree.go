@@ -3,58 +3,24 @@ package shim
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 
-	"github.com/gofrs/flock"
-
-	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/disk"
-	"github.com/devloop-k8s/devloop/internal/git"
-	"github.com/devloop-k8s/devloop/internal/phrase"
 )
-
-// copies is the folder of the private copies of the work tree. Each is at NUMBER/NAME in it.
-func (w world) copies() string { return filepath.Join(w.StateDir, "make") }
-
-// original returns the path in the work tree for a path in a private copy. Any other path only loses its symbolic links.
-func (w world) original(path string) string {
-	path = resolved(path)
-	rest, inCopy := strings.CutPrefix(path, resolved(w.copies())+"/")
-	if !inCopy {
-		return path
-	}
-	parts := strings.Split(rest, "/")
-	return filepath.Join(filepath.Dir(disk.FindUp(w.Dir, ".git")), filepath.Join(parts[min(2, len(parts)):]...))
-}
-
-func resolved(path string) string {
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		return target
-	}
-	return path
-}
-
-// within reports whether path is dir or below it.
-func within(dir, path string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
 
 // tree is a git work tree, and a private copy of it in which a program can change tracked files without harm. Undoing its
 // changes afterwards would not do, because the user saves files meanwhile.
 type tree struct {
-	top, copy string
+	// copies is the folder of all copies, which may be in the work tree if devloop's cache is.
+	top, copy, copies string
 	// tracked holds the absolute paths of the tracked files, and of the folders above them.
 	tracked map[string]bool
 	// before describes each file and its copy when that was made, by relative path.
@@ -62,94 +28,6 @@ type tree struct {
 }
 
 type copied struct{ source, copy fs.FileInfo }
-
-// treeAround returns the project's work tree if path is in it, and not in a copy. It returns nil if git tracks none of the project.
-func (c *call) treeAround(ctx context.Context, path string) *tree {
-	t := &tree{top: filepath.Dir(disk.FindUp(c.Dir, ".git")), before: map[string]copied{}}
-	if !within(t.top, path) || within(c.StateDir, path) {
-		return nil
-	}
-	status, err := git.Repository{Dir: c.Dir, Env: c.env}.Status(ctx)
-	if err != nil {
-		return nil
-	}
-	t.tracked, _ = status.Tracked(ctx)
-	for _, file := range slices.Collect(maps.Keys(t.tracked)) {
-		for dir := filepath.Dir(file); !t.tracked[dir]; dir = filepath.Dir(dir) {
-			t.tracked[dir] = true
-		}
-	}
-	if !t.tracked[c.Dir] {
-		return nil
-	}
-	return t
-}
-
-func (c *call) isTracked(ctx context.Context, file string) bool {
-	if !disk.Exists(file) {
-		return false
-	}
-	t := c.treeAround(ctx, resolved(file))
-	return t != nil && t.tracked[resolved(file)]
-}
-
-// runInCopy runs the real program in a private copy of the work tree, and then brings back what it did to untracked files.
-func (c *call) runInCopy(t *tree, words []string) error {
-	slot, lock, err := c.lockSlot()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = lock.Unlock() }()
-	t.copy = filepath.Join(slot, filepath.Base(t.top))
-	if err := t.fill(); err != nil {
-		return errors.Join(fmt.Errorf("copy the work tree, so that no tracked file changes: %w", err), os.RemoveAll(slot))
-	}
-	cmd := child.Guarded(&exec.Cmd{Path: c.path, Args: t.redirect(append([]string{c.program}, c.args...)...), Dir: t.redirect(c.cwd)[0],
-		Env: t.redirect(c.env...), Stdin: c.stdin, Stdout: c.stdout, Stderr: c.stderr})
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
-	if err := cmd.Start(); err != nil {
-		return errors.Join(err, os.RemoveAll(slot))
-	}
-	go func() {
-		for s := range signals {
-			_ = cmd.Process.Signal(s)
-		}
-	}()
-	_ = cmd.Wait()
-	dropped, err := t.bringBack()
-	if err != nil {
-		return fmt.Errorf("bring back its new files from %s: %w", t.copy, err)
-	}
-	// The program may have printed or stored paths in the copy. The link keeps them working.
-	err = errors.Join(os.RemoveAll(slot), os.Mkdir(slot, 0o700), os.Symlink(t.top, t.copy))
-	if len(dropped) > 0 {
-		reason := fmt.Sprintf("it ran, but its changes to %s were dropped: %s", strings.Join(phrase.Few(dropped, 3), ", "), reasonTracked)
-		err = errors.Join(err, c.skip(decision{words: words, reason: reason}))
-	}
-	switch status := cmd.ProcessState.Sys().(syscall.WaitStatus); {
-	case err != nil || cmd.ProcessState.Success():
-		return err
-	case status.Signaled():
-		return exitStatus(128 + int(status.Signal()))
-	default:
-		return exitStatus(status.ExitStatus())
-	}
-}
-
-// lockSlot returns an empty folder for a copy. Folders are reused, because Go's build cache goes by a package's path.
-func (c *call) lockSlot() (slot string, lock *flock.Flock, err error) {
-	err = errors.Join(disk.MakeIgnored(c.StateDir), os.MkdirAll(c.copies(), 0o700))
-	for n, locked := 0, false; err == nil && !locked; n++ {
-		slot = filepath.Join(c.copies(), fmt.Sprint(n))
-		lock = flock.New(slot + ".lock")
-		locked, err = lock.TryLock()
-	}
-	if err != nil {
-		return "", nil, err
-	}
-	return slot, lock, errors.Join(os.RemoveAll(slot), os.Mkdir(slot, 0o700))
-}
 
 // redirect makes the paths in arguments or variables lead to the copy. Those in devloop's own folder stay, since the
 // path of a socket cannot be long.
@@ -182,7 +60,7 @@ func (t *tree) fill() error {
 		switch {
 		case !info.IsDir():
 			err = place(from, to, info, !t.tracked[from], t.top, t.copy)
-		case base == config.StateDirName || !t.tracked[from] && (base[0] == '.' || base == "node_modules"):
+		case base == config.StateDirName || from == t.copies || !t.tracked[from] && (base[0] == '.' || base == "node_modules"):
 			err = cmp.Or(os.Symlink(from, to), fs.SkipDir)
 		default:
 			err, folders[to] = os.Mkdir(to, info.Mode().Perm()|0o700), info
@@ -216,29 +94,40 @@ func (t *tree) bringBack() (dropped []string, failed error) {
 			if old.copy == nil || !old.copy.IsDir() {
 				failed = errors.Join(failed, os.MkdirAll(to, info.Mode().Perm()|0o700))
 			}
-		case os.SameFile(info, old.copy) && info.ModTime().Equal(old.copy.ModTime()), os.SameFile(info, present):
+		case unchanged(old.copy, info), os.SameFile(info, present):
 		case t.tracked[resolved(filepath.Dir(to))+"/"+info.Name()]:
 			changed, _ := os.ReadFile(from)
 			if kept, _ := os.ReadFile(to); !bytes.Equal(changed, kept) {
 				dropped = append(dropped, name)
 			}
-		// A file that the user has replaced or deleted meanwhile stays so.
-		case old.source == nil || os.SameFile(old.source, present):
+			// If the program moved an untracked file here, the one in the work tree is its last copy.
+			maps.DeleteFunc(t.before, func(_ string, moved copied) bool { return os.SameFile(moved.copy, info) })
+		// A file that the user has replaced or deleted meanwhile, or saved after the program's write, stays so.
+		case old.source == nil || unchanged(old.source, present) || os.SameFile(old.source, present) && !present.ModTime().After(info.ModTime()):
 			_ = os.Remove(to)
-			failed = errors.Join(failed, os.MkdirAll(filepath.Dir(to), 0o755), place(from, to, info, true, t.copy, t.top))
+			err := cmp.Or(os.MkdirAll(filepath.Dir(to), 0o755), place(from, to, info, true, t.copy, t.top))
+			// If a file is there again, a program in another copy has made it too.
+			if !errors.Is(err, fs.ErrExist) || present != nil && present.IsDir() {
+				failed = errors.Join(failed, err)
+			}
 		}
 		return nil
 	})
-	// The program deleted what is left. In reverse order, a folder comes after its files.
+	// The program deleted what is left, but the user may have saved it since. In reverse order, a folder comes after its files.
 	for _, name := range slices.Backward(slices.Sorted(maps.Keys(t.before))) {
 		path, old := filepath.Join(t.top, name), t.before[name].source
-		if present, _ := os.Lstat(path); !t.tracked[path] && os.SameFile(old, present) {
+		if present, _ := os.Lstat(path); !t.tracked[path] && (unchanged(old, present) || old.IsDir() && os.SameFile(old, present)) {
 			_ = os.Remove(path)
 		} else if t.tracked[path] && !old.IsDir() {
 			dropped = append(dropped, name)
 		}
 	}
 	return dropped, errors.Join(err, failed)
+}
+
+// unchanged is false if either file is nil.
+func unchanged(before, after fs.FileInfo) bool {
+	return os.SameFile(before, after) && before.ModTime().Equal(after.ModTime())
 }
 
 // walk visits root and what is below it by relative path. It leaves out what has vanished or cannot be read.
