@@ -53,8 +53,8 @@ func readDeployed(ctx context.Context, client *kube.Client, checkout string) (De
 
 // Has reports whether devloop deployed an object, or deployed into it if it is a namespace.
 func (d Deployed) Has(o remove.Object) bool {
-	// The checkout's label is not enough, since controllers copy labels, as to the operator's pod. The API server
-	// records no writers of an object that was created empty.
+	// Controllers copy the checkout's label, as to the operator's pod, so devloop must also have written the object.
+	// The API server records no writer of an object that was created empty, and Helm writes a release's Secret itself.
 	written := len(o.ManagedFields) == 0 || strings.HasPrefix(o.Name, "sh.helm.release.") ||
 		slices.ContainsFunc(o.ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return e.Manager == kube.FieldManager })
 	labelled := o.Labels[kube.LabelCheckout] != "" && written && metav1.GetControllerOf(&o) == nil

@@ -2,6 +2,7 @@ package leftover
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/namespace"
 	"github.com/devloop-k8s/devloop/internal/remove"
@@ -21,8 +21,8 @@ import (
 type Outcome struct {
 	// Removed leaves out what went with its namespace or owner.
 	Removed []remove.Object
-	// Hidden are what the suite would not find on a new cluster, and must therefore not see: what is kept, by any suite,
-	// and those of its own objects that the kept ones need or that are slow to go.
+	// Hidden are objects that stay, but that the suite would not find on a new cluster, and so must not see: what any
+	// suite keeps, and those of its own that a kept object needs or that are still being deleted.
 	Hidden []remove.Object
 	// Stuck says why the removal did not finish. The suite can still run, so show it as a warning.
 	Stuck    error
@@ -33,17 +33,16 @@ type Outcome struct {
 // is deployed, and again for each iteration, after closing the last one's Record. suite is any key that stays the same
 // between runs. runs reports whether a scenario is about to run, in which case its kept objects go too; kept namespaces never do.
 func Begin(ctx context.Context, cluster *namespace.Cluster, suite string, runs func(scenario string) bool) (*Record, error) {
-	dir := filepath.Join(cluster.StateDir, dirName)
-	unlock, err := lockDir(ctx, dir)
+	files, unlock, err := lockFiles(ctx, cluster.StateDir)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	outcome, err := sweep{chosen: func(e entry) bool { return e.Suite == suite }, runs: runs}.run(ctx, cluster, dir)
+	outcome, err := sweep{chosen: func(e entry) bool { return e.Suite == suite }, runs: runs}.run(ctx, cluster, files)
 	if err != nil {
 		return nil, fmt.Errorf("remove what earlier tests left: %w", err)
 	}
-	record, err := create(dir, suite)
+	record, err := create(filepath.Join(cluster.StateDir, dirName), suite)
 	if err != nil {
 		return nil, err
 	}
@@ -51,72 +50,72 @@ func Begin(ctx context.Context, cluster *namespace.Cluster, suite string, runs f
 	return record, nil
 }
 
-// Clean removes what the named scenarios of any suite created, kept or not. What a suite created outside a test has
-// the scenario "". Remove the kept namespaces first: one that devloop made keeps the CRDs of its objects. With
-// force, Clean removes the finalizers that no controller handles. It asks nothing of the cluster if nothing is recorded.
+// Clean removes what the named scenarios of any suite created, kept or not, except what another scenario keeps. What a
+// suite created outside a test has the scenario "". Remove the kept namespaces first: the CRDs of the objects in one
+// that devloop made may stay otherwise. With force, Clean removes the finalizers that no controller handles. It asks
+// nothing of the cluster if nothing is recorded.
 func Clean(ctx context.Context, cluster *namespace.Cluster, force bool, named func(scenario string) bool) (Outcome, error) {
-	dir := filepath.Join(cluster.StateDir, dirName)
-	if !disk.Exists(dir) {
-		return Outcome{}, nil
-	}
-	unlock, err := lockDir(ctx, dir)
+	files, unlock, err := lockFiles(ctx, cluster.StateDir)
 	if err != nil {
 		return Outcome{}, err
 	}
 	defer unlock()
-	return sweep{chosen: func(e entry) bool { return named(e.Scenario) }, cleaning: true, force: force}.run(ctx, cluster, dir)
+	if len(files) == 0 {
+		return Outcome{}, nil
+	}
+	return sweep{chosen: func(e entry) bool { return named(e.Scenario) }, runs: named, cleaning: true, force: force}.run(ctx, cluster, files)
 }
 
 // Scenarios names the scenarios that have created what is recorded, some of them repeatedly.
 func Scenarios(ctx context.Context, cluster *namespace.Cluster) (names []string, _ error) {
-	dir := filepath.Join(cluster.StateDir, dirName)
-	if !disk.Exists(dir) {
-		return nil, nil
-	}
-	unlock, err := lockDir(ctx, dir)
+	files, unlock, err := lockFiles(ctx, cluster.StateDir)
 	if err != nil {
 		return nil, err
 	}
 	defer unlock()
-	files, err := readFiles(dir)
 	for _, entries := range files {
 		for _, e := range entries {
 			names = append(names, e.Scenario)
 		}
 	}
-	return names, err
+	return names, nil
 }
 
 // Forget deletes the records, once their cluster has gone.
 func Forget(stateDir string) error { return os.RemoveAll(filepath.Join(stateDir, dirName)) }
 
-// lockDir lets one process at a time read, add and delete the files in dir.
-func lockDir(ctx context.Context, dir string) (unlock func(), _ error) {
+// lockFiles reads the files of all Records. Until unlock is called, no other process can read, add or delete any.
+func lockFiles(ctx context.Context, stateDir string) (files map[string][]entry, unlock func(), _ error) {
+	dir := filepath.Join(stateDir, dirName)
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	lock := flock.New(filepath.Join(dir, "lock"))
-	_, err := lock.TryLockContext(ctx, remove.Interval/10)
-	return func() { _ = lock.Unlock() }, err
+	if _, err := lock.TryLockContext(ctx, remove.Interval/10); err != nil {
+		return nil, nil, err
+	}
+	files, err := readFiles(dir)
+	if err != nil {
+		return nil, nil, errors.Join(err, lock.Unlock())
+	}
+	return files, func() { _ = lock.Unlock() }, nil
 }
 
 // sweep is one removal of recorded objects.
 type sweep struct {
 	chosen func(entry) bool
-	// cleaning removes kept objects too. Otherwise those go only if their scenario runs.
+	// runs reports whether the objects that a scenario keeps may go.
+	runs func(scenario string) bool
+	// cleaning also removes the namespaces that those scenarios keep, and waits for what was deleted earlier.
 	cleaning, force bool
-	runs            func(scenario string) bool
 
 	entries        map[types.UID]entry
 	keptNamespaces sets.Set[string]
 	deployed       Deployed
 }
 
-func (s sweep) run(ctx context.Context, cluster *namespace.Cluster, dir string) (Outcome, error) {
-	files, err := readFiles(dir)
-	if err != nil || s.cleaning && len(files) == 0 {
-		return Outcome{}, err
-	}
+// run removes the chosen objects, and then the files that list nothing of any further use.
+func (s sweep) run(ctx context.Context, cluster *namespace.Cluster, files map[string][]entry) (Outcome, error) {
 	client, err := cluster.Client()
 	if err != nil {
 		return Outcome{}, err
@@ -167,7 +166,9 @@ func (s *sweep) survey(ctx context.Context, cluster *namespace.Cluster, client *
 		return g, err
 	}
 	for _, r := range kept {
-		s.keptNamespaces.Insert(r.Namespace)
+		if !s.cleaning || !s.runs(r.Scenario) {
+			s.keptNamespaces.Insert(r.Namespace)
+		}
 	}
 	resources.Insert(remove.Namespaces.Resource)
 	g, err = ReadGraph(ctx, client, func(kind kube.Listable) bool { return resources.Has(kind.GroupResource().String()) })
@@ -185,18 +186,16 @@ func (s sweep) plan(g Graph) (doomed, hidden []remove.Object) {
 		return ok && s.chosen(e) && !untouchable(o)
 	}
 	keptNamespace := func(o remove.Object) bool { return IsNamespace(o) && s.keptNamespaces.Has(o.Name) }
+	// A recorded namespace, owner or CRD stays if its deletion would take along an object that is not the suite's.
 	ours := g.Under(recorded)
 	othersNeed := g.Needs(func(o remove.Object) bool {
 		return !ours.Has(o.UID) || untouchable(o) || IsCRD(o) && g.unlisted.Has(o.Name)
 	})
 	stays := g.Needs(func(o remove.Object) bool {
-		if s.cleaning && ours.Has(o.UID) {
-			return false
-		}
 		e := s.entries[o.UID]
 		runsAgain := recorded(o) && (e.Scenario == "" || s.runs(e.Scenario))
 		// A run does not wait for what was deleted earlier: a namespace takes seconds to go, and a finalizer may be stuck.
-		terminating := recorded(o) && o.DeletionTimestamp != nil
+		terminating := !s.cleaning && recorded(o) && o.DeletionTimestamp != nil
 		return keptNamespace(o) || s.keptNamespaces.Has(o.Namespace) || e.Kept && !runsAgain || terminating
 	})
 	removable := func(o remove.Object) bool { return recorded(o) && !othersNeed.Has(o.UID) }
@@ -205,7 +204,7 @@ func (s sweep) plan(g Graph) (doomed, hidden []remove.Object) {
 		switch {
 		case untouchable(o):
 		case removable(home) || home.DeletionTimestamp != nil || home.Labels[kube.LabelScenarioOf] != "":
-			// The object shares the fate of its namespace.
+			// The object is removed, kept or hidden with its namespace.
 		case stays.Has(o.UID) && (removable(o) || keptNamespace(o) || s.entries[o.UID].Kept):
 			hidden = append(hidden, o)
 		case removable(o):

@@ -74,6 +74,8 @@ func testSpared(p *project) {
 	test.create(recreated, "Secret")
 	test.create(adopted, "ClusterRole")
 	test.crd("used.test")
+	test.namespace("kept-by-another")
+	p.labelKept("kept-by-another")
 	test.create("secrets default/plain", "Secret")
 	test.become(State{Scenario: "fails"})
 	test.create("secrets kube-public/kept", "Secret")
@@ -96,7 +98,7 @@ func testSpared(p *project) {
 	}
 	clean("leaves")
 	clean("runs")
-	p.sees(recreated, adopted, open, used, "secrets kube-public/kept")
+	p.sees(recreated, adopted, open, used, "secrets kube-public/kept", "namespaces kept-by-another")
 	p.end(running)
 	clean("fails")
 	clean("runs")
