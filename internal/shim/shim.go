@@ -132,7 +132,7 @@ func New(parent string, o Options) (*Folder, error) {
 	if ownKind.MatchString(child.Getenv(o.Env, "KIND")) {
 		f.Env = append(f.Env, "KIND=kind")
 	}
-	if err := s.write(o); err != nil {
+	if err := writeFolder(s, o); err != nil {
 		return nil, errors.Join(fmt.Errorf("make the stand-ins for the suite's programs: %w", err), f.Remove())
 	}
 	return f, nil
@@ -142,8 +142,8 @@ func New(parent string, o Options) (*Folder, error) {
 const devloopScript = `case $(pwd -P) in %s/*) cd %s || exit; esac
 PATH=%s exec %s "$@"`
 
-// script returns the shell script that stands in for a program, or "" if the program is to stay missing.
-func (s settings) script(o Options, name string) string {
+// scriptFor returns the shell script that stands in for a program, or "" if the program is to stay missing.
+func scriptFor(s settings, o Options, name string) string {
 	path, _ := child.LookPath(o.Env, name)
 	if name == "kubectl" && path == "" {
 		path, _ = child.LookPath([]string{"PATH=" + child.Getenv(o.Env, "KUBEBUILDER_ASSETS")}, name)
@@ -161,11 +161,11 @@ func (s settings) script(o Options, name string) string {
 	return fmt.Sprintf("case \" $* \" in %s) %s; esac\nexec %s \"$@\"", only, standIn, shellescape.Quote(path))
 }
 
-func (s settings) write(o Options) error {
+func writeFolder(s settings, o Options) error {
 	quote := shellescape.Quote
 	scripts := map[string]string{"devloop": fmt.Sprintf(devloopScript, quote(s.Copies), quote(s.Dir), quote(s.Path), quote(o.Self))}
 	for name := range programs {
-		if script := s.script(o, name); script != "" {
+		if script := scriptFor(s, o, name); script != "" {
 			scripts[name] = script
 		}
 	}

@@ -98,7 +98,7 @@ func (c *call) runInCopy(words []string) error {
 	if child.Getenv(c.env, api.EnvUpdate) != "" {
 		return c.pass()
 	}
-	slot, lock, err := c.lockSlot()
+	slot, lock, err := lockSlot(c.Copies)
 	if err != nil {
 		return err
 	}
@@ -126,12 +126,12 @@ func (c *call) runInCopy(words []string) error {
 }
 
 // lockSlot returns an empty folder for a copy. Folders are reused, because Go's build cache goes by a package's path.
-func (c *call) lockSlot() (string, *flock.Flock, error) {
-	if err := os.MkdirAll(c.Copies, 0o700); err != nil {
+func lockSlot(copies string) (string, *flock.Flock, error) {
+	if err := os.MkdirAll(copies, 0o700); err != nil {
 		return "", nil, err
 	}
 	for n := 0; ; n++ {
-		slot := filepath.Join(c.Copies, fmt.Sprint(n))
+		slot := filepath.Join(copies, fmt.Sprint(n))
 		lock := flock.New(slot + ".lock")
 		if locked, err := lock.TryLock(); err != nil {
 			return "", nil, err
