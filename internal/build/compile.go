@@ -29,6 +29,8 @@ type Request struct {
 	Sources []string
 	// Inputs, if set, lets Compile skip the go command where the result would be the same.
 	Inputs *Inputs
+	// MayPatch accepts a patched binary. Compile makes one only with Inputs, and only after Prepare.
+	MayPatch bool
 	// Progress, if set, is called during a long build with the number of packages compiled so far. total is 0 until
 	// it is known. Calls never overlap, and end before Compile returns.
 	Progress func(done, total int)
@@ -37,7 +39,8 @@ type Request struct {
 // Binary is a stored program. The file never changes, and stays until Prune removes it.
 type Binary struct {
 	Path string
-	// Sum is the file's SHA-256, in hexadecimal.
+	// Sum identifies the file's content. It is the file's SHA-256 in hexadecimal, or else, since that takes long to
+	// compute, the SHA-256 of the Patch and its base's sum.
 	Sum      string
 	Platform Platform
 	Debug    bool
@@ -45,6 +48,11 @@ type Binary struct {
 	Failpoints map[string]string
 	// Notice, if set, warns that the program may fail at run time although it compiled.
 	Notice string
+	// Patch is set if the file is a patched copy of an earlier binary. It is nil for a stock binary, which is one from
+	// Go's own linker.
+	Patch *Patch
+	// NotPatched, if set, is a clause that says why a request with MayPatch got a stock binary.
+	NotPatched string
 }
 
 // Compile builds the request as `go build` would, and stores the binary. It does not link if nothing has changed

@@ -237,7 +237,7 @@ func (b *Builder) assemble(ctx context.Context, decide Decide) (*Release, error)
 	shared := b.ws.SharedPrograms(r)
 	for i, o := range r.Operators {
 		if err == nil && slices.Contains(shared, o.Settings.Name) {
-			r.Operators[i].OnNode, err = b.compiler.compile(ctx, o.Settings.Main, target{platform: b.compiler.node}, shown)
+			r.Operators[i].OnNode, err = b.compiler.compile(ctx, o.Settings.Main, target{platform: b.compiler.node}, use{shown: true})
 		}
 	}
 	return r, inStage(api.StageBuild, err)
@@ -254,7 +254,7 @@ func (b *Builder) setDetected(detected []config.Operator) {
 
 // Compile builds a program that Scan saw for another platform. It reports no stage, since nobody waits for it.
 func (b *Builder) Compile(ctx context.Context, main string, platform build.Platform) (Program, error) {
-	return b.compiler.compile(ctx, main, target{platform: platform}, hidden)
+	return b.compiler.compile(ctx, main, target{platform: platform}, use{})
 }
 
 // inStage turns an error into a Problem of that stage. It leaves nil and ErrSuperseded as they are.

@@ -53,20 +53,19 @@ type target struct {
 	debug    bool
 }
 
+// use says what a build is for.
+type use struct {
+	// shown has the build reported as a stage.
+	shown    bool
+	mayPatch bool
+}
+
 type compiled struct {
 	// from is the digest of the code that binary was built from.
 	from   string
 	binary build.Binary
 	flags  []string
 }
-
-// visibility says whether a build is reported as a stage.
-type visibility bool
-
-const (
-	shown  visibility = true
-	hidden visibility = false
-)
 
 func newCompiler(ws *workspace) *compiler {
 	options := build.Options{Dir: ws.project.Dir, StateDir: ws.Root.StateDir(), CacheDir: ws.CacheDir, Env: ws.Env, Self: ws.Self, Engine: ws.Cluster.Engine}
@@ -187,10 +186,12 @@ func (c *compiler) code() watch.GeneratorQuery {
 // compileOperators builds each operator for its mode.
 func (c *compiler) compileOperators(ctx context.Context, all []config.Operator) (operators []Operator, _ error) {
 	for _, settings := range all {
-		program, err := c.compile(ctx, settings.Main, c.targetFor(settings.Mode), shown)
+		notPatched := c.whyNotPatch(settings)
+		program, err := c.compile(ctx, settings.Main, c.targetFor(settings.Mode), use{shown: true, mayPatch: notPatched == ""})
 		if err != nil {
 			return nil, err
 		}
+		program.Binary.NotPatched = cmp.Or(notPatched, program.Binary.NotPatched)
 		operators = append(operators, Operator{Settings: settings, Program: program})
 	}
 	return operators, nil
@@ -201,7 +202,7 @@ func (c *compiler) compileImages(ctx context.Context) (images []Image, err error
 	for _, image := range c.ws.project.Images {
 		program := Program{Recipe: c.programs[image.Main].recipe}
 		if c.ws.Cluster.TakesImages() {
-			program, err = c.compile(ctx, image.Main, target{platform: c.node}, shown)
+			program, err = c.compile(ctx, image.Main, target{platform: c.node}, use{shown: true})
 		}
 		if err != nil {
 			return nil, err
@@ -211,7 +212,7 @@ func (c *compiler) compileImages(ctx context.Context) (images []Image, err error
 	return images, nil
 }
 
-func (c *compiler) compile(ctx context.Context, main string, t target, v visibility) (Program, error) {
+func (c *compiler) compile(ctx context.Context, main string, t target, u use) (Program, error) {
 	p := c.programs[main]
 	if p == nil {
 		return Program{}, ErrSuperseded
@@ -221,11 +222,9 @@ func (c *compiler) compile(ctx context.Context, main string, t target, v visibil
 	last, from := p.built[t], p.code.Digest()
 	// The inputs of one platform leave out the packages that only another imports.
 	if last.from != from || t.platform != p.listedFor || !disk.Exists(last.binary.Path) {
-		request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
-		if p.isOperator {
-			request.Sources = p.code.Paths()
-		}
-		if v == shown {
+		request := p.request(t)
+		request.MayPatch = u.mayPatch
+		if u.shown {
 			defer c.ws.Report.Stage(api.StageBuild)()
 			request.Progress = c.reportProgress
 		}
@@ -239,7 +238,56 @@ func (c *compiler) compile(ctx context.Context, main string, t target, v visibil
 		last = compiled{from: from, binary: binary, flags: literalsIn(p.code.Paths(), KnownFlags)}
 		p.built[t] = last
 	}
-	return Program{Recipe: p.recipe, Binary: last.binary, Assets: p.assets, Flags: last.flags}, nil
+	binary, err := last.binary, error(nil)
+	if !u.mayPatch {
+		binary, err = c.stock(ctx, binary)
+	}
+	return Program{Recipe: p.recipe, Binary: binary, Assets: p.assets, Flags: last.flags}, err
+}
+
+func (p *program) request(t target) build.Request {
+	request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
+	if p.isOperator {
+		request.Sources = p.code.Paths()
+	}
+	return request
+}
+
+// inputsOf returns a program's files, of which seen is a snapshot. It returns nil if the go command must run.
+func (c *compiler) inputsOf(p *program, platform build.Platform, seen watch.Snapshot) *build.Inputs {
+	if c.ws.project.Build.NoShortcuts || platform != p.listedFor {
+		return nil
+	}
+	files := p.files
+	return &build.Inputs{Set: files, Seen: seen, Unchanged: func() bool { return c.ws.inputs.scanner.Scan(files).Untouched(seen) }}
+}
+
+// stock returns the stock binary of a patched one, and makes it the result of that build.
+func (c *compiler) stock(ctx context.Context, binary build.Binary) (build.Binary, error) {
+	stock, err := c.builder.Stock(ctx, binary)
+	if err != nil {
+		return build.Binary{}, err
+	}
+	for _, p := range c.programs {
+		for t, result := range p.built {
+			if result.binary.Sum == binary.Sum {
+				result.binary = stock
+				p.built[t] = result
+			}
+		}
+	}
+	return stock, nil
+}
+
+// prepare is build.Builder.Prepare for the code that the last scan saw.
+func (c *compiler) prepare(ctx context.Context, main string, t target) (notPatched string) {
+	p := c.programs[main]
+	if p == nil || p.err != nil {
+		return ""
+	}
+	request := p.request(t)
+	request.MayPatch, request.Inputs = true, c.inputsOf(p, t.platform, p.code)
+	return c.builder.Prepare(ctx, request)
 }
 
 func (c *compiler) reportProgress(done, total int) {
@@ -260,9 +308,7 @@ func (c *compiler) compileScanned(ctx context.Context, p *program, request build
 			return build.Binary{}, ErrSuperseded
 		}
 		unchanged := func() bool { return scanner.Scan(p.files).Untouched(seen) }
-		if !c.ws.project.Build.NoShortcuts && request.Platform == p.listedFor {
-			request.Inputs = &build.Inputs{Set: p.files, Seen: seen, Unchanged: unchanged}
-		}
+		request.Inputs = c.inputsOf(p, request.Platform, seen)
 		binary, err := c.builder.Compile(ctx, request)
 		switch {
 		case ctx.Err() != nil:
