@@ -15,6 +15,7 @@ type NamedOperator struct {
 	Mode       config.Mode   `json:"mode"`
 	Reload     config.Reload `json:"reload,omitempty"`
 	WantedMode config.Mode   `json:"wantedMode,omitempty"`
+	NotPatched string        `json:"notPatched,omitempty"`
 	Debug      Debug         `json:"debug"`
 }
 
@@ -39,6 +40,7 @@ func (s Status) For(name string) Status {
 	if i := slices.Index(s.Names(), cmp.Or(name, config.FirstOperator)); i >= 0 {
 		o := s.Operators[i]
 		s.Operator, s.Mode, s.Reload, s.WantedMode, s.Debug = o.Operator, o.Mode, o.Reload, o.WantedMode, o.Debug
+		s.NotPatched = o.NotPatched
 	}
 	return s
 }

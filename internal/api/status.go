@@ -20,6 +20,10 @@ type Status struct {
 	Reload  config.Reload `json:"reload,omitempty"`
 	// WantedMode is a mode to which a switch has failed. Every later reload tries it again.
 	WantedMode config.Mode `json:"wantedMode,omitempty"`
+	// NotPatched says why saves use the stock linker, if they do.
+	NotPatched string `json:"notPatched,omitempty"`
+	// Preparing is set from the start of a reload until the stock link, the nodes' image and the work for the next save are done.
+	Preparing bool `json:"preparing,omitempty"`
 	// Paused is set while saves are noticed but not acted on.
 	Paused bool `json:"paused,omitempty"`
 	// Held is set while scenarios keep the build from changing. Profile is the profile that they asked for.
@@ -64,8 +68,10 @@ const Unknown OperatorState = "unknown"
 type Operator struct {
 	// State is "waiting" or "paused" only in the debugger, and "unknown" where a pod may be running with no loop.
 	State OperatorState `json:"state"`
-	// Build is the start of its binary's SHA-256.
+	// Build is the start of its binary's digest.
 	Build string `json:"build"`
+	// Patched is set if that binary is a patched copy of an earlier one, and not from the stock linker.
+	Patched bool `json:"patched,omitempty"`
 	// Stale is set while what runs is not what is on disk.
 	Stale bool `json:"stale"`
 	// ReadyBy is the evidence for "running": its "log", its "probe", or only a live "process".
@@ -145,10 +151,10 @@ type Round struct {
 	Operators []NamedOperator `json:"operators,omitempty"`
 }
 
-// ByScenario reports whether a scenario asked for the round, for a restart, a profile or a version. Such a
-// round is not a reason to run scenarios again.
+// ByScenario reports whether a scenario asked for the round, for a restart, a profile, a version or the stock
+// linker's build. Such a round is not a reason to run scenarios again.
 func (r *Round) ByScenario() bool {
-	return len(r.Files) == 0 && (slices.Contains([]string{CauseRestart, CauseDefaultProfile, CauseWorkingVersion}, r.Cause) ||
+	return len(r.Files) == 0 && (slices.Contains([]string{CauseRestart, CauseDefaultProfile, CauseWorkingVersion, CauseStock}, r.Cause) ||
 		strings.HasPrefix(r.Cause, CauseProfile) || strings.HasPrefix(r.Cause, CauseVersion))
 }
 
@@ -213,6 +219,7 @@ const (
 	CauseDefaultProfile = "the default profile"
 	CauseVersion        = "version "
 	CauseWorkingVersion = "the working version"
+	CauseStock          = "the stock linker's build"
 )
 
 // Shared reports whether the cluster may hold other people's objects.

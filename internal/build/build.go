@@ -44,6 +44,8 @@ type Builder struct {
 	gcEnv []string
 	// longBuild says when a build starts to report progress.
 	longBuild threshold
+	// distrusted has the sums that were passed to Distrust.
+	distrusted sync.Map
 
 	mu sync.Mutex
 	// recordings holds the latest recording of each kind of build.

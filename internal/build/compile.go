@@ -84,7 +84,7 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 	if !job.cgo {
 		binary.Notice = sqliteNotice(binary.Path)
 	}
-	return binary, nil
+	return b.trusted(ctx, binary)
 }
 
 // compileJob is the state of one call of Compile.

@@ -43,7 +43,8 @@ func (p *plan) beforeHooks() []manifest.Object {
 // and run is called again, since a pod may mount what a post-install hook makes.
 func runOrRetryAfterHooks(ctx context.Context, revisions helm.Revisions, run func() error) error {
 	err := run()
-	if _, refused := errors.AsType[*apply.ManifestError](err); err == nil || refused || ctx.Err() != nil || errors.Is(err, runner.ErrDebugging) {
+	_, refused := errors.AsType[*apply.ManifestError](err)
+	if err == nil || refused || ctx.Err() != nil || errors.Is(err, runner.ErrDebugging) || errors.Is(err, runner.ErrPatchFailed) {
 		return err
 	}
 	if ranHooks, hookErr := revisions.Continue(ctx, apply.SettleTimeout); hookErr != nil {

@@ -93,7 +93,7 @@ func New(o Options) (*Deployer, error) {
 	d.Operators = &Operators{
 		life: life, report: o.Report, taps: o.Taps, crashes: o.Crashes, inventory: d.inventory, forwards: d.forwards, runners: map[string]*runner.Runner{},
 		common: runner.Options{
-			Checkout: checkout, Cluster: o.Cluster, Kube: client, Applier: d.applier, Images: d.images,
+			Checkout: checkout, Cluster: o.Cluster, Kube: client, Applier: d.applier, Builder: o.Builder, Images: d.images,
 			StateDir: o.StateDir, CacheDir: o.CacheDir, RunDir: o.RunDir, Self: o.Self, Env: o.Env,
 		},
 	}
@@ -139,7 +139,7 @@ func (d *Deployer) Converge(ctx context.Context, r *release.Release, options Con
 	d.applier.Consent.Begin(options.Confirm, ownManifests)
 	defer func() {
 		d.applier.Consent.End(ctx.Err() != nil)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, runner.ErrDebugging) {
+		if err != nil && ctx.Err() == nil && !errors.Is(err, runner.ErrDebugging) && !errors.Is(err, runner.ErrPatchFailed) {
 			d.releases.MarkFailed(err)
 		}
 	}()
@@ -205,8 +205,6 @@ func (d *Deployer) start(ctx context.Context, r *release.Release, options Conver
 func (d *Deployer) finish(ctx context.Context, p *plan) error {
 	d.forwards.open(p)
 	err := d.awaitOperators(ctx, p)
-	// Package the image only now, so that ko does not slow down the operator's start.
-	d.Operators.loadSwappedImages()
 	running := err == nil && d.Operators.running()
 	if running {
 		err = d.awaitOwnKinds(ctx, p)
@@ -295,6 +293,6 @@ func (d *Deployer) Close() {
 	d.forwards.closeExcept(nil)
 	d.cancel()
 	if d.images != nil {
-		_ = d.images.Wait(context.Background())
+		d.images.Wait()
 	}
 }

@@ -228,11 +228,12 @@ func (s *Operators) running() bool {
 	return !slices.ContainsFunc(slices.Collect(maps.Values(s.runners)), func(r *runner.Runner) bool { return !r.Running() })
 }
 
-// loadSwappedImages starts loading the images of the builds that run swapped into pods.
-func (s *Operators) loadSwappedImages() {
-	for _, r := range s.runners {
-		r.LoadSwappedImage()
+// LoadSwappedImages calls LoadSwappedImage for each operator.
+func (s *Operators) LoadSwappedImages(ctx context.Context) (err error) {
+	for name, r := range s.runners {
+		err = errors.Join(err, config.ErrorAbout(name, r.LoadSwappedImage(ctx)))
 	}
+	return err
 }
 
 // occupiesHostPorts reports whether the named operator may be listening on ports of this machine.
@@ -257,7 +258,7 @@ func (s *Operators) Adopt(ctx context.Context, known []config.Operator) (again b
 	return again
 }
 
-// StageInPod gives the pod of an operator on the host a Linux build of its code, so that the pod can take over.
+// StageInPod gives the pod of an operator on the host a stock Linux build of its code, so that the pod can take over.
 func (s *Operators) StageInPod(ctx context.Context, name string, program release.Program) error {
 	if s.runners[name] == nil {
 		return nil

@@ -16,6 +16,8 @@ type admission struct {
 	refuse []refusal
 	// profile is the one that the operator should run under next.
 	profile string
+	// needsStock is set if a hold waits for the stock binaries, since no verdict may rest on a patch.
+	needsStock bool
 }
 
 type refusal struct {
@@ -66,6 +68,8 @@ func admit(w wanted, f facts) admission {
 		// the older build, and fails at its end.
 		case problem != nil && (h.Run || problem.Stage != api.StageDebugger):
 			a.refuse = append(a.refuse, refusal{h, problem})
+		case w.patched():
+			a.needsStock = true
 		default:
 			a.grant, taken = append(a.grant, h), taken.with(h)
 		}

@@ -82,16 +82,29 @@ func (c *checkout) Scan(force bool) error {
 	return c.builder.Scan(c.life, c.decide)
 }
 
-func (c *checkout) Build(ctx context.Context) (*release.Release, error) {
+func (c *checkout) Build(ctx context.Context, running *release.Release) (*release.Release, error) {
 	built, err := c.builder.Build(ctx, c.decide)
 	if err != nil {
 		return nil, err
 	}
+	c.builder.KeepRunning(ctx, built, running)
 	maps.DeleteFunc(c.modes, func(name string, _ api.Request) bool { return !slices.Contains(built.Names(), name) })
 	for i, o := range built.Operators {
 		built.Operators[i].WaitForDebugger = c.modes[o.Settings.Name].Wait && o.Settings.Mode == config.ModeDebug
 	}
 	return built, nil
+}
+
+func (c *checkout) Stock(ctx context.Context, r *release.Release) (*release.Release, error) {
+	return c.builder.Stock(ctx, r)
+}
+
+func (c *checkout) PrepareSaves(ctx context.Context, r *release.Release) map[string]string {
+	if c.overrides.Testing {
+		// A loop for one run of the scenarios sees no save.
+		return r.NotPatched()
+	}
+	return c.builder.Prepare(ctx, r)
 }
 
 func (c *checkout) Version(ctx context.Context, name string, working *release.Release) (*release.Release, error) {
@@ -102,6 +115,6 @@ func (c *checkout) Retain(s state) {
 	c.builder.Retain(s.wanted.release, s.observed.release)
 	// In any other state, a binary that is not the latest may still be run or packaged.
 	if s.observed.converged && s.wanted.releaseErr == nil && !s.observed.otherVersion {
-		c.builder.Prune()
+		c.builder.Prune(s.wanted.release)
 	}
 }

@@ -20,6 +20,10 @@ type facts struct {
 	recovering bool
 	// justFailed is whether a round has failed since the last decision.
 	justFailed bool
+	// patchDied is whether a patched process has died of a runtime fault.
+	patchDied bool
+	// testing is whether a `devloop test` uses the loop, and so will ask for a hold after each save.
+	testing bool
 }
 
 // decision is what the loop does next.
@@ -29,14 +33,33 @@ type decision struct {
 	// answer lists the requests that need no round, and postpone those that wait for the holds to end.
 	answer, postpone []*request
 	admission
+	// prepare starts the work that follows a round, in the background. It is never set together with next.
+	prepare bool
 }
 
 // decide answers what needs no round, and says whether a round is due. It is pure.
 func decide(s state, f facts) (state, decision) {
+	s, d := decideRound(s, f)
+	if d.next == nil {
+		d.prepare, s.observed.unprepared = s.observed.unprepared, false
+	} else if f.testing || len(f.holds) > 0 {
+		// A patched binary would only have to be replaced before the scenarios start.
+		d.next.stock = true
+	}
+	return s, d
+}
+
+func decideRound(s state, f facts) (state, decision) {
 	held, behind := slices.ContainsFunc(f.holds, isGranted), len(f.files) > 0
+	// A test that waits to start needs the code on disk, even while watching is paused.
+	watching := !f.status.Paused || len(f.holds) > 0
 	if s.wanted.version != nil && !slices.ContainsFunc(f.holds, func(h *hold) bool { return h.granted && h.Alone }) {
 		s.wanted.version, s.observed.converged = nil, false
 		return s, decision{next: &trigger{cause: api.CauseWorkingVersion, interrupt: true}}
+	}
+	// This comes before the requests, which must not be told that all is well.
+	if f.patchDied && s.wanted.patched() && !f.justFailed && (!behind || !watching) {
+		return s, decision{next: &trigger{cause: api.CauseStock, stock: true}}
 	}
 
 	var d decision
@@ -61,8 +84,6 @@ func decide(s state, f facts) (state, decision) {
 		s.wanted.reload = true
 	}
 
-	// A test that waits to start needs the code on disk, even while watching is paused.
-	watching := !f.status.Paused || len(f.holds) > 0
 	upToDate := s.observed.converged && s.observed.release == s.wanted.release && s.wanted.releaseErr == nil
 	switch {
 	case !held && s.wanted.reload:
@@ -79,6 +100,8 @@ func decide(s state, f facts) (state, decision) {
 		if d.profile != s.wanted.profile {
 			s.wanted.profile = d.profile
 			d.next = &trigger{cause: profileCause(d.profile), interrupt: true}
+		} else if d.needsStock {
+			d.next = &trigger{cause: api.CauseStock}
 		}
 	}
 	return s, d

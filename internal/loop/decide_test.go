@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/deploy/runner"
@@ -17,6 +18,13 @@ import (
 )
 
 var goodRelease = &release.Release{Profiles: map[string]config.Profile{"fast": {}}}
+
+// runPatch has the operator run a patched binary.
+func runPatch(s *state) {
+	patched := *goodRelease
+	patched.Operators = []release.Operator{{Program: release.Program{Binary: build.Binary{Patch: &build.Patch{}}}}}
+	s.wanted.release, s.observed.release = &patched, &patched
+}
 
 // steady returns the state of a loop whose operator is up to date, after change has been applied to it.
 func steady(change func(*state)) state {
@@ -46,7 +54,7 @@ func TestDecide(t *testing.T) {
 		"a save":                     {facts: facts{files: saved}, want: "a.go build"},
 		"a save of a file 'restart'": {facts: facts{files: []string{"/restart"}}, want: "restart build"},
 		"a save while paused":        {facts: facts{files: saved, status: api.Status{Paused: true}}},
-		"and a test that waits":      {facts: facts{files: saved, status: api.Status{Paused: true}, holds: []*hold{asked(testrun.Hold{Run: true})}}, want: "a.go build"},
+		"and a test that waits":      {facts: facts{files: saved, status: api.Status{Paused: true}, holds: []*hold{asked(testrun.Hold{Run: true})}}, want: "a.go build stock"},
 		"a save during a hold":       {facts: facts{files: saved, holds: held}},
 
 		"a sync with nothing to do":      {facts: facts{requests: ask(api.Request{})}, want: "answered"},
@@ -60,13 +68,25 @@ func TestDecide(t *testing.T) {
 		"another mode":                   {facts: facts{requests: ask(api.Request{Mode: config.ModeHost})}, want: "reload build"},
 		"another mode during a hold":     {facts: facts{requests: ask(api.Request{Mode: config.ModeHost}), holds: held}, want: "postponed"},
 
-		"a restart":                  {facts: facts{requests: []*request{{restart: true}}, holds: held, files: saved}, want: "restart", byScenario: true},
-		"a version":                  {facts: facts{requests: []*request{{version: new("main")}}, holds: held}, want: "version main", byScenario: true},
+		"a restart":                  {facts: facts{requests: []*request{{restart: true}}, holds: held, files: saved}, want: "restart stock", byScenario: true},
+		"a version":                  {facts: facts{requests: []*request{{version: new("main")}}, holds: held}, want: "version main stock", byScenario: true},
 		"a version lasts for a hold": {state: func(s *state) { s.wanted.version = &release.Release{} }, facts: facts{holds: held}},
 		"and nobody is admitted to it": {state: func(s *state) { s.wanted.version = &release.Release{} }, facts: facts{holds: []*hold{asked(testrun.Hold{})}},
-			want: "the working version interrupt", byScenario: true},
-		"a profile":                 {facts: facts{holds: []*hold{asked(testrun.Hold{Profile: "fast"})}}, want: "profile fast interrupt", byScenario: true},
+			want: "the working version interrupt stock", byScenario: true},
+		"a profile":                 {facts: facts{holds: []*hold{asked(testrun.Hold{Profile: "fast"})}}, want: "profile fast interrupt stock", byScenario: true},
 		"the default profile again": {state: func(s *state) { s.wanted.profile = "fast" }, want: "the default profile interrupt", byScenario: true},
+
+		"a patch keeps running":           {state: runPatch},
+		"even when a command asks":        {state: runPatch, facts: facts{requests: ask(api.Request{})}, want: "answered"},
+		"no hold is granted on a patch":   {state: runPatch, facts: facts{holds: []*hold{asked(testrun.Hold{Run: true})}}, want: "the stock linker's build stock", byScenario: true},
+		"a refused hold needs no link":    {state: runPatch, facts: facts{holds: []*hold{asked(testrun.Hold{})}, status: api.Status{Problem: &api.Problem{}}}},
+		"a save under `test --watch`":     {facts: facts{files: saved, testing: true}, want: "a.go build stock"},
+		"a patch dies":                    {state: runPatch, facts: facts{patchDied: true, requests: ask(api.Request{})}, want: "the stock linker's build stock", byScenario: true},
+		"a save replaces it anyway":       {state: runPatch, facts: facts{patchDied: true, files: saved}, want: "a.go build"},
+		"unless watching is paused":       {state: runPatch, facts: facts{patchDied: true, files: saved, status: api.Status{Paused: true}}, want: "the stock linker's build stock", byScenario: true},
+		"a failed link is not repeated":   {state: runPatch, facts: facts{patchDied: true, justFailed: true}},
+		"background work follows a round": {state: func(s *state) { s.observed.unprepared = true }, want: "prepare"},
+		"but not if another is due":       {state: func(s *state) { s.observed.unprepared = true }, facts: facts{files: saved}, want: "a.go build"},
 
 		"a build waits for the debugger": {state: func(s *state) { s.observed.deferred = true }, facts: facts{status: api.Status{Operators: []api.NamedOperator{{Debug: api.Debug{Paused: true}}}}}},
 		"and then for a hold":            {state: func(s *state) { s.observed.deferred = true }, facts: facts{holds: held}},
@@ -92,7 +112,8 @@ func TestDecide(t *testing.T) {
 			word string
 			set  bool
 		}{
-			{"build", flags.build}, {"force", flags.force}, {"interrupt", flags.interrupt}, {"granted", len(d.grant) > 0},
+			{"build", flags.build}, {"force", flags.force}, {"interrupt", flags.interrupt}, {"stock", flags.stock},
+			{"prepare", d.prepare}, {"granted", len(d.grant) > 0},
 			{"answered", len(d.answer) > 0}, {"postponed", len(d.postpone) > 0}, {"owed", next.wanted.reload},
 		} {
 			if flag.set {

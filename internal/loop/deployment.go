@@ -15,15 +15,10 @@ import (
 	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/release"
-	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
-const (
-	// prebuildDelay leaves the processor to the next save, since saves come in bursts.
-	prebuildDelay = 2 * time.Second
-	// handOverTimeout bounds the work that lets the pod carry on without the loop.
-	handOverTimeout = 3 * time.Minute
-)
+// handOverTimeout bounds the work that lets the pod carry on without the loop.
+const handOverTimeout = 3 * time.Minute
 
 // deployment is the driver's target. It keeps the cluster up, and a Deployer connected to it.
 type deployment struct {
@@ -185,15 +180,19 @@ func (d *deployment) Check(ctx context.Context) *trigger {
 
 func (d *deployment) hasPod() bool { return d.options.Cluster.Info().TakesImages() }
 
+func (d *deployment) LoadImages(ctx context.Context) error {
+	if d.deployer == nil {
+		return nil
+	}
+	return d.deployer.Operators.LoadSwappedImages(ctx)
+}
+
 func (d *deployment) Prebuild(ctx context.Context, w wanted) error {
 	inPod := func(o release.Operator) bool { return o.Settings.Mode == config.ModePod }
 	onHost := slices.ContainsFunc(w.release.Operators, func(o release.Operator) bool { return !inPod(o) })
 	foreign := d.builder.NodePlatform() != release.HostPlatform
-	if !d.hasPod() || !onHost && !foreign {
+	if d.deployer == nil || !d.hasPod() || !onHost && !foreign {
 		return nil
-	}
-	if err := sleep.For(ctx, prebuildDelay); err != nil {
-		return err
 	}
 	err := d.stageInPods(ctx, w)
 	for _, o := range w.release.Operators {
@@ -215,6 +214,9 @@ func (d *deployment) stageInPods(ctx context.Context, w wanted) (failures error)
 		// A debug build will do where the source on disk gives no other.
 		if program.Binary.Platform != node || program.Binary.Debug && w.releaseErr == nil {
 			program, err = d.builder.Compile(ctx, o.Settings.Main, node)
+		}
+		if err == nil {
+			program.Binary, err = d.builder.Packager().Stock(ctx, program.Binary)
 		}
 		if err == nil {
 			err = d.deployer.Operators.StageInPod(ctx, o.Settings.Name, program)

@@ -31,15 +31,19 @@ type source interface {
 	Settings() []config.Operator
 	// Scan reads the configuration and the inputs, and runs the generators. With force it trusts no cache.
 	Scan(force bool) error
-	// Build returns a release of what Scan saw.
-	Build(ctx context.Context) (*release.Release, error)
+	// Build returns a release of what Scan saw. Where its code is that of running, it has the same binaries.
+	Build(ctx context.Context, running *release.Release) (*release.Release, error)
+	// Stock returns r with the stock binary of each patched one, or r itself if it has none.
+	Stock(ctx context.Context, r *release.Release) (*release.Release, error)
+	// PrepareSaves does the work that lets later saves be patched. It returns, by operator, why some will not be.
+	PrepareSaves(ctx context.Context, r *release.Release) (notPatched map[string]string)
 	// Version returns the release of another version.
 	Version(ctx context.Context, name string, working *release.Release) (*release.Release, error)
 	// Retain keeps the binaries that the state may still need.
 	Retain(state)
 }
 
-// target is the cluster that runs releases. Check and Prebuild are called only between rounds.
+// target is the cluster that runs releases. Check, LoadImages and Prebuild are called only between rounds.
 type target interface {
 	// Prepare starts to bring the cluster up, unless it is known to be up. With recheck it asks the
 	// cluster first. It reports whether it has dropped what was known of the cluster.
@@ -50,6 +54,8 @@ type target interface {
 	CheckLosses(ctx context.Context, r *release.Release) error
 	// Check returns the trigger of a repair, if one is needed.
 	Check(ctx context.Context) *trigger
+	// LoadImages gives the nodes the code that was swapped into pods.
+	LoadImages(ctx context.Context) error
 	// Prebuild prepares for a move between the pod and the host.
 	Prebuild(ctx context.Context, w wanted) error
 }
@@ -60,7 +66,7 @@ type convergence struct {
 }
 
 // driver runs one round at a time, and between rounds asks decide what to do. One goroutine calls its
-// methods. That one starts the others (the prebuild, the check and a round's watch for saves), and waits for them.
+// methods. That one starts the others (the preparation, the check and a round's watch for saves), and waits for them.
 type driver struct {
 	life context.Context
 	// root is the project's folder.
@@ -70,10 +76,12 @@ type driver struct {
 	target    target
 	queue     *queue
 	publisher *publisher
+	users     *users
 	log       *slog.Logger
 
-	state    state
-	prebuild *task
+	state state
+	// preparing is the work that followed the last round.
+	preparing *task
 }
 
 // step runs a round, and returns the trigger of the next one when there is one, or when the loop ends.
@@ -82,9 +90,7 @@ func (d *driver) step(t trigger) trigger {
 	if outcome == api.RoundSuperseded {
 		return t.again(d.source.Changed())
 	}
-	if w := d.state.wanted; outcome == api.RoundSucceeded && !d.state.observed.otherVersion {
-		d.prebuild = startTask(d.life, func(ctx context.Context) error { return d.target.Prebuild(ctx, w) })
-	}
+	d.state.observed.unprepared = true
 	return d.idle(outcome == api.RoundFailed, retry)
 }
 
@@ -108,7 +114,7 @@ func (d *driver) idle(justFailed, retry bool) trigger {
 		case t := <-repair:
 			return t
 		case <-d.publisher.lost:
-			return trigger{cause: "the operator's pod went away", repair: true}
+			return trigger{cause: "the operator's pod went away", repair: true, stock: true}
 		case <-retryAt:
 			return trigger{cause: "another try", repair: true}
 		case <-d.changes:
@@ -130,10 +136,10 @@ func (d *driver) checkRegularly(ctx context.Context, repair chan<- trigger) erro
 
 // decide gathers the facts, and carries out the decision. It returns the trigger of the next round, if one is due.
 func (d *driver) decide(justFailed bool) *trigger {
-	f := facts{justFailed: justFailed}
+	f := facts{justFailed: justFailed, testing: d.users.testing()}
 	f.requests, f.holds = d.queue.pending()
 	f.files = d.source.Changed()
-	f.status, f.recovering = d.publisher.forDecision()
+	f.status, f.recovering, f.patchDied = d.publisher.forDecision()
 	next, decision := decide(d.state, f)
 
 	if next.wanted.reload && !d.state.wanted.reload {
@@ -151,6 +157,9 @@ func (d *driver) decide(justFailed bool) *trigger {
 	}
 	d.queue.answer(decision.answer)
 	d.queue.admit(decision.admission)
+	if decision.prepare {
+		d.preparing = startTask(d.life, func(ctx context.Context) error { return d.prepare(ctx, next) })
+	}
 	if decision.next == nil {
 		d.publisher.idle(len(f.files) > 0, d.queue.held(), d.state.wanted.profile)
 	}
@@ -159,7 +168,7 @@ func (d *driver) decide(justFailed bool) *trigger {
 
 // round does what a trigger and the open requests call for. retry says that its failure may clear by itself.
 func (d *driver) round(t trigger) (outcome api.RoundOutcome, retry bool) {
-	d.prebuild.abandon()
+	d.preparing.abandon()
 	ctx, supersede := context.WithCancelCause(d.life)
 	defer supersede(nil)
 	requests, held := d.queue.beginRound(supersede)
@@ -169,10 +178,10 @@ func (d *driver) round(t trigger) (outcome api.RoundOutcome, retry bool) {
 	}
 	// Scenarios see one build from start to end, whatever the round has to repair.
 	keepBuild := held && d.state.observed.release != nil
-	t.build = t.build && !keepBuild
+	t.build, t.stock = t.build && !keepBuild, t.stock || held
 	cause, files := t.describe(d.root)
 	d.publisher.beginRound(cause, files)
-	d.log.Info("round began", "cause", cause, "build", t.build, "repair", t.repair, "force", t.force, "held", held, "requests", len(requests))
+	d.log.Info("round began", "cause", cause, "build", t.build, "repair", t.repair, "force", t.force, "stock", t.stock, "held", held, "requests", len(requests))
 
 	var res result
 	for _, r := range requests {
@@ -259,11 +268,16 @@ func (d *driver) work(ctx context.Context, supersede context.CancelCauseFunc, t 
 		d.publisher.fail(problemOf(api.StageBuild, s.wanted.releaseErr))
 	}
 	// After a failed build the last good release is still deployed, if a superseded round left that half done.
-	if s.wanted.releaseErr != nil && s.observed.converged && !t.repair && !t.interrupt && t.restart == nil {
+	if s.wanted.releaseErr != nil && s.observed.converged && !t.repair && !t.interrupt && !t.stock && t.restart == nil {
 		return result{err: s.wanted.releaseErr}
 	}
 
 	err := d.converge(ctx, t, keepBuild)
+	if errors.Is(err, runner.ErrPatchFailed) && ctx.Err() == nil {
+		d.log.Info("running the stock binary", "reason", err)
+		t.stock = true
+		err = d.converge(ctx, t, keepBuild)
+	}
 	if ctx.Err() != nil {
 		return result{err: ctx.Err()}
 	}
@@ -279,7 +293,7 @@ func (d *driver) work(ctx context.Context, supersede context.CancelCauseFunc, t 
 }
 
 func (d *driver) build(ctx context.Context, supersede context.CancelCauseFunc) error {
-	built, err := d.source.Build(ctx)
+	built, err := d.source.Build(ctx, d.state.observed.release)
 	if err != nil {
 		// An error in a file that is half written, or half switched to another branch, is not worth a message.
 		if errors.Is(err, release.ErrSuperseded) || len(d.source.Changed()) > 0 {
@@ -307,20 +321,30 @@ func (d *driver) supersedeOnSave(ctx context.Context, supersede context.CancelCa
 
 // converge makes the cluster run the wanted release or, with keepBuild, the one that was last started.
 func (d *driver) converge(ctx context.Context, t trigger, keepBuild bool) error {
-	w, o := d.state.wanted, &d.state.observed
+	w, o := &d.state.wanted, &d.state.observed
 	if w.release == nil {
 		_, err := d.target.Converge(ctx, nil, deploy.ConvergeOptions{})
 		return err
 	}
-	// A pod that was lost before now is repaired by this round. Its Deployment or image may have gone too.
+	// A pod that was lost before now is repaired by this round. Its Deployment or image may have gone too. The
+	// new pod gets the stock binary, which its image may have started already.
 	select {
 	case <-d.publisher.lost:
-		t.repair = true
+		t.repair, t.stock = true, true
 	default:
 	}
 	working := w.release
 	if keepBuild {
 		working = o.release
+	}
+	if t.stock && working.Patched() {
+		stock, err := d.link(ctx, working)
+		if err != nil {
+			return err
+		} else if working == w.release {
+			w.release, o.converged = stock, false
+		}
+		working = stock
 	}
 	toRun := w.toRun(working)
 	// Only a new build waits for the debugger. A switch does not, even if its first attempt failed.
@@ -329,6 +353,9 @@ func (d *driver) converge(ctx context.Context, t trigger, keepBuild bool) error 
 	before := d.publisher.current()
 	reached, err := d.target.Converge(ctx, toRun, t.options(toRun.Settings(), before))
 	o.unfinished, o.debugged = reached.unfinished, append(debugged(before), debugged(d.publisher.current())...)
+	if reached.started && t.build {
+		d.publisher.notPatched(working.NotPatched())
+	}
 	if reached.started {
 		o.release, o.profile = working, w.profile
 		o.otherVersion, o.otherProfile = w.version != nil, w.profile != ""

@@ -131,6 +131,95 @@ func TestDriver(t *testing.T) {
 	})
 }
 
+func TestPatches(t *testing.T) {
+	patching := func(name string, test func(t *testing.T, w *world)) {
+		inWorld(t, name, func(t *testing.T, w *world) {
+			pass(time.Minute)
+			w.save("1")
+			pass(2 * time.Second)
+			if !w.patched() || !w.publisher.current().Operator.Patched {
+				t.Fatal("the first save after a pause was not patched")
+			}
+			test(t, w)
+		})
+	}
+	wantStock := func(t *testing.T, w *world, build string, starts int) {
+		t.Helper()
+		w.wantBuild(t, build, false)
+		if s := w.publisher.current(); w.patched() || w.starts != starts || s.Problem != nil {
+			t.Errorf("after %d starts the status is %+v; want the stock binary after %d", w.starts, s, starts)
+		}
+	}
+	patching("the image follows once saves pause, and restarts nothing", func(t *testing.T, w *world) {
+		for n := range 5 {
+			pass(3 * time.Second)
+			w.save(fmt.Sprint("burst ", n))
+			pass(2 * time.Second)
+		}
+		if w.image != "0" || !w.publisher.current().Preparing {
+			t.Errorf("between saves the nodes got the image %q", w.image)
+		}
+		pass(time.Minute)
+		if w.image != "burst 4" || !w.patched() || w.starts != 7 || w.publisher.current().Preparing {
+			t.Errorf("after a pause the image is %q, after %d starts, with the status %+v", w.image, w.starts, w.publisher.current())
+		}
+	})
+	patching("a save pre-empts that work, which resumes even if the save is broken", func(t *testing.T, w *world) {
+		pass(prepareDelay + time.Second/2)
+		w.save("broken")
+		pass(time.Second)
+		if s := w.publisher.current(); s.Problem == nil || w.image != "0" {
+			t.Errorf("the image is %q, with the status %+v", w.image, s)
+		}
+		pass(time.Minute)
+		if w.image != "1" {
+			t.Errorf("the image is %q", w.image)
+		}
+	})
+	patching("a hold waits for the stock binary", func(t *testing.T, w *world) {
+		defer w.hold(t, testrun.Hold{ByHand: true})()
+		wantStock(t, w, "1", 3)
+		if last := w.publisher.current().Last; !last.ByScenario() {
+			t.Errorf("the round for %s would have the scenarios run again", last.Cause)
+		}
+	})
+	patching("a save under `test --watch` starts the operator once", func(t *testing.T, w *world) {
+		id, _ := w.users.join(false, false)
+		w.save("2")
+		pass(time.Minute)
+		w.hold(t, testrun.Hold{Run: true})()
+		wantStock(t, w, "2", 3)
+		w.users.leave(id, false)
+		w.save("3")
+		pass(time.Minute)
+		if !w.patched() {
+			t.Error("a save after the test had left was not patched")
+		}
+	})
+	patching("a patch that dies as it starts is replaced within its round", func(t *testing.T, w *world) {
+		w.locked(func() { w.disk, w.badPatch = "2", "2" })
+		if status, err := w.queue.ask(t.Context(), &request{}); err != nil || status.Operator.Patched || status.Last.Outcome != api.RoundSucceeded {
+			t.Errorf("the answer is %+v, %v", status, err)
+		}
+		wantStock(t, w, "2", 4)
+	})
+	patching("one that dies later is replaced although the source is broken", func(t *testing.T, w *world) {
+		w.save("broken")
+		pass(time.Minute)
+		w.killPatch()
+		pass(2 * time.Second)
+		w.wantBuild(t, "1", true)
+		if w.patched() {
+			t.Error("the patch still runs")
+		}
+	})
+	patching("a new pod gets the stock binary", func(t *testing.T, w *world) {
+		w.publisher.Lost()
+		pass(2 * time.Second)
+		wantStock(t, w, "1", 3)
+	})
+}
+
 // sequence plays random users and scenarios against a driver, and checks the loop's rules as it goes.
 type sequence struct {
 	t      *testing.T
@@ -185,6 +274,9 @@ func (s *sequence) scenario(ctx context.Context, h testrun.Hold, seconds int, as
 		defer release()
 		defer s.enter(h)()
 		build := s.w.build()
+		if s.w.patched() {
+			s.t.Errorf("the hold %+v was granted on a patched binary", h)
+		}
 		if (h.Run || h.ByHand) && !wasOnDisk(build) && s.w.publisher.current().Problem == nil {
 			s.t.Errorf("the hold %+v was granted on the older build %q", h, build)
 		}
@@ -193,6 +285,9 @@ func (s *sequence) scenario(ctx context.Context, h testrun.Hold, seconds int, as
 		}
 		for range seconds {
 			<-time.After(time.Second)
+			if s.w.patched() {
+				s.t.Errorf("a patched binary runs during the hold %+v", h)
+			}
 			// Beside a run, its scenarios may switch versions.
 			if now := s.w.build(); now != build && (now != "old" || !h.Run && (asks == nil || asks.version == nil)) && build != "old" {
 				s.t.Errorf("the build changed from %q to %q during the hold %+v", build, now, h)
@@ -226,7 +321,7 @@ func (s *sequence) enter(h testrun.Hold) (leave func()) {
 
 func (s *sequence) act(ctx context.Context, n int) {
 	r := s.random
-	switch r.IntN(12) {
+	switch r.IntN(15) {
 	case 0, 1:
 		s.save(fmt.Sprint(n))
 	case 2:
@@ -247,6 +342,13 @@ func (s *sequence) act(ctx context.Context, n int) {
 		s.w.setDebugging(r.IntN(2) == 0)
 	case 11:
 		s.w.locked(func() { s.w.failures = r.IntN(2) })
+	case 12:
+		s.w.killPatch()
+	case 13:
+		s.w.locked(func() { s.w.badPatch = fmt.Sprint(n) })
+		s.save(fmt.Sprint(n))
+	case 14:
+		pass(prepareDelay + time.Duration(r.IntN(5))*time.Second)
 	}
 }
 
@@ -266,6 +368,9 @@ func TestRulesHoldInRandomSequences(t *testing.T) {
 			w.setDebugging(false)
 			pass(time.Minute)
 			w.wantBuild(t, "last", false)
+			if w.image != "last" || w.patchDied || w.publisher.current().Preparing {
+				t.Errorf("the nodes have the image %q, and a patch that died runs: %t", w.image, w.patchDied)
+			}
 			if requests, holds := w.queue.pending(); len(requests)+len(holds) > 0 || len(w.running.Profile.Args) > 0 {
 				t.Errorf("%d requests and %d holds are left, with the profile %v", len(requests), len(holds), w.running.Profile.Args)
 			}

@@ -168,7 +168,7 @@ func (l *Loop) assemble(project *config.Project, c cluster.Cluster) {
 	l.debugLog = newDebugLog(o.Root, l.scenarios.server.RedactKnown)
 	l.driver = &driver{
 		life: l.life, root: o.Root.Path, source: l.checkout, changes: builder.Changes(), target: l.deployment,
-		queue: queue, publisher: l.publisher, log: slog.New(slog.NewTextHandler(l.debugLog, nil)),
+		queue: queue, publisher: l.publisher, users: &l.socket.users, log: slog.New(slog.NewTextHandler(l.debugLog, nil)),
 	}
 }
 
@@ -202,7 +202,7 @@ func (l *Loop) Run() error {
 func (l *Loop) shutDown() {
 	ctx, cause := context.WithoutCancel(l.life), context.Cause(l.life)
 	l.scenarios.close()
-	l.driver.prebuild.abandon()
+	l.driver.preparing.abandon()
 	l.deployment.ensuring.abandon()
 	folderGone := errors.Is(cause, errFolderGone)
 	if !folderGone && !errors.Is(cause, errDown) {
@@ -214,7 +214,7 @@ func (l *Loop) shutDown() {
 	}
 	l.checkout.builder.Close()
 	l.publisher.update(func(s *api.Status) {
-		s.Running, s.Round = false, nil
+		s.Running, s.Preparing, s.Round = false, false, nil
 		for i := range s.Operators {
 			s.Operators[i].State, s.Operators[i].Debug = cluster.StatusWithoutLoop(l.options.Root).Operator.State, api.Debug{}
 		}

@@ -21,6 +21,8 @@ type trouble struct {
 	err *runner.OperatorError
 	// recoverBy is until when the operator is expected back.
 	recoverBy time.Time
+	// patchDied is runner.Health.PatchDied.
+	patchDied bool
 }
 
 // troubles holds the operators' troubles, by their names.
@@ -45,6 +47,13 @@ func (t troubles) mayClear() (some bool) {
 			return false
 		}
 		some = some || trouble.err != nil
+	}
+	return some
+}
+
+func (t troubles) patchDied() (some bool) {
+	for _, trouble := range t {
+		some = some || trouble.patchDied
 	}
 	return some
 }
@@ -82,6 +91,15 @@ func (p *publisher) Started(settings config.Operator) {
 	})
 }
 
+// notPatched records why each operator's saves use the stock linker.
+func (p *publisher) notPatched(reasons map[string]string) {
+	p.update(func(s *api.Status) {
+		for i, o := range s.Operators {
+			s.Operators[i].NotPatched = reasons[o.Name]
+		}
+	})
+}
+
 // Log passes on a line of an operator's output.
 func (p *publisher) Log(operator string, line runner.LogLine) {
 	e := api.Event{Type: api.EventLog, Time: line.Time, Text: line.Text, Earlier: line.Earlier}
@@ -99,7 +117,7 @@ func (p *publisher) Health(operator string, h runner.Health) {
 			return
 		}
 		o, build, before := &s.Operators[i], h.Build[:min(len(h.Build), 6)], p.troubles[operator]
-		now := trouble{recoverBy: before.recoverBy}
+		now := trouble{recoverBy: before.recoverBy, patchDied: h.PatchDied}
 		if h.Err != nil {
 			now.err = h.Err.About(operator)
 		}
@@ -116,14 +134,14 @@ func (p *publisher) Health(operator string, h runner.Health) {
 			time.AfterFunc(recoveryTimeout, func() { signal(p.unblocked) })
 		}
 		p.troubles[operator] = now
-		o.Operator = api.Operator{State: h.State, Build: build, ReadyBy: h.ReadyBy, Pod: h.Pod, PID: h.PID}
+		o.Operator = api.Operator{State: h.State, Build: build, Patched: h.Patched, ReadyBy: h.ReadyBy, Pod: h.Pod, PID: h.PID}
 
 		debugger := o.Debug
 		o.Debug = debugStatus(h)
 		if h.Debug != nil && o.Debug.String() != debugger.String() {
 			p.Notice(config.About(operator, "debugger: "+o.Debug.String()))
 		}
-		if debugger.Busy() && !o.Debug.Busy() || h.State == api.Running {
+		if debugger.Busy() && !o.Debug.Busy() || h.State == api.Running || h.PatchDied {
 			signal(p.unblocked)
 		}
 	})

@@ -24,7 +24,7 @@ const (
 type publisher struct {
 	feed *feed
 	// lost tells the driver that the operator's pod is out of reach. unblocked tells it that the debugger
-	// has let go, or that the operator's recovery has succeeded or timed out.
+	// has let go, or that the operator's recovery has succeeded or timed out, or that a patched process has died.
 	lost, unblocked chan struct{}
 	noticed         sync.Map
 
@@ -65,21 +65,22 @@ func (p *publisher) update(change func(*api.Status)) {
 }
 
 func (p *publisher) current() api.Status {
-	status, _ := p.forDecision()
+	status, _, _ := p.forDecision()
 	return status
 }
 
-// forDecision returns the status, and whether its problem is a crash that a restart may yet clear.
-func (p *publisher) forDecision() (status api.Status, recovering bool) {
+// forDecision returns the status, and the facts of the same names.
+func (p *publisher) forDecision() (status api.Status, recovering, patchDied bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return p.status, p.roundProblem == nil && p.troubles.mayClear()
+	return p.status, p.roundProblem == nil && p.troubles.mayClear(), p.troubles.patchDied()
 }
 
 func (p *publisher) beginRound(cause string, files []string) {
 	p.update(func(s *api.Status) {
 		p.rounds++
 		s.Round = &api.Round{Number: p.rounds, Cause: cause, Files: files, Began: time.Now(), Stages: []api.Stage{}}
+		s.Preparing = true
 		s.Operator.Stale = s.Operator.Stale || len(files) > 0
 		p.feed.publish(api.Event{Type: api.EventRoundBegan, Round: s.Round})
 	})

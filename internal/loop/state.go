@@ -42,6 +42,8 @@ type observed struct {
 	debugged []string
 	// unfinished is whether objects are left to apply or prune once the operator is running.
 	unfinished bool
+	// unprepared is set from the end of a round until the work that follows it has been started.
+	unprepared bool
 	// profile is the one under which the operator was last started.
 	profile string
 	// otherVersion and otherProfile are whether the cluster may have objects of another version than the
@@ -53,6 +55,9 @@ type observed struct {
 func (w wanted) toRun(working *release.Release) *release.Release {
 	return cmp.Or(w.version, working).WithProfile(w.profile)
 }
+
+// patched reports whether an operator runs a patched binary once the cluster has converged.
+func (w wanted) patched() bool { return w.release != nil && w.release.Patched() }
 
 // result is how a round ended.
 type result struct {

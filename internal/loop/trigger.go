@@ -29,6 +29,8 @@ type trigger struct {
 	restart []string
 	// interrupt replaces an operator's process even while it is being debugged.
 	interrupt bool
+	// stock runs the stock linker's binaries in place of patched ones.
+	stock bool
 }
 
 var startTrigger = trigger{cause: "start", build: true}

@@ -11,6 +11,8 @@ import (
 type users struct {
 	mu     sync.Mutex
 	joined []int
+	// tests are those of joined that are a `test`.
+	tests  []int
 	lastID int
 	// starterSettled is set once the command that started the loop has joined or gone.
 	starterSettled bool
@@ -30,6 +32,9 @@ func (u *users) join(starter, watches bool) (id int, ok bool) {
 	}
 	u.lastID++
 	u.joined = append(u.joined, u.lastID)
+	if !watches {
+		u.tests = append(u.tests, u.lastID)
+	}
 	u.starterSettled, u.watched = u.starterSettled || starter, u.watched || watches
 	return u.lastID, true
 }
@@ -43,6 +48,7 @@ func (u *users) leave(id int, unlessLast bool) (last bool) {
 	last = len(others) == 0 && u.starterSettled && !u.detached
 	if !last || !unlessLast {
 		u.joined, u.ended = others, last
+		u.tests = slices.DeleteFunc(u.tests, func(test int) bool { return test == id })
 	}
 	return last
 }
@@ -69,4 +75,11 @@ func (u *users) forSaves() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.watched
+}
+
+// testing reports whether a `test` is among the users.
+func (u *users) testing() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return len(u.tests) > 0
 }

@@ -63,9 +63,12 @@ func (b *Builder) Restore() error {
 	return nil
 }
 
-// Prune deletes the binaries of all but the latest builds.
-func (b *Builder) Prune() {
+// Prune deletes the binaries of all but the latest builds and the release that runs.
+func (b *Builder) Prune(running *Release) {
 	var sums []string
+	for _, o := range running.Operators {
+		sums = append(sums, o.Binary.Sum)
+	}
 	for _, p := range b.compiler.programs {
 		for _, result := range p.built {
 			sums = append(sums, result.binary.Sum)

@@ -242,7 +242,7 @@ func (c *compiler) compile(ctx context.Context, main string, t target, u use) (P
 	if !u.mayPatch {
 		binary, err = c.stock(ctx, binary)
 	}
-	return Program{Recipe: p.recipe, Binary: binary, Assets: p.assets, Flags: last.flags}, err
+	return Program{Recipe: p.recipe, Binary: binary, Source: from, Assets: p.assets, Flags: last.flags}, err
 }
 
 func (p *program) request(t target) build.Request {

@@ -97,6 +97,8 @@ type Dependency struct {
 type Program struct {
 	Recipe build.Recipe
 	Binary build.Binary
+	// Source is a digest of the files that Binary was built from.
+	Source string
 	// Assets is a digest of everything else in its image: kodata and ko's configuration.
 	Assets string
 	// Flags are those of KnownFlags that appear in its own source.

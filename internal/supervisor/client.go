@@ -70,7 +70,7 @@ func (c *Client) withExtraTimeout(more time.Duration) *Client {
 	return &Client{transport: c.transport, token: c.token, timeout: c.timeout + more}
 }
 
-// Has reports whether the pod is known to have the binary whose SHA-256 is sum.
+// Has reports whether the pod is known to have the binary with that sum.
 func (c *Client) Has(ctx context.Context, sum string) bool {
 	return c.send(ctx, http.MethodHead, wire.PathBinaries+sum, nil) == nil
 }
@@ -88,6 +88,16 @@ func (c *Client) Upload(ctx context.Context, path, sum string) error {
 // Adopt is Upload for a binary that has already been copied into wire.PodVolume as name.
 func (c *Client) Adopt(ctx context.Context, name, sum string) error {
 	return c.send(ctx, http.MethodPost, wire.PathBinaries+sum+"?name="+url.QueryEscape(name), nil)
+}
+
+// Patch has the pod make the binary with that sum. The pod must have the patch's base.
+func (c *Client) Patch(ctx context.Context, sum string, patch wire.Patch) error {
+	return c.send(ctx, http.MethodPatch, wire.PathBinaries+sum, encode(patch))
+}
+
+// CopyBase has the pod copy a binary in the background, so that the next Patch of it is quicker.
+func (c *Client) CopyBase(ctx context.Context, sum string) error {
+	return c.send(ctx, http.MethodPut, wire.PathBases+sum, nil)
 }
 
 // OpenTap starts the tap of a supervisor on the host, and returns its address. An empty spec stops the tap.
@@ -141,7 +151,10 @@ func (c *Client) Dial(ctx context.Context, _, address string) (net.Conn, error) 
 func (c *Client) upgrade(ctx context.Context, path string) (net.Conn, error) {
 	var conn net.Conn
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn }})
-	resp, err := c.do(ctx, http.MethodPost, path, nil, "Connection", "Upgrade", "Upgrade", wire.Upgrade)
+	// A transport of its own keeps an upgrade from using up the idle connections, for which a save would then wait.
+	own := &Client{transport: c.transport.Clone(), token: c.token, timeout: c.timeout}
+	own.transport.MaxIdleConnsPerHost = -1
+	resp, err := own.do(ctx, http.MethodPost, path, nil, "Connection", "Upgrade", "Upgrade", wire.Upgrade)
 	if err != nil {
 		return nil, err
 	}
@@ -201,7 +214,7 @@ func (c *Client) do(ctx context.Context, method, path string, body io.Reader, he
 	return resp, nil
 }
 
-func encode[T wire.Spec | wire.Stop | wire.Relay | wire.TapSpec | wire.Arming | wire.Answer](message T) io.Reader {
+func encode[T wire.Spec | wire.Patch | wire.Stop | wire.Relay | wire.TapSpec | wire.Arming | wire.Answer](message T) io.Reader {
 	data, _ := json.Marshal(message)
 	return bytes.NewReader(data)
 }

@@ -82,6 +82,11 @@ func describeProblem(p *api.Problem) string {
 func Status(s api.Status) string {
 	var text strings.Builder
 	row := func(label, format string, args ...any) { Linef(&text, "%-10s%s", label, fmt.Sprintf(format, args...)) }
+	linker := func(notPatched string) {
+		if notPatched != "" {
+			row("linker", "saves use the stock linker: %s", notPatched)
+		}
+	}
 	switch {
 	case !s.Running:
 		row("loop", "not running; start it with `devloop up`")
@@ -98,12 +103,16 @@ func Status(s api.Status) string {
 	if s.Running {
 		row("mode", "%s", describeMode(s))
 		row("operator", "%s", describeOperator(s.Operator))
+		linker(s.NotPatched)
 	}
 	if s.Debug.Address != "" {
 		row("debugger", "%s", s.Debug)
 	}
 	for _, o := range further(s.Operators) {
 		row(o.Name+" ", "%s", describeRunning(s.For(o.Name)))
+		if o.NotPatched != s.NotPatched {
+			linker(o.NotPatched)
+		}
 		if o.Debug.Address != "" {
 			row("debugger", "%s", o.Debug)
 		}
@@ -176,6 +185,9 @@ func describeOperator(o api.Operator) string {
 	text := string(o.State)
 	if o.Build != "" {
 		text += ", build " + o.Build
+	}
+	if o.Patched {
+		text += ", patched"
 	}
 	if o.State == api.Running {
 		text += " (" + readyWords[o.ReadyBy] + ")"

@@ -78,7 +78,7 @@ type Options struct {
 }
 
 // Loader packages programs with ko and loads the images into the cluster's image store. It is
-// safe for concurrent use. It runs one background job at a time, which Wait waits for.
+// safe for concurrent use.
 type Loader struct {
 	Options
 	life  context.Context
@@ -87,21 +87,18 @@ type Loader struct {
 	// mu is held for a whole load, so that a stable tag never moves back to an older build.
 	mu    sync.Mutex
 	cache imageCache
+	// pruned is set while the nodes have no image of the checkout that the cache lacks.
+	pruned bool
 	// present maps an image name to true if the nodes are known to have it. It maps a stable tag to false once the
 	// tag has left the cache: the nodes may still have it, but the next prune removes it.
 	present sync.Map
-
-	// jobs guards the fields below. cancels holds the function that cancels each program's latest background job, by
-	// the program's folder. jobsDone is closed when all jobs have ended.
-	jobs     sync.Mutex
-	cancels  map[string]context.CancelFunc
-	jobsDone chan struct{}
+	// jobs are the goroutines of inBackground.
+	jobs sync.WaitGroup
 }
 
-// New returns a loader for store. Its background jobs end with life.
+// New returns a loader for store. An import into the nodes ends only with life.
 func New(life context.Context, o Options, store cluster.ImageStore) *Loader {
-	l := &Loader{Options: o, life: life, store: store, cancels: map[string]context.CancelFunc{}, jobsDone: make(chan struct{})}
-	close(l.jobsDone)
+	l := &Loader{Options: o, life: life, store: store}
 	// Without a readable cache, images are only loaded again.
 	l.cache, _ = disk.ReadVersioned[imageCache](l.cachePath(), 1)
 	l.cache.Version = 1
@@ -145,13 +142,19 @@ func (l *Loader) StableImage(ctx context.Context, operator release.Program) (str
 	return tag, err
 }
 
-// Load makes sure that the nodes have the requested image, and returns its name.
-func (l *Loader) Load(ctx context.Context, p Request) (string, error) {
-	if !p.background && p.stable {
-		l.cancelJob(p.Recipe.Main)
+// Load makes sure that the nodes have the requested image, and returns its name. In place of a patched binary, the
+// image has the stock one.
+func (l *Loader) Load(ctx context.Context, p Request) (_ string, err error) {
+	p.Binary, err = l.Builder.Stock(ctx, p.Binary)
+	if err != nil {
+		return "", err
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	// A newer build may have been loaded while a cancelled call waited for the lock.
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
 	content := apply.Digest([]string{p.Binary.Sum, p.Assets, supervisor.Version(), fmt.Sprint(p.Supervised) + p.Command})
 	next := loadedImage{Repository: RepositoryOf(p.Program), Main: p.Recipe.Main, Content: content}
 	if p.stable {
@@ -177,7 +180,6 @@ func (l *Loader) Load(ctx context.Context, p Request) (string, error) {
 			return next.Ref, l.remember(next)
 		}
 	}
-	var err error
 	next.Ref, err = l.packAndLoad(ctx, p, next.Stable)
 	if err != nil {
 		return "", err
@@ -197,8 +199,11 @@ func (l *Loader) packAndLoad(ctx context.Context, p Request, stable string) (str
 		return "", err
 	}
 	defer func() { _ = os.Remove(image.Archive) }()
+	if ctx.Err() != nil {
+		return "", ctx.Err()
+	}
 	defer stage("load")()
-	// Ignore ctx: a cancelled import would continue in the node, and could finish after a newer one.
+	// Ignore ctx from here on: a cancelled import would continue in the node, and could finish after a newer one.
 	return image.Ref, l.store.Load(l.life, image.Archive)
 }
 
@@ -243,63 +248,43 @@ func (l *Loader) remember(latest loadedImage) error {
 			l.present.Store(old.Stable, false)
 		}
 	}
-	l.cache.Images = kept
+	l.cache.Images, l.pruned = kept, false
 	return disk.WriteJSON(l.cachePath(), l.cache)
 }
 
-// LoadLater loads p's image and moves the stable tag to it, in the background. It cancels p's earlier background job.
-func (l *Loader) LoadLater(p release.Program) {
-	l.inBackground(p, func(ctx context.Context) error {
-		_, err := l.Load(ctx, Request{Program: p, Supervised: true, stable: true, background: true})
-		return err
+// Refresh loads p's image at a low priority, moves the stable tag to it, and prunes. It returns at once when ctx ends.
+func (l *Loader) Refresh(ctx context.Context, p release.Program) error {
+	return l.inBackground(ctx, func() error {
+		if _, err := l.Load(ctx, Request{Program: p, Supervised: true, stable: true, background: true}); err != nil {
+			return err
+		}
+		return l.prune(ctx)
 	})
 }
 
-// PruneLater removes old images in the background. It cancels p's earlier background job.
-func (l *Loader) PruneLater(p release.Program) {
-	l.inBackground(p, func(context.Context) error { return nil })
+// Prune removes old images. It returns at once when ctx ends.
+func (l *Loader) Prune(ctx context.Context) error {
+	return l.inBackground(ctx, func() error { return l.prune(ctx) })
 }
 
-func (l *Loader) cancelJob(main string) {
-	l.jobs.Lock()
-	defer l.jobs.Unlock()
-	if cancel := l.cancels[main]; cancel != nil {
-		cancel()
+// inBackground waits for a job only until ctx ends, since the job may be in an import, which cannot be cancelled.
+func (l *Loader) inBackground(ctx context.Context, job func() error) error {
+	done := make(chan error, 1)
+	l.jobs.Go(func() { done <- job() })
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
 	}
-}
-
-// lastJob returns a channel that is closed when the jobs so far have ended.
-func (l *Loader) lastJob() <-chan struct{} {
-	l.jobs.Lock()
-	defer l.jobs.Unlock()
-	return l.jobsDone
-}
-
-// inBackground runs a program's job after all earlier ones. The last job of a series also prunes.
-func (l *Loader) inBackground(p release.Program, job func(context.Context) error) {
-	l.cancelJob(p.Recipe.Main)
-	ctx, cancel := context.WithCancel(l.life)
-	l.jobs.Lock()
-	previous, done := l.jobsDone, make(chan struct{})
-	l.cancels[p.Recipe.Main], l.jobsDone = cancel, done
-	l.jobs.Unlock()
-	go func() {
-		defer close(done)
-		defer cancel()
-		<-previous
-		err := job(ctx)
-		if err == nil && l.lastJob() == done {
-			err = l.prune(ctx)
-		}
-		if err != nil && ctx.Err() == nil {
-			l.Report.Notice("the nodes' images are not up to date; the next reload tries again: " + err.Error())
-		}
-	}()
 }
 
 func (l *Loader) prune(ctx context.Context) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.pruned {
+		return nil
+	}
 	var keep []string
 	for _, kept := range l.cache.Images {
 		keep = append(keep, kept.Ref)
@@ -308,15 +293,9 @@ func (l *Loader) prune(ctx context.Context) error {
 		}
 	}
 	_, err := l.store.Prune(ctx, l.store.Repository(l.Checkout+"-"), keep)
+	l.pruned = err == nil
 	return err
 }
 
-// Wait returns once the background work has ended.
-func (l *Loader) Wait(ctx context.Context) error {
-	select {
-	case <-l.lastJob():
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
+// Wait returns once the jobs of Refresh and Prune have ended.
+func (l *Loader) Wait() { l.jobs.Wait() }

@@ -15,8 +15,11 @@ import (
 // Health is what is known of the operator.
 type Health struct {
 	State api.OperatorState
-	// Build is the SHA-256 of its binary.
+	// Build is the sum of its binary.
 	Build string
+	// Patched is set if that binary is a patched one. PatchDied is set once it has died of a runtime fault, which is no
+	// crash unless the stock binary dies too.
+	Patched, PatchDied bool
 	// Run counts the starts under one supervisor.
 	Run int
 	// Pod is empty on the host, and PID is 0 in a pod.

@@ -46,7 +46,7 @@ type host struct {
 	startedWith string
 	// volumesOf is a digest of the pod whose volumes are below mountRoot.
 	volumesOf string
-	// build is the SHA-256 of the host's binary. stagedBuild is that of the Linux binary from the same
+	// build is the sum of the host's binary. stagedBuild is that of the Linux binary from the same
 	// source, once the pod has it.
 	build, stagedBuild string
 	relay              *relay
@@ -144,7 +144,8 @@ func (h *host) start(ctx context.Context, s *surroundings, r resolver, restart R
 	if err := disk.LinkOrCopy(spec.Binary.Path, program); err != nil {
 		return err
 	}
-	process := wire.Spec{Build: spec.Binary.Sum, Env: l.Env, Dir: spec.Dir}
+	process := specOf(spec.Program)
+	process.Env, process.Dir = l.Env, spec.Dir
 	process.Command = view.Command(append([]string{program}, l.Command[1:]...))
 	if debugFile != "" {
 		settings := spec.Settings.Debug

@@ -35,6 +35,8 @@ type monitor struct {
 	client  *supervisor.Client
 	report  Reporter
 	crashes *CrashLog
+	// distrust stops patches of the binary with that sum.
+	distrust func(base string)
 	// pod is empty on the host.
 	pod string
 	// watcher.unwatch ends life and waits for tasks.
@@ -60,8 +62,11 @@ type monitor struct {
 	readyBy        string
 	problem, crash *OperatorError
 	stopChecking   context.CancelFunc
-	// readyAt is when readyBy was last set.
-	readyAt time.Time
+	// readyAt is when readyBy was last set, and readyByLog is whether that was to "log".
+	readyAt    time.Time
+	readyByLog bool
+	// fault is set until the stock binary has shown whether the patch is to blame.
+	fault *patchFault
 	// began is when the current run started, by the supervisor's clock. exits counts the exits since devloop last
 	// stopped the operator.
 	began time.Time
@@ -157,6 +162,7 @@ func (m *monitor) observeStatus(status wire.Status, at time.Time) {
 	case wire.Exited:
 		m.restarting = m.mayRestart(status, at)
 		m.exits++
+		m.noteFault(status, at)
 	default:
 		m.restarting, m.exits = false, 0
 	}
@@ -190,7 +196,7 @@ func (m *monitor) mayRestart(exit wire.Status, at time.Time) bool {
 // hasCrashed reports whether the current run has ended in a crash. An exit with an error is one even if mayRestart
 // allows it, so that it fails a scenario that is running.
 func (m *monitor) hasCrashed() bool {
-	return m.status.State == wire.Exited && (!m.restarting || m.status.Exit != cleanExit)
+	return m.status.State == wire.Exited && !m.patchDied() && (!m.restarting || m.status.Exit != cleanExit)
 }
 
 // restartChecks forgets whether the current run is ready, and checks again.
@@ -205,6 +211,9 @@ func (m *monitor) restartChecks() {
 		var ctx context.Context
 		ctx, m.stopChecking = context.WithCancel(m.life)
 		m.tasks.Go(func() { m.checkReadiness(ctx) })
+		if fault := m.fault; fault != nil && m.status.Origin == (wire.Origin{Source: fault.Source}) {
+			m.tasks.Go(func() { m.blamePatch(ctx, fault) })
+		}
 	}
 }
 
@@ -287,6 +296,7 @@ func (m *monitor) update(change func()) {
 
 func (m *monitor) health() Health {
 	h := Health{State: api.Starting, Build: m.status.Build, Run: m.status.Run, Pod: m.pod, Debug: m.debug, Webhooks: m.checks.webhooks != nil}
+	h.Patched, h.PatchDied = m.status.Base != "", m.patchDied()
 	if m.pod == "" {
 		h.PID = m.status.PID
 	}
@@ -359,6 +369,8 @@ func (m *monitor) await(ctx context.Context) error {
 			return errors.New(cmp.Or(killed, "lost the connection to the operator's supervisor"))
 		case lost:
 			// The kubelet takes a moment to say why a container has ended.
+		case started && health.PatchDied:
+			return ErrPatchFailed
 		case current && health.Err != nil:
 			return health.Err
 		case current && health.State != api.Starting:

@@ -4,9 +4,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"fmt"
-	"os"
+	"path/filepath"
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
@@ -46,9 +45,6 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 	if err != nil {
 		return err
 	}
-	if !swapping {
-		r.Images.PruneLater(r.spec.Program)
-	}
 	status, err := r.pods.link.Status(ctx)
 	if err != nil {
 		return err
@@ -58,11 +54,11 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 	// Restart an operator that has a problem, since what it lacked may just have been applied.
 	if status.Build != binary.Sum || !started || restart.Always || r.watcher.hasProblem() {
 		end := r.Report.Stage("swap")
-		err = r.pods.deliver(ctx, binary)
+		err = r.pods.deliverBase(ctx, binary)
 		if err == nil {
 			r.watcher.shutDownGracefully(ctx, r.spec, restart)
 			r.host.stop()
-			err = r.swap(ctx, binary.Sum)
+			err = r.swap(ctx, r.spec.Program)
 		}
 		end()
 	} else {
@@ -72,24 +68,8 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 	if err != nil {
 		return err
 	}
+	r.inPod, r.delivered = r.spec, r.secret.order
 	return r.watcher.watchPod(ctx, r.pods.link, r.checksFor(r.pods.link.Client), r.spec.Settings.NoTap)
-}
-
-// swap replaces the pod's operator by a build that the pod has.
-func (r *Runner) swap(ctx context.Context, build string) error {
-	// Ignore cancellation: stopping half-way would leave no operator running.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), apply.SettleTimeout)
-	defer cancel()
-	if err := r.secret.write(ctx, r.spec, startupOrder{build: build}); err != nil {
-		return err
-	}
-	spec := wire.Spec{Build: build}
-	if err := r.pods.link.Stop(ctx, wire.Stop{Next: spec}); err != nil {
-		return err
-	}
-	r.leases.release(ctx, "")
-	_, err := r.pods.link.Start(ctx, spec)
-	return err
 }
 
 // relink keeps the link if it works and its pod is not being deleted. Otherwise it links to another live pod, if
@@ -236,12 +216,8 @@ func (r *Runner) ensureRelayPod(ctx context.Context, restart RestartPolicy) erro
 	if err != nil {
 		return err
 	}
-	content, err := os.ReadFile(executable)
-	if err != nil {
-		return err
-	}
 	standIn := r.spec.Program
-	standIn.Binary = build.Binary{Path: executable, Sum: fmt.Sprintf("%x", sha256.Sum256(content)), Platform: node}
+	standIn.Binary = build.Binary{Path: executable, Sum: filepath.Base(executable), Platform: node}
 	image, err := r.Images.StableImage(ctx, standIn)
 	if err != nil {
 		return err
@@ -255,20 +231,21 @@ func (r *Runner) ensureRelayPod(ctx context.Context, restart RestartPolicy) erro
 	return r.setStagedBuild(ctx, r.host.stagedBuild)
 }
 
-// StageInPod gives the relay pod a Linux build of the code that runs on the host, so that the pod can take over
+// StageInPod gives the relay pod a stock Linux build of the code that runs on the host, so that the pod can take over
 // when the loop ends. Without that build, the pod would run nothing.
 func (r *Runner) StageInPod(ctx context.Context, operator release.Program) error {
-	if !r.secret.order.onHost || r.pods.link == nil || r.host.stagedBuild == operator.Binary.Sum {
+	if !r.secret.order.onHost || r.pods.link == nil {
 		return nil
 	}
-	if err := r.pods.deliver(ctx, operator.Binary); err != nil {
-		return err
+	if r.host.stagedBuild != operator.Binary.Sum {
+		if err := r.pods.deliver(ctx, operator.Binary); err != nil {
+			return err
+		}
+		if err := r.setStagedBuild(ctx, operator.Binary.Sum); err != nil {
+			return err
+		}
 	}
-	if err := r.setStagedBuild(ctx, operator.Binary.Sum); err != nil {
-		return err
-	}
-	r.Images.LoadLater(operator)
-	return nil
+	return r.Images.Refresh(ctx, operator)
 }
 
 func (r *Runner) setStagedBuild(ctx context.Context, build string) error {
@@ -284,7 +261,7 @@ func (r *Runner) setStagedBuild(ctx context.Context, build string) error {
 
 // startupOrder tells the supervisor of a starting pod what to do.
 type startupOrder struct {
-	// build is the SHA-256 of the only binary that the pod may run. If it is empty, the pod runs none.
+	// build is the sum of the only binary that the pod may run. If it is empty, the pod runs none.
 	build string
 	// onHost is set while the operator runs on this machine.
 	onHost bool

@@ -36,6 +36,9 @@ const (
 	// without a probe, this long after it starts.
 	probeGrace   = 700 * time.Millisecond
 	processGrace = 2 * time.Second
+	// logPatience is how long an operator whose log showed its last start is not probed. Each probe opens a port-forward,
+	// which takes the processor from a start that the user waits for.
+	logPatience = time.Second
 	// remountInterval is the time between requests that the kubelet refresh the volumes of an operator that is not ready.
 	remountInterval = 2 * time.Second
 )
@@ -64,7 +67,7 @@ func startupProgress(s logline.Startup) (logged bool, awaited error) {
 
 // checks say which build should run, and how to check its health. Each function may be nil.
 type checks struct {
-	// build is the SHA-256 of the operator's binary, and version is Release.Version.
+	// build is the sum of the operator's binary, and version is Release.Version.
 	build, version string
 	// grace is the termination grace period of the operator's pod.
 	grace time.Duration
@@ -178,6 +181,7 @@ func (m *monitor) checkReadiness(ctx context.Context) {
 		logged, awaited := startupProgress(m.startup)
 		// hopeless is set if waiting longer is unlikely to help.
 		c, hopeless := m.checks, m.startup.ListForbidden
+		expectsLog := m.readyByLog && time.Since(began) < logPatience
 		loading := m.debugFile != "" && m.debug == nil
 		paused := m.debug != nil && (m.debug.Paused || m.debug.Waiting)
 		m.mu.Unlock()
@@ -193,6 +197,8 @@ func (m *monitor) checkReadiness(ctx context.Context) {
 		by := "log"
 		switch {
 		case logged:
+		case expectsLog:
+			continue
 		case c.probe == nil:
 			by = "process"
 			if time.Since(began) < processGrace {
@@ -226,6 +232,7 @@ func (m *monitor) checkReadiness(ctx context.Context) {
 			case ctx.Err() != nil:
 			case awaited == nil:
 				m.readyBy, m.readyAt, m.problem, m.crash = by, time.Now(), nil, nil
+				m.readyByLog = logged
 				m.noticeAdvice(m.output...)
 			case m.problem == nil:
 				m.problem = &OperatorError{Reason: "the operator is not ready: " + awaited.Error() + m.advice(), Output: lastOutput(m.output)}

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/debug"
@@ -47,6 +48,7 @@ type Options struct {
 	Cluster        cluster.Cluster
 	Kube           *kube.Client
 	Applier        *apply.Applier
+	Builder        *build.Builder
 	// PruneBlocking deletes the objects that left the manifests and would be in a new operator's way.
 	PruneBlocking func(context.Context) error
 	// Images is nil if the operator gets no pod, because no image can reach the cluster.
@@ -104,7 +106,8 @@ type Runner struct {
 	leases  *leases
 	// spec is that of the latest call of Run, or nil.
 	spec *Spec
-	// delivered is the last startup order whose build the pod is known to have.
+	// inPod is the last spec that was started in the pod, and delivered the startup order that goes with it.
+	inPod     *Spec
 	delivered startupOrder
 }
 
@@ -128,7 +131,14 @@ func (r *Runner) Run(ctx context.Context, spec *Spec, restart RestartPolicy) err
 }
 
 // Await returns once the build that Run started is ready, is paused by the debugger, or has failed.
-func (r *Runner) Await(ctx context.Context) error { return r.watcher.monitor.await(ctx) }
+func (r *Runner) Await(ctx context.Context) error {
+	err := r.watcher.monitor.await(ctx)
+	if patch := r.spec.Binary.Patch; err == nil && patch != nil && r.spec == r.inPod {
+		// The copy waits until now, so that it does not slow the operator's start. Without it, a patch only takes longer.
+		_ = r.pods.link.CopyBase(ctx, patch.BaseSum)
+	}
+	return err
+}
 
 // Running reports whether the build that Run started is ready for work.
 func (r *Runner) Running() bool { return r.watcher.monitor.current().State == api.Running }
@@ -153,14 +163,6 @@ func (r *Runner) OccupiesHostPorts() bool {
 	return r.host.local != nil && (r.watcher.monitor == nil || !r.watcher.monitor.crashed())
 }
 
-// LoadSwappedImage starts loading the image of a build that Run swapped into the pod, so that a new pod has the build too.
-func (r *Runner) LoadSwappedImage() {
-	if settings := r.spec.Settings; settings.Mode == config.ModePod && settings.Reload == config.ReloadSwap {
-		r.Images.LoadLater(r.spec.Program)
-	}
-	r.delivered = r.secret.order
-}
-
 // Adopt follows the operator that an earlier loop left in the pod, while there is no release to run.
 // It reports whether to try again, because there is a pod that has not answered yet.
 func (r *Runner) Adopt(ctx context.Context) (again bool) {
@@ -177,7 +179,7 @@ func (r *Runner) Adopt(ctx context.Context) (again bool) {
 	return again
 }
 
-// Leave puts the cluster in a state that needs no loop: the pod runs the operator, and the nodes have its image.
+// Leave puts the cluster in a state that needs no loop: the pod runs the operator's stock binary, and the nodes have its image.
 // If the operator has no pod, Leave suspends its webhooks and APIServices, which would block other requests.
 func (r *Runner) Leave(ctx context.Context) (err error) {
 	switch order := r.secret.order; {
@@ -186,15 +188,26 @@ func (r *Runner) Leave(ctx context.Context) (err error) {
 	case order.onHost && r.pods.link != nil:
 		staged := r.host.stagedBuild
 		r.host.stop()
-		err = r.swap(ctx, staged)
+		return r.swap(ctx, release.Program{Binary: build.Binary{Sum: staged}})
 	case order != r.delivered && r.spec.Settings.Mode == config.ModePod:
 		// The pod has been told to run a build that it may not have.
-		err = r.runInPod(ctx, RestartPolicy{})
-		r.LoadSwappedImage()
+		err = r.runStockInPod(ctx, *r.spec)
 	case order.onHost:
-		err = errors.New("the loop ended before its pod had started")
+		return errors.New("the loop ended before its pod had started")
+	case r.inPod != nil && r.inPod.Binary.Patch != nil:
+		err = r.runStockInPod(ctx, *r.inPod)
 	}
-	return errors.Join(err, r.Images.Wait(ctx))
+	return errors.Join(err, r.LoadSwappedImage(ctx))
+}
+
+// runStockInPod is runInPod for the stock binary of the spec's code.
+func (r *Runner) runStockInPod(ctx context.Context, spec Spec) (err error) {
+	spec.Binary, err = r.Builder.Stock(ctx, spec.Binary)
+	if err != nil {
+		return err
+	}
+	r.spec = &spec
+	return r.runInPod(ctx, RestartPolicy{})
 }
 
 // Close stops an operator on the host and all goroutines. It leaves the pod running.

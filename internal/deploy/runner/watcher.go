@@ -47,7 +47,7 @@ func (w *watcher) watch(ctx context.Context, t target, c checks) error {
 	}
 	w.unwatch()
 	m := newMonitor(ctx, t.client, w.Report, c, status)
-	m.crashes, m.debugFile = w.Crashes, t.debugFile
+	m.crashes, m.debugFile, m.distrust = w.Crashes, t.debugFile, w.Builder.Distrust
 	explain := func() string { return "its supervisor was killed" }
 	if t.link != nil {
 		m.pod = t.link.pod.Name

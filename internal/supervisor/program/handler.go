@@ -51,6 +51,15 @@ func newHandler(r *runner, token string) http.Handler {
 		route("POST", wire.PathBinaries+"{sum}", func(w http.ResponseWriter, req *http.Request) {
 			succeeded(w, r.store.adopt(req.PathValue("sum"), req.URL.Query().Get("name"), r.snapshot().Build))
 		})
+		route("PATCH", wire.PathBinaries+"{sum}", func(w http.ResponseWriter, req *http.Request) {
+			var patch wire.Patch
+			if succeeded(w, decode(req, &patch)) {
+				succeeded(w, r.store.patch(req.PathValue("sum"), patch))
+			}
+		})
+		route("PUT", wire.PathBases+"{sum}", func(_ http.ResponseWriter, req *http.Request) {
+			r.store.copyLater(req.PathValue("sum"), r.snapshot().Build)
+		})
 		relay := &relay{runner: r}
 		route("POST", wire.PathRelay, relay.open)
 		route("POST", wire.PathAccept, relay.accept)

@@ -175,7 +175,7 @@ func (r *runner) launch() {
 		r.publish(wire.Status{State: wire.Waiting, Build: r.spec.Build, Run: r.status.Run})
 		return
 	}
-	status := wire.Status{State: wire.Running, Build: r.spec.Build, Run: r.status.Run + 1}
+	status := wire.Status{State: wire.Running, Build: r.spec.Build, Origin: r.spec.Origin, Run: r.status.Run + 1}
 	r.tap.tracker.reset()
 	output, guard, err := spawn(cmd, r.store == nil)
 	if err != nil {

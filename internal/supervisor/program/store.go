@@ -12,12 +12,16 @@ import (
 	"sync"
 )
 
-// store holds a pod's binaries by SHA-256: the image's, and those delivered since. Its folder
+// store holds a pod's binaries by their sums: the image's, and those delivered since. Its folder
 // is an emptyDir, so they survive a restart of the container.
 type store struct {
 	dir                 string
 	imagePath, imageSum string
-	writing             sync.Mutex
+
+	writing sync.Mutex
+	// base is the sum of the binary that patches apply to. copied is set while baseCopy is an untouched copy of it.
+	base   string
+	copied bool
 }
 
 func openStore(dir, imageBinary string) *store {
@@ -40,7 +44,7 @@ func (s *store) find(sum string) (path string, ok bool) {
 	return path, err == nil
 }
 
-// put stores a binary if it has the given sum, and removes all others but keep.
+// put stores a binary if it has the given sum, and removes all others but keep and the base of patches.
 func (s *store) put(sum string, content io.Reader, keep string) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
@@ -79,6 +83,7 @@ func (s *store) accept(path, got, sum string) error {
 }
 
 func (s *store) removeAllBut(names ...string) {
+	names = append(names, s.base, baseCopy)
 	entries, _ := os.ReadDir(s.dir)
 	for _, e := range entries {
 		if !slices.Contains(names, e.Name()) {

@@ -14,9 +14,11 @@ const (
 	PathStatus = "/status"
 	// PathEvents answers GET with the retained Events and then new ones, one to a line.
 	PathEvents = "/events"
-	// PathBinaries is followed by a binary's SHA-256. PUT uploads the binary, and HEAD checks for it. POST adopts the file
-	// in PodStore that the query parameter "name" names.
+	// PathBinaries is followed by a binary's sum. PUT uploads the binary, and HEAD checks for it. POST adopts the file
+	// in PodStore that the query parameter "name" names. PATCH makes the binary from a Patch.
 	PathBinaries = "/binaries/"
+	// PathBases is followed by the sum of a binary that the pod has. PUT starts copying it for the next Patch.
+	PathBases = "/bases/"
 	// PathStop takes a Stop, and answers with a Status once the operator has gone.
 	PathStop = "/stop"
 	// PathStart takes a Spec, replaces whatever runs, and answers with a Status.
@@ -36,7 +38,7 @@ const Upgrade = "devloop-stream"
 const (
 	// EnvToken holds the token that requests must carry.
 	EnvToken = "DEVLOOP_SUPERVISOR_TOKEN"
-	// EnvWant holds the SHA-256 of the only binary that a pod may run. It comes from a
+	// EnvWant holds the sum of the only binary that a pod may run. It comes from a
 	// Secret, which the kubelet reads again at every start of the container.
 	EnvWant = "DEVLOOP_SUPERVISOR_WANT"
 	// EnvAway is "true" while the operator runs outside the cluster. A new pod then waits for the loop to open a relay
@@ -60,8 +62,9 @@ const RelayGrace = 5 * time.Second
 
 // Spec says what to run.
 type Spec struct {
-	// Build is the SHA-256 of the operator's binary.
+	// Build is the sum of the operator's binary.
 	Build string `json:"build"`
+	Origin
 	// Command, Env and Dir are for the host. A pod runs the binary that matches Build with the
 	// container's own arguments and environment.
 	Command []string `json:"command,omitempty"`
@@ -69,6 +72,30 @@ type Spec struct {
 	Dir     string   `json:"dir,omitempty"`
 	// Grace is the time between SIGTERM and SIGKILL; zero means the default.
 	Grace time.Duration `json:"grace,omitempty"`
+}
+
+// Origin says what a binary was made from. The supervisor only repeats it in the Status, since a run may end before
+// its start has been answered.
+type Origin struct {
+	// Source is a digest of the source files.
+	Source string `json:"source,omitempty"`
+	// Base is the sum of the binary that was patched. It is empty for one from Go's own linker.
+	Base string `json:"base,omitempty"`
+}
+
+// Patch turns a copy of the binary whose sum is Base into another.
+type Patch struct {
+	Base   string  `json:"base"`
+	Writes []Write `json:"writes"`
+	// Size and CRC are the length and the CRC-32 (IEEE) of the whole result.
+	Size int64  `json:"size"`
+	CRC  uint32 `json:"crc"`
+}
+
+// Write is a part of a Patch.
+type Write struct {
+	Offset int64  `json:"at"`
+	Data   []byte `json:"data"`
 }
 
 // Stop asks for the operator to be ended.
@@ -97,6 +124,7 @@ const (
 type Status struct {
 	State State  `json:"state"`
 	Build string `json:"build,omitempty"`
+	Origin
 	// Run counts starts, from 1.
 	Run int `json:"run"`
 	PID int `json:"pid,omitempty"`

@@ -1,0 +1,57 @@
+package loop
+
+import (
+	"context"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/release"
+	"github.com/devloop-k8s/devloop/internal/sleep"
+)
+
+// prepareDelay leaves the processor to the next save, since saves come in bursts.
+const prepareDelay = 4 * time.Second
+
+// prepare does the work that follows a round, which ended in the state s: the stock link, the nodes' images, and what
+// makes the next save and a change of mode quick. The next round cancels it, and it starts again after that one.
+func (d *driver) prepare(ctx context.Context, s state) error {
+	if err := sleep.For(ctx, prepareDelay); err != nil {
+		return err
+	}
+	if s.wanted.release != nil {
+		if err := d.prepareRelease(ctx, s); err != nil && ctx.Err() == nil {
+			d.publisher.NoticeOnce("a new pod may lack the latest build until the next reload: " + err.Error())
+		}
+	}
+	if ctx.Err() == nil {
+		d.publisher.update(func(status *api.Status) { status.Preparing = false })
+	}
+	return ctx.Err()
+}
+
+func (d *driver) prepareRelease(ctx context.Context, s state) error {
+	stock, err := d.source.Stock(ctx, s.wanted.release)
+	if err != nil {
+		return err
+	}
+	err = d.target.LoadImages(ctx)
+	if ctx.Err() != nil || !s.observed.converged || s.observed.otherVersion {
+		return err
+	}
+	if s.wanted.releaseErr == nil {
+		if notPatched := d.source.PrepareSaves(ctx, stock); ctx.Err() == nil {
+			d.publisher.notPatched(notPatched)
+		}
+	}
+	if ctx.Err() == nil {
+		// The end of the loop does this again, and reports its failure.
+		_ = d.target.Prebuild(ctx, s.wanted)
+	}
+	return err
+}
+
+// link returns r with its stock binaries, as a stage of the round.
+func (d *driver) link(ctx context.Context, r *release.Release) (*release.Release, error) {
+	defer d.publisher.Stage(api.StageBuild)()
+	return d.source.Stock(ctx, r)
+}
