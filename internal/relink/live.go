@@ -1,0 +1,149 @@
+package relink
+
+import (
+	"slices"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/devloop-k8s/devloop/internal/relink/goobj"
+)
+
+// signature is a method's name and type. It has no type where code looks a method up by name.
+type signature struct{ name, typ id }
+
+// method is an entry of a type's method table, with the two functions that the runtime calls it by.
+type method struct {
+	signature
+	receiver, viaInterface, direct id
+	exported                       bool
+}
+
+// marker finds the symbols that a program needs, as cmd/link/internal/ld/deadcode.go does. For a patch it goes on
+// from the base's result, so it may keep more than the stock linker would, but never less.
+type marker struct {
+	*program
+	// reached lists the symbols that were not live before.
+	reached []id
+	queue   []id
+}
+
+func (m *marker) mark(s id) {
+	if s != 0 && !m.is(s, live) {
+		m.symbols[s].state |= live
+		m.queue, m.reached = append(m.queue, s), append(m.reached, s)
+	}
+}
+
+func (m *marker) box(t id) {
+	if !m.is(t, boxed) {
+		m.symbols[t].state |= boxed
+		if m.is(t, live) {
+			m.queue = append(m.queue, t)
+		}
+	}
+}
+
+// run marks what the roots and the fresh objects add to the program.
+func (m *marker) run(fresh []object, roots []id) error {
+	// Flags, rather than relocations, tell of the conversions to interfaces in static data.
+	for n := range fresh {
+		o := &fresh[n]
+		for i := range o.End {
+			if o.Sym(i).Is(goobj.UsedInInterface) {
+				m.box(m.idOf(o, i))
+			}
+		}
+		for _, r := range o.UsedInInterface() {
+			m.box(m.resolve(o, r))
+		}
+	}
+	for _, s := range append(roots, m.unreachableMethod(), m.emptyMapInit()) {
+		if !m.defined(s) {
+			return refuse("the program lacks main.main, or a part of the runtime")
+		}
+		m.mark(s)
+	}
+	for {
+		for len(m.queue) > 0 {
+			s := m.queue[len(m.queue)-1]
+			m.queue = m.queue[:len(m.queue)-1]
+			if err := m.visit(s); err != nil {
+				return err
+			}
+		}
+		m.uncalled = slices.DeleteFunc(m.uncalled, m.markIfCalled)
+		if len(m.queue) == 0 {
+			return nil
+		}
+	}
+}
+
+func (m *marker) markIfCalled(f method) bool {
+	called := m.reflected && f.exported || m.called[f.signature] || m.called[signature{name: f.name}]
+	if called {
+		m.mark(f.typ)
+		m.mark(f.viaInterface)
+		m.mark(f.direct)
+	}
+	return called
+}
+
+func (m *marker) visit(s id) error {
+	if !m.defined(s) {
+		return nil // The stock linker makes some symbols itself. Relocating refuses any other.
+	}
+	src := m.source(s)
+	m.reflected = m.reflected || src.Is(goobj.ReflectMethod)
+	isBoxed := src.Is(goobj.GoType) && m.is(s, boxed)
+	for j, n := 0, src.NumRelocs(); j < n; j++ {
+		r := src.Reloc(j)
+		if r.Weak || r.Type == goobj.UseType || r.Type == m.target.initOrder {
+			continue
+		}
+		switch to := m.resolve(src.in, r.Target); r.Type {
+		case goobj.MethodOff:
+			// A method has three of these relocations, which follow its name.
+			if isBoxed {
+				name := m.nameAt(s, r.Offset-4)
+				first, _ := utf8.DecodeRuneInString(name)
+				m.uncalled = append(m.uncalled, method{signature{m.methodName(name), to}, s,
+					m.resolve(src.in, src.Reloc(j+1).Target), m.resolve(src.in, src.Reloc(j+2).Target), unicode.IsUpper(first)})
+				m.box(to)
+			}
+			j += 2
+		case goobj.UseInterface:
+			if m.source(to).Is(goobj.Itab) {
+				to = m.follow(to, itabType)
+			}
+			m.box(to)
+		case goobj.UseInterfaceMethod:
+			m.called[signature{m.methodName(m.nameAt(to, int(r.Addend))), m.follow(to, int(r.Addend)+4)}] = true
+		case goobj.UseNamedMethod:
+			m.called[signature{name: m.methodName(string(m.source(to).Data()))}] = true
+		case goobj.TLS, goobj.TLSARM64:
+		default:
+			if r.Size == 0 && r.Type != goobj.Keep && r.Type != goobj.CallIndirect {
+				return refuse("%s has a relocation of type %d, which is not supported", src.Name(), r.Type)
+			}
+			// Reflection can get at the types that a boxed type is made of.
+			if isBoxed && m.has(to, isType) {
+				m.box(to)
+			}
+			m.mark(to)
+		}
+	}
+	for r := range src.Aux(goobj.AuxFuncdata) {
+		m.mark(m.resolve(src.in, r))
+	}
+	return m.ctx.Err()
+}
+
+func (m *marker) methodName(name string) id { return m.intern(nameKey(name, abiMethodName)) }
+
+// unreachableMethod stands in for a dead method in an itab.
+func (p *program) unreachableMethod() id {
+	return p.lookup("runtime.unreachableMethod", goobj.ABIInternal)
+}
+
+// emptyMapInit stands in for the initialiser of a dead map variable.
+func (p *program) emptyMapInit() id { return p.lookup("runtime.mapinitnoop", goobj.ABIInternal) }

@@ -1,0 +1,135 @@
+package relink
+
+import (
+	"errors"
+
+	"github.com/devloop-k8s/devloop/internal/relink/goobj"
+)
+
+// moduleLayout describes the base's moduledata (runtime/symtab.go). The offsets of the fields come from the struct's
+// own type descriptor.
+type moduleLayout struct {
+	addr    int64
+	offsets map[string]int
+}
+
+// offset returns a negative number for a field that the runtime lacks, so that using it ends in a refusal.
+func (l moduleLayout) offset(field string) int {
+	if offset, ok := l.offsets[field]; ok {
+		return offset
+	}
+	return -int(l.addr)
+}
+
+func (l moduleLayout) at(field string) int64 { return l.addr + int64(l.offset(field)) }
+
+// module is the content of a second moduledata, which tells the runtime of a patch as it would be told of a plugin.
+type module struct {
+	moduleLayout
+	content []byte
+}
+
+func (m *module) set(field string, values ...int64) {
+	copy(m.content[m.offset(field):], words(values...))
+}
+
+func (m *module) setSlice(field string, addr int64, length int) {
+	m.set(field, addr, int64(length), int64(length))
+}
+
+// writeModule adds the patch's module to the base's.
+func (p *patcher) writeModule(tasks []id) error {
+	first := p.index.module
+	m := &module{first, make([]byte, p.target.moduleSize)}
+	if err := p.writeFuncTables(m, p.funcs); err != nil {
+		return err
+	}
+	if err := p.describeVariables(m); err != nil {
+		return err
+	}
+	p.describeTypes(m)
+	tasksAt, numTasks := p.generated.add(p.addresses(tasks)), int64(len(tasks))
+	// The runtime only checks the header's version, and in Go 1.25 that it has the module's start of text.
+	m.set("pcHeader", p.base.word(first.at("pcHeader")))
+	m.set("text", p.base.text)
+	m.set("etext", p.text.end())
+	m.set("rodata", p.base.rodata)
+	m.set("gofunc", p.base.rodata)
+	m.set("end", p.generated.end())
+	m.set(p.target.funcdataEnd, p.generated.end())
+	moduleAt := p.generated.add(m.content)
+
+	variable := func(name string) int64 { return p.addr(p.lookup(name, goobj.ABI0)) }
+	err := errors.Join(
+		p.base.write(first.at("next"), words(moduleAt)),
+		p.base.write(variable("runtime.lastmoduledatap"), words(moduleAt)),
+		// The first module runs all initialisers, since the patch's may come before the base's.
+		p.base.write(first.at("inittasks"), words(tasksAt, numTasks, numTasks)),
+		// The runtime resolves the offsets in a type against the first module whose types include it (runtime/type.go).
+		// The patch's types use the base's offsets, so that must be the base's module.
+		p.base.write(first.at("etypes"), words(p.constants.end())),
+	)
+	// The stock linker turns memory profiling off if nothing can read the profile (linksetup in cmd/link/internal/ld/lib.go).
+	if reader := p.lookup("runtime.memProfileInternal", goobj.ABIInternal); err == nil && p.is(reader, live) && !p.is(reader, kept) {
+		return p.base.write(variable("runtime.disableMemoryProfiling"), []byte{0})
+	}
+	return err
+}
+
+func (p *patcher) addresses(symbols []id) (b []byte) {
+	for _, s := range symbols {
+		b = append(b, words(p.addr(s))...)
+	}
+	return b
+}
+
+// describeVariables tells the garbage collector where the patch's variables are, and which of their words are pointers.
+func (p *patcher) describeVariables(m *module) error {
+	for _, part := range []struct {
+		*run
+		field, maskField string
+	}{{&p.data, "data", "gcdatamask"}, {&p.zeroed, "bss", "gcbssmask"}, {&p.noPointerData, "noptrdata", ""}, {&p.noPointerZeroed, "noptrbss", ""}} {
+		m.set(part.field, part.start)
+		m.set("e"+part.field, part.end)
+		if part.maskField == "" {
+			continue
+		}
+		numWords := (part.end - part.start) / wordSize
+		mask := make([]byte, numWords/8+1)
+		for _, s := range part.symbols {
+			if !p.defined(p.typeOf(s)) {
+				return refuse("the variable %s has no type", p.source(s).Name())
+			}
+			for _, offset := range p.pointers(p.typeOf(s)) {
+				word := (p.addr(s) - part.start + int64(offset)) / wordSize
+				mask[word/8] |= 1 << (word % 8)
+			}
+		}
+		m.set(part.maskField, numWords, p.generated.add(mask))
+	}
+	return nil
+}
+
+// describeTypes lists the patch's types for reflect, and its itabs for type assertions and type switches.
+func (p *patcher) describeTypes(m *module) {
+	start := p.constants.addr
+	m.set("types", start)
+	m.set("etypes", p.constants.end())
+	var offsets []byte
+	typesEnd, itabBytes := int64(wordSize), int64(0)
+	for _, t := range p.types {
+		offsets = append32(offsets, uint32(p.addr(t)-start))
+		typesEnd = p.addr(t) - start + int64(p.symbols[t].now.size)
+	}
+	for _, s := range p.itabs {
+		itabBytes += int64(p.symbols[s].now.size)
+	}
+	if p.target.linkTables {
+		m.setSlice("typelinks", p.generated.add(offsets), len(p.types))
+		m.setSlice("itablinks", p.generated.add(p.addresses(p.itabs)), len(p.itabs))
+	} else {
+		m.set("typedesclen", typesEnd)
+		m.set("itaboffset", typesEnd)
+		m.set("itabsize", itabBytes)
+	}
+}

@@ -1,0 +1,3 @@
+module std.test
+
+go 1.25

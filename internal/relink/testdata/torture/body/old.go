@@ -1,0 +1,5 @@
+//go:build !edited
+
+package body
+
+const step, word = 1, "old"

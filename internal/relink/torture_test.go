@@ -1,0 +1,53 @@
+package relink
+
+import (
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestPatchedProgramPrintsWhatTheStockOneDoes(t *testing.T) {
+	eachToolchain(t, true, func(t *testing.T, c toolchain) {
+		const dir, common = "testdata/torture", "-ldflags=-s -w -X torture/dep.Version=same"
+		base := c.build(t, dir, common+" -X torture/dep.Changed=old -X torture/dep.Removed=old")
+		edited := c.build(t, dir, "-tags=edited", common+" -X torture/dep.Changed=new -X torture/dep.Added=new -X torture/dep.Unused=new -X main.version=v2")
+		x := base.index(t)
+
+		unchanged, patch := base.patch(t, x)
+		base.compare(t, unchanged)
+		if len(patch.Packages) > 0 {
+			t.Errorf("the base differs from itself in %v", patch.Packages)
+		}
+
+		patched, patch := edited.patch(t, x)
+		// With clobberfree, a pointer that the collector misses shows at once. fips140 has the program check its own bytes.
+		output := edited.compare(t, patched, "GODEBUG=clobberfree=1,fips140=on")
+		for _, want := range []string{"[dep early late new lib user main]", "-X: v2 same new new none new", "GODEBUG default: <nil>", "profiles: true true true", "panic: code 9"} {
+			if !strings.Contains(output, want) {
+				t.Errorf("the stock linker's program does not print %q:\n%s", want, output)
+			}
+		}
+		own := slices.DeleteFunc(slices.Clone(patch.Packages), func(path string) bool { return !strings.HasPrefix(path, "torture/") })
+		if want := []string{"torture/body", "torture/early", "torture/late", "torture/lib"}; !slices.Equal(own, want) {
+			t.Errorf("the patch has the packages %v, want %v", own, want)
+		}
+		if info, err := os.Stat(patched); err != nil || info.Size() != patch.Size || patch.Size > 16<<20 {
+			t.Errorf("the patched file has %d bytes, so it holds zeroed variables (%v)", patch.Size, err)
+		}
+		for _, other := range []*Index{x, base.index(t)} {
+			if again, err := other.Patch(t.Context(), edited.call); err != nil || !reflect.DeepEqual(again, patch) {
+				t.Errorf("a second patch differs from the first (%v)", err)
+			}
+		}
+
+		// The way back drops packages and types, and adds none of the standard library.
+		back, _ := base.patch(t, edited.index(t))
+		got, want := c.output(t, back), c.output(t, base.binary)
+		// A base that can read the memory profile keeps it on.
+		if strings.Replace(got, " 524288 ", " 0 ", 1) != want {
+			t.Errorf("patched back, the program prints\n%s\nwant\n%s", got, want)
+		}
+	})
+}

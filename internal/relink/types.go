@@ -1,0 +1,138 @@
+package relink
+
+import (
+	"encoding/binary"
+	"iter"
+	"sort"
+
+	"github.com/devloop-k8s/devloop/internal/relink/goobj"
+)
+
+var le = binary.LittleEndian
+
+// wordSize is the size of a pointer on every supported platform.
+const wordSize = 8
+
+// The offsets in type descriptors and itabs; see $GOROOT/src/internal/abi/type.go and iface.go.
+const (
+	typeSize, typePointerBytes, typeFlags, typeKind, typeMask, typeName, typeCommonEnd = 0, 8, 20, 23, 32, 40, 48
+	arrayElem, arrayLen                                                                = 48, 64
+	structFields, structNumFields                                                      = 56, 64
+	fieldName, fieldType, fieldOffset, fieldSize                                       = 0, 8, 16, 24
+	itabInterface, itabType                                                            = 0, 8
+
+	flagExtraStar                   = 2
+	kindMask, kindArray, kindStruct = 31, 17, 25
+)
+
+func relocAt(src source, offset int) (r goobj.Reloc) {
+	n := src.NumRelocs()
+	if j := sort.Search(n, func(j int) bool { return src.Reloc(j).Offset >= offset }); j < n && src.Reloc(j).Offset == offset {
+		return src.Reloc(j)
+	}
+	return r
+}
+
+// follow returns the symbol that a field of s points to.
+func (p *program) follow(s id, offset int) id {
+	src := p.source(s)
+	return p.resolve(src.in, relocAt(src, offset).Target)
+}
+
+// nameAt decodes the abi.Name that a field of s points to: a byte of flags, a length and the text.
+func (p *program) nameAt(s id, offset int) string {
+	b := p.source(p.follow(s, offset)).Data()[1:]
+	length, width := binary.Uvarint(b)
+	return string(b[width:][:length])
+}
+
+// field returns a word of a type descriptor.
+func (p *program) field(t id, offset int) int { return int(le.Uint64(p.source(t).Data()[offset:])) }
+
+// typeString returns what reflect.Type.String would.
+func (p *program) typeString(t id) string {
+	if p.source(t).Data()[typeFlags]&flagExtraStar != 0 {
+		return p.nameAt(t, typeName)[1:]
+	}
+	return p.nameAt(t, typeName)
+}
+
+// fields yields where the descriptor of a struct has each field, and the field's offset in the struct.
+func (p *program) fields(t id) iter.Seq2[int, int] {
+	return func(yield func(int, int) bool) {
+		first := int(relocAt(p.source(t), structFields).Addend)
+		for i := range p.field(t, structNumFields) {
+			if at := first + i*fieldSize; !yield(at, p.field(t, at+fieldOffset)) {
+				return
+			}
+		}
+	}
+}
+
+// pointers returns the offsets of the pointers in a value of type t, as GCProg.AddType in
+// cmd/link/internal/ld/data.go finds them. A large array or struct has no mask in its descriptor.
+func (p *program) pointers(t id) (offsets []int) {
+	words := p.field(t, typePointerBytes) / wordSize
+	add := func(start int, inner []int) {
+		for _, offset := range inner {
+			offsets = append(offsets, start+offset)
+		}
+	}
+	switch kind := p.source(t).Data()[typeKind] & kindMask; {
+	case words == 0:
+	case kind == kindArray:
+		elem := p.follow(t, arrayElem)
+		inner, size := p.pointers(elem), p.field(elem, typeSize)
+		for i := range p.field(t, arrayLen) {
+			add(i*size, inner)
+		}
+	case kind == kindStruct:
+		for at, offset := range p.fields(t) {
+			add(offset, p.pointers(p.follow(t, at+fieldType)))
+		}
+	default:
+		mask := p.source(p.follow(t, typeMask)).Data()
+		for i := range words {
+			if mask[i/8]>>(i%8)&1 != 0 {
+				offsets = append(offsets, i*wordSize)
+			}
+		}
+	}
+	return offsets
+}
+
+// typeOf returns the type of a variable, or 0.
+func (p *program) typeOf(variable id) id {
+	src := p.source(variable)
+	for r := range src.Aux(goobj.AuxGoType) {
+		return p.resolve(src.in, r)
+	}
+	return 0
+}
+
+// hideout says how to hide a type or an itab of the base from reflect and the runtime, which search all of them. They
+// must not find one that a patch has dropped or moved, but its bytes have to stay, because Go 1.27 walks over them.
+//
+// Both searches compare the types that the candidate is made of by address (typesByString in reflect/type.go, and
+// itabTableType.find in runtime/iface.go). So one such pointer gets a value that is never searched for: the hidden
+// type itself, or for an itab its interface as the concrete type.
+type hideout struct {
+	symbol         id
+	pointer, value uint32
+}
+
+// hideout reports false for a type that is made of no other, and so cannot go out of date.
+func (p *program) hideout(s id) (hideout, bool) {
+	src, addr := p.source(s), uint32(p.addr(s))
+	if src.Is(goobj.Itab) {
+		return hideout{s, addr + itabType, uint32(p.addr(p.follow(s, itabInterface)))}, true
+	}
+	for j := range src.NumRelocs() {
+		if r := src.Reloc(j); r.Type == goobj.Addr && r.Offset >= typeCommonEnd {
+			if to := p.resolve(src.in, r.Target); to != s && p.source(to).Is(goobj.GoType) {
+				return hideout{s, addr + uint32(r.Offset), addr}, true
+			}
+		}
+	}
+	return hideout{}, false
+}

@@ -1,0 +1,267 @@
+package relink
+
+import (
+	"slices"
+	"sort"
+
+	"github.com/devloop-k8s/devloop/internal/relink/goobj"
+)
+
+// verifier finds the address of each symbol in a base, which has no symbol table, and checks this package's view
+// of the program against the base's bytes. A mistake in reading objects, in choosing among definitions, in what is
+// live, in the order of initialisation, in relocating or in the functions' records thus ends in a refusal.
+type verifier struct {
+	relocator
+	module moduleLayout
+	funcs  funcTables
+	buffer []byte
+	// located lists the symbols that have an address. The relocations of the first followed have been read.
+	located  []id
+	followed int
+	// strings holds the variables that the linker sets.
+	strings  map[id]string
+	verified int
+	hidden   []hideout
+}
+
+func differs(what string) error {
+	return refuse("%s is not in the binary as it was expected to be", what)
+}
+
+func (v *verifier) run() (err error) {
+	if _, err := v.define(v.objects); err != nil {
+		return err
+	}
+	v.readInitTasks(v.objects)
+	for link := range v.linknamesIn(v.objects) {
+		v.linknames[link] = true
+	}
+	v.strings, err = v.stringVariables()
+	if err != nil {
+		return err
+	}
+	entry, tasks, runtimeTasks := v.lookup(v.target.entry, goobj.ABI0), v.initOrder("main"), v.initOrder("runtime")
+	m := marker{program: v.program}
+	if err := m.run(v.objects, slices.Concat(tasks, runtimeTasks, []id{entry})); err != nil {
+		return err
+	}
+
+	// Every address follows from that of the entry point, through relocations and the runtime's own tables.
+	v.locate(entry, v.base.entry)
+	v.locate(v.intern(fipsInfo), v.base.fips)
+	if err := v.followRelocs(); err != nil {
+		return err
+	}
+	if err := v.readModule(); err != nil {
+		return err
+	}
+	if !v.locateTasks(tasks, v.module.at("inittasks")) || !v.locateTasks(runtimeTasks, v.addr(v.lookup("runtime.runtime_inittasks", goobj.ABI0))) {
+		return differs("the list of initialisers")
+	}
+	for i := 0; i < len(v.located); i++ {
+		if err := v.verifySymbol(v.located[i]); err != nil {
+			return err
+		}
+	}
+	if err := v.verifyLinks(); err != nil {
+		return err
+	}
+	if !v.base.equal(v.base.fipsChecksum()) {
+		return differs("the FIPS checksum")
+	}
+	// No byte of the base refers to a live symbol that has no address, so a patch that needs one may add it.
+	for _, s := range m.reached {
+		v.symbols[s].state &^= live
+	}
+	for _, s := range v.located {
+		v.symbols[s].state |= live | kept
+		v.symbols[s].base = v.symbols[s].now
+	}
+	return nil
+}
+
+func (v *verifier) locate(s id, addr int64) {
+	if v.addr(s) == 0 && uint32(addr) != 0 {
+		v.symbols[s].now.addr = uint32(addr)
+		v.located = append(v.located, s)
+	}
+}
+
+// fromObject reports whether s has content in its object, and the stock linker uses that. The variables of the
+// runtime that the stock linker fills in have none.
+func (v *verifier) fromObject(s id) bool {
+	_, isSet := v.strings[s]
+	return v.defined(s) && !isSet && hasContent(v.source(s))
+}
+
+func hasContent(src source) bool {
+	for j := range src.NumRelocs() {
+		if src.Reloc(j).Size > 0 {
+			return true
+		}
+	}
+	return len(src.Data()) > 0
+}
+
+// followRelocs locates all that the located symbols refer to.
+func (v *verifier) followRelocs() error {
+	for ; v.followed < len(v.located) && v.ctx.Err() == nil; v.followed++ {
+		s := v.located[v.followed]
+		if !v.fromObject(s) {
+			continue
+		}
+		src := v.source(s)
+		for j := range src.NumRelocs() {
+			r := src.Reloc(j)
+			if r.Size == 0 {
+				continue
+			}
+			v.addUse(v.resolve(src.in, r.Target), s)
+			if to := v.destination(src, r); to != 0 && v.addr(to) == 0 {
+				pc := v.addr(s) + int64(r.Offset)
+				field := v.base.read(pc, int64(r.Size))
+				if len(field) < 4 {
+					return differs(src.Name())
+				}
+				v.locate(to, v.readBack(r, to, pc, field))
+			}
+		}
+	}
+	return v.ctx.Err()
+}
+
+func (v *verifier) readModule() error {
+	t := v.lookup("type:runtime.moduledata", goobj.ABI0)
+	if !v.defined(t) || v.field(t, typeSize) != v.target.moduleSize {
+		return refuse("the runtime of %s describes its modules in an unknown way", v.target.version)
+	}
+	v.module = moduleLayout{addr: v.addr(v.lookup("runtime.firstmoduledata", goobj.ABI0)), offsets: map[string]int{}}
+	for at, offset := range v.fields(t) {
+		v.module.offsets[v.nameAt(t, at+fieldName)] = offset
+	}
+	if v.base.read(v.module.addr, int64(v.target.moduleSize)) == nil ||
+		v.moduleWord("text") != v.base.text || v.moduleWord("rodata") != v.base.rodata || v.moduleWord("types") != v.base.types {
+		return differs("the runtime's description of the program")
+	}
+	v.funcs = funcTables{v.moduleWord("ftab"), v.moduleLen("ftab") - 1, v.moduleWord("funcnametab"),
+		v.moduleWord("cutab"), v.moduleWord("filetab"), v.moduleWord("pctab"), v.moduleWord("gofunc")}
+	return nil
+}
+
+func (v *verifier) moduleWord(field string) int64 { return v.base.word(v.module.at(field)) }
+func (v *verifier) moduleLen(field string) int64  { return v.base.word(v.module.at(field) + wordSize) }
+
+// locateTasks locates the tasks in the slice at addr. If their order is wrong, their content will differ.
+func (v *verifier) locateTasks(tasks []id, addr int64) bool {
+	if v.base.word(addr+wordSize) != int64(len(tasks)) {
+		return false
+	}
+	for i, s := range tasks {
+		want := v.base.word(v.base.word(addr) + int64(i)*wordSize)
+		v.locate(s, want)
+		if v.addr(s) != want {
+			return false
+		}
+	}
+	return true
+}
+
+func (v *verifier) verifySymbol(s id) (err error) {
+	if err := v.followRelocs(); err != nil {
+		return err
+	}
+	addr, same := v.addr(s), true
+	if value, isSet := v.strings[s]; isSet {
+		same = v.base.word(addr+wordSize) == int64(len(value)) && v.base.equal(v.base.word(addr), []byte(value))
+	} else if v.fromObject(s) {
+		v.buffer, err = v.link(s, v.buffer)
+		same = v.base.equal(addr, v.buffer)
+	} else {
+		return nil
+	}
+	if same && err == nil && v.has(s, isText) {
+		same, err = v.verifyFunc(s)
+	}
+	if !same && err == nil {
+		return differs(v.source(s).Name() + " of package " + v.source(s).in.pkg.path)
+	}
+	v.verified++
+	return err
+}
+
+// verifyFunc compares a function's record in the base with the one that a patch would write, and locates its funcdata.
+func (v *verifier) verifyFunc(s id) (same bool, err error) {
+	f, err := v.function(s)
+	if err != nil {
+		return false, err
+	}
+	b, t := v.base, &v.funcs
+	entry := uint32(v.addr(s) - b.text)
+	n := int64(sort.Search(int(t.numFuncs), func(i int) bool { return b.u32(t.directory+8*int64(i)) >= entry }))
+	record := t.directory + int64(b.u32(t.directory+8*n+4))
+	// points checks the bytes that the offset at addr leads to in a table.
+	points := func(addr, table int64, want []byte) bool { return b.equal(table+int64(b.u32(addr)), want) }
+	isTable := func(addr int64, want []byte) bool {
+		return (b.u32(addr) == 0) == (len(want) == 0) && points(addr, t.pcs, want)
+	}
+	isName := func(addr, table int64, want string) bool { return points(addr, table, append([]byte(want), 0)) }
+
+	same = b.u32(record) == entry && isName(record+funcName, t.names, f.Name()) && b.u32(record+funcArgs) == f.info.Args &&
+		b.u32(record+funcDeferReturn) == f.deferReturn && b.u32(record+funcNumPCData) == uint32(len(f.pcdata)) &&
+		b.u32(record+funcStartLine) == f.info.StartLine && b.equal(record+funcID, f.kind())
+	for i, table := range f.positions {
+		same = same && isTable(record+funcPCSP+4*int64(i), table)
+	}
+	for i, table := range f.pcdata {
+		same = same && isTable(record+funcSize+4*int64(i), table)
+	}
+	for _, i := range f.info.Files() {
+		same = same && isName(t.units+4*int64(b.u32(record+funcUnit)+i), t.files, v.command.sourcePath(f.in.File(i)))
+	}
+	for i := 0; same && i < len(f.funcdata); i++ {
+		offset := b.u32(record + funcSize + 4*int64(len(f.pcdata)+i))
+		addr := t.funcdata + int64(offset)
+		switch data := f.funcdata[i]; {
+		case i == funcdataInlined && len(f.inlined) > 0:
+			for j, call := range f.inlined {
+				at := addr + int64(j)*inlinedSize
+				same = same && b.u32(at) == uint32(call.id) && isName(at+inlinedName, t.names, call.name) &&
+					b.u32(at+inlinedParentPC) == call.parentPC && b.u32(at+inlinedStartLine) == call.startLine
+			}
+		case data == 0:
+			same = offset == none
+		default:
+			v.locate(data, addr)
+			v.addUse(data, s)
+			same = v.addr(data) == addr
+		}
+	}
+	return same, nil
+}
+
+// funcTables holds the addresses of the base's tables of functions.
+type funcTables struct{ directory, numFuncs, names, units, files, pcs, funcdata int64 }
+
+// verifyLinks checks that every type and itab that the runtime lists has been located. A patch would add a second
+// copy of any other, and the two would not be equal.
+func (v *verifier) verifyLinks() error {
+	var types, typeBytes, itabs, itabBytes int64
+	for _, s := range v.located {
+		if !v.defined(s) || !v.source(s).Is(goobj.Typelink|goobj.Itab) {
+			continue
+		}
+		if src := v.source(s); src.Is(goobj.Itab) {
+			itabs, itabBytes = itabs+1, itabBytes+int64(src.Size())
+		} else {
+			types, typeBytes = types+1, typeBytes+int64(src.Size())
+		}
+		if h, ok := v.hideout(s); ok {
+			v.hidden = append(v.hidden, h)
+		}
+	}
+	if v.target.linkTables && (types != v.moduleLen("typelinks") || itabs != v.moduleLen("itablinks")) ||
+		!v.target.linkTables && (wordSize+typeBytes != v.moduleWord("typedesclen") || itabBytes != v.moduleWord("itabsize")) {
+		return differs("the list of types")
+	}
+	return nil
+}
