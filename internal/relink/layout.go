@@ -46,8 +46,11 @@ func (l *layout) segments() []*segment {
 // arrange gives an address to each symbol that has become live.
 func (p *patcher) arrange(reached []id) error {
 	var constants []id
+	start := roundUp(int64(p.base.variables.Vaddr+p.base.variables.Memsz), p.target.page)
+	end := start + trampolineRoom
 	for _, s := range reached {
 		src, sym := p.source(s), &p.symbols[s]
+		end += int64(sym.now.size) + int64(max(src.Align(), maxAlign))
 		_, isSet := p.strings[s]
 		switch kind := src.Kind(); {
 		case kind == goobj.Text:
@@ -75,6 +78,9 @@ func (p *patcher) arrange(reached []id) error {
 			r.symbols = append(r.symbols, s)
 		}
 	}
+	if end > math.MaxInt32 {
+		return refuse("the program would take more than 2 GB of addresses")
+	}
 	names := map[id]string{}
 	for _, t := range p.types {
 		names[t] = p.typeString(t)
@@ -83,7 +89,7 @@ func (p *patcher) arrange(reached []id) error {
 	slices.SortStableFunc(p.types, func(a, b id) int { return strings.Compare(names[a], names[b]) })
 
 	page := p.target.page
-	p.text = segment{addr: roundUp(int64(p.base.variables.Vaddr+p.base.variables.Memsz), page), flags: elf.PF_R | elf.PF_X}
+	p.text = segment{addr: start, flags: elf.PF_R | elf.PF_X}
 	for _, s := range p.funcs {
 		src := p.source(s)
 		p.symbols[s].now.addr = uint32(p.text.reserve(int64(max(src.Size(), minFuncSize)), int64(max(src.Align(), p.target.funcAlign))))
@@ -100,9 +106,6 @@ func (p *patcher) arrange(reached []id) error {
 	p.place(&p.variables, &p.zeroed, false)
 	p.place(&p.variables, &p.noPointerZeroed, false)
 	p.generated = segment{addr: roundUp(p.variables.end(), page), flags: elf.PF_R | elf.PF_W}
-	if p.generated.addr > math.MaxInt32 {
-		return refuse("the program would take more than 2 GB of addresses")
-	}
 	return nil
 }
 

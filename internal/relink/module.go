@@ -1,7 +1,7 @@
 package relink
 
 import (
-	"errors"
+	"cmp"
 
 	"github.com/devloop-k8s/devloop/internal/relink/goobj"
 )
@@ -59,10 +59,16 @@ func (p *patcher) writeModule(tasks []id) error {
 	m.set(p.target.funcdataEnd, p.generated.end())
 	moduleAt := p.generated.add(m.content)
 
-	variable := func(name string) int64 { return p.addr(p.lookup(name, goobj.ABI0)) }
-	err := errors.Join(
+	// set changes a variable that the stock linker fills in, if the program has it.
+	set := func(name string, value []byte) error {
+		if s := p.lookup(name, goobj.ABI0); p.is(s, live) {
+			return p.base.write(p.addr(s), value)
+		}
+		return nil
+	}
+	err := cmp.Or(
 		p.base.write(first.at("next"), words(moduleAt)),
-		p.base.write(variable("runtime.lastmoduledatap"), words(moduleAt)),
+		set("runtime.lastmoduledatap", words(moduleAt)),
 		// The first module runs all initialisers, since the patch's may come before the base's.
 		p.base.write(first.at("inittasks"), words(tasksAt, numTasks, numTasks)),
 		// The runtime resolves the offsets in a type against the first module whose types include it (runtime/type.go).
@@ -71,7 +77,7 @@ func (p *patcher) writeModule(tasks []id) error {
 	)
 	// The stock linker turns memory profiling off if nothing can read the profile (linksetup in cmd/link/internal/ld/lib.go).
 	if reader := p.lookup("runtime.memProfileInternal", goobj.ABIInternal); err == nil && p.is(reader, live) && !p.is(reader, kept) {
-		return p.base.write(variable("runtime.disableMemoryProfiling"), []byte{0})
+		return set("runtime.disableMemoryProfiling", []byte{0})
 	}
 	return err
 }
@@ -97,10 +103,11 @@ func (p *patcher) describeVariables(m *module) error {
 		numWords := (part.end - part.start) / wordSize
 		mask := make([]byte, numWords/8+1)
 		for _, s := range part.symbols {
-			if !p.defined(p.typeOf(s)) {
-				return refuse("the variable %s has no type", p.source(s).Name())
+			offsets, ok := p.pointers(p.typeOf(s), int(p.symbols[s].now.size), 0)
+			if !ok {
+				return refuse("the type of the variable %s is missing or damaged", p.source(s).Name())
 			}
-			for _, offset := range p.pointers(p.typeOf(s)) {
+			for _, offset := range offsets {
 				word := (p.addr(s) - part.start + int64(offset)) / wordSize
 				mask[word/8] |= 1 << (word % 8)
 			}

@@ -70,25 +70,32 @@ func (p *program) fields(t id) iter.Seq2[int, int] {
 }
 
 // pointers returns the offsets of the pointers in a value of type t, as GCProg.AddType in
-// cmd/link/internal/ld/data.go finds them. A large array or struct has no mask in its descriptor.
-func (p *program) pointers(t id) (offsets []int) {
-	words := p.field(t, typePointerBytes) / wordSize
-	add := func(start int, inner []int) {
-		for _, offset := range inner {
-			offsets = append(offsets, start+offset)
+// cmd/link/internal/ld/data.go finds them. A large array or struct has no mask in its descriptor. It reports false
+// for a type that is larger than room, or that contains itself.
+func (p *program) pointers(t id, room, depth int) (offsets []int, ok bool) {
+	const maxDepth = 1000
+	if !p.defined(t) || depth > maxDepth || uint(p.field(t, typeSize)) > uint(room) {
+		return nil, false
+	}
+	words, ok := p.field(t, typePointerBytes)/wordSize, true
+	// repeat adds n values of a type, from an offset on.
+	repeat := func(inner id, start, n int) {
+		pointers, innerOK := p.pointers(inner, (room-start)/max(n, 1), depth+1)
+		ok = ok && innerOK
+		for i := 0; i < n && len(pointers) > 0; i++ {
+			element := start + i*p.field(inner, typeSize)
+			for _, offset := range pointers {
+				offsets = append(offsets, element+offset)
+			}
 		}
 	}
 	switch kind := p.source(t).Data()[typeKind] & kindMask; {
 	case words == 0:
 	case kind == kindArray:
-		elem := p.follow(t, arrayElem)
-		inner, size := p.pointers(elem), p.field(elem, typeSize)
-		for i := range p.field(t, arrayLen) {
-			add(i*size, inner)
-		}
+		repeat(p.follow(t, arrayElem), 0, p.field(t, arrayLen))
 	case kind == kindStruct:
 		for at, offset := range p.fields(t) {
-			add(offset, p.pointers(p.follow(t, at+fieldType)))
+			repeat(p.follow(t, at+fieldType), offset, 1)
 		}
 	default:
 		mask := p.source(p.follow(t, typeMask)).Data()
@@ -98,7 +105,7 @@ func (p *program) pointers(t id) (offsets []int) {
 			}
 		}
 	}
-	return offsets
+	return offsets, ok
 }
 
 // typeOf returns the type of a variable, or 0.

@@ -1,6 +1,7 @@
 package relink
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 
@@ -58,13 +59,19 @@ func (v *verifier) run() (err error) {
 	if !v.locateTasks(tasks, v.module.at("inittasks")) || !v.locateTasks(runtimeTasks, v.addr(v.lookup("runtime.runtime_inittasks", goobj.ABI0))) {
 		return differs("the list of initialisers")
 	}
+	if err := v.followRelocs(); err != nil {
+		return err
+	}
+	if !v.locateTypes(m.reached) {
+		return differs("the list of types")
+	}
 	for i := 0; i < len(v.located); i++ {
 		if err := v.verifySymbol(v.located[i]); err != nil {
 			return err
 		}
 	}
-	if err := v.verifyLinks(); err != nil {
-		return err
+	if !v.findHideouts() {
+		return differs("the list of itabs")
 	}
 	if !v.base.equal(v.base.fipsChecksum()) {
 		return differs("the FIPS checksum")
@@ -113,11 +120,11 @@ func (v *verifier) followRelocs() error {
 		src := v.source(s)
 		for j := range src.NumRelocs() {
 			r := src.Reloc(j)
-			if r.Size == 0 {
+			if r.Size == 0 && r.Type != goobj.Keep {
 				continue
 			}
 			v.addUse(v.resolve(src.in, r.Target), s)
-			if to := v.destination(src, r); to != 0 && v.addr(to) == 0 {
+			if to := v.destination(src, r); r.Size > 0 && to != 0 && v.addr(to) == 0 {
 				pc := v.addr(s) + int64(r.Offset)
 				field := v.base.read(pc, int64(r.Size))
 				if len(field) < 4 {
@@ -242,26 +249,55 @@ func (v *verifier) verifyFunc(s id) (same bool, err error) {
 // funcTables holds the addresses of the base's tables of functions.
 type funcTables struct{ directory, numFuncs, names, units, files, pcs, funcdata int64 }
 
-// verifyLinks checks that every type and itab that the runtime lists has been located. A patch would add a second
-// copy of any other, and the two would not be equal.
-func (v *verifier) verifyLinks() error {
-	var types, typeBytes, itabs, itabBytes int64
+// locateTypes checks that each type that the base lists for reflect has been located, since a patch would add a second
+// copy of any other, and the two would not be equal. Nothing but that list refers to the type under a named map type,
+// so those are found by the start of their descriptor, which has a hash of the type's full name.
+func (v *verifier) locateTypes(reached []id) bool {
+	byAddr, byStart := map[int64]id{}, map[string]id{}
+	for _, s := range reached {
+		switch {
+		case !v.defined(s) || !v.source(s).Is(goobj.Typelink):
+		case v.addr(s) != 0:
+			byAddr[v.addr(s)] = s
+		default:
+			byStart[string(v.source(s).Data()[:typeKind])] = s
+		}
+	}
+	addr := v.base.types + wordSize
+	numTypes := int64(len(byAddr) + len(byStart))
+	for i := range numTypes {
+		if v.target.linkTables {
+			addr = v.base.types + int64(v.base.u32(v.moduleWord("typelinks")+4*i))
+		}
+		s := cmp.Or(byAddr[addr], byStart[string(v.base.read(addr, typeKind))])
+		if s == 0 {
+			return false
+		}
+		v.locate(s, addr)
+		addr += int64(v.symbols[s].now.size)
+	}
+	if v.target.linkTables {
+		return numTypes == v.moduleLen("typelinks")
+	}
+	return addr == v.base.types+v.moduleWord("typedesclen")
+}
+
+// findHideouts notes how to hide each type and itab. It reports whether all of the base's itabs have been located.
+func (v *verifier) findHideouts() bool {
+	var itabs, itabBytes int64
 	for _, s := range v.located {
 		if !v.defined(s) || !v.source(s).Is(goobj.Typelink|goobj.Itab) {
 			continue
 		}
 		if src := v.source(s); src.Is(goobj.Itab) {
 			itabs, itabBytes = itabs+1, itabBytes+int64(src.Size())
-		} else {
-			types, typeBytes = types+1, typeBytes+int64(src.Size())
 		}
 		if h, ok := v.hideout(s); ok {
 			v.hidden = append(v.hidden, h)
 		}
 	}
-	if v.target.linkTables && (types != v.moduleLen("typelinks") || itabs != v.moduleLen("itablinks")) ||
-		!v.target.linkTables && (wordSize+typeBytes != v.moduleWord("typedesclen") || itabBytes != v.moduleWord("itabsize")) {
-		return differs("the list of types")
+	if v.target.linkTables {
+		return itabs == v.moduleLen("itablinks")
 	}
-	return nil
+	return itabBytes == v.moduleWord("itabsize")
 }

@@ -29,7 +29,7 @@ func main() {
 	fmt.Println(&lib.Spec{}, []lib.Spec{}, [3]lib.Spec{}, [2][3]lib.Spec{}, struct{ S lib.Spec }{}, func(lib.Spec) {} == nil, map[lib.Key]int{}, []dep.Plain{})
 	fmt.Println(reflect.TypeOf(new([][3]string)), reflect.PointerTo(reflect.TypeOf(dep.Strings())), thing.Used(), dep.AsUser(thing))
 	fmt.Println(dep.User(shrinks{}).Used(), dep.User(lib.Key{}).Used(), dep.Largest(1, 2), gone.Largest(), gone.Pairs(), dep.Pairs())
-	fmt.Println(user.Report(), hook.Call(), sha256.Sum256(nil), runtime.MemProfileRate, dep.Empty == new(struct{}), dep.Missing())
+	fmt.Println(user.Report(), hook.Call(), sha256.Sum256(nil), runtime.MemProfileRate, dep.Empty == new(struct{}), dep.Missing(), dep.NewSet())
 }
 
 var shared = " old variable"

@@ -105,6 +105,8 @@ func types() {
 	// Only the base has these types, and their sizes are out of date.
 	show("dropped types", reflect.ArrayOf(2, reflect.ArrayOf(3, spec)).Size(), reflect.StructOf([]reflect.StructField{{Name: "S", Type: spec}}).Size(),
 		reflect.FuncOf([]reflect.Type{spec}, nil, false).In(0) == spec, reflect.MapOf(reflect.TypeFor[lib.Key](), reflect.TypeOf(0)).Key().Size())
+	set := reflect.TypeOf(dep.NewSet())
+	show("underlying type", reflect.MapOf(set.Key(), set.Elem()) == reflect.TypeOf(map[dep.Plain]bool{}))
 	byType := map[any]int{dep.IntBox(): 1, reflect.TypeOf(dep.Strings()): 2, [3]string{}: 3}
 	show("map keys", byType[reflect.TypeOf([][3]string{})], byType[reflect.Zero(reflect.TypeOf(dep.Strings()).Elem()).Interface()])
 	for _, u := range []dep.User{dep.AsUser(dep.NewAny(1)), dep.AsUser(&embeds{}), dep.AsUser(lib.Spec{})} {

@@ -53,6 +53,12 @@ var Letters = map[string]int{"a": 1, "b": 2, "c": 3, "d": 4, "e": 5, "f": 6, "g"
 // Big puts the patch beyond the reach of an arm64 call, in both directions.
 var Big [200 << 20]byte
 
+// Set keeps its underlying type in the base, though nothing refers to that.
+type Set map[Plain]bool
+
+//go:noinline
+func NewSet() any { return Set{} }
+
 var Order []string
 
 func init() { Order = append(Order, "dep") }
