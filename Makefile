@@ -93,6 +93,18 @@ SEED ?= 1
 walk:
 	go test -count=1 -v -run '^TestCodeThatRunsOnKind$$/^walk$$' -timeout 60m ./test -walk.seed $(SEED) -walk.passes 2 -walk.load 4
 
+# Compares patched programs with the stock linker's, for each supported Go release on amd64 and arm64, and runs tests of
+# the standard library as patches. It needs qemu-user. Without micromamba, the go command downloads Go 1.25.
+RELINK_GO125 ?= $(CURDIR)/bin/tools/go@1.25.10
+RELINK_SEEDS ?= 2
+.PHONY: relink
+relink:
+	test -d "$(RELINK_GO125)/go" || ! command -v micromamba >/dev/null || micromamba create -y -q -p "$(RELINK_GO125)" -c conda-forge go-nocgo=1.25.10
+	set -e; goroot() { (cd / && GOTOOLCHAIN=$$1 go env GOROOT); }; \
+		old="$(RELINK_GO125)/go"; test -d "$$old" || old=$$(goroot go1.25.10); new=$$(goroot go1.27.3); \
+		go test -vet=off -count=1 -v -timeout 60m ./internal/relink -relink.full -relink.seeds $(RELINK_SEEDS) \
+			-relink.go "$$old/bin/go,go,$$new/bin/go" -relink.std encoding/json,text/template,reflect,net/http
+
 # Installs devloop from an archive, and the last commit with `go install`, and runs the loop with each.
 test-install:
 	DEVLOOP_TEST_INSTALL=1 go test -count=1 -v -run '^TestInstall$$' -timeout 60m ./test

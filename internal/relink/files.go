@@ -32,8 +32,14 @@ type content struct {
 type fileSet struct {
 	// before holds the files that the previous use of the index read, and seen those of this one.
 	before, seen map[stamp]*content
-	mappings     [][]byte
-	opened       map[string]fs.FileInfo
+	// settled is the time before which a file must have changed last, to be noted in seen.
+	settled  time.Time
+	mappings [][]byte
+	opened   map[string]fs.FileInfo
+}
+
+func newFileSet(before map[stamp]*content) *fileSet {
+	return &fileSet{before: before, seen: map[stamp]*content{}, settled: time.Now().Add(-settleTime), opened: map[string]fs.FileInfo{}}
 }
 
 // mapOpen maps f. Writes to the mapping stay private to it.
@@ -59,7 +65,6 @@ func (s *fileSet) read(path string, protection int, study func([]byte) (*content
 	}
 	f := os.NewFile(uintptr(fd), path)
 	defer func() { _ = f.Close() }()
-	now := time.Now()
 	b, info, err := s.mapOpen(f, protection)
 	if err != nil {
 		return nil, nil, err
@@ -70,7 +75,7 @@ func (s *fileSet) read(path string, protection int, study func([]byte) (*content
 	if c == nil {
 		c, err = study(b)
 	}
-	if err == nil && now.Sub(time.Unix(0, key.changed)) > settleTime {
+	if err == nil && key.changed < s.settled.UnixNano() {
 		s.seen[key] = c
 	}
 	s.opened[path] = info

@@ -38,7 +38,7 @@ type inlinedCall struct {
 	parentPC, startLine uint32
 }
 
-func (p *program) function(s id) (f function, err error) {
+func readFunction(p *program, s id) (f function, err error) {
 	f.source = p.source(s)
 	f.info, err = f.FuncInfo()
 	if err != nil {
@@ -113,7 +113,7 @@ func (p *patcher) writeFuncTables(m *module, funcs []id) error {
 	var directory, records []byte
 	end := p.text.addr
 	for _, s := range funcs {
-		f, err := p.function(s)
+		f, err := readFunction(p.prog, s)
 		if err != nil {
 			return err
 		}
@@ -122,9 +122,9 @@ func (p *patcher) writeFuncTables(m *module, funcs []id) error {
 			units = append(units, slices.Repeat([]uint32{none}, int(f.in.NumFiles()))...)
 		}
 		for _, i := range f.info.Files() {
-			units[unitOf[f.in]+i] = files.add(p.command.sourcePath(f.in.File(i)) + "\x00")
+			units[unitOf[f.in]+i] = files.add(p.prog.command.sourcePath(f.in.File(i)) + "\x00")
 		}
-		entry := uint32(p.addr(s) - p.base.text)
+		entry := uint32(p.prog.addr(s) - p.base.text)
 		records = append(records, make([]byte, len(records)%wordSize)...)
 		directory = append32(directory, entry, uint32(8*(len(funcs)+1)+len(records)))
 		records = append32(records, entry, names.add(f.Name()+"\x00"), f.info.Args, f.deferReturn)
@@ -144,11 +144,11 @@ func (p *patcher) writeFuncTables(m *module, funcs []id) error {
 				}
 				offset = uint32(p.generated.add(calls) - p.base.rodata)
 			} else if data != 0 {
-				offset = uint32(p.addr(data) - p.base.rodata)
+				offset = uint32(p.prog.addr(data) - p.base.rodata)
 			}
 			records = append32(records, offset)
 		}
-		end = p.addr(s) + int64(f.Size())
+		end = p.prog.addr(s) + int64(f.Size())
 	}
 	table := append(append32(directory, uint32(end-p.base.text), 0), records...)
 	tableAt := p.generated.add(table)
@@ -170,7 +170,7 @@ func (p *patcher) writeFuncTables(m *module, funcs []id) error {
 func (p *patcher) buckets(funcs []id, end int64) (table []byte) {
 	const bucket, step = 4096, 256
 	for pc, i, first := p.text.addr, 0, 0; pc < end; pc += step {
-		for i+1 < len(funcs) && p.addr(funcs[i+1]) <= pc {
+		for i+1 < len(funcs) && p.prog.addr(funcs[i+1]) <= pc {
 			i++
 		}
 		if (pc-p.text.addr)%bucket == 0 {

@@ -30,6 +30,9 @@ var native = toolchain{"go", runtime.GOARCH}
 
 // eachToolchain runs test for the native architecture, and for the other if cross is set.
 func eachToolchain(t *testing.T, cross bool, test func(*testing.T, toolchain)) {
+	if testing.Short() {
+		t.Skip("the test builds many programs")
+	}
 	t.Parallel()
 	for goCommand := range strings.SplitSeq(cmp.Or(*moreGo, "go"), ",") {
 		for _, arch := range []string{"amd64", "arm64"} {

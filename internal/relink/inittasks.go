@@ -18,7 +18,7 @@ type initTask struct {
 const emptyTaskSize = 8
 
 // readInitTasks notes the tasks of the fresh packages, so that later patches need not read those packages.
-func (p *program) readInitTasks(fresh []object) {
+func readInitTasks(p *program, fresh []object) {
 	for _, o := range fresh {
 		name := o.pkg.prefix + "..inittask"
 		s := p.lookup(name, goobj.ABI0)
@@ -37,7 +37,7 @@ func (p *program) readInitTasks(fresh []object) {
 
 // initOrder returns the tasks that a package needs, in the order that they run: of those whose imports have run,
 // always the first by name.
-func (p *program) initOrder(root string) (order []id) {
+func initOrder(p *program, root string) (order []id) {
 	tasks := map[id]*initTask{}
 	for _, k := range p.packages {
 		tasks[k.task.symbol] = &k.task

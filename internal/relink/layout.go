@@ -39,6 +39,9 @@ const (
 	minFuncSize, maxAlign = 16, 32
 )
 
+// linkerVariables are filled in by the stock linker (lib.go, symtab.go and inittask.go in cmd/link/internal/ld).
+var linkerVariables = []string{"runtime.firstmoduledata", "runtime.lastmoduledatap", "runtime.runtime_inittasks", "runtime.disableMemoryProfiling"}
+
 func (l *layout) segments() []*segment {
 	return []*segment{&l.text, &l.constants, &l.variables, &l.generated}
 }
@@ -46,10 +49,10 @@ func (l *layout) segments() []*segment {
 // arrange gives an address to each symbol that has become live.
 func (p *patcher) arrange(reached []id) error {
 	var constants []id
-	start := roundUp(int64(p.base.variables.Vaddr+p.base.variables.Memsz), p.target.page)
+	start := roundUp(int64(p.base.variables.Vaddr+p.base.variables.Memsz), p.prog.target.page)
 	end := start + trampolineRoom
 	for _, s := range reached {
-		src, sym := p.source(s), &p.symbols[s]
+		src, sym := p.prog.source(s), &p.prog.symbols[s]
 		end += int64(sym.now.size) + int64(max(src.Align(), maxAlign))
 		_, isSet := p.strings[s]
 		switch kind := src.Kind(); {
@@ -65,11 +68,12 @@ func (p *patcher) arrange(reached []id) error {
 			p.itabs = append(p.itabs, s)
 		case kind == goobj.ReadOnly:
 			constants = append(constants, s)
-		case strings.HasPrefix(src.Name(), "runtime.") && (sym.base.addr != 0 || !src.in.Std) && !p.wasSet(src):
-			return refuse("package %s declares %s, which the stock linker may set", src.in.pkg.path, src.Name())
+		case slices.Contains(linkerVariables, src.Name()) || !src.in.Std && strings.HasPrefix(src.Name(), "runtime."):
+			// The stock linker also makes names such as runtime.etext stand for the bounds of sections.
+			return refuse("package %s needs %s, which the stock linker may set", src.in.pkg.path, src.Name())
 		case kind == goobj.NoPointerZeroed && sym.now.size == 0:
 			// The stock linker gives these the address that the runtime gives every value of no size.
-			sym.now.addr = uint32(p.addr(p.lookup("runtime.zerobase", goobj.ABI0)))
+			sym.now.addr = uint32(p.prog.addr(p.prog.lookup("runtime.zerobase", goobj.ABI0)))
 		default:
 			r := map[goobj.Kind]*run{goobj.Data: &p.data, goobj.NoPointerData: &p.noPointerData, goobj.Zeroed: &p.zeroed, goobj.NoPointerZeroed: &p.noPointerZeroed}[kind]
 			if r == nil {
@@ -83,21 +87,21 @@ func (p *patcher) arrange(reached []id) error {
 	}
 	names := map[id]string{}
 	for _, t := range p.types {
-		names[t] = p.typeString(t)
+		names[t] = typeString(p.prog, t)
 	}
 	// reflect does a binary search for a type's string.
 	slices.SortStableFunc(p.types, func(a, b id) int { return strings.Compare(names[a], names[b]) })
 
-	page := p.target.page
+	page := p.prog.target.page
 	p.text = segment{addr: start, flags: elf.PF_R | elf.PF_X}
 	for _, s := range p.funcs {
-		src := p.source(s)
-		p.symbols[s].now.addr = uint32(p.text.reserve(int64(max(src.Size(), minFuncSize)), int64(max(src.Align(), p.target.funcAlign))))
+		src := p.prog.source(s)
+		p.prog.symbols[s].now.addr = uint32(p.text.reserve(int64(max(src.Size(), minFuncSize)), int64(max(src.Align(), p.prog.target.funcAlign))))
 	}
 	// The runtime of Go 1.27 expects one unused word, and then the types and the itabs without gaps.
 	p.constants = segment{addr: roundUp(p.text.end()+trampolineRoom, page), flags: elf.PF_R, content: make([]byte, wordSize)}
 	for _, s := range slices.Concat(p.types, p.itabs) {
-		p.symbols[s].now.addr = uint32(p.constants.reserve(int64(p.source(s).Size()), wordSize))
+		p.prog.symbols[s].now.addr = uint32(p.constants.reserve(int64(p.prog.source(s).Size()), wordSize))
 	}
 	p.place(&p.constants, &run{symbols: constants}, true)
 	p.variables = segment{addr: roundUp(p.constants.end(), page), flags: elf.PF_R | elf.PF_W}
@@ -107,12 +111,6 @@ func (p *patcher) arrange(reached []id) error {
 	p.place(&p.variables, &p.noPointerZeroed, false)
 	p.generated = segment{addr: roundUp(p.variables.end(), page), flags: elf.PF_R | elf.PF_W}
 	return nil
-}
-
-// wasSet reports whether the linker set the variable in the base.
-func (p *patcher) wasSet(variable source) bool {
-	_, set := p.index.command.strings[variable.Name()]
-	return set
 }
 
 // place appends the symbols of r to g, in the file or only in memory.
@@ -127,16 +125,16 @@ func (p *patcher) place(g *segment, r *run, inFile bool) {
 	}
 	r.start = reserve(0, maxAlign)
 	for _, s := range r.symbols {
-		p.symbols[s].now.addr = uint32(reserve(int64(p.symbols[s].now.size), p.align(s)))
+		p.prog.symbols[s].now.addr = uint32(reserve(int64(p.prog.symbols[s].now.size), p.align(s)))
 	}
 	r.end = reserve(0, wordSize)
 }
 
 // align is symalign of cmd/link/internal/ld/data.go.
 func (p *patcher) align(s id) int64 {
-	align := p.source(s).Align()
+	align := p.prog.source(s).Align()
 	if align == 0 {
-		for align = maxAlign; align > max(p.symbols[s].now.size, 1); {
+		for align = maxAlign; align > max(p.prog.symbols[s].now.size, 1); {
 			align /= 2
 		}
 	}
@@ -146,13 +144,13 @@ func (p *patcher) align(s id) int64 {
 // fitsInPlace reports whether the base has a read-only symbol with the same content as s, but for its relocations.
 // Then s keeps that address. Otherwise each edit would move common types, and change thousands of their users.
 func (p *patcher) fitsInPlace(s id) bool {
-	src, sym := p.source(s), p.symbols[s]
+	src, sym := p.prog.source(s), p.prog.symbols[s]
 	addr, size := int64(sym.base.addr), int64(sym.base.size)
 	if sym.base.size != sym.now.size || !holds(p.base.constants, addr, size) || addr%p.align(s) != 0 {
 		return false
 	}
 	// The base lists its types by their string, which changes with the name of a package.
-	if src.Is(goobj.Typelink) && int64(p.symbols[p.follow(s, typeName)].base.addr) != p.base.types+int64(p.base.u32(addr+typeName)) {
+	if src.Is(goobj.Typelink) && int64(p.prog.symbols[p.prog.follow(s, typeName)].base.addr) != p.base.types+int64(p.base.u32(addr+typeName)) {
 		return false
 	}
 	old, content := p.base.read(addr, size), make([]byte, size)
@@ -174,7 +172,7 @@ func (p *patcher) addTrampoline(pc, target int64) (int64, error) {
 	code, next := p.base.code, p.base.constants
 	addr, limit := p.text.end(), p.constants.addr
 	if k.inBase {
-		addr, limit = int64(code.Vaddr+code.Filesz), min(int64(code.Vaddr+next.Off), int64(next.Vaddr)&-p.target.page)
+		addr, limit = int64(code.Vaddr+code.Filesz), min(int64(code.Vaddr+next.Off), int64(next.Vaddr)&-p.prog.target.page)
 	}
 	jump := trampolineCode(addr, target)
 	if addr%4 != 0 || addr+int64(len(jump)) > limit {

@@ -21,23 +21,23 @@ type method struct {
 // marker finds the symbols that a program needs, as cmd/link/internal/ld/deadcode.go does. For a patch it goes on
 // from the base's result, so it may keep more than the stock linker would, but never less.
 type marker struct {
-	*program
+	prog *program
 	// reached lists the symbols that were not live before.
 	reached []id
 	queue   []id
 }
 
 func (m *marker) mark(s id) {
-	if s != 0 && !m.is(s, live) {
-		m.symbols[s].state |= live
+	if s != 0 && !m.prog.is(s, live) {
+		m.prog.symbols[s].state |= live
 		m.queue, m.reached = append(m.queue, s), append(m.reached, s)
 	}
 }
 
 func (m *marker) box(t id) {
-	if !m.is(t, boxed) {
-		m.symbols[t].state |= boxed
-		if m.is(t, live) {
+	if !m.prog.is(t, boxed) {
+		m.prog.symbols[t].state |= boxed
+		if m.prog.is(t, live) {
 			m.queue = append(m.queue, t)
 		}
 	}
@@ -50,15 +50,15 @@ func (m *marker) run(fresh []object, roots []id) error {
 		o := &fresh[n]
 		for i := range o.End {
 			if o.Sym(i).Is(goobj.UsedInInterface) {
-				m.box(m.idOf(o, i))
+				m.box(m.prog.idOf(o, i))
 			}
 		}
 		for _, r := range o.UsedInInterface() {
-			m.box(m.resolve(o, r))
+			m.box(m.prog.resolve(o, r))
 		}
 	}
-	for _, s := range append(roots, m.unreachableMethod(), m.emptyMapInit()) {
-		if !m.defined(s) {
+	for _, s := range append(roots, unreachableMethod(m.prog), emptyMapInit(m.prog)) {
+		if !m.prog.defined(s) {
 			return refuse("the program lacks main.main, or a part of the runtime")
 		}
 		m.mark(s)
@@ -71,7 +71,7 @@ func (m *marker) run(fresh []object, roots []id) error {
 				return err
 			}
 		}
-		m.uncalled = slices.DeleteFunc(m.uncalled, m.markIfCalled)
+		m.prog.uncalled = slices.DeleteFunc(m.prog.uncalled, m.markIfCalled)
 		if len(m.queue) == 0 {
 			return nil
 		}
@@ -79,7 +79,7 @@ func (m *marker) run(fresh []object, roots []id) error {
 }
 
 func (m *marker) markIfCalled(f method) bool {
-	called := m.reflected && f.exported || m.called[f.signature] || m.called[signature{name: f.name}]
+	called := m.prog.reflected && f.exported || m.prog.called[f.signature] || m.prog.called[signature{name: f.name}]
 	if called {
 		m.mark(f.typ)
 		m.mark(f.viaInterface)
@@ -89,61 +89,61 @@ func (m *marker) markIfCalled(f method) bool {
 }
 
 func (m *marker) visit(s id) error {
-	if !m.defined(s) {
+	if !m.prog.defined(s) {
 		return nil // The stock linker makes some symbols itself. Relocating refuses any other.
 	}
-	src := m.source(s)
-	m.reflected = m.reflected || src.Is(goobj.ReflectMethod)
-	isBoxed := src.Is(goobj.GoType) && m.is(s, boxed)
+	src := m.prog.source(s)
+	m.prog.reflected = m.prog.reflected || src.Is(goobj.ReflectMethod)
+	isBoxed := src.Is(goobj.GoType) && m.prog.is(s, boxed)
 	for j, n := 0, src.NumRelocs(); j < n; j++ {
 		r := src.Reloc(j)
-		if r.Weak || r.Type == goobj.UseType || r.Type == m.target.initOrder {
+		if r.Weak || r.Type == goobj.UseType || r.Type == m.prog.target.initOrder {
 			continue
 		}
-		switch to := m.resolve(src.in, r.Target); r.Type {
+		switch to := m.prog.resolve(src.in, r.Target); r.Type {
 		case goobj.MethodOff:
 			// A method has three of these relocations, which follow its name.
 			if isBoxed {
-				name := m.nameAt(s, r.Offset-4)
+				name := nameAt(m.prog, s, r.Offset-4)
 				first, _ := utf8.DecodeRuneInString(name)
-				m.uncalled = append(m.uncalled, method{signature{m.methodName(name), to}, s,
-					m.resolve(src.in, src.Reloc(j+1).Target), m.resolve(src.in, src.Reloc(j+2).Target), unicode.IsUpper(first)})
+				m.prog.uncalled = append(m.prog.uncalled, method{signature{m.methodName(name), to}, s,
+					m.prog.resolve(src.in, src.Reloc(j+1).Target), m.prog.resolve(src.in, src.Reloc(j+2).Target), unicode.IsUpper(first)})
 				m.box(to)
 			}
 			j += 2
 		case goobj.UseInterface:
-			if m.source(to).Is(goobj.Itab) {
-				to = m.follow(to, itabType)
+			if m.prog.source(to).Is(goobj.Itab) {
+				to = m.prog.follow(to, itabType)
 			}
 			m.box(to)
 		case goobj.UseInterfaceMethod:
-			m.called[signature{m.methodName(m.nameAt(to, int(r.Addend))), m.follow(to, int(r.Addend)+4)}] = true
+			m.prog.called[signature{m.methodName(nameAt(m.prog, to, int(r.Addend))), m.prog.follow(to, int(r.Addend)+4)}] = true
 		case goobj.UseNamedMethod:
-			m.called[signature{name: m.methodName(string(m.source(to).Data()))}] = true
+			m.prog.called[signature{name: m.methodName(string(m.prog.source(to).Data()))}] = true
 		case goobj.TLS, goobj.TLSARM64:
 		default:
 			if r.Size == 0 && r.Type != goobj.Keep && r.Type != goobj.CallIndirect {
 				return refuse("%s has a relocation of type %d, which is not supported", src.Name(), r.Type)
 			}
 			// Reflection can get at the types that a boxed type is made of.
-			if isBoxed && m.has(to, isType) {
+			if isBoxed && m.prog.has(to, isType) {
 				m.box(to)
 			}
 			m.mark(to)
 		}
 	}
 	for r := range src.Aux(goobj.AuxFuncdata) {
-		m.mark(m.resolve(src.in, r))
+		m.mark(m.prog.resolve(src.in, r))
 	}
-	return m.ctx.Err()
+	return m.prog.ctx.Err()
 }
 
-func (m *marker) methodName(name string) id { return m.intern(nameKey(name, abiMethodName)) }
+func (m *marker) methodName(name string) id { return m.prog.intern(nameKey(name, abiMethodName)) }
 
 // unreachableMethod stands in for a dead method in an itab.
-func (p *program) unreachableMethod() id {
+func unreachableMethod(p *program) id {
 	return p.lookup("runtime.unreachableMethod", goobj.ABIInternal)
 }
 
 // emptyMapInit stands in for the initialiser of a dead map variable.
-func (p *program) emptyMapInit() id { return p.lookup("runtime.mapinitnoop", goobj.ABIInternal) }
+func emptyMapInit(p *program) id { return p.lookup("runtime.mapinitnoop", goobj.ABIInternal) }

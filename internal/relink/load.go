@@ -108,7 +108,9 @@ func (p *program) load(files *fileSet) (fresh []object, err error) {
 			}
 		}
 	}
-	p.command.strings["runtime.buildVersion"] = p.target.version
+	if _, set := p.command.strings["runtime.buildVersion"]; !set {
+		p.command.strings["runtime.buildVersion"] = p.target.version
+	}
 	return p.objects[firstFresh:], nil
 }
 

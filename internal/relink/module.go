@@ -40,14 +40,10 @@ func (m *module) setSlice(field string, addr int64, length int) {
 // writeModule adds the patch's module to the base's.
 func (p *patcher) writeModule(tasks []id) error {
 	first := p.index.module
-	m := &module{first, make([]byte, p.target.moduleSize)}
-	if err := p.writeFuncTables(m, p.funcs); err != nil {
+	m := &module{first, make([]byte, p.prog.target.moduleSize)}
+	if err := cmp.Or(p.writeFuncTables(m, p.funcs), p.describeVariables(m), p.describeTypes(m)); err != nil {
 		return err
 	}
-	if err := p.describeVariables(m); err != nil {
-		return err
-	}
-	p.describeTypes(m)
 	tasksAt, numTasks := p.generated.add(p.addresses(tasks)), int64(len(tasks))
 	// The runtime only checks the header's version, and in Go 1.25 that it has the module's start of text.
 	m.set("pcHeader", p.base.word(first.at("pcHeader")))
@@ -56,13 +52,13 @@ func (p *patcher) writeModule(tasks []id) error {
 	m.set("rodata", p.base.rodata)
 	m.set("gofunc", p.base.rodata)
 	m.set("end", p.generated.end())
-	m.set(p.target.funcdataEnd, p.generated.end())
+	m.set(p.prog.target.funcdataEnd, p.generated.end())
 	moduleAt := p.generated.add(m.content)
 
 	// set changes a variable that the stock linker fills in, if the program has it.
 	set := func(name string, value []byte) error {
-		if s := p.lookup(name, goobj.ABI0); p.is(s, live) {
-			return p.base.write(p.addr(s), value)
+		if s := p.prog.lookup(name, goobj.ABI0); p.prog.is(s, live) {
+			return p.base.write(p.prog.addr(s), value)
 		}
 		return nil
 	}
@@ -76,7 +72,7 @@ func (p *patcher) writeModule(tasks []id) error {
 		p.base.write(first.at("etypes"), words(p.constants.end())),
 	)
 	// The stock linker turns memory profiling off if nothing can read the profile (linksetup in cmd/link/internal/ld/lib.go).
-	if reader := p.lookup("runtime.memProfileInternal", goobj.ABIInternal); err == nil && p.is(reader, live) && !p.is(reader, kept) {
+	if reader := p.prog.lookup("runtime.memProfileInternal", goobj.ABIInternal); err == nil && p.prog.is(reader, live) && !p.prog.is(reader, kept) {
 		return set("runtime.disableMemoryProfiling", []byte{0})
 	}
 	return err
@@ -84,7 +80,7 @@ func (p *patcher) writeModule(tasks []id) error {
 
 func (p *patcher) addresses(symbols []id) (b []byte) {
 	for _, s := range symbols {
-		b = append(b, words(p.addr(s))...)
+		b = append(b, words(p.prog.addr(s))...)
 	}
 	return b
 }
@@ -103,12 +99,12 @@ func (p *patcher) describeVariables(m *module) error {
 		numWords := (part.end - part.start) / wordSize
 		mask := make([]byte, numWords/8+1)
 		for _, s := range part.symbols {
-			offsets, ok := p.pointers(p.typeOf(s), int(p.symbols[s].now.size), 0)
+			offsets, ok := pointersIn(p.prog, typeOf(p.prog, s), int(p.prog.symbols[s].now.size), 0)
 			if !ok {
-				return refuse("the type of the variable %s is missing or damaged", p.source(s).Name())
+				return refuse("the type of the variable %s is missing or damaged", p.prog.source(s).Name())
 			}
 			for _, offset := range offsets {
-				word := (p.addr(s) - part.start + int64(offset)) / wordSize
+				word := (p.prog.addr(s) - part.start + int64(offset)) / wordSize
 				mask[word/8] |= 1 << (word % 8)
 			}
 		}
@@ -118,25 +114,32 @@ func (p *patcher) describeVariables(m *module) error {
 }
 
 // describeTypes lists the patch's types for reflect, and its itabs for type assertions and type switches.
-func (p *patcher) describeTypes(m *module) {
-	start := p.constants.addr
-	m.set("types", start)
+func (p *patcher) describeTypes(m *module) error {
 	m.set("etypes", p.constants.end())
-	var offsets []byte
-	typesEnd, itabBytes := int64(wordSize), int64(0)
-	for _, t := range p.types {
-		offsets = append32(offsets, uint32(p.addr(t)-start))
-		typesEnd = p.addr(t) - start + int64(p.symbols[t].now.size)
-	}
-	for _, s := range p.itabs {
-		itabBytes += int64(p.symbols[s].now.size)
-	}
-	if p.target.linkTables {
+	if p.prog.target.linkTables {
+		var offsets []byte
+		for _, t := range p.types {
+			offsets = append32(offsets, uint32(p.prog.addr(t)-p.base.types))
+		}
+		m.set("types", p.base.types)
 		m.setSlice("typelinks", p.generated.add(offsets), len(p.types))
 		m.setSlice("itablinks", p.generated.add(p.addresses(p.itabs)), len(p.itabs))
-	} else {
-		m.set("typedesclen", typesEnd)
-		m.set("itaboffset", typesEnd)
-		m.set("itabsize", itabBytes)
+		return nil
 	}
+	// The runtime walks from the module's own start of types. Only reflect.typelinks, which remains for libraries that
+	// use go:linkname, makes offsets from there, and the runtime would resolve those against the base's start.
+	if len(p.types) > 0 && p.prog.is(p.prog.lookup("reflect.typelinks", goobj.ABIInternal), live) {
+		return refuse("the edit adds types, and a package lists all types through reflect.typelinks")
+	}
+	size := func(symbols []id) (total int64) {
+		for _, s := range symbols {
+			total += int64(p.prog.symbols[s].now.size)
+		}
+		return total
+	}
+	m.set("types", p.constants.addr)
+	m.set("typedesclen", wordSize+size(p.types))
+	m.set("itaboffset", wordSize+size(p.types))
+	m.set("itabsize", size(p.itabs))
+	return nil
 }

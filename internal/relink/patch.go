@@ -10,8 +10,9 @@ import (
 // patcher makes one patch. A symbol whose definition is the base's stays where it is. Any other is linked again, and
 // so are the symbols that depend on an address that has changed.
 type patcher struct {
-	relocator
 	layout
+	prog  *program
+	base  *image
 	index *Index
 	// strings holds the variables that the linker sets.
 	strings map[id]string
@@ -21,7 +22,7 @@ type patcher struct {
 var fipsInfo = nameKey("go:fipsinfo", goobj.ABI0)
 
 func (p *patcher) run(files *fileSet) (*Patch, error) {
-	fresh, err := p.load(files)
+	fresh, err := p.prog.load(files)
 	if err != nil {
 		return nil, err
 	}
@@ -29,26 +30,26 @@ func (p *patcher) run(files *fileSet) (*Patch, error) {
 	if err != nil {
 		return nil, err
 	}
-	m := marker{program: p.program}
+	m := marker{prog: p.prog}
 	for _, s := range replaced {
 		// What a kept symbol refers to stays in the program, as it would if that symbol were visited again.
-		for range p.keptUsers(s) {
-			if p.symbols[s].base.addr != 0 && p.defined(s) {
+		for range p.prog.keptUsers(s) {
+			if p.prog.symbols[s].base.addr != 0 && p.prog.defined(s) {
 				m.mark(s)
 			}
 			break
 		}
 	}
-	tasks := p.initOrder("main")
-	if err := m.run(fresh, append([]id{p.lookup("main.main", goobj.ABIInternal)}, tasks...)); err != nil {
+	tasks := initOrder(p.prog, "main")
+	if err := m.run(fresh, append([]id{p.prog.lookup("main.main", goobj.ABIInternal)}, tasks...)); err != nil {
 		return nil, err
 	}
-	reached := slices.DeleteFunc(m.reached, func(s id) bool { return !p.defined(s) })
+	reached := slices.DeleteFunc(m.reached, func(s id) bool { return !p.prog.defined(s) })
 	if err := p.arrange(reached); err != nil {
 		return nil, err
 	}
 	linked := append(reached, p.usersOfMoved(slices.Concat(replaced, reached))...)
-	if err := p.checkStacks(linked); err != nil {
+	if err := checkStacks(p.prog, linked); err != nil {
 		return nil, err
 	}
 	if err := p.writeSymbols(linked); err != nil {
@@ -69,46 +70,46 @@ func (p *patcher) run(files *fileSet) (*Patch, error) {
 
 // replace takes the symbols out of the program whose definition or value differs from the base's, and returns them.
 func (p *patcher) replace(fresh []object) (replaced []id, err error) {
-	replaced, err = p.define(fresh)
+	replaced, err = p.prog.define(fresh)
 	if err != nil {
 		return nil, err
 	}
-	p.readInitTasks(fresh)
-	if err := p.checkLinknames(fresh); err != nil {
+	readInitTasks(p.prog, fresh)
+	if err := checkLinknames(p.prog, fresh); err != nil {
 		return nil, err
 	}
-	p.strings, err = p.stringVariables()
+	p.strings, err = stringVariables(p.prog)
 	if err != nil {
 		return nil, err
 	}
-	before, now := p.index.command.strings, p.command.strings
+	before, now := p.index.command.strings, p.prog.command.strings
 	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(now))
 	slices.Sort(names)
 	for _, name := range names {
 		old, wasSet := before[name]
 		value, isSet := now[name]
-		if s := p.lookup(name, goobj.ABI0); p.defined(s) && (old != value || wasSet != isSet) {
+		if s := p.prog.lookup(name, goobj.ABI0); p.prog.defined(s) && (old != value || wasSet != isSet) {
 			replaced = append(replaced, s)
 		}
 	}
-	replaced = slices.DeleteFunc(replaced, func(s id) bool { return p.symbols[s].key == fipsInfo })
+	replaced = slices.DeleteFunc(replaced, func(s id) bool { return p.prog.symbols[s].key == fipsInfo })
 	for _, s := range replaced {
-		p.symbols[s].state &^= live | kept
-		p.symbols[s].now.addr = 0
+		p.prog.symbols[s].state &^= live | kept
+		p.prog.symbols[s].now.addr = 0
 	}
 	// The base's entry point and its list of the runtime's initialisers stay as they are.
-	if slices.ContainsFunc(append(p.initOrder("runtime"), p.lookup(p.target.entry, goobj.ABI0)), func(s id) bool { return !p.is(s, kept) }) {
+	if slices.ContainsFunc(append(initOrder(p.prog, "runtime"), p.prog.lookup(p.prog.target.entry, goobj.ABI0)), func(s id) bool { return !p.prog.is(s, kept) }) {
 		return nil, refuse("Go's runtime has changed since the last full link")
 	}
-	p.uncalled = slices.DeleteFunc(p.uncalled, func(f method) bool { return !p.is(f.receiver, kept) })
+	p.prog.uncalled = slices.DeleteFunc(p.prog.uncalled, func(f method) bool { return !p.prog.is(f.receiver, kept) })
 	return replaced, nil
 }
 
 // usersOfMoved returns the kept symbols that refer to one of the candidates, if that has moved, died or come to life.
 func (p *patcher) usersOfMoved(candidates []id) (users []id) {
 	for _, s := range candidates {
-		if sym := p.symbols[s]; sym.now.addr != sym.base.addr {
-			users = slices.AppendSeq(users, p.keptUsers(s))
+		if sym := p.prog.symbols[s]; sym.now.addr != sym.base.addr {
+			users = slices.AppendSeq(users, p.prog.keptUsers(s))
 		}
 	}
 	slices.Sort(users)
@@ -116,24 +117,25 @@ func (p *patcher) usersOfMoved(candidates []id) (users []id) {
 }
 
 func (p *patcher) writeSymbols(linked []id) (err error) {
-	p.trampoline, p.trampolines = p.addTrampoline, map[trampolineKey]int64{}
+	p.trampolines = map[trampolineKey]int64{}
+	relocs := relocator{prog: p.prog, base: p.base, trampoline: p.addTrampoline}
 	var b []byte
 	for _, s := range linked {
 		if value, isSet := p.strings[s]; isSet {
 			b = words(p.generated.add([]byte(value)), int64(len(value)))
-		} else if hasContent(p.source(s)) {
-			b, err = p.link(s, b)
+		} else if hasContent(p.prog.source(s)) {
+			b, err = relocs.link(s, b)
 		} else {
 			continue
 		}
 		if err != nil {
 			return err
 		}
-		if err := p.write(p.addr(s), b); err != nil {
+		if err := p.write(p.prog.addr(s), b); err != nil {
 			return err
 		}
 	}
-	return p.ctx.Err()
+	return p.prog.ctx.Err()
 }
 
 // write puts b into a segment of the patch, or into the base.
@@ -150,7 +152,7 @@ func (p *patcher) write(addr int64, b []byte) error {
 // finish makes the changes to the base that depend on all the rest, and returns the size of the patched file.
 func (p *patcher) finish() (size int64, err error) {
 	for _, h := range p.index.hidden {
-		if sym := &p.symbols[h.symbol]; sym.now.addr != sym.base.addr {
+		if sym := &p.prog.symbols[h.symbol]; sym.now.addr != sym.base.addr {
 			if err := p.base.write(int64(h.pointer), words(int64(h.value))); err != nil {
 				return 0, err
 			}
@@ -159,5 +161,5 @@ func (p *patcher) finish() (size int64, err error) {
 	if err := p.base.write(p.base.fipsChecksum()); err != nil {
 		return 0, err
 	}
-	return p.base.extend(p.target.page, p.segments())
+	return p.base.extend(p.prog.target.page, p.segments())
 }

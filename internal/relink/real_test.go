@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -17,26 +18,30 @@ func TestStandardLibraryPassesAsAPatch(t *testing.T) {
 	if *stdTests == "" {
 		t.Skip("set -relink.std, or run `make relink`")
 	}
-	eachToolchain(t, false, func(t *testing.T, c toolchain) {
-		x := c.build(t, "testdata/std").index(t)
-		for path := range strings.SplitSeq(*stdTests, ",") {
-			t.Run(path, func(t *testing.T) {
-				b := c.tryBuild(t, "testdata/std", "test -c -vet=off", path)
-				patched, patch := b.patch(t, x)
-				if !slices.Contains(patch.Packages, path) {
-					t.Fatalf("the patch has only %v", patch.Packages)
-				}
-				cmd := exec.CommandContext(t.Context(), patched, "-test.short", "-test.v")
-				cmd.Dir = strings.TrimSpace(c.run(t, "", "list", "-f", "{{.Dir}}", path))
-				out, err := cmd.CombinedOutput()
-				passed := strings.Count(string(out), "\n--- PASS")
-				if err != nil || passed == 0 {
-					t.Fatalf("%v\n%s", err, out)
-				}
-				t.Logf("%d tests passed, with %d packages in a patch of %d kB", passed, len(patch.Packages), patchBytes(patch)>>10)
-			})
-		}
-	})
+	t.Parallel()
+	native.emulator(t)
+	x := native.build(t, "testdata/std").index(t)
+	for path := range strings.SplitSeq(*stdTests, ",") {
+		t.Run(path, func(t *testing.T) {
+			b := native.tryBuild(t, "testdata/std", "test -c -vet=off", path)
+			if b.failure != "" {
+				t.Fatal(b.failure)
+			}
+			patched, patch := b.patch(t, x)
+			if !slices.Contains(patch.Packages, path) {
+				t.Fatalf("the patch has only %v", patch.Packages)
+			}
+			// That test of reflect expects a program to have one module, and so one sorted list of types.
+			cmd := exec.CommandContext(t.Context(), patched, "-test.short", "-test.v", "-test.skip=^TestTypelinksSorted$")
+			cmd.Dir = strings.TrimSpace(native.run(t, "", "list", "-f", "{{.Dir}}", path))
+			out, err := cmd.CombinedOutput()
+			passed := strings.Count(string(out), "\n--- PASS")
+			if err != nil || passed == 0 {
+				t.Fatalf("%v\n%s", err, regexp.MustCompile(`(?m)^ *(=== |--- PASS).*\n`).ReplaceAll(out, nil))
+			}
+			t.Logf("%d tests passed, with %d packages in a patch of %d kB", passed, len(patch.Packages), patchBytes(patch)>>10)
+		})
+	}
 }
 
 // This measures any program, and adds a file to its main package without touching its folder.

@@ -10,7 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/devloop-k8s/devloop/internal/relink/goobj"
 )
@@ -216,8 +218,44 @@ func TestPatchTrustsOnlyContent(t *testing.T) {
 	wantRefusal(t, err, "the index is unreadable")
 }
 
-// Each byte of an object is damaged in turn, with a stride. Any result will do, except a panic or another kind of error.
+func TestASettledFileIsReadAgainOnlyIfItChanges(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "file")
+	var seen map[stamp]*content
+	studied := func(settled time.Duration) (called bool) {
+		files := newFileSet(seen)
+		defer files.close()
+		files.settled = time.Now().Add(settled)
+		_, _, err := files.read(path, syscall.PROT_READ, func([]byte) (*content, error) {
+			called = true
+			return &content{}, nil
+		})
+		check(t, err)
+		seen = files.seen
+		return called
+	}
+	writeFile(t, path, "one")
+	if got := []bool{studied(-time.Hour), studied(time.Hour), studied(time.Hour)}; !slices.Equal(got, []bool{true, true, false}) {
+		t.Errorf("a file that is young, then settled, then unchanged was studied %v", got)
+	}
+	before, err := os.Stat(path)
+	check(t, err)
+	for now := before; changeTime(now.Sys().(*syscall.Stat_t)) == changeTime(before.Sys().(*syscall.Stat_t)); {
+		writeFile(t, path, "two")
+		check(t, os.Chtimes(path, before.ModTime(), before.ModTime()))
+		now, err = os.Stat(path)
+		check(t, err)
+	}
+	if !studied(time.Hour) {
+		t.Error("a file with new content, but the same size and time of modification, was not studied again")
+	}
+}
+
+// Every 13th byte of an object is damaged in turn. Any result will do, except a panic or another kind of error.
 func TestDamagedObjectsNeverPanic(t *testing.T) {
+	if testing.Short() {
+		t.Skip("the test makes hundreds of patches")
+	}
 	t.Parallel()
 	b := native.build(t, smallProgram(t, nil))
 	x := b.index(t)
@@ -257,7 +295,8 @@ func TestIndexStopsWhereverItIsCancelled(t *testing.T) {
 	const plenty = 1 << 30
 	left, dir := plenty, t.TempDir()
 	x, err := NewIndex(countdown{t.Context(), &left}, b.binary, b.call, dir)
-	check(t, errors.Join(err, x.Close()))
+	check(t, err)
+	check(t, x.Close())
 	total := plenty - left
 	if total < x.Verified {
 		t.Errorf("the index looked at its context %d times for %d symbols", total, x.Verified)

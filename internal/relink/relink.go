@@ -9,7 +9,6 @@ package relink
 import (
 	"context"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"runtime"
@@ -111,7 +110,7 @@ func (x *Index) build(ctx context.Context, files *fileSet, call Call, tempDir st
 	if err != nil {
 		return err
 	}
-	v := &verifier{relocator: relocator{program: p, base: base}}
+	v := &verifier{prog: p, base: base, relocs: relocator{prog: p, base: base}}
 	if err := v.run(); err != nil {
 		return err
 	}
@@ -142,7 +141,7 @@ func (x *Index) Patch(ctx context.Context, call Call) (patch *Patch, err error) 
 		if err := x.store.open(files, &p.tables); err != nil {
 			return err
 		}
-		patch, err = (&patcher{relocator: relocator{program: p, base: base}, index: x}).run(files)
+		patch, err = (&patcher{prog: p, base: base, index: x}).run(files)
 		return err
 	})
 	if err != nil {
@@ -159,7 +158,7 @@ func (x *Index) Patch(ctx context.Context, call Call) (patch *Patch, err error) 
 func (x *Index) withFiles(ctx context.Context, work func(*fileSet) error) (err error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	files := &fileSet{before: x.seen, seen: map[stamp]*content{}, opened: map[string]fs.FileInfo{}}
+	files := newFileSet(x.seen)
 	defer files.close()
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {

@@ -5,7 +5,7 @@ import "github.com/devloop-k8s/devloop/internal/relink/goobj"
 // relocator fills in relocations as relocsym in cmd/link/internal/ld/data.go and archreloc in
 // cmd/link/internal/arm64/asm.go do, and reads back the addresses that those filled in.
 type relocator struct {
-	*program
+	prog *program
 	base *image
 	// trampoline returns the address of a jump to target that an arm64 call at pc can reach. It is nil for the base.
 	trampoline func(pc, target int64) (int64, error)
@@ -41,15 +41,15 @@ func pairBits(pc, addr int64, shift int) int64 {
 // destination returns the symbol whose address a relocation gets. If it may refer to a dead symbol and does, that
 // is a stand-in, or 0.
 func (l *relocator) destination(src source, r goobj.Reloc) id {
-	to := l.resolve(src.in, r.Target)
+	to := l.prog.resolve(src.in, r.Target)
 	switch {
 	case isTLS(r):
-	case l.is(to, live) || !r.Weak && r.Type != goobj.MethodOff:
+	case l.prog.is(to, live) || !r.Weak && r.Type != goobj.MethodOff:
 		return to
 	case r.Type == goobj.Addr:
-		return l.unreachableMethod()
+		return unreachableMethod(l.prog)
 	case isCall(r):
-		return l.emptyMapInit()
+		return emptyMapInit(l.prog)
 	}
 	return 0
 }
@@ -57,9 +57,9 @@ func (l *relocator) destination(src source, r goobj.Reloc) id {
 // origin returns the address that offsets to s count from. A patch uses the base's, so that each can refer to the other.
 func (l *relocator) origin(s id) int64 {
 	switch {
-	case l.has(s, isText):
+	case l.prog.has(s, isText):
 		return l.base.text
-	case l.has(s, isType):
+	case l.prog.has(s, isType):
 		return l.base.types
 	}
 	return l.base.rodata
@@ -67,12 +67,12 @@ func (l *relocator) origin(s id) int64 {
 
 // link returns the content of s in the program. It reuses the memory of buffer.
 func (l *relocator) link(s id, buffer []byte) ([]byte, error) {
-	src := l.source(s)
+	src := l.prog.source(s)
 	b := append(buffer[:0], src.Data()...)
-	b = append(b, make([]byte, int(l.symbols[s].now.size)-len(b))...)
+	b = append(b, make([]byte, int(l.prog.symbols[s].now.size)-len(b))...)
 	for j := range src.NumRelocs() {
 		if r := src.Reloc(j); r.Size > 0 {
-			if err := l.fill(src, r, l.addr(s)+int64(r.Offset), b[r.Offset:len(b):len(b)][:r.Size]); err != nil {
+			if err := l.fill(src, r, l.prog.addr(s)+int64(r.Offset), b[r.Offset:len(b):len(b)][:r.Size]); err != nil {
 				return nil, err
 			}
 		}
@@ -83,10 +83,10 @@ func (l *relocator) link(s id, buffer []byte) ([]byte, error) {
 // fill applies r to field, which is at the address pc.
 func (l *relocator) fill(src source, r goobj.Reloc, pc int64, field []byte) (err error) {
 	to := l.destination(src, r)
-	if to != 0 && l.addr(to) == 0 {
+	if to != 0 && l.prog.addr(to) == 0 {
 		return refuse("%s needs a symbol that no package defines", src.Name())
 	}
-	value := l.addr(to) + r.Addend
+	value := l.prog.addr(to) + r.Addend
 	shift, isPair := pairShift(r)
 	switch {
 	case r.Type == goobj.Addr:

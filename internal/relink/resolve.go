@@ -37,6 +37,7 @@ func (p *program) enter(o *object, i uint32) id {
 	}
 	set(isIndexed, i < o.ShortHashed)
 	set(isDupOK, sym.Is(goobj.DupOK) || sym.Hash() != nil)
+	set(isAnyCopy, !competes(sym))
 	set(isText, sym.Kind() == goobj.Text)
 	set(isZeroed, sym.Kind() != goobj.Text && len(sym.Data()) == 0)
 	set(isType, strings.HasPrefix(sym.Name(), "type:"))
@@ -84,6 +85,12 @@ func (p *program) resolve(o *object, r goobj.Ref) id {
 	return p.intern(key{})
 }
 
+// follow returns the symbol that a field of s points to.
+func (p *program) follow(s id, offset int) id {
+	src := p.source(s)
+	return p.resolve(src.in, relocAt(src, offset).Target)
+}
+
 // define enters the symbols of the fresh objects, and drops those of the objects that have left the program. It
 // returns the symbols whose definition has changed.
 func (p *program) define(fresh []object) (changed []id, err error) {
@@ -97,7 +104,9 @@ func (p *program) define(fresh []object) (changed []id, err error) {
 	for _, o := range p.objects {
 		if o.Object == nil {
 			for _, s := range p.ids[o.firstID:][:o.numDefined] {
-				contest(s)
+				if p.definitions[p.symbols[s].winner].object == o.number {
+					contest(s)
+				}
 			}
 		}
 	}
@@ -119,6 +128,9 @@ func (p *program) define(fresh []object) (changed []id, err error) {
 		for d := sym.definitions; d != 0; d = p.definitions[d].next {
 			if p.objects[p.definitions[d].object].Object != nil {
 				candidates = append(candidates, d)
+				if p.definitions[d].traits&isAnyCopy != 0 {
+					break
+				}
 			}
 		}
 		winner, size, err := p.choose(candidates)

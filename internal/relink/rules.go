@@ -18,14 +18,14 @@ type linkname struct {
 }
 
 // linknamesIn yields the objects' linknames, each with the name that it refers to.
-func (p *program) linknamesIn(objects []object) iter.Seq2[linkname, string] {
+func linknamesIn(p *program, objects []object) iter.Seq2[linkname, string] {
 	return func(yield func(linkname, string) bool) {
 		for n := range objects {
 			o := &objects[n]
 			for i := o.Named; i < o.End && !o.Std; i++ {
 				if sym := o.Sym(i); sym.Is(goobj.Linkname) || o.Assembly {
 					to := p.idOf(o, i)
-					if p.definedInStd(to) && !yield(linkname{o.pkg.path, to}, sym.Name()) {
+					if definedInStd(p, to) && !yield(linkname{o.pkg.path, to}, sym.Name()) {
 						return
 					}
 				}
@@ -34,7 +34,7 @@ func (p *program) linknamesIn(objects []object) iter.Seq2[linkname, string] {
 	}
 }
 
-func (p *program) definedInStd(s id) bool {
+func definedInStd(p *program, s id) bool {
 	for d := p.symbols[s].definitions; d != 0; d = p.definitions[d].next {
 		if o := p.objects[p.definitions[d].object]; o.Object != nil && o.Std {
 			return true
@@ -45,8 +45,8 @@ func (p *program) definedInStd(s id) bool {
 
 // checkLinknames allows only the linknames that the base has. Which others checkLinkname in
 // cmd/link/internal/loader/loader.go allows changes with each release.
-func (p *patcher) checkLinknames(fresh []object) error {
-	for link, name := range p.linknamesIn(fresh) {
+func checkLinknames(p *program, fresh []object) error {
+	for link, name := range linknamesIn(p, fresh) {
 		if !p.linknames[link] {
 			return refuse("package %s has a new reference to %s by go:linkname or assembly", link.from, name)
 		}
@@ -56,7 +56,7 @@ func (p *patcher) checkLinknames(fresh []object) error {
 
 // checkStacks refuses a chain of //go:nosplit functions that might need more stack than
 // cmd/link/internal/ld/stackcheck.go allows. The chains that begin in the standard library are known to fit.
-func (p *patcher) checkStacks(linked []id) error {
+func checkStacks(p *program, linked []id) error {
 	// overhead is more than a call, a frame pointer and padding add to a function's locals.
 	const limit, overhead = 800, 32
 	heights := map[id]int{}
@@ -88,14 +88,14 @@ func (p *patcher) checkStacks(linked []id) error {
 }
 
 // stringVariables returns the variables that the linker sets, as addstrdata in cmd/link/internal/ld/data.go does.
-func (p *program) stringVariables() (map[id]string, error) {
+func stringVariables(p *program) (map[id]string, error) {
 	values := map[id]string{}
 	for _, name := range slices.Sorted(maps.Keys(p.command.strings)) {
 		s := p.lookup(name, goobj.ABI0)
-		if !p.defined(s) || p.typeOf(s) == 0 {
+		if !p.defined(s) || typeOf(p, s) == 0 {
 			continue
 		}
-		if p.typeOf(s) != p.lookup("type:string", goobj.ABI0) {
+		if typeOf(p, s) != p.lookup("type:string", goobj.ABI0) {
 			return nil, refuse("the linker flag -X names %s, which is not a string variable", name)
 		}
 		values[s] = p.command.strings[name]

@@ -35,7 +35,7 @@ func (t rowsOf[T]) point(mapping []byte, e extent) {
 	*t.rows = unsafe.Slice((*T)(unsafe.Pointer(&mapping[e.offset])), 2*e.rows)[:e.rows]
 }
 
-func (t *tables) stored() []storedTable {
+func stored(t *tables) []storedTable {
 	return []storedTable{rowsOf[symbol]{&t.symbols}, rowsOf[id]{&t.slots}, rowsOf[id]{&t.ids},
 		rowsOf[definition]{&t.definitions}, rowsOf[use]{&t.uses}, rowsOf[method]{&t.uncalled}}
 }
@@ -47,7 +47,7 @@ func saveTables(ctx context.Context, t *tables, dir string) (*store, error) {
 	}
 	s, offset := &store{file: f}, 0
 	err = os.Remove(f.Name())
-	for _, table := range t.stored() {
+	for _, table := range stored(t) {
 		if ctx.Err() != nil {
 			return s, ctx.Err()
 		}
@@ -68,7 +68,7 @@ func (s *store) open(files *fileSet, t *tables) error {
 	if err != nil {
 		return refuse("the index is unreadable: %v", err)
 	}
-	for i, table := range t.stored() {
+	for i, table := range stored(t) {
 		table.point(mapping, s.extents[i])
 	}
 	return nil

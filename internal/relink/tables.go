@@ -75,6 +75,8 @@ type traits uint8
 const (
 	isIndexed traits = 1 << iota
 	isDupOK
+	// isAnyCopy marks a definition that is as good as any other of its symbol; see competes.
+	isAnyCopy
 	isText
 	isZeroed
 	// isType marks the symbols that the stock linker puts among the type descriptors, by their prefix "type:".

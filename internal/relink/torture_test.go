@@ -30,7 +30,7 @@ func TestPatchedProgramPrintsWhatTheStockOneDoes(t *testing.T) {
 			}
 		}
 		own := slices.DeleteFunc(slices.Clone(patch.Packages), func(path string) bool { return !strings.HasPrefix(path, "torture/") })
-		if want := []string{"torture/body", "torture/early", "torture/late", "torture/lib"}; !slices.Equal(own, want) {
+		if want := []string{"torture/body", "torture/early", "torture/late", "torture/lib", "torture/renamed"}; !slices.Equal(own, want) {
 			t.Errorf("the patch has the packages %v, want %v", own, want)
 		}
 		if info, err := os.Stat(patched); err != nil || info.Size() != patch.Size || patch.Size > 16<<20 {
@@ -48,6 +48,51 @@ func TestPatchedProgramPrintsWhatTheStockOneDoes(t *testing.T) {
 		// A base that can read the memory profile keeps it on.
 		if strings.Replace(got, " 524288 ", " 0 ", 1) != want {
 			t.Errorf("patched back, the program prints\n%s\nwant\n%s", got, want)
+		}
+	})
+}
+
+// Libraries such as modern-go/reflect2 find a type by its name in this way.
+func TestALibraryThatListsTypesFindsNewOnes(t *testing.T) {
+	const source = `package lib
+
+import (
+	"reflect"
+	"unsafe"
+)
+
+//go:linkname typelinks reflect.typelinks
+func typelinks() ([]unsafe.Pointer, [][]int32)
+
+//go:linkname resolveTypeOff reflect.resolveTypeOff
+func resolveTypeOff(unsafe.Pointer, int32) unsafe.Pointer
+
+type Old struct{}
+
+func F() string {
+	want := reflect.TypeOf([]Old{})
+	sections, offsets := typelinks()
+	for i, section := range sections {
+		for _, offset := range offsets[i] {
+			if resolveTypeOff(section, offset) == reflect.ValueOf(want).UnsafePointer() {
+				return "found " + want.String()
+			}
+		}
+	}
+	return "not found"
+}
+`
+	eachToolchain(t, false, func(t *testing.T, c toolchain) {
+		x := c.build(t, smallProgram(t, map[string]string{"lib/lib.go": source})).index(t)
+		edited := c.build(t, smallProgram(t, map[string]string{"lib/lib.go": strings.ReplaceAll(source, "Old", "New")}))
+		if !x.known.target.linkTables {
+			_, err := x.Patch(t.Context(), edited.call)
+			wantRefusal(t, err, "lists all types")
+			return
+		}
+		patched, _ := edited.patch(t, x)
+		if output := edited.compare(t, patched); !strings.HasPrefix(output, "found []lib.New") {
+			t.Errorf("the program printed %q", output)
 		}
 	})
 }

@@ -33,57 +33,51 @@ func relocAt(src source, offset int) (r goobj.Reloc) {
 	return r
 }
 
-// follow returns the symbol that a field of s points to.
-func (p *program) follow(s id, offset int) id {
-	src := p.source(s)
-	return p.resolve(src.in, relocAt(src, offset).Target)
-}
-
 // nameAt decodes the abi.Name that a field of s points to: a byte of flags, a length and the text.
-func (p *program) nameAt(s id, offset int) string {
+func nameAt(p *program, s id, offset int) string {
 	b := p.source(p.follow(s, offset)).Data()[1:]
 	length, width := binary.Uvarint(b)
 	return string(b[width:][:length])
 }
 
-// field returns a word of a type descriptor.
-func (p *program) field(t id, offset int) int { return int(le.Uint64(p.source(t).Data()[offset:])) }
+// typeWord returns a word of a type descriptor.
+func typeWord(p *program, t id, offset int) int { return int(le.Uint64(p.source(t).Data()[offset:])) }
 
 // typeString returns what reflect.Type.String would.
-func (p *program) typeString(t id) string {
+func typeString(p *program, t id) string {
 	if p.source(t).Data()[typeFlags]&flagExtraStar != 0 {
-		return p.nameAt(t, typeName)[1:]
+		return nameAt(p, t, typeName)[1:]
 	}
-	return p.nameAt(t, typeName)
+	return nameAt(p, t, typeName)
 }
 
-// fields yields where the descriptor of a struct has each field, and the field's offset in the struct.
-func (p *program) fields(t id) iter.Seq2[int, int] {
+// structFieldsOf yields where the descriptor of a struct has each field, and the field's offset in the struct.
+func structFieldsOf(p *program, t id) iter.Seq2[int, int] {
 	return func(yield func(int, int) bool) {
 		first := int(relocAt(p.source(t), structFields).Addend)
-		for i := range p.field(t, structNumFields) {
-			if at := first + i*fieldSize; !yield(at, p.field(t, at+fieldOffset)) {
+		for i := range typeWord(p, t, structNumFields) {
+			if at := first + i*fieldSize; !yield(at, typeWord(p, t, at+fieldOffset)) {
 				return
 			}
 		}
 	}
 }
 
-// pointers returns the offsets of the pointers in a value of type t, as GCProg.AddType in
+// pointersIn returns the offsets of the pointers in a value of type t, as GCProg.AddType in
 // cmd/link/internal/ld/data.go finds them. A large array or struct has no mask in its descriptor. It reports false
 // for a type that is larger than room, or that contains itself.
-func (p *program) pointers(t id, room, depth int) (offsets []int, ok bool) {
+func pointersIn(p *program, t id, room, depth int) (offsets []int, ok bool) {
 	const maxDepth = 1000
-	if !p.defined(t) || depth > maxDepth || uint(p.field(t, typeSize)) > uint(room) {
+	if !p.defined(t) || depth > maxDepth || uint(typeWord(p, t, typeSize)) > uint(room) {
 		return nil, false
 	}
-	words, ok := p.field(t, typePointerBytes)/wordSize, true
+	words, ok := typeWord(p, t, typePointerBytes)/wordSize, true
 	// repeat adds n values of a type, from an offset on.
 	repeat := func(inner id, start, n int) {
-		pointers, innerOK := p.pointers(inner, (room-start)/max(n, 1), depth+1)
+		pointers, innerOK := pointersIn(p, inner, (room-start)/max(n, 1), depth+1)
 		ok = ok && innerOK
 		for i := 0; i < n && len(pointers) > 0; i++ {
-			element := start + i*p.field(inner, typeSize)
+			element := start + i*typeWord(p, inner, typeSize)
 			for _, offset := range pointers {
 				offsets = append(offsets, element+offset)
 			}
@@ -92,9 +86,9 @@ func (p *program) pointers(t id, room, depth int) (offsets []int, ok bool) {
 	switch kind := p.source(t).Data()[typeKind] & kindMask; {
 	case words == 0:
 	case kind == kindArray:
-		repeat(p.follow(t, arrayElem), 0, p.field(t, arrayLen))
+		repeat(p.follow(t, arrayElem), 0, typeWord(p, t, arrayLen))
 	case kind == kindStruct:
-		for at, offset := range p.fields(t) {
+		for at, offset := range structFieldsOf(p, t) {
 			repeat(p.follow(t, at+fieldType), offset, 1)
 		}
 	default:
@@ -109,7 +103,7 @@ func (p *program) pointers(t id, room, depth int) (offsets []int, ok bool) {
 }
 
 // typeOf returns the type of a variable, or 0.
-func (p *program) typeOf(variable id) id {
+func typeOf(p *program, variable id) id {
 	src := p.source(variable)
 	for r := range src.Aux(goobj.AuxGoType) {
 		return p.resolve(src.in, r)
@@ -128,8 +122,8 @@ type hideout struct {
 	pointer, value uint32
 }
 
-// hideout reports false for a type that is made of no other, and so cannot go out of date.
-func (p *program) hideout(s id) (hideout, bool) {
+// hideoutOf reports false for a type that is made of no other, and so cannot go out of date.
+func hideoutOf(p *program, s id) (hideout, bool) {
 	src, addr := p.source(s), uint32(p.addr(s))
 	if src.Is(goobj.Itab) {
 		return hideout{s, addr + itabType, uint32(p.addr(p.follow(s, itabInterface)))}, true

@@ -12,7 +12,9 @@ import (
 // of the program against the base's bytes. A mistake in reading objects, in choosing among definitions, in what is
 // live, in the order of initialisation, in relocating or in the functions' records thus ends in a refusal.
 type verifier struct {
-	relocator
+	prog   *program
+	base   *image
+	relocs relocator
 	module moduleLayout
 	funcs  funcTables
 	buffer []byte
@@ -30,33 +32,33 @@ func differs(what string) error {
 }
 
 func (v *verifier) run() (err error) {
-	if _, err := v.define(v.objects); err != nil {
+	if _, err := v.prog.define(v.prog.objects); err != nil {
 		return err
 	}
-	v.readInitTasks(v.objects)
-	for link := range v.linknamesIn(v.objects) {
-		v.linknames[link] = true
+	readInitTasks(v.prog, v.prog.objects)
+	for link := range linknamesIn(v.prog, v.prog.objects) {
+		v.prog.linknames[link] = true
 	}
-	v.strings, err = v.stringVariables()
+	v.strings, err = stringVariables(v.prog)
 	if err != nil {
 		return err
 	}
-	entry, tasks, runtimeTasks := v.lookup(v.target.entry, goobj.ABI0), v.initOrder("main"), v.initOrder("runtime")
-	m := marker{program: v.program}
-	if err := m.run(v.objects, slices.Concat(tasks, runtimeTasks, []id{entry})); err != nil {
+	entry, tasks, runtimeTasks := v.prog.lookup(v.prog.target.entry, goobj.ABI0), initOrder(v.prog, "main"), initOrder(v.prog, "runtime")
+	m := marker{prog: v.prog}
+	if err := m.run(v.prog.objects, slices.Concat(tasks, runtimeTasks, []id{entry})); err != nil {
 		return err
 	}
 
 	// Every address follows from that of the entry point, through relocations and the runtime's own tables.
 	v.locate(entry, v.base.entry)
-	v.locate(v.intern(fipsInfo), v.base.fips)
+	v.locate(v.prog.intern(fipsInfo), v.base.fips)
 	if err := v.followRelocs(); err != nil {
 		return err
 	}
 	if err := v.readModule(); err != nil {
 		return err
 	}
-	if !v.locateTasks(tasks, v.module.at("inittasks")) || !v.locateTasks(runtimeTasks, v.addr(v.lookup("runtime.runtime_inittasks", goobj.ABI0))) {
+	if !v.locateTasks(tasks, v.module.at("inittasks")) || !v.locateTasks(runtimeTasks, v.prog.addr(v.prog.lookup("runtime.runtime_inittasks", goobj.ABI0))) {
 		return differs("the list of initialisers")
 	}
 	if err := v.followRelocs(); err != nil {
@@ -78,18 +80,18 @@ func (v *verifier) run() (err error) {
 	}
 	// No byte of the base refers to a live symbol that has no address, so a patch that needs one may add it.
 	for _, s := range m.reached {
-		v.symbols[s].state &^= live
+		v.prog.symbols[s].state &^= live
 	}
 	for _, s := range v.located {
-		v.symbols[s].state |= live | kept
-		v.symbols[s].base = v.symbols[s].now
+		v.prog.symbols[s].state |= live | kept
+		v.prog.symbols[s].base = v.prog.symbols[s].now
 	}
 	return nil
 }
 
 func (v *verifier) locate(s id, addr int64) {
-	if v.addr(s) == 0 && uint32(addr) != 0 {
-		v.symbols[s].now.addr = uint32(addr)
+	if v.prog.addr(s) == 0 && uint32(addr) != 0 {
+		v.prog.symbols[s].now.addr = uint32(addr)
 		v.located = append(v.located, s)
 	}
 }
@@ -98,7 +100,7 @@ func (v *verifier) locate(s id, addr int64) {
 // runtime that the stock linker fills in have none.
 func (v *verifier) fromObject(s id) bool {
 	_, isSet := v.strings[s]
-	return v.defined(s) && !isSet && hasContent(v.source(s))
+	return v.prog.defined(s) && !isSet && hasContent(v.prog.source(s))
 }
 
 func hasContent(src source) bool {
@@ -112,41 +114,41 @@ func hasContent(src source) bool {
 
 // followRelocs locates all that the located symbols refer to.
 func (v *verifier) followRelocs() error {
-	for ; v.followed < len(v.located) && v.ctx.Err() == nil; v.followed++ {
+	for ; v.followed < len(v.located) && v.prog.ctx.Err() == nil; v.followed++ {
 		s := v.located[v.followed]
 		if !v.fromObject(s) {
 			continue
 		}
-		src := v.source(s)
+		src := v.prog.source(s)
 		for j := range src.NumRelocs() {
 			r := src.Reloc(j)
 			if r.Size == 0 && r.Type != goobj.Keep {
 				continue
 			}
-			v.addUse(v.resolve(src.in, r.Target), s)
-			if to := v.destination(src, r); r.Size > 0 && to != 0 && v.addr(to) == 0 {
-				pc := v.addr(s) + int64(r.Offset)
+			v.prog.addUse(v.prog.resolve(src.in, r.Target), s)
+			if to := v.relocs.destination(src, r); r.Size > 0 && to != 0 && v.prog.addr(to) == 0 {
+				pc := v.prog.addr(s) + int64(r.Offset)
 				field := v.base.read(pc, int64(r.Size))
 				if len(field) < 4 {
 					return differs(src.Name())
 				}
-				v.locate(to, v.readBack(r, to, pc, field))
+				v.locate(to, v.relocs.readBack(r, to, pc, field))
 			}
 		}
 	}
-	return v.ctx.Err()
+	return v.prog.ctx.Err()
 }
 
 func (v *verifier) readModule() error {
-	t := v.lookup("type:runtime.moduledata", goobj.ABI0)
-	if !v.defined(t) || v.field(t, typeSize) != v.target.moduleSize {
-		return refuse("the runtime of %s describes its modules in an unknown way", v.target.version)
+	t := v.prog.lookup("type:runtime.moduledata", goobj.ABI0)
+	if !v.prog.defined(t) || typeWord(v.prog, t, typeSize) != v.prog.target.moduleSize {
+		return refuse("the runtime of %s describes its modules in an unknown way", v.prog.target.version)
 	}
-	v.module = moduleLayout{addr: v.addr(v.lookup("runtime.firstmoduledata", goobj.ABI0)), offsets: map[string]int{}}
-	for at, offset := range v.fields(t) {
-		v.module.offsets[v.nameAt(t, at+fieldName)] = offset
+	v.module = moduleLayout{addr: v.prog.addr(v.prog.lookup("runtime.firstmoduledata", goobj.ABI0)), offsets: map[string]int{}}
+	for at, offset := range structFieldsOf(v.prog, t) {
+		v.module.offsets[nameAt(v.prog, t, at+fieldName)] = offset
 	}
-	if v.base.read(v.module.addr, int64(v.target.moduleSize)) == nil ||
+	if v.base.read(v.module.addr, int64(v.prog.target.moduleSize)) == nil ||
 		v.moduleWord("text") != v.base.text || v.moduleWord("rodata") != v.base.rodata || v.moduleWord("types") != v.base.types {
 		return differs("the runtime's description of the program")
 	}
@@ -166,7 +168,7 @@ func (v *verifier) locateTasks(tasks []id, addr int64) bool {
 	for i, s := range tasks {
 		want := v.base.word(v.base.word(addr) + int64(i)*wordSize)
 		v.locate(s, want)
-		if v.addr(s) != want {
+		if v.prog.addr(s) != want {
 			return false
 		}
 	}
@@ -177,20 +179,20 @@ func (v *verifier) verifySymbol(s id) (err error) {
 	if err := v.followRelocs(); err != nil {
 		return err
 	}
-	addr, same := v.addr(s), true
+	addr, same := v.prog.addr(s), true
 	if value, isSet := v.strings[s]; isSet {
 		same = v.base.word(addr+wordSize) == int64(len(value)) && v.base.equal(v.base.word(addr), []byte(value))
 	} else if v.fromObject(s) {
-		v.buffer, err = v.link(s, v.buffer)
+		v.buffer, err = v.relocs.link(s, v.buffer)
 		same = v.base.equal(addr, v.buffer)
 	} else {
 		return nil
 	}
-	if same && err == nil && v.has(s, isText) {
+	if same && err == nil && v.prog.has(s, isText) {
 		same, err = v.verifyFunc(s)
 	}
 	if !same && err == nil {
-		return differs(v.source(s).Name() + " of package " + v.source(s).in.pkg.path)
+		return differs(v.prog.source(s).Name() + " of package " + v.prog.source(s).in.pkg.path)
 	}
 	v.verified++
 	return err
@@ -198,12 +200,12 @@ func (v *verifier) verifySymbol(s id) (err error) {
 
 // verifyFunc compares a function's record in the base with the one that a patch would write, and locates its funcdata.
 func (v *verifier) verifyFunc(s id) (same bool, err error) {
-	f, err := v.function(s)
+	f, err := readFunction(v.prog, s)
 	if err != nil {
 		return false, err
 	}
 	b, t := v.base, &v.funcs
-	entry := uint32(v.addr(s) - b.text)
+	entry := uint32(v.prog.addr(s) - b.text)
 	n := int64(sort.Search(int(t.numFuncs), func(i int) bool { return b.u32(t.directory+8*int64(i)) >= entry }))
 	record := t.directory + int64(b.u32(t.directory+8*n+4))
 	// points checks the bytes that the offset at addr leads to in a table.
@@ -223,7 +225,7 @@ func (v *verifier) verifyFunc(s id) (same bool, err error) {
 		same = same && isTable(record+funcSize+4*int64(i), table)
 	}
 	for _, i := range f.info.Files() {
-		same = same && isName(t.units+4*int64(b.u32(record+funcUnit)+i), t.files, v.command.sourcePath(f.in.File(i)))
+		same = same && isName(t.units+4*int64(b.u32(record+funcUnit)+i), t.files, v.prog.command.sourcePath(f.in.File(i)))
 	}
 	for i := 0; same && i < len(f.funcdata); i++ {
 		offset := b.u32(record + funcSize + 4*int64(len(f.pcdata)+i))
@@ -239,8 +241,8 @@ func (v *verifier) verifyFunc(s id) (same bool, err error) {
 			same = offset == none
 		default:
 			v.locate(data, addr)
-			v.addUse(data, s)
-			same = v.addr(data) == addr
+			v.prog.addUse(data, s)
+			same = v.prog.addr(data) == addr
 		}
 	}
 	return same, nil
@@ -256,17 +258,17 @@ func (v *verifier) locateTypes(reached []id) bool {
 	byAddr, byStart := map[int64]id{}, map[string]id{}
 	for _, s := range reached {
 		switch {
-		case !v.defined(s) || !v.source(s).Is(goobj.Typelink):
-		case v.addr(s) != 0:
-			byAddr[v.addr(s)] = s
+		case !v.prog.defined(s) || !v.prog.source(s).Is(goobj.Typelink):
+		case v.prog.addr(s) != 0:
+			byAddr[v.prog.addr(s)] = s
 		default:
-			byStart[string(v.source(s).Data()[:typeKind])] = s
+			byStart[string(v.prog.source(s).Data()[:typeKind])] = s
 		}
 	}
 	addr := v.base.types + wordSize
 	numTypes := int64(len(byAddr) + len(byStart))
 	for i := range numTypes {
-		if v.target.linkTables {
+		if v.prog.target.linkTables {
 			addr = v.base.types + int64(v.base.u32(v.moduleWord("typelinks")+4*i))
 		}
 		s := cmp.Or(byAddr[addr], byStart[string(v.base.read(addr, typeKind))])
@@ -274,9 +276,9 @@ func (v *verifier) locateTypes(reached []id) bool {
 			return false
 		}
 		v.locate(s, addr)
-		addr += int64(v.symbols[s].now.size)
+		addr += int64(v.prog.symbols[s].now.size)
 	}
-	if v.target.linkTables {
+	if v.prog.target.linkTables {
 		return numTypes == v.moduleLen("typelinks")
 	}
 	return addr == v.base.types+v.moduleWord("typedesclen")
@@ -286,17 +288,17 @@ func (v *verifier) locateTypes(reached []id) bool {
 func (v *verifier) findHideouts() bool {
 	var itabs, itabBytes int64
 	for _, s := range v.located {
-		if !v.defined(s) || !v.source(s).Is(goobj.Typelink|goobj.Itab) {
+		if !v.prog.defined(s) || !v.prog.source(s).Is(goobj.Typelink|goobj.Itab) {
 			continue
 		}
-		if src := v.source(s); src.Is(goobj.Itab) {
+		if src := v.prog.source(s); src.Is(goobj.Itab) {
 			itabs, itabBytes = itabs+1, itabBytes+int64(src.Size())
 		}
-		if h, ok := v.hideout(s); ok {
+		if h, ok := hideoutOf(v.prog, s); ok {
 			v.hidden = append(v.hidden, h)
 		}
 	}
-	if v.target.linkTables {
+	if v.prog.target.linkTables {
 		return itabs == v.moduleLen("itablinks")
 	}
 	return itabBytes == v.moduleWord("itabsize")

@@ -26,6 +26,7 @@ import (
 	"torture/hook"
 	_ "torture/late"
 	"torture/lib"
+	renamed "torture/renamed"
 	"torture/user"
 )
 
@@ -105,6 +106,7 @@ func types() {
 	// Only the base has these types, and their sizes are out of date.
 	show("dropped types", reflect.ArrayOf(2, reflect.ArrayOf(3, spec)).Size(), reflect.StructOf([]reflect.StructField{{Name: "S", Type: spec}}).Size(),
 		reflect.FuncOf([]reflect.Type{spec}, nil, false).In(0) == spec, reflect.MapOf(reflect.TypeFor[lib.Key](), reflect.TypeOf(0)).Key().Size())
+	show("renamed package", reflect.TypeOf([]renamed.T{}), dep.SliceOf(renamed.T{}) == reflect.TypeOf([]renamed.T{}))
 	set := reflect.TypeOf(dep.NewSet())
 	show("underlying type", reflect.MapOf(set.Key(), set.Elem()) == reflect.TypeOf(map[dep.Plain]bool{}))
 	byType := map[any]int{dep.IntBox(): 1, reflect.TypeOf(dep.Strings()): 2, [3]string{}: 3}

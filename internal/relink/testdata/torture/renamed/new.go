@@ -1,0 +1,5 @@
+//go:build edited
+
+package zzz
+
+type T struct{ N int }
