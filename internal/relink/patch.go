@@ -33,11 +33,8 @@ func (p *patcher) run(files *fileSet) (*Patch, error) {
 	m := marker{prog: p.prog}
 	for _, s := range replaced {
 		// What a kept symbol refers to stays in the program, as it would if that symbol were visited again.
-		for range p.prog.keptUsers(s) {
-			if p.prog.symbols[s].base.addr != 0 && p.prog.defined(s) {
-				m.mark(s)
-			}
-			break
+		if p.prog.symbols[s].base.addr != 0 && p.prog.defined(s) && p.prog.hasKeptUser(s) {
+			m.mark(s)
 		}
 	}
 	tasks := initOrder(p.prog, "main")
@@ -98,7 +95,8 @@ func (p *patcher) replace(fresh []object) (replaced []id, err error) {
 		p.prog.symbols[s].now.addr = 0
 	}
 	// The base's entry point and its list of the runtime's initialisers stay as they are.
-	if slices.ContainsFunc(append(initOrder(p.prog, "runtime"), p.prog.lookup(p.prog.target.entry, goobj.ABI0)), func(s id) bool { return !p.prog.is(s, kept) }) {
+	start := append(initOrder(p.prog, "runtime"), p.prog.lookup(p.prog.target.entry, goobj.ABI0))
+	if slices.ContainsFunc(start, func(s id) bool { return !p.prog.is(s, kept) }) {
 		return nil, refuse("Go's runtime has changed since the last full link")
 	}
 	p.prog.uncalled = slices.DeleteFunc(p.prog.uncalled, func(f method) bool { return !p.prog.is(f.receiver, kept) })

@@ -161,3 +161,10 @@ func (t *tables) keptUsers(s id) iter.Seq[id] {
 		}
 	}
 }
+
+func (t *tables) hasKeptUser(s id) bool {
+	for range t.keptUsers(s) {
+		return true
+	}
+	return false
+}

@@ -96,3 +96,17 @@ func F() string {
 		}
 	})
 }
+
+func TestFIPSChecksumCoversRelocatedCode(t *testing.T) {
+	t.Parallel()
+	b := native.build(t, smallProgram(t, map[string]string{
+		"lib/lib.go": "package lib\n\nimport \"crypto/sha256\"\n\nfunc F() byte { return sha256.Sum256(nil)[0] }\n",
+	}))
+	x := b.index(t)
+	// The package's functions move, so the rest of the FIPS module calls them at new addresses.
+	b.call, _ = b.call.withArchive(t, "crypto/internal/fips140", replacing("invalid self-test", "INVALID SELF-TEST"))
+	patched, patch := b.patch(t, x)
+	if output := b.compare(t, patched, "GODEBUG=fips140=debug"); !strings.Contains(output, "verified code+data") || len(patch.Packages) != 1 {
+		t.Errorf("with a patch of %v, the program prints\n%s", patch.Packages, output)
+	}
+}

@@ -29,7 +29,7 @@ func main() {
 	fmt.Println(dep.NewBoth(1).Used(), dep.NewAny(1), dep.IntBox(), dep.SliceOf(1), dep.Version, dep.Changed, dep.Added, dep.Removed)
 	fmt.Println(&lib.Spec{}, []lib.Spec{}, [3]lib.Spec{}, [2][3]lib.Spec{}, struct{ S lib.Spec }{}, func(lib.Spec) {} == nil, map[lib.Key]int{}, []dep.Plain{}, []renamed.T{})
 	fmt.Println(reflect.TypeOf(new([][3]string)), reflect.PointerTo(reflect.TypeOf(dep.Strings())), thing.Used(), dep.AsUser(thing))
-	fmt.Println(dep.User(shrinks{}).Used(), dep.User(lib.Key{}).Used(), dep.Largest(1, 2), gone.Largest(), gone.Pairs(), dep.Pairs())
+	fmt.Println(dep.Use(shrinks{}), dep.Use(lib.Key{}), [2]lib.Swapped{}, dep.Largest(1, 2), gone.Largest(), gone.Pairs(), dep.Pairs())
 	fmt.Println(user.Report(), hook.Call(), sha256.Sum256(nil), runtime.MemProfileRate, dep.Empty == new(struct{}), dep.Missing(), dep.NewSet())
 }
 

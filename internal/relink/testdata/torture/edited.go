@@ -106,6 +106,10 @@ func types() {
 	// Only the base has these types, and their sizes are out of date.
 	show("dropped types", reflect.ArrayOf(2, reflect.ArrayOf(3, spec)).Size(), reflect.StructOf([]reflect.StructField{{Name: "S", Type: spec}}).Size(),
 		reflect.FuncOf([]reflect.Type{spec}, nil, false).In(0) == spec, reflect.MapOf(reflect.TypeFor[lib.Key](), reflect.TypeOf(0)).Key().Size())
+	array := reflect.New(reflect.ArrayOf(2, reflect.TypeFor[lib.Swapped]())).Elem()
+	array.Index(1).Set(reflect.ValueOf(lib.Swapped{B: &[64]int{7}}))
+	runtime.GC()
+	show("dropped type with other pointers", array.Index(1).Interface().(lib.Swapped).B[0])
 	show("renamed package", reflect.TypeOf([]renamed.T{}), dep.SliceOf(renamed.T{}) == reflect.TypeOf([]renamed.T{}))
 	set := reflect.TypeOf(dep.NewSet())
 	show("underlying type", reflect.MapOf(set.Key(), set.Elem()) == reflect.TypeOf(map[dep.Plain]bool{}))

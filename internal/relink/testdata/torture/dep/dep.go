@@ -31,6 +31,9 @@ func NewAny(n int) any { return &Thing{n} }
 func AsUser(v any) User { return v.(User) }
 
 //go:noinline
+func Use(u User) int { return u.Used() }
+
+//go:noinline
 func Hidden(v any) int { return v.(interface{ hidden() int }).hidden() }
 
 // NeverBoxed is in the base, but in no interface there.

@@ -17,4 +17,11 @@ type Key struct{ A int }
 
 func (Key) Used() int { return 2 }
 
+// Swapped has the same descriptor as before, but for the types of its fields.
+type Swapped struct {
+	A uintptr
+	B *[64]int
+	C *int
+}
+
 func init() { dep.Order = append(dep.Order, "new lib") }

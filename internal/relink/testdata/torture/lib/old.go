@@ -12,4 +12,10 @@ type Key struct{ A int }
 
 func (Key) Used() int { return 1 }
 
+type Swapped struct {
+	A *[64]int
+	B uintptr
+	C *int
+}
+
 func init() { dep.Order = append(dep.Order, "old lib") }
