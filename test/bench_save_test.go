@@ -1,7 +1,6 @@
 package test
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 var (
@@ -128,6 +126,7 @@ func byDebugger(b *testing.B, w *way) func() time.Duration {
 }
 
 func (e *contender) loopSampler(stages *stageTimes) func() time.Duration {
+	e.awaitPrepared()
 	return func() time.Duration {
 		saved, written := e.saveInLoop(stages)
 		return written.Sub(saved)
@@ -143,14 +142,8 @@ func (e *contender) saveInLoop(stages *stageTimes) (saved, written time.Time) {
 		fmt.Printf("a round for %q disturbed this sample\n", round.Cause)
 	}
 	e.onlyPod()
-	// In host and debug mode this begins only after a pause, and would fall into the next sample.
-	testenv.Eventually(e.b, "the image of this edit", func() error {
-		ledger, err := os.Stat(e.path(".devloop/images.json"))
-		if err == nil && ledger.ModTime().Before(saved) {
-			return errors.New("the nodes have an earlier one")
-		}
-		return err
-	})
+	// This begins only after a pause, and would fall into the next sample.
+	e.awaitPrepared()
 	stages.add("(notice)", saved, saved, round.Began.Sub(saved))
 	for _, stage := range round.Stages {
 		stages.add(stage.Name, saved, stage.Began, time.Duration(stage.Seconds*float64(time.Second)))

@@ -278,6 +278,12 @@ func (p *project) awaitStatus(what string, wanted func(api.Status) bool) (status
 	return status
 }
 
+// awaitPrepared returns once the loop has done all the work that follows a reload.
+func (p *project) awaitPrepared() api.Status {
+	p.t.Helper()
+	return p.awaitStatus("the work that follows a reload", func(s api.Status) bool { return s.Last != nil && !s.Preparing })
+}
+
 // roundOf makes a change, and returns the round that the loop starts for it without being asked.
 func (p *project) roundOf(change func()) api.Round {
 	p.t.Helper()

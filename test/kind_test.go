@@ -45,9 +45,12 @@ func TestKind(t *testing.T) {
 		wantStages(t, round, "build", "swap")
 		p.reconciles("swapped", "swapped")
 		// A binary that the engine copied belongs to root. One sent by port-forward would belong to the pod's
-		// user.
-		contains(t, p.sh(p.status().Cluster.Engine, "exec", p.pod().Spec.NodeName, "find", "/var/lib/kubelet/pods/"+string(p.pod().UID), "-user", "root",
-			"-path", "*/devloop-builds/*"), "/"+round.Operator.Build)
+		// user, as a patched one does.
+		copied := p.sh(p.status().Cluster.Engine, "exec", p.pod().Spec.NodeName, "find", "/var/lib/kubelet/pods/"+string(p.pod().UID), "-user", "root",
+			"-path", "*/devloop-builds/*")
+		if strings.Contains(copied, "/"+round.Operator.Build) == round.Operator.Patched {
+			t.Errorf("the operator is %+v, and the engine has copied:\n%s", round.Operator, copied)
+		}
 		if after := p.pod(); after.UID != before.UID || after.Status.ContainerStatuses[0].RestartCount != 0 {
 			t.Errorf("the pod %s became %s, with %d restarts", before.Name, after.Name, after.Status.ContainerStatuses[0].RestartCount)
 		}
@@ -67,7 +70,7 @@ func TestKind(t *testing.T) {
 		p.devloop("reload")
 		before := p.pod()
 		round := p.roundOf(func() { p.edit("config/manager/settings.yaml", "red", "blue") })
-		// The new pod needs a swap only while the last one's image is still on its way.
+		// The new pod needs a swap unless the nodes' image has the very binary that ran.
 		round.Stages = slices.DeleteFunc(round.Stages, func(s api.Stage) bool { return s.Name == "swap" })
 		wantStages(t, round, "render", "apply", "pod")
 		if p.pod().UID == before.UID {

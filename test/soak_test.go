@@ -1,7 +1,6 @@
 package test
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"io/fs"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 var soakSaves = flag.Int("soak", 0, "the number of saves in TestSoak")
@@ -59,6 +57,7 @@ func TestSoak(t *testing.T) {
 	}
 	pid, gauges := p.status().PID, p.gauges(temporary, pods)
 
+	patches := 0
 	for saves := 0; saves < *soakSaves; {
 		for _, leg := range lap {
 			p.devloop(strings.Fields("up --detach " + leg.flags)...)
@@ -66,10 +65,12 @@ func TestSoak(t *testing.T) {
 				saves++
 				if round := p.roundOf(func() { p.say(fmt.Sprint("save ", saves)) }); round.Outcome != api.RoundSucceeded {
 					t.Fatalf("save %d %s", saves, round.Outcome)
+				} else if round.Operator.Patched {
+					patches++
 				}
-				// Some images are overtaken by the next save, and the others get into the node.
-				if p.status().Mode == config.ModePod && saves%2 == 0 {
-					p.awaitNoChildren(pid)
+				// Some stock links and images are overtaken by the next save, and the others get into the node.
+				if saves%2 == 0 {
+					p.awaitPrepared()
 				}
 			}
 		}
@@ -87,6 +88,8 @@ func TestSoak(t *testing.T) {
 		t.Fatalf("the loop %d became %d", pid, now)
 	} else if len(gauges[0].values) < 5 {
 		t.Fatal("a soak needs 100 saves or more")
+	} else if patches < *soakSaves/2 {
+		t.Errorf("only %d saves were patched; the status is %+v", patches, p.status())
 	}
 	for _, g := range gauges {
 		early, late := slices.Max(g.values[1:3]), slices.Min(g.values[len(g.values)-2:])
@@ -95,23 +98,6 @@ func TestSoak(t *testing.T) {
 			t.Errorf("%s grew from %d to %d", g.name, early, late)
 		}
 	}
-}
-
-// awaitNoChildren returns once the loop has had no child for several looks in a row, so its work in the background is done.
-func (p *project) awaitNoChildren(pid int) {
-	p.t.Helper()
-	quiet := 0
-	testenv.Eventually(p.t, "the loop to rest", func() error {
-		family := p.family(pid)
-		quiet++
-		if len(family) > 1 {
-			quiet = 0
-		}
-		if quiet < 3 {
-			return errors.New(family.String())
-		}
-		return nil
-	})
 }
 
 func (p *project) gauges(temporary string, pods bool) []*gauge {

@@ -3,7 +3,6 @@ package test
 import (
 	"fmt"
 	"os"
-	"strings"
 	"testing"
 
 	"github.com/devloop-k8s/devloop/internal/api"
@@ -103,7 +102,10 @@ func upgradeInPod(t *testing.T, p *project) {
 	p.greet("anywhere")
 	p.write(config.FileName, upgradeSuite+fmt.Sprintf("versions: {v1: {image: %q, manifests: [{kustomize: config/default}]}}\n", image))
 	must(t, p.loop().Pause(t.Context(), false))
-	working := strings.Fields(p.devloop("reload"))[3]
+	// A hold replaces a patched build by the stock one, which is what comes back.
+	p.devloop("reload")
+	p.holdAlone().end()
+	working := p.status().Operator.Build
 
 	p.env = append(p.env, "OLD=published", "NEW=anywhere")
 	for _, version := range []string{"HEAD", "v1"} {

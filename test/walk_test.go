@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -80,7 +81,31 @@ var walkSteps = map[string]func(*walker){
 		scenario.end()
 		w.devloop("up", "--detach")
 	},
+	"a patch, a reload and a hold": func(w *walker) {
+		patched := w.patch()
+		w.devloop("reload")
+		if now := w.status().Operator; now != patched {
+			w.t.Fatalf("with nothing changed, the operator %+v became %+v", patched, now)
+		}
+		w.wantAnswer(w.word)
+		scenario := w.holdAlone()
+		stock := w.status().Operator
+		scenario.end()
+		w.devloop("reload")
+		if now := w.status().Operator; stock.Patched || now != stock {
+			w.t.Fatalf("the scenario got the operator %+v, which then became %+v", stock, now)
+		}
+	},
+	"a patch that crashes": func(w *walker) {
+		w.patch()
+		// The process may end before it has answered.
+		round := w.roundOf(func() { _, _ = w.get("/crash") })
+		if round.Outcome != api.RoundSucceeded || round.Operator.Patched {
+			w.t.Fatalf("the round for %s %s, with the operator %+v", round.Cause, round.Outcome, round.Operator)
+		}
+	},
 	"a deleted pod and a save": func(w *walker) {
+		w.patch()
 		must(w.t, w.kube().CoreV1().Pods("default").Delete(w.t.Context(), w.pod().Name, metav1.DeleteOptions{}))
 		w.save()
 		w.devloop("reload")
@@ -104,6 +129,23 @@ func (w *walker) save() {
 	w.edits++
 	w.word = fmt.Sprint("edit-", w.edits)
 	w.say(w.word)
+}
+
+// patch makes a save that is patched, and returns the operator that runs it.
+func (w *walker) patch() api.Operator {
+	s := w.status()
+	if s.Mode == config.ModeDebug || s.Mode == config.ModeHost && runtime.GOOS != "linux" {
+		w.devloop("mode", "pod")
+	}
+	// A save is patched unless the loop has yet to index a base, which it does once saves pause.
+	for range 3 {
+		if round := w.roundOf(w.save); round.Operator.Patched {
+			return *round.Operator
+		}
+		s = w.awaitPrepared()
+	}
+	w.t.Fatalf("no save was patched; the status is %+v", s)
+	return api.Operator{}
 }
 
 // TestCodeThatRunsOnKind checks which build answers, and that the pod's probes, limits and grace period apply to

@@ -114,7 +114,7 @@ func (c *checkout) Version(ctx context.Context, name string, working *release.Re
 func (c *checkout) Retain(s state) {
 	c.builder.Retain(s.wanted.release, s.observed.release)
 	// In any other state, a binary that is not the latest may still be run or packaged.
-	if s.observed.converged && s.wanted.releaseErr == nil && !s.observed.otherVersion {
+	if s.runsWorkingVersion() && s.wanted.releaseErr == nil {
 		c.builder.Prune(s.wanted.release)
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
@@ -180,23 +179,24 @@ func (d *deployment) Check(ctx context.Context) *trigger {
 
 func (d *deployment) hasPod() bool { return d.options.Cluster.Info().TakesImages() }
 
-func (d *deployment) LoadImages(ctx context.Context) error {
-	if d.deployer == nil {
+func (d *deployment) LoadImages(ctx context.Context, s state) error {
+	if d.deployer == nil || !d.hasPod() {
 		return nil
+	}
+	if s.runsWorkingVersion() && d.builder.NodePlatform() == release.HostPlatform {
+		// The end of the loop does this again, and reports a failure.
+		_ = d.stageInPods(ctx, s.wanted)
 	}
 	return d.deployer.Operators.LoadSwappedImages(ctx)
 }
 
 func (d *deployment) Prebuild(ctx context.Context, w wanted) error {
-	inPod := func(o release.Operator) bool { return o.Settings.Mode == config.ModePod }
-	onHost := slices.ContainsFunc(w.release.Operators, func(o release.Operator) bool { return !inPod(o) })
-	foreign := d.builder.NodePlatform() != release.HostPlatform
-	if d.deployer == nil || !d.hasPod() || !onHost && !foreign {
+	if d.deployer == nil || !d.hasPod() || d.builder.NodePlatform() == release.HostPlatform {
 		return nil
 	}
 	err := d.stageInPods(ctx, w)
 	for _, o := range w.release.Operators {
-		if err == nil && inPod(o) && foreign {
+		if err == nil && o.Settings.Mode == config.ModePod {
 			_, err = d.builder.Compile(ctx, o.Settings.Main, release.HostPlatform)
 		}
 	}

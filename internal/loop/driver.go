@@ -54,9 +54,9 @@ type target interface {
 	CheckLosses(ctx context.Context, r *release.Release) error
 	// Check returns the trigger of a repair, if one is needed.
 	Check(ctx context.Context) *trigger
-	// LoadImages gives the nodes the code that was swapped into pods.
-	LoadImages(ctx context.Context) error
-	// Prebuild prepares for a move between the pod and the host.
+	// LoadImages gives the nodes and the pods the stock binaries of what runs, so that they need no loop.
+	LoadImages(ctx context.Context, s state) error
+	// Prebuild prepares for a move between the pod and the host, if their platforms differ. That may take minutes.
 	Prebuild(ctx context.Context, w wanted) error
 }
 

@@ -136,7 +136,7 @@ func (w *world) inBackground(ctx context.Context, done func()) error {
 	return err
 }
 
-func (w *world) LoadImages(ctx context.Context) error {
+func (w *world) LoadImages(ctx context.Context, _ state) error {
 	return w.inBackground(ctx, func() { w.image = w.running.Operators[0].Binary.Sum })
 }
 

@@ -34,8 +34,8 @@ func (d *driver) prepareRelease(ctx context.Context, s state) error {
 	if err != nil {
 		return err
 	}
-	err = d.target.LoadImages(ctx)
-	if ctx.Err() != nil || !s.observed.converged || s.observed.otherVersion {
+	err = d.target.LoadImages(ctx, s)
+	if ctx.Err() != nil || !s.runsWorkingVersion() {
 		return err
 	}
 	if s.wanted.releaseErr == nil {
@@ -44,7 +44,7 @@ func (d *driver) prepareRelease(ctx context.Context, s state) error {
 		}
 	}
 	if ctx.Err() == nil {
-		// The end of the loop does this again, and reports its failure.
+		// Whatever needs the result builds it again, and reports a failure.
 		_ = d.target.Prebuild(ctx, s.wanted)
 	}
 	return err

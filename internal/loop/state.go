@@ -59,6 +59,9 @@ func (w wanted) toRun(working *release.Release) *release.Release {
 // patched reports whether an operator runs a patched binary once the cluster has converged.
 func (w wanted) patched() bool { return w.release != nil && w.release.Patched() }
 
+// runsWorkingVersion reports whether the cluster has converged on the wanted release of the code on disk.
+func (s state) runsWorkingVersion() bool { return s.observed.converged && !s.observed.otherVersion }
+
 // result is how a round ended.
 type result struct {
 	err error

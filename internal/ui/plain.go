@@ -186,11 +186,11 @@ func describeOperator(o api.Operator) string {
 	if o.Build != "" {
 		text += ", build " + o.Build
 	}
-	if o.Patched {
-		text += ", patched"
-	}
 	if o.State == api.Running {
 		text += " (" + readyWords[o.ReadyBy] + ")"
+	}
+	if o.Patched {
+		text += ", patched"
 	}
 	if o.Stale && o.Build != "" {
 		text += "; STALE: not the code on disk"

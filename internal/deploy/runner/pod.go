@@ -190,15 +190,15 @@ func (r *Runner) supervisedDeployment(image string, swapping, keepLimits bool) *
 // adaptToNodes sets the pull policy of the built image and, on a shared cluster, selects nodes of its platform. A
 // node may hold a stable tag of another build: that is harmless, since the supervisor runs only the build in its
 // startup order.
-func (r *Runner) adaptToNodes(pod *corev1.PodSpec, image string, stable bool) {
+func (o *Options) adaptToNodes(pod *corev1.PodSpec, image string, stable bool) {
 	for _, containers := range [][]corev1.Container{pod.InitContainers, pod.Containers} {
 		for i := range containers {
 			if containers[i].Image == image {
-				containers[i].ImagePullPolicy = r.Cluster.Images().PullPolicy(stable)
+				containers[i].ImagePullPolicy = o.Cluster.Images().PullPolicy(stable)
 			}
 		}
 	}
-	if info := r.Cluster.Info(); info.Shared() {
+	if info := o.Cluster.Info(); info.Shared() {
 		pod.NodeSelector = labels.Merge(pod.NodeSelector, labels.Set{corev1.LabelOSStable: "linux", corev1.LabelArchStable: info.Arch})
 	}
 }

@@ -182,6 +182,14 @@ func (r *Runner) Adopt(ctx context.Context) (again bool) {
 // Leave puts the cluster in a state that needs no loop: the pod runs the operator's stock binary, and the nodes have its image.
 // If the operator has no pod, Leave suspends its webhooks and APIServices, which would block other requests.
 func (r *Runner) Leave(ctx context.Context) (err error) {
+	runStock := func(spec Spec) (err error) {
+		spec.Binary, err = r.Builder.Stock(ctx, spec.Binary)
+		if err != nil {
+			return err
+		}
+		r.spec = &spec
+		return r.runInPod(ctx, RestartPolicy{})
+	}
 	switch order := r.secret.order; {
 	case r.Images == nil:
 		return suspendRoutes(ctx, r.Kube, r.Checkout)
@@ -191,23 +199,13 @@ func (r *Runner) Leave(ctx context.Context) (err error) {
 		return r.swap(ctx, release.Program{Binary: build.Binary{Sum: staged}})
 	case order != r.delivered && r.spec.Settings.Mode == config.ModePod:
 		// The pod has been told to run a build that it may not have.
-		err = r.runStockInPod(ctx, *r.spec)
+		err = runStock(*r.spec)
 	case order.onHost:
 		return errors.New("the loop ended before its pod had started")
 	case r.inPod != nil && r.inPod.Binary.Patch != nil:
-		err = r.runStockInPod(ctx, *r.inPod)
+		err = runStock(*r.inPod)
 	}
 	return errors.Join(err, r.LoadSwappedImage(ctx))
-}
-
-// runStockInPod is runInPod for the stock binary of the spec's code.
-func (r *Runner) runStockInPod(ctx context.Context, spec Spec) (err error) {
-	spec.Binary, err = r.Builder.Stock(ctx, spec.Binary)
-	if err != nil {
-		return err
-	}
-	r.spec = &spec
-	return r.runInPod(ctx, RestartPolicy{})
 }
 
 // Close stops an operator on the host and all goroutines. It leaves the pod running.
