@@ -3,11 +3,14 @@
 //
 // A Recipe says how to compile one main package, Compile turns it into a stored Binary, and Package puts that same
 // binary into an image, so that each save links only once.
+//
+// After the first build, Compile makes the go command's calls of the compiler itself, as `go build -n` lists them. Once
+// Prepare has run, it also replaces the link by a patch to an earlier binary (see package relink), and Stock makes up for
+// that link later. Whatever fails on the way ends in `go build`.
 package build
 
 import (
 	"cmp"
-	"runtime"
 	"sync"
 
 	"github.com/devloop-k8s/devloop/internal/disk"
@@ -48,8 +51,8 @@ type Builder struct {
 	distrusted sync.Map
 
 	mu sync.Mutex
-	// recordings holds the latest recording of each kind of build.
-	recordings map[string]*recording
+	// replayers holds one for each kind of build.
+	replayers map[string]*replayer
 	// koRecipes caches the latest recipe that ko gave for each main package, by a digest of ko's inputs.
 	koRecipes map[string]Recipe
 }
@@ -59,7 +62,7 @@ func New(o Options) *Builder {
 	o.Dir, o.StateDir = disk.Absolute(o.Dir), disk.Absolute(o.StateDir)
 	o.CacheDir = disk.Absolute(cmp.Or(o.CacheDir, o.StateDir))
 	return &Builder{
-		opts: o, store: store{o.StateDir}, gcEnv: gcEnv(totalMemory(), runtime.GOMAXPROCS(0)), longBuild: longBuild,
-		recordings: map[string]*recording{}, koRecipes: map[string]Recipe{},
+		opts: o, store: store{o.StateDir}, gcEnv: WithQuickGC(nil), longBuild: longBuild,
+		replayers: map[string]*replayer{}, koRecipes: map[string]Recipe{},
 	}
 }

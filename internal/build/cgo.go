@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -95,17 +96,19 @@ func cgoPackages(ctx context.Context, r Recipe, env []string, args ...string) st
 
 // sqliteNotice returns a warning if a binary that was built without cgo includes go-sqlite3, which compiles without cgo
 // and then fails when it is first used.
-func sqliteNotice(binary string) string {
-	info, err := buildinfo.ReadFile(binary)
-	if err != nil {
+func sqliteNotice(binary Binary) string {
+	const sqlite = "github.com/mattn/go-sqlite3"
+	var included bool
+	if binary.Patch != nil {
+		// The section with the build information still describes the base.
+		included = binary.Patch.link.archives[sqlite] != ""
+	} else if info, err := buildinfo.ReadFile(binary.Path); err == nil {
+		included = slices.ContainsFunc(info.Deps, func(m *debug.Module) bool { return m.Path == sqlite })
+	}
+	if !included {
 		return ""
 	}
-	for _, module := range info.Deps {
-		if module.Path == "github.com/mattn/go-sqlite3" {
-			return module.Path + " will fail when it is used: it " + turnOnCgo
-		}
-	}
-	return ""
+	return sqlite + " will fail when it is used: it " + turnOnCgo
 }
 
 // checkLibc rejects a dynamically linked binary on the built-in base image, which has no C library. The container

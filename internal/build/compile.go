@@ -51,7 +51,8 @@ type Binary struct {
 	// Patch is set if the file is a patched copy of an earlier binary. It is nil for a stock binary, which is one from
 	// Go's own linker.
 	Patch *Patch
-	// NotPatched, if set, is a clause that says why a request with MayPatch got a stock binary.
+	// NotPatched, if set, is a clause that says why a request with MayPatch got a stock binary. It is empty if Prepare
+	// just has not run yet.
 	NotPatched string
 }
 
@@ -59,32 +60,36 @@ type Binary struct {
 // since the last build of the same kind. If the code does not compile, the error is an *Error. Cancelling ctx kills
 // the build at once, and Compile returns ctx's error.
 func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
-	env := b.GoEnv(r.Recipe, r.Platform)
-	settings, err := goenv.Read(ctx, r.Recipe.Dir, env)
-	if err != nil {
-		return Binary{}, err
-	}
-	job := &compileJob{
-		Request: r, builder: b, key: nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug)),
-		flags: r.Recipe.BuildFlags(r.Debug), env: env, cgo: settings.Cgo(),
-	}
-	job.failpoints, err = job.instrument(ctx)
+	job, err := b.newJob(ctx, r)
 	if err != nil {
 		return Binary{}, err
 	}
 	build := job.run
-	if s := newShortcut(job, settings); s != nil {
+	s, whyNot := newShortcut(job)
+	if s != nil {
 		build = s.run
 	}
 	binary, err := build(ctx)
 	if err != nil {
 		return Binary{}, err
 	}
-	binary.Platform, binary.Debug, binary.Failpoints = r.Platform, r.Debug, job.failpoints.types
-	if !job.cgo {
-		binary.Notice = sqliteNotice(binary.Path)
+	binary.NotPatched = cmp.Or(whyNot, binary.NotPatched)
+	if !r.MayPatch {
+		binary.NotPatched = ""
 	}
-	return b.trusted(ctx, binary)
+	return job.describe(binary), nil
+}
+
+func (b *Builder) newJob(ctx context.Context, r Request) (j *compileJob, err error) {
+	j = &compileJob{
+		Request: r, builder: b, key: nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug)),
+		flags: r.Recipe.BuildFlags(r.Debug), env: b.GoEnv(r.Recipe, r.Platform),
+	}
+	j.goSettings, err = goenv.Read(ctx, r.Recipe.Dir, j.env)
+	if err == nil {
+		j.failpoints, err = j.instrument(ctx)
+	}
+	return j, err
 }
 
 // compileJob is the state of one call of Compile.
@@ -94,8 +99,17 @@ type compileJob struct {
 	// key identifies the kind of build: its main package, its platform, and whether it is for debugging.
 	key        string
 	flags, env []string
-	cgo        bool
+	goSettings goenv.Settings
 	failpoints overlay
+}
+
+// describe adds what the job knows of a binary that it made.
+func (j *compileJob) describe(binary Binary) Binary {
+	binary.Platform, binary.Debug, binary.Failpoints = j.Platform, j.Debug, j.failpoints.types
+	if !j.goSettings.Cgo() {
+		binary.Notice = sqliteNotice(binary)
+	}
+	return binary
 }
 
 func (j *compileJob) run(ctx context.Context) (Binary, error) {
@@ -104,24 +118,26 @@ func (j *compileJob) run(ctx context.Context) (Binary, error) {
 		return Binary{}, err
 	}
 	defer w.remove()
-	return j.goBuild(ctx, w)
+	return j.goBuild(ctx, w, j.Progress)
 }
 
-// goBuild runs `go build` in w, and adds the binary to the store.
-func (j *compileJob) goBuild(ctx context.Context, w scratchDir, recordFlags ...string) (Binary, error) {
+// goCommand returns the job's `go build`, with the overlay that has been written to w.
+func (j *compileJob) goCommand(ctx context.Context, w scratchDir, extra ...string) *child.Cmd {
+	args := slices.Concat([]string{"build"}, j.flags, j.failpoints.flags(w), extra, []string{j.Recipe.Package})
+	return child.Go(ctx, j.Recipe.Dir, mergeEnv(j.env, w.env()), args...)
+}
+
+// goBuild runs `go build` in w, and adds the binary to the store. report may be nil.
+func (j *compileJob) goBuild(ctx context.Context, w scratchDir, report func(done, total int)) (Binary, error) {
 	if err := j.failpoints.write(w); err != nil {
 		return Binary{}, err
 	}
-	out := w.path("out")
+	out := w.path("built")
 	j.builder.store.linkLast(j.key, out)
-	command := func(ctx context.Context, extra ...string) *child.Cmd {
-		args := slices.Concat([]string{"build"}, j.flags, j.failpoints.flags(w), extra, []string{j.Recipe.Package})
-		return child.Go(ctx, j.Recipe.Dir, mergeEnv(j.env, w.env()), args...)
-	}
-	output := newProgress(ctx, j.builder.longBuild, j.Progress, func(ctx context.Context) ([]byte, error) {
-		return command(ctx, "-n", "-o", w.path("plan")).CombinedOutput()
+	output := newProgress(ctx, j.builder.longBuild, report, func(ctx context.Context) ([]byte, error) {
+		return j.goCommand(ctx, w, "-n", "-o", w.path("plan")).CombinedOutput()
 	})
-	cmd := command(ctx, append(recordFlags, "-v", "-o", out)...)
+	cmd := j.goCommand(ctx, w, "-v", "-o", out)
 	cmd.Stdout, cmd.Stderr = output, output
 	err := cmd.Run()
 	messages := j.failpoints.pathRestorer(w, j.Recipe.Dir).Replace(output.finish())
@@ -132,8 +148,8 @@ func (j *compileJob) goBuild(ctx context.Context, w scratchDir, recordFlags ...s
 		return Binary{}, ctx.Err()
 	case errors.As(err, &exit):
 		messages = cmp.Or(messages, "go build: "+exit.Error())
-		failure := compileError(messages, j.Recipe.Dir, j.builder.opts.Dir, j.cgo)
-		if !j.cgo && !strings.Contains(failure.Output, turnOnCgo) {
+		failure := compileError(messages, j.Recipe.Dir, j.builder.opts.Dir, j.goSettings.Cgo())
+		if !j.goSettings.Cgo() && !strings.Contains(failure.Output, turnOnCgo) {
 			failure.Output += importedCgoHint(ctx, messages, j.Recipe, j.env)
 		}
 		return Binary{}, failure

@@ -3,6 +3,7 @@ package build
 import (
 	"fmt"
 	"maps"
+	"runtime"
 	"slices"
 	"strings"
 
@@ -105,6 +106,12 @@ func (b *Builder) GoEnv(r Recipe, p Platform) []string {
 		r.Env,
 		[]string{"GOOS=" + p.OS, "GOARCH=" + p.Arch},
 	)
+}
+
+// WithQuickGC adds to env the settings that spare a short-lived Go program most of its garbage collection. Those that
+// env has already win.
+func WithQuickGC(env []string) []string {
+	return mergeEnv(gcEnv(totalMemory(), runtime.GOMAXPROCS(0)), env)
 }
 
 // gcEnv turns off garbage collection in the compiler and the linker until each reaches its share of the memory; a

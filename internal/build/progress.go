@@ -81,7 +81,7 @@ func (p *progress) Write(data []byte) (int, error) {
 }
 
 func (p *progress) addLine(line string) {
-	if strings.HasPrefix(line, "go: downloading ") || strings.HasPrefix(line, "WORK=") {
+	if strings.HasPrefix(line, "go: downloading ") {
 		return
 	}
 	if module.CheckImportPath(line) != nil {

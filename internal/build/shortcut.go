@@ -2,8 +2,8 @@ package build
 
 import (
 	"context"
+	"errors"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -25,13 +25,15 @@ type Inputs struct {
 }
 
 // shortcut lets one build skip the go command, by reusing the stored binary if no input has changed, or by
-// replaying a recording.
+// replaying the go command's calls.
 type shortcut struct {
 	*compileJob
 	// toolEnv is the environment of the compiler and the linker.
 	toolEnv []string
 	// settings is a digest of the go command's settings, flags and package.
 	settings string
+	// inputs is a digest of the settings, the files and the overlay.
+	inputs string
 	// libraries returns a digest of the build's files in GOROOT and the module cache. Its first call stats
 	// thousands of files, so builds start it in a goroutine.
 	libraries func() string
@@ -40,22 +42,35 @@ type shortcut struct {
 // uncacheableFlags make `go build` read or run things that Inputs does not list.
 var uncacheableFlags = []string{"a", "buildvcs", "modfile", "overlay", "pgo", "toolexec"}
 
-// newShortcut returns nil for a build that may read more than its inputs.
-func newShortcut(j *compileJob, settings goenv.Settings) *shortcut {
-	uncacheable := slices.ContainsFunc(append(settings.Flags(), j.Recipe.Flags...), func(arg string) bool {
-		return !strings.HasSuffix(arg, "=false") && slices.Contains(uncacheableFlags, goenv.FlagName(arg))
-	})
-	if j.Inputs == nil || j.cgo || uncacheable || disk.Exists(filepath.Join(j.Recipe.Main, "default.pgo")) {
-		return nil
+// newShortcut returns nil and the reason for a build that may read more than its inputs.
+func newShortcut(j *compileJob) (_ *shortcut, whyNot string) {
+	for _, arg := range append(j.goSettings.Flags(), j.Recipe.Flags...) {
+		if name := goenv.FlagName(arg); !strings.HasSuffix(arg, "=false") && slices.Contains(uncacheableFlags, name) {
+			return nil, "the build has the flag -" + name
+		}
+	}
+	switch {
+	case j.Inputs == nil:
+		return nil, "the build's inputs are not known"
+	case j.goSettings.Cgo():
+		return nil, "cgo is on"
+	case disk.Exists(filepath.Join(j.Recipe.Main, "default.pgo")):
+		return nil, "the main package has a default.pgo"
 	}
 	// The compiler and the linker learn of `go env -w` and toolchain lines only through their environment.
-	variables := child.Environ(settings)
-	return &shortcut{
+	variables := child.Environ(j.goSettings)
+	s := &shortcut{
 		compileJob: j,
 		toolEnv:    mergeEnv(j.env, variables),
 		settings:   nameFor(slices.Concat(variables, j.flags, []string{j.Recipe.Package})...),
 		libraries:  sync.OnceValue(j.Inputs.Set.LibraryDigest),
 	}
+	parts := []string{s.settings, j.Inputs.Seen.Digest()}
+	for _, path := range slices.Sorted(maps.Keys(j.failpoints.files)) {
+		parts = append(parts, string(j.failpoints.files[path]))
+	}
+	s.inputs = nameFor(parts...)
+	return s, ""
 }
 
 // result is a cache file that names the latest binary of one kind of build, with digests of its inputs.
@@ -65,94 +80,98 @@ type result struct {
 	Sum       string `json:"sum"`
 }
 
-// run returns the binary that an earlier build made from the same inputs, if its checksum still matches. Otherwise it
-// builds one.
-func (s *shortcut) run(ctx context.Context) (Binary, error) {
-	parts := []string{s.settings, s.Inputs.Seen.Digest()}
-	for _, path := range slices.Sorted(maps.Keys(s.failpoints.files)) {
-		parts = append(parts, string(s.failpoints.files[path]))
-	}
-	inputs, resultPath := nameFor(parts...), s.builder.store.path(lastDir, s.key+".json")
+func (s *shortcut) resultPath() string { return s.builder.store.path(lastDir, s.key+".json") }
+
+// stored returns the stock binary that an earlier build made from the same inputs, if its checksum still matches.
+func (s *shortcut) stored() (_ Binary, ok bool) {
 	var last result
-	err := readJSON(resultPath, &last)
-	if err == nil && last.Inputs == inputs && last.Libraries == s.libraries() {
-		path := s.builder.store.path(binDir, last.Sum, s.Recipe.name())
-		if sum, err := fileSum(path); err == nil && sum == last.Sum {
-			return Binary{Path: path, Sum: sum}, nil
-		}
+	if readJSON(s.resultPath(), &last) != nil || last.Inputs != s.inputs || last.Libraries != s.libraries() {
+		return Binary{}, false
 	}
-	binary, err := s.build(ctx)
-	if err == nil && s.Inputs.Unchanged() {
-		// If this fails, a later build is only slower.
-		_ = disk.WriteJSON(resultPath, result{Inputs: inputs, Libraries: s.libraries(), Sum: binary.Sum})
-	}
-	return binary, err
+	path := s.builder.store.path(binDir, last.Sum, s.Recipe.name())
+	sum, err := fileSum(path)
+	return Binary{Path: path, Sum: sum}, err == nil && sum == last.Sum
 }
 
-// build replays a recording, or else runs `go build` and records it.
-func (s *shortcut) build(ctx context.Context) (binary Binary, err error) {
+// remember records a stock binary for stored. If that fails, a later build is only slower.
+func (s *shortcut) remember(binary Binary) {
+	_ = disk.WriteJSON(s.resultPath(), result{Inputs: s.inputs, Libraries: s.libraries(), Sum: binary.Sum})
+}
+
+// run returns the stored binary, or else that of a replay. After any failure it runs `go build`, which either meets
+// the same error and has the better message, or mends what the replay lacked.
+func (s *shortcut) run(ctx context.Context) (binary Binary, err error) {
+	r := s.builder.open(s.key)
+	defer r.mu.Unlock()
+	defer func() { r.warm = r.warm || err == nil }()
+	go s.libraries()
+	if stored, ok := s.stored(); ok {
+		stored.NotPatched = r.whyNoBase()
+		return stored, nil
+	}
+	var notReplayed string
+	if r.warm {
+		binary, err = s.replay(ctx, r)
+		if err == nil || ctx.Err() != nil {
+			return binary, ctx.Err()
+		}
+		notReplayed = err.Error()
+	}
+	binary, err = s.compileJob.run(ctx)
+	if err != nil {
+		return Binary{}, err
+	}
+	r.forgetPlan()
+	if r.base != nil {
+		r.base.worn = true
+	}
+	if s.Inputs.Unchanged() {
+		s.remember(binary)
+	}
+	binary.NotPatched = notReplayed
+	return binary, nil
+}
+
+// replay compiles what has changed, and then patches the base or else links.
+func (s *shortcut) replay(ctx context.Context, r *replayer) (Binary, error) {
+	if err := r.updatePlan(ctx, s); err != nil {
+		return Binary{}, err
+	}
 	w, err := s.builder.store.newScratchDir()
 	if err != nil {
 		return Binary{}, err
 	}
-	out := w.path("out")
-	replayed := s.replay(ctx, out)
-	if replayed {
-		defer w.remove()
-		// Pass no key, because the go command can reuse only its own output.
-		return s.builder.store.add(w, out, "", s.Recipe.name())
+	defer w.remove()
+	base, duplicate, patching := r.base, w.path("patched"), s.MayPatch && r.base != nil
+	copied := sync.OnceValue(func() error { return base.copyTo(duplicate) })
+	if patching {
+		// The compiler leaves processors free while it reads the imports.
+		var copying sync.WaitGroup
+		copying.Go(func() { _ = copied() })
+		defer copying.Wait()
 	}
-	go s.libraries()
-	flags, err := record(w)
-	if err == nil {
-		binary, err = s.goBuild(ctx, w, flags...)
-	}
+	l, err := r.compile(ctx, s, w)
 	if err != nil {
-		w.remove()
 		return Binary{}, err
 	}
-	s.keepRecording(w)
-	return binary, nil
-}
-
-// replay writes the binary to out, if a recording covers the build. It reports false on any error: the
-// caller then runs `go build`, which meets the same error and has the better message.
-func (s *shortcut) replay(ctx context.Context, out string) bool {
-	r := s.builder.swapRecording(s.key, nil)
-	if r == nil {
-		return false
-	}
-	defer s.builder.putRecording(s.key, r)
-	if !r.covers(s.settings, s.Inputs, s.failpoints) {
-		return false
-	}
-	env := mergeEnv(s.toolEnv, r.scratch.env())
-	err := r.compile(ctx, env, s.failpoints)
-	if err == nil {
-		// Start the digest only now: the compiler uses every processor, but the linker mostly one.
-		go s.libraries()
-		err = r.linkTo(ctx, env, out)
-	}
-	if !s.Inputs.Unchanged() {
-		// The compiler may have read other text than was digested, so the next replay must compile every package.
-		for _, c := range r.compiles {
-			c.builtFrom = ""
+	notPatched := r.whyNoBase()
+	if patching {
+		var patched Binary
+		err := copied()
+		if s.builder.distrusts(base) {
+			err = errors.New("an earlier patch crashed")
+		} else if err == nil {
+			patched, err = base.patch(ctx, l, w, duplicate)
 		}
+		if err == nil {
+			r.patched[patched.Sum] = patched.Patch
+			return patched, nil
+		} else if ctx.Err() != nil {
+			return Binary{}, ctx.Err()
+		}
+		base.worn, notPatched = true, err.Error()
 	}
-	if err != nil || r.libraries != s.libraries() {
-		_ = os.Remove(out)
-		return false
-	}
-	return true
-}
-
-// keepRecording keeps w as a recording if the `go build` that ran in it can be replayed. Otherwise it removes w.
-func (s *shortcut) keepRecording(w scratchDir) {
-	r := readRecording(w, s.settings, s.Inputs.Seen, s.failpoints)
-	if r == nil || !s.Inputs.Unchanged() {
-		w.remove()
-		return
-	}
-	r.libraries = s.libraries()
-	s.builder.putRecording(s.key, r)
+	binary, err := l.run(ctx, w)
+	binary.NotPatched = notPatched
+	return binary, err
 }

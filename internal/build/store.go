@@ -106,10 +106,7 @@ func (s store) add(w scratchDir, out, key, name string) (Binary, error) {
 		if stored, _ := fileSum(path); stored == sum {
 			return os.Remove(out)
 		}
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		return os.Rename(out, path)
+		return moveTo(path, out)
 	})
 	if err != nil {
 		return Binary{}, fmt.Errorf("store the binary: %w", err)
@@ -117,23 +114,32 @@ func (s store) add(w scratchDir, out, key, name string) (Binary, error) {
 	return Binary{Path: path, Sum: sum}, nil
 }
 
-// Prune removes the stored binaries whose Sum is not in keep, and the leftovers of killed builds. It does not touch
-// running builds. A file that cannot be removed stays until the next call.
+func moveTo(path, from string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.Rename(from, path)
+}
+
+// Prune removes the stored binaries whose Sum is not in keep, and the leftovers of killed builds. It leaves the bases of
+// the kept binaries and of later patches. It waits for this Builder's running builds, and does not touch those of
+// others. A file that cannot be removed stays until the next call.
 func (b *Builder) Prune(keep []string) {
+	b.eachReplayer(func(r *replayer) { keep = slices.Concat(keep, r.prune(keep)) })
 	s := b.store
 	_ = s.locked(func() error {
-		s.removeIf(binDir, func(path string) bool { return !slices.Contains(keep, filepath.Base(path)) })
-		s.removeIf(workDir, abandoned)
-		s.removeIf(lastDir, olderThan(keepLast))
-		s.removeIf(archiveDir, olderThan(keepArchive))
+		removeIf(s.path(binDir), func(path string) bool { return !slices.Contains(keep, filepath.Base(path)) })
+		removeIf(s.path(workDir), abandoned)
+		removeIf(s.path(lastDir), olderThan(keepLast))
+		removeIf(s.path(archiveDir), olderThan(keepArchive))
 		return nil
 	})
 }
 
-func (s store) removeIf(dir string, unwanted func(path string) bool) {
-	entries, _ := os.ReadDir(s.path(dir))
+func removeIf(dir string, unwanted func(path string) bool) {
+	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if path := s.path(dir, entry.Name()); unwanted(path) {
+		if path := filepath.Join(dir, entry.Name()); unwanted(path) {
 			_ = os.RemoveAll(path)
 		}
 	}

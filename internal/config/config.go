@@ -105,7 +105,7 @@ type Build struct {
 	Env           map[string]string
 	// Base, where set, replaces the base image.
 	Base string
-	// NoShortcuts makes every build run the go command, instead of calling the compiler and linker directly.
+	// NoShortcuts makes every build run the go command, instead of calling the compiler directly and patching the binary.
 	NoShortcuts bool
 }
 

@@ -20,10 +20,10 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-const (
-	markerPrefix = "// gofail:"
-	runtimeFile  = "zz_devloop_failpoints.go"
-)
+// MarkerPrefix begins every marker.
+const MarkerPrefix = "// gofail:"
+
+const runtimeFile = "zz_devloop_failpoints.go"
 
 // runtimeSource is the code that markers call. It has no state, so each package with markers gets its own copy.
 // That avoids importing a module, which would not work with vendor or in every module of a workspace.
@@ -64,7 +64,7 @@ func Instrument(paths []string, built func(path string) bool) (Overlay, error) {
 	places := map[string]string{} // The file and line of each failpoint, by its name.
 	for _, path := range paths {
 		source, err := os.ReadFile(path)
-		if err != nil || !bytes.Contains(source, []byte(markerPrefix)) || !built(path) {
+		if err != nil || !bytes.Contains(source, []byte(MarkerPrefix)) || !built(path) {
 			continue
 		}
 		positions := token.NewFileSet()
@@ -100,13 +100,13 @@ func rewrite(positions *token.File, file *ast.File, lines []string) (markers []m
 	for _, group := range file.Comments {
 		for _, comment := range group.List {
 			at := positions.PositionFor(comment.Pos(), false).Line - 1
-			if !strings.HasPrefix(comment.Text, markerPrefix) || !isMarker(lines[at]) {
+			if !strings.HasPrefix(comment.Text, MarkerPrefix) || !isMarker(lines[at]) {
 				continue
 			}
 			bad := func(index int, reason string) ([]marker, error) {
 				return nil, &MarkerError{positions.Name(), index + 1, reason}
 			}
-			words := strings.Fields(strings.TrimPrefix(comment.Text, markerPrefix))
+			words := strings.Fields(strings.TrimPrefix(comment.Text, MarkerPrefix))
 			isLabel := len(words) == 1 && strings.HasSuffix(words[0], ":")
 			if !isLabel && (len(words) != 3 || words[0] != "var" || !token.IsIdentifier(words[1])) {
 				return bad(at, "malformed failpoint marker; write `// gofail: var Name Type`, with no space in the type")
@@ -141,7 +141,7 @@ func rewrite(positions *token.File, file *ast.File, lines []string) (markers []m
 	return markers, nil
 }
 
-func isMarker(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), markerPrefix) }
+func isMarker(line string) bool { return strings.HasPrefix(strings.TrimSpace(line), MarkerPrefix) }
 
 func inFunction(file *ast.File, pos token.Pos) bool {
 	return slices.ContainsFunc(slices.Collect(ast.Preorder(file)), func(node ast.Node) bool {

@@ -1,11 +1,9 @@
 package release
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"os"
 	"reflect"
 	"slices"
 	"strconv"
@@ -15,6 +13,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/failpoint"
 	"github.com/devloop-k8s/devloop/internal/goenv"
 	"github.com/devloop-k8s/devloop/internal/watch"
 )
@@ -235,7 +234,7 @@ func (c *compiler) compile(ctx context.Context, main string, t target, u use) (P
 		if binary.Notice != "" && binary.Notice != last.binary.Notice {
 			c.ws.Report.Notice(binary.Notice)
 		}
-		last = compiled{from: from, binary: binary, flags: literalsIn(p.code.Paths(), KnownFlags)}
+		last = compiled{from: from, binary: binary, flags: knownFlagsIn(p.code)}
 		p.built[t] = last
 	}
 	binary, err := last.binary, error(nil)
@@ -248,7 +247,7 @@ func (c *compiler) compile(ctx context.Context, main string, t target, u use) (P
 func (p *program) request(t target) build.Request {
 	request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
 	if p.isOperator {
-		request.Sources = p.code.Paths()
+		request.Sources = p.code.Containing(failpoint.MarkerPrefix)
 	}
 	return request
 }
@@ -265,28 +264,29 @@ func (c *compiler) inputsOf(p *program, platform build.Platform, seen watch.Snap
 // stock returns the stock binary of a patched one, and makes it the result of that build.
 func (c *compiler) stock(ctx context.Context, binary build.Binary) (build.Binary, error) {
 	stock, err := c.builder.Stock(ctx, binary)
-	if err != nil {
-		return build.Binary{}, err
-	}
 	for _, p := range c.programs {
 		for t, result := range p.built {
-			if result.binary.Sum == binary.Sum {
+			// After a failure the result has no file, so the next release builds it again.
+			if result.binary.Sum == binary.Sum && (err == nil || ctx.Err() == nil) {
 				result.binary = stock
 				p.built[t] = result
 			}
 		}
 	}
-	return stock, nil
+	return stock, err
 }
 
 // prepare is build.Builder.Prepare for the code that the last scan saw.
-func (c *compiler) prepare(ctx context.Context, main string, t target) (notPatched string) {
+func (c *compiler) prepare(ctx context.Context, main string, t target, mayPatch bool) (notPatched string) {
 	p := c.programs[main]
 	if p == nil || p.err != nil {
 		return ""
 	}
-	request := p.request(t)
-	request.MayPatch, request.Inputs = true, c.inputsOf(p, t.platform, p.code)
+	request, seen := p.request(t), c.ws.inputs.scanner.Scan(p.files)
+	request.MayPatch, request.Inputs = mayPatch, c.inputsOf(p, t.platform, seen)
+	if request.Inputs == nil || len(seen.Changed(p.code)) > 0 {
+		return ""
+	}
 	return c.builder.Prepare(ctx, request)
 }
 
@@ -323,19 +323,18 @@ func (c *compiler) compileScanned(ctx context.Context, p *program, request build
 		"stop what keeps saving them, and run `devloop reload`", maxPasses)
 }
 
-// literalsIn returns the words that are string literals in the project's own Go files.
-func literalsIn(paths, words []string) []string {
-	var found []string
-	for _, path := range paths {
-		if !strings.HasSuffix(path, ".go") || strings.Contains(path, "/vendor/") {
-			continue
-		}
-		source, _ := os.ReadFile(path)
-		for _, word := range words {
-			if bytes.Contains(source, []byte(strconv.Quote(word))) && !slices.Contains(found, word) {
-				found = append(found, word)
-			}
-		}
+// searchedWords are what the scanner looks for as it reads Go files, so that a build need not read them all again.
+func searchedWords() []string {
+	words := []string{failpoint.MarkerPrefix}
+	for _, flag := range KnownFlags {
+		words = append(words, strconv.Quote(flag))
 	}
-	return found
+	return words
+}
+
+// knownFlagsIn returns those of KnownFlags that are string literals in the project's own Go files.
+func knownFlagsIn(code watch.Snapshot) []string {
+	return slices.DeleteFunc(slices.Clone(KnownFlags), func(flag string) bool {
+		return !slices.ContainsFunc(code.Containing(strconv.Quote(flag)), func(path string) bool { return !strings.Contains(path, "/vendor/") })
+	})
 }

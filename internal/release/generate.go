@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/git"
@@ -190,7 +191,12 @@ func (gs *generators) run(ctx context.Context, g config.Generator, state *genera
 		return err
 	}
 	before := gs.workTree(ctx)
-	failure := gs.ws.run(ctx, api.StageGenerate, g.Run)
+	env := gs.ws.Env
+	if g.Detected {
+		// This halves the processor time of controller-gen.
+		env = build.WithQuickGC(env)
+	}
+	failure := gs.ws.run(ctx, api.StageGenerate, g.Run, env)
 	changed := gs.workTree(ctx).changedSince(before, gs.ws.project.Dir)
 	if len(changed) > 0 {
 		gs.ws.Report.Notice(fmt.Sprintf("`%s` changed tracked files: %s", line, strings.Join(phrase.Few(changed, namedFiles), ", ")))

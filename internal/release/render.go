@@ -83,7 +83,7 @@ func (r *renderer) prepare(ctx context.Context) error {
 		return err
 	}
 	for _, command := range r.ws.project.Prepare {
-		if failure := r.ws.run(r.ws.life, api.StagePrepare, command); failure != nil {
+		if failure := r.ws.run(r.ws.life, api.StagePrepare, command, r.ws.Env); failure != nil {
 			return failure
 		}
 	}

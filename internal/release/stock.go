@@ -1,6 +1,7 @@
 package release
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -38,9 +39,7 @@ func (b *Builder) Prepare(ctx context.Context, r *Release) (notPatched map[strin
 	notPatched = map[string]string{}
 	for _, o := range r.Operators {
 		reason := b.compiler.whyNotPatch(o.Settings)
-		if reason == "" {
-			reason = b.compiler.prepare(ctx, o.Settings.Main, b.compiler.targetFor(o.Settings.Mode))
-		}
+		reason = cmp.Or(reason, b.compiler.prepare(ctx, o.Settings.Main, b.compiler.targetFor(o.Settings.Mode), reason == ""))
 		if reason != "" {
 			notPatched[o.Settings.Name] = reason
 		}
@@ -57,6 +56,8 @@ func (c *compiler) whyNotPatch(o config.Operator) string {
 		return "the debugger needs debugging information"
 	case o.Mode == config.ModePod && o.Reload == config.ReloadImage:
 		return "each reload makes an image"
+	case c.targetFor(o.Mode).platform.OS != "linux":
+		return "only a program for Linux can be patched"
 	}
 	return ""
 }

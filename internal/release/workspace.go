@@ -32,11 +32,11 @@ type workspace struct {
 const outputLimit = 16 << 10
 
 // run runs one of the user's commands as a stage, and shows its latest line as progress. It returns nil on success.
-func (ws *workspace) run(ctx context.Context, stage string, command []string) *api.Problem {
+func (ws *workspace) run(ctx context.Context, stage string, command, env []string) *api.Problem {
 	defer ws.Report.Stage(stage)()
 	line := strings.Join(command, " ")
 	ws.Report.Step(stage, line)
-	cmd := child.Group(ctx, ws.project.Dir, ws.Env, command[0], command[1:]...)
+	cmd := child.Group(ctx, ws.project.Dir, env, command[0], command[1:]...)
 	// SIGTERM lets the command clean up.
 	cmd.WaitDelay = 2 * time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
@@ -89,7 +89,7 @@ type input struct {
 }
 
 func newInputs(notice func(string)) *inputs {
-	return &inputs{scanner: watch.NewScanner(), watcher: watch.NewWatcher(notice), sets: map[string]input{}}
+	return &inputs{scanner: watch.NewScanner(searchedWords()...), watcher: watch.NewWatcher(notice), sets: map[string]input{}}
 }
 
 // track watches set under that name, and returns its content. No later change to it is missed.

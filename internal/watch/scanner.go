@@ -1,6 +1,7 @@
 package watch
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"io"
@@ -16,7 +17,8 @@ import (
 // Scanner takes snapshots, and reads only the files that may have changed since
 // it last saw them. It is safe for concurrent use.
 type Scanner struct {
-	stat func(path string) (stamp, bool)
+	stat  func(path string) (stamp, bool)
+	words []string
 
 	mu      sync.Mutex
 	cache   map[string]*file
@@ -30,6 +32,8 @@ type file struct {
 	stampReliable bool
 	sum           [sha256.Size]byte
 	facts         facts
+	// words are those of the Scanner's that a Go file contains.
+	words []string
 }
 
 // A stamp is the metadata that a write changes. Times are in nanoseconds.
@@ -38,9 +42,10 @@ type stamp struct {
 	inode                   uint64
 }
 
-// NewScanner returns a Scanner with an empty cache.
-func NewScanner() *Scanner {
-	return &Scanner{stat: statFile, cache: map[string]*file{}}
+// NewScanner returns a Scanner with an empty cache. It searches each Go file that it reads for words, for
+// [Snapshot.Containing].
+func NewScanner(words ...string) *Scanner {
+	return &Scanner{stat: statFile, words: words, cache: map[string]*file{}}
 }
 
 // Scan returns the current content of set. Unreadable files, broken links and anything that is not a regular file
@@ -80,7 +85,7 @@ func (s *Scanner) load(path string) *file {
 		return known
 	}
 	f := &file{stamp: st, stampReliable: st.reliableAt(now)}
-	if err := f.read(path); err != nil {
+	if err := f.read(path, s.words); err != nil {
 		return nil
 	}
 	return f
@@ -102,7 +107,7 @@ func (s *Scanner) sweep(present map[string]*file) {
 	s.sweepAt = 2 * len(s.cache)
 }
 
-func (f *file) read(path string) error {
+func (f *file) read(path string, words []string) error {
 	// O_NONBLOCK keeps a file that was just replaced by a FIFO from hanging the scan.
 	src, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -120,6 +125,11 @@ func (f *file) read(path string) error {
 		_, err = io.Copy(hash, src)
 	}
 	f.facts = factsOf(path, text)
+	for _, word := range words {
+		if filepath.Ext(path) == ".go" && bytes.Contains(text, []byte(word)) {
+			f.words = append(f.words, word)
+		}
+	}
 	hash.Sum(f.sum[:0])
 	return err
 }
@@ -154,6 +164,26 @@ type Snapshot struct {
 // Paths returns the sorted absolute paths of the files.
 func (s Snapshot) Paths() []string {
 	return slices.Sorted(maps.Keys(s.files))
+}
+
+// Containing returns the sorted paths of the Go files that contain word, which must be one of the Scanner's.
+func (s Snapshot) Containing(word string) []string {
+	var paths []string
+	for path, f := range s.files {
+		if slices.Contains(f.words, word) {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return paths
+}
+
+// Sum returns the SHA-256 of a file in hexadecimal, or "" if the snapshot lacks the file.
+func (s Snapshot) Sum(path string) string {
+	if f := s.files[path]; f != nil {
+		return hex.EncodeToString(f.sum[:])
+	}
+	return ""
 }
 
 // Digest is a hash of the paths and their content. It is never empty.
