@@ -208,6 +208,7 @@ func TestAPatchMakesItsBinaryFromItsBase(t *testing.T) {
 
 func TestFailpointsArePatchedIn(t *testing.T) {
 	s := newSaver(t)
+	write(t, s.opts.Dir, map[string]string{"cmd/os.go": "package main\n\nimport _ \"os\"\n"})
 	s.save(low(failingWord, "a"), wayGo, "a1x")
 	s.prepare()
 	binary := s.save(low(failingWord, "b"), wayPatch, "b1x")
