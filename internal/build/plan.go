@@ -1,10 +1,10 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -59,7 +59,7 @@ func (s *shortcut) newPlan(ctx context.Context, dir scratchDir) (*plan, error) {
 	}
 	switch {
 	case len(p.unknown) > 0:
-		return nil, fmt.Errorf("the build runs more than the compiler and the linker: %.80s", slices.Min(slices.Collect(maps.Values(p.unknown))))
+		return nil, fmt.Errorf("%s needs more than the compiler, such as the assembler", cmp.Or(sets.List(p.unknown)[0], "the build"))
 	case p.main == "":
 		return nil, errors.New("the build links no program")
 	case libraries > s.builder.longBuild.packages:

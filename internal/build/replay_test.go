@@ -286,7 +286,7 @@ func TestDoubtsEndInTheStockLinker(t *testing.T) {
 	s.prepare()
 
 	// A package has assembly. Its fingerprint of low is checked, since no plan compiles it.
-	wantReason(s.save(map[string]string{"mid/empty.s": "\n"}, wayPlannedGo, "e1x").NotPatched, "more than the compiler")
+	wantReason(s.save(map[string]string{"mid/empty.s": "\n"}, wayPlannedGo, "e1x").NotPatched, "example.test/op/mid needs more")
 	s.prepare()
 	s.save(low(opaqueWord, "f"), wayPatch, "f1x")
 	s.save(low(`func Word() string { return "g" }`), wayGo, "g1x")

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/devloop-k8s/devloop/internal/child"
 )
 
@@ -19,8 +21,8 @@ import (
 type script struct {
 	// compiles holds, by import path, the packages that take just one call of the compiler.
 	compiles map[string]compilation
-	// unknown holds the first line that is no such call, by the import path of the package under which it stands.
-	unknown map[string]string
+	// unknown holds the packages that take other commands. It has an empty path for those before the first package.
+	unknown sets.Set[string]
 	link    call
 	// main is the import path of the main package.
 	main string
@@ -59,7 +61,7 @@ var (
 
 // parseScript reads the output of a `go build -n` that ran in dir.
 func parseScript(text, dir string) script {
-	s := script{compiles: map[string]compilation{}, unknown: map[string]string{}}
+	s := script{compiles: map[string]compilation{}, unknown: sets.New[string]()}
 	files := map[string]string{}
 	var pkg, line string
 	for text != "" {
@@ -76,11 +78,11 @@ func parseScript(text, dir string) script {
 			files[match[1]] += end
 		} else if match := scriptEcho.FindStringSubmatch(line); match != nil {
 			files[match[2]] = match[1] + "\n"
-		} else if !scriptChore.MatchString(line) && !s.addCall(pkg, line, dir, files) && s.unknown[pkg] == "" {
-			s.unknown[pkg] = line
+		} else if !scriptChore.MatchString(line) && !s.addCall(pkg, line, dir, files) {
+			s.unknown.Insert(pkg)
 		}
 	}
-	maps.DeleteFunc(s.compiles, func(pkg string, _ compilation) bool { return s.unknown[pkg] != "" })
+	maps.DeleteFunc(s.compiles, func(pkg string, _ compilation) bool { return s.unknown.Has(pkg) })
 	return s
 }
 

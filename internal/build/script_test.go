@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"k8s.io/apimachinery/pkg/util/sets"
 )
 
 func TestParseScript(t *testing.T) {
@@ -47,7 +48,7 @@ mv $WORK/b001/exe/a.out out
 			embedcfg: "{\n\t\"Files\": {\"EOF\": \"/op-lib/EOF\"}\n}",
 			files:    []string{"/op-lib/a.go", `/op-lib/b "c".go`, "/op-lib/EOF"},
 		}},
-		unknown: map[string]string{"fast": "/go/asm -gensymabis -o $WORK/b003/symabis ./a.s"},
+		unknown: sets.New("fast"),
 		link: call{
 			env: []string{"GOROOT="}, args: []string{"/go/link", "-X", "a.b=c d", "-extld", "./cc"},
 			archives: map[string]string{"op": "/cache/a b", "lib": "$WORK/b002/_pkg_.a"}, directives: "modinfo \"x\"\n",

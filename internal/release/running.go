@@ -14,7 +14,7 @@ func (b *Builder) KeepRunning(ctx context.Context, r, running *Release) {
 	}
 	for i, o := range r.Operators {
 		at := slices.Index(running.Names(), o.Settings.Name)
-		if at >= 0 && b.compiler.whyNotPatch(o.Settings) == "" && b.sameCode(ctx, o.Program, running.Operators[at].Program) {
+		if at >= 0 && b.compiler.whyNotPatch(o.Settings) == "" && b.compiler.sameCode(ctx, o.Program, running.Operators[at].Program) {
 			r.Operators[i].Binary = running.Operators[at].Binary
 			r.Operators[i].Binary.NotPatched = o.Binary.NotPatched
 		}
@@ -23,15 +23,15 @@ func (b *Builder) KeepRunning(ctx context.Context, r, running *Release) {
 
 // sameCode reports whether two programs with different binaries have the same stock binary. It links only if
 // their sources are the same, which proves nothing by itself, since not every input is watched.
-func (b *Builder) sameCode(ctx context.Context, p, q Program) bool {
+func (c *compiler) sameCode(ctx context.Context, p, q Program) bool {
 	if p.Source != q.Source || p.Binary.Sum == q.Binary.Sum || p.Binary.Platform != q.Binary.Platform || p.Binary.Debug != q.Binary.Debug {
 		return false
 	}
-	first, err := b.compiler.builder.Stock(ctx, p.Binary)
+	first, err := c.builder.Stock(ctx, p.Binary)
 	if err != nil {
 		return false
 	}
-	second, err := b.compiler.builder.Stock(ctx, q.Binary)
+	second, err := c.builder.Stock(ctx, q.Binary)
 	return err == nil && first.Sum == second.Sum
 }
 
