@@ -47,9 +47,12 @@ func TestSoak(t *testing.T) {
 	}
 	p := newRecoveryProject(t)
 	p.edit(config.FileName, "shortcuts: false", "shortcuts: true")
+	// The project's `go` wraps the compiler and the linker in another program, which rules out patches.
+	p.edit(config.FileName, "hold, ", "")
 	temporary := t.TempDir()
-	p.env = append(p.env, "TMPDIR="+temporary)
+	p.env = append(p.env, "PATH="+os.Getenv("PATH"), "TMPDIR="+temporary)
 	p.devloop("up", "--detach")
+	p.awaitPrepared()
 	lap, pods := kindLap, p.status().Cluster.Provider == config.ProviderKind
 	if !pods {
 		t.Log("no container engine answers, so pods and images are left out")
@@ -57,8 +60,8 @@ func TestSoak(t *testing.T) {
 	}
 	pid, gauges := p.status().PID, p.gauges(temporary, pods)
 
-	patches := 0
 	for saves := 0; saves < *soakSaves; {
+		patches, notPatched := 0, []string{}
 		for _, leg := range lap {
 			p.devloop(strings.Fields("up --detach " + leg.flags)...)
 			for range leg.saves {
@@ -67,15 +70,21 @@ func TestSoak(t *testing.T) {
 					t.Fatalf("save %d %s", saves, round.Outcome)
 				} else if round.Operator.Patched {
 					patches++
+				} else {
+					notPatched = append(notPatched, fmt.Sprintf("save %d, with %s: %s", saves, leg.flags, p.status().NotPatched))
 				}
 				// Some stock links and images are overtaken by the next save, and the others get into the node.
-				if saves%2 == 0 {
+				if saves%5 == 0 {
 					p.awaitPrepared()
 				}
 			}
 		}
 		p.wantOneOperator(fmt.Sprint("save ", saves))
-		line := fmt.Sprint("after ", saves, " saves:")
+		// Only the saves in debug mode and with images have reason to use the stock linker.
+		if patches < 3*len(notPatched) {
+			t.Fatalf("only %d saves of this lap were patched, and not:\n%s", patches, strings.Join(notPatched, "\n"))
+		}
+		line := fmt.Sprintf("after %d saves (%d of this lap patched):", saves, patches)
 		for _, g := range gauges {
 			// Take the minimum of several readings, to ignore short-lived peaks.
 			g.values = append(g.values, min(g.read(), g.read(), g.read()))
@@ -88,8 +97,6 @@ func TestSoak(t *testing.T) {
 		t.Fatalf("the loop %d became %d", pid, now)
 	} else if len(gauges[0].values) < 5 {
 		t.Fatal("a soak needs 100 saves or more")
-	} else if patches < *soakSaves/2 {
-		t.Errorf("only %d saves were patched; the status is %+v", patches, p.status())
 	}
 	for _, g := range gauges {
 		early, late := slices.Max(g.values[1:3]), slices.Min(g.values[len(g.values)-2:])
