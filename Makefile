@@ -66,15 +66,16 @@ e2e: build
 	$(MAKE) -C examples/etcd e2e DEVLOOP="$(CURDIR)/bin/devloop"
 
 # Run it on a machine that is doing nothing else. BENCH=Save picks one, and
-# BENCH_FLAGS='-ways build,swap,host -rounds 3' shortens it. Without micromamba, tilt and ko come from PATH.
+# BENCH_FLAGS='-ways swap,host -rounds 3' shortens it. Without micromamba, tilt and ko come from PATH.
+# BENCH=Project BENCH_FLAGS='-project DIR -project.file FILE' measures saves of FILE in a copy of any operator.
 BENCH ?= .
 TILT_VERSION := 0.36.3
 KO_VERSION := 0.18.1
 PEERS := $(CURDIR)/bin/tools/tilt@$(TILT_VERSION)-ko@$(KO_VERSION)
 bench:
 	-test -d "$(PEERS)/bin" || ! command -v micromamba >/dev/null || micromamba create -y -q -p "$(PEERS)" -c conda-forge tilt=$(TILT_VERSION) ko=$(KO_VERSION)
-	go test -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./internal/ui/...; screen=$$?; \
-		PATH="$(PEERS)/bin:$$PATH" go test -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test $(BENCH_FLAGS) && exit $$screen
+	go test -vet=off -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./internal/ui/...; screen=$$?; \
+		PATH="$(PEERS)/bin:$$PATH" go test -vet=off -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test $(BENCH_FLAGS) && exit $$screen
 
 # Draws docs/tui.svg from the real screen, on the example.
 screenshot:
@@ -86,7 +87,7 @@ flake:
 
 # Checks that 200 saves leave memory, descriptors, goroutines, images and disk flat. It takes some minutes.
 soak:
-	go test -count=1 -v -run '^TestSoak$$' -timeout 60m ./test -soak 200
+	go test -vet=off -count=1 -v -run '^TestSoak$$' -timeout 60m ./test -soak 200
 
 # Walks through saves, modes, holds and deleted pods on kind, beside busy processes, and checks which code answers.
 SEED ?= 1

@@ -27,6 +27,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/sleep"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -117,6 +118,8 @@ type contender struct {
 	*project
 	b    *testing.B
 	name string
+	// imports counts those that addImport has added.
+	imports int
 }
 
 var contenders int
@@ -168,7 +171,7 @@ func (e *contender) render() resmap.ResMap {
 	return objects
 }
 
-// up starts a loop in the arena.
+// up starts a loop in the arena, and returns once that is idle.
 func (e *contender) up(flags ...string) {
 	openArena(e.b)
 	// A loop that is still pruning images could take this one's before its pod uses it.
@@ -176,6 +179,7 @@ func (e *contender) up(flags ...string) {
 	e.write(config.LocalFileName, fmt.Sprintf("cluster: {provider: kind, name: %s}\noperator: {debug: {port: %d}}\n", arena.name, freePort(e.b)))
 	e.devloop(append([]string{"up", "--detach"}, flags...)...)
 	e.giveWork()
+	e.awaitPrepared()
 }
 
 // giveWork creates the Widget, and returns once the operator has reconciled it.
@@ -189,20 +193,31 @@ func (e *contender) giveWork() {
 	e.awaitField(e.widgets(), "sample", "metadata.annotations.greeting", firstGreeting)
 }
 
-// save edits the controller and runs deliver, which is whatever a user must do next. It returns when
-// the file was written, and when the API server had a write that only the new code can have made.
-func (e *contender) save(deliver func()) (saved, written time.Time) {
+// effectTimeout is how long a save may take to have its effect.
+const effectTimeout = 3 * time.Minute
+
+// save makes an edit and runs deliver, which is whatever a user must do next. It returns when
+// the edit began, and when the API server had a write that only the new code can have made.
+func (e *contender) save(kind editKind, deliver func()) (saved, written time.Time) {
+	ctx, cancel := context.WithTimeout(e.b.Context(), effectTimeout)
+	defer cancel()
 	greeting := nextGreeting()
-	watch, err := e.widgets().Watch(e.b.Context(), metav1.ListOptions{TimeoutSeconds: new(int64(600))})
+	watch, err := e.widgets().Watch(ctx, metav1.ListOptions{})
 	must(e.b, err)
 	defer watch.Stop()
 	saved = time.Now()
-	e.greetWidgets(greeting)
+	kind(e, greeting)
 	if deliver != nil {
 		deliver()
 	}
 	for event := range watch.ResultChan() {
 		if widget, ok := event.Object.(*unstructured.Unstructured); ok && widget.GetAnnotations()["greeting"] == greeting {
+			return saved, time.Now()
+		}
+	}
+	// A change of the CRD ends the watch. A new one could be told to wait a second for the API server's cache.
+	for sleep.For(ctx, 20*time.Millisecond) == nil {
+		if widget, err := e.widgets().Get(ctx, "sample", metav1.GetOptions{}); err == nil && widget.GetAnnotations()["greeting"] == greeting {
 			return saved, time.Now()
 		}
 	}
@@ -233,16 +248,19 @@ func (e *contender) onlyPod() (pod corev1.Pod) {
 func plainBuild(b *testing.B) (sample func() time.Duration) {
 	e := newContender(b)
 	e.goBuild()
-	return func() time.Duration {
-		greeting, began := nextGreeting(), time.Now()
-		e.greetWidgets(greeting)
-		e.goBuild()
-		took := time.Since(began)
-		if !strings.Contains(e.read("manager"), greeting) {
-			b.Fatal("the binary lacks the edit")
-		}
-		return took
+	return func() time.Duration { return e.timeBuild(changeConstant) }
+}
+
+// timeBuild times an edit, and the `go build` that follows.
+func (e *contender) timeBuild(kind editKind) time.Duration {
+	greeting, began := nextGreeting(), time.Now()
+	kind(e, greeting)
+	e.goBuild()
+	took := time.Since(began)
+	if !strings.Contains(e.read("manager"), greeting) {
+		e.b.Fatal("the binary lacks the edit")
 	}
+	return took
 }
 
 func (e *contender) goBuild() { e.sh("go", "build", "-o", "manager", "./cmd") }

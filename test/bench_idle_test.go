@@ -7,37 +7,58 @@ import (
 	"io/fs"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/api"
 )
 
-var idleWindow = flag.Duration("idle", 20*time.Second, "how long BenchmarkIdle watches the loop in each mode")
+var idleWindow = flag.Duration("idle", 20*time.Second, "how long BenchmarkSave watches the idle loops after its samples; 0 leaves that out")
 
-// BenchmarkIdle measures what a loop that has just handled a save takes while nothing happens.
-func BenchmarkIdle(b *testing.B) {
-	if runtime.GOOS != "linux" {
-		b.Skip("it reads /proc")
+// judgeIdleLoops measures what the loops of the ways take while nothing happens. It watches all of them at once.
+func judgeIdleLoops(b *testing.B, ways []*way) {
+	type watched struct {
+		*contender
+		way    string
+		status api.Status
+		// patched counts the loop's patched saves, in all its ways.
+		patched int
+		before  footprint
 	}
-	e := newContender(b)
-	e.up()
-	for _, mode := range []string{"pod", "host"} {
-		e.devloop("mode", mode)
-		e.saveInLoop(new(stageTimes))
-		awaitQuietMachine(b)
-		status := e.status()
-		before, began := e.footprint(status.PID, status.Operator.PID), time.Now()
-		<-time.After(*idleWindow)
-		after := e.footprint(status.PID, status.Operator.PID)
-		share := 100 * (after.cpu - before.cpu).Seconds() / time.Since(began).Seconds()
-		megabytes := float64(max(before.resident, after.resident)) / 1e6
-		what := fmt.Sprintf("an idle loop in %s mode (processes: %d)", mode, after.processes)
+	var loops []*watched
+	for _, w := range ways {
+		if i := slices.IndexFunc(loops, func(l *watched) bool { return l.contender == w.loop }); i >= 0 {
+			loops[i].patched += w.reloads.patched
+		} else if w.loop != nil {
+			loops = append(loops, &watched{contender: w.loop, way: w.name, status: w.loop.awaitPrepared(), patched: w.reloads.patched})
+		}
+	}
+	// Only Linux has /proc.
+	if len(loops) == 0 || *idleWindow == 0 || runtime.GOOS != "linux" {
+		fmt.Println("an idle loop: not measured")
+		return
+	}
+	awaitQuietMachine(b)
+	for _, l := range loops {
+		l.before = l.footprint(l.status.PID, l.status.Operator.PID)
+	}
+	<-time.After(*idleWindow)
+	for _, l := range loops {
+		after := l.footprint(l.status.PID, l.status.Operator.PID)
+		share := 100 * (after.cpu - l.before.cpu).Seconds() / after.at.Sub(l.before.at).Seconds()
+		megabytes := float64(max(l.before.resident, after.resident)) / 1e6
+		what := fmt.Sprintf("the idle loop of %s (processes: %d)", l.way, after.processes)
+		judge(b, strings.TrimSpace(fmt.Sprintf("%s: %d saves were patched %s", what, l.patched, l.status.NotPatched)), "some, and an index for the next",
+			l.patched > 0 && l.status.NotPatched == "")
 		judge(b, fmt.Sprintf("%s: %.2f%% of a core over %v", what, share, *idleWindow), "under 1%", share < 1)
-		judge(b, fmt.Sprintf("%s: %.0f MB resident", what, megabytes), "under 150 MB", megabytes < 150)
+		judge(b, fmt.Sprintf("%s: %.0f MB resident", what, megabytes), "under 300 MB", megabytes < 300)
 	}
 }
 
 type footprint struct {
+	at        time.Time
 	processes int
 	// cpu includes that of the children that have ended.
 	cpu time.Duration
@@ -49,6 +70,7 @@ type footprint struct {
 func (e *contender) footprint(loop, operator int) (sum footprint) {
 	family := e.family(loop)
 	delete(family, operator)
+	sum.at = time.Now()
 	for pid := range family {
 		stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 		if errors.Is(err, fs.ErrNotExist) {

@@ -59,7 +59,7 @@ func byKo(b *testing.B, w *way) func() time.Duration {
 	e.sh("kubectl", "apply", "--server-side", "--filename", "operator.yaml")
 	e.giveWork()
 	return func() time.Duration {
-		saved, written := e.save(func() {
+		saved, written := e.save(changeConstant, func() {
 			e.sh("kubectl", "set", "image", "--namespace", e.namespace(), "deployment/"+e.name+"-controller-manager", "manager="+build())
 		})
 		e.onlyPod()
@@ -88,7 +88,7 @@ func byTilt(b *testing.B, w *way) func() time.Duration {
 	container := func() string { return e.onlyPod().Status.ContainerStatuses[0].ContainerID }
 	return func() time.Duration {
 		before := container()
-		saved, written := e.save(nil)
+		saved, written := e.save(changeConstant, nil)
 		if container() != before {
 			b.Fatal("Tilt replaced the container, so this was no live update")
 		}

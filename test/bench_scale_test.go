@@ -20,9 +20,9 @@ func BenchmarkScale(b *testing.B) {
 	rounds := eachRound(b)
 	sides := []struct {
 		*contender
-		size   string
-		shares samples
-		stages stageTimes
+		size    string
+		shares  samples
+		reloads reloads
 	}{{contender: newContender(b)}, {contender: newContender(b)}}
 	small, large := &sides[0], &sides[1]
 	lastRole := large.grow(10)
@@ -39,11 +39,11 @@ func BenchmarkScale(b *testing.B) {
 		for i := range sides {
 			side := &sides[i]
 			awaitQuietMachine(b)
-			saved, written := side.saveInLoop(&side.stages)
+			saved, written := side.saveInLoop(&side.reloads, changeConstant)
 			side.shares = append(side.shares, written.Sub(saved)-side.buildBetween(saved, written))
 		}
 	}
-	fmt.Printf("\n%s\n  %s: %s\n  %s: %s\n", stagesHeading, small.size, small.stages, large.size, large.stages)
+	fmt.Printf("\n%s\n  %s: %s\n  %s: %s\n", stagesHeading, small.size, small.reloads.stages, large.size, large.reloads.stages)
 	compare(b, "devloop's share of a reload with "+large.size, large.shares, "that with "+small.size, small.shares, 2)
 }
 

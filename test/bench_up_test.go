@@ -30,6 +30,7 @@ func BenchmarkKeptUp(b *testing.B) {
 		awaitQuietMachine(b)
 		took.time(func() { e.devloop("up", "--detach") })
 		e.wantRunning()
+		e.awaitPrepared()
 	}
 	var builds, afterQuit, afterDown samples
 	for range rounds {
