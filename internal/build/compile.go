@@ -36,6 +36,11 @@ type Request struct {
 	Progress func(done, total int)
 }
 
+// key identifies the kind of build.
+func (r Request) key() string {
+	return nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug))
+}
+
 // Binary is a stored program. The file never changes, and stays until Prune removes it.
 type Binary struct {
 	Path string
@@ -82,7 +87,7 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 
 func (b *Builder) newJob(ctx context.Context, r Request) (j *compileJob, err error) {
 	j = &compileJob{
-		Request: r, builder: b, key: nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug)),
+		Request: r, builder: b, key: r.key(),
 		flags: r.Recipe.BuildFlags(r.Debug), env: b.GoEnv(r.Recipe, r.Platform),
 	}
 	j.goSettings, err = goenv.Read(ctx, r.Recipe.Dir, j.env)

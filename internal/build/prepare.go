@@ -34,6 +34,16 @@ func (b *Builder) Prepare(ctx context.Context, request Request) (notPatched stri
 	return r.whyNoBase()
 }
 
+// Base returns the stock binary that the next patch of a program will apply to, if there is one.
+func (b *Builder) Base(recipe Recipe, platform Platform) (_ Binary, ok bool) {
+	r := b.open(Request{Recipe: recipe, Platform: platform}.key())
+	defer r.mu.Unlock()
+	if r.base == nil {
+		return Binary{}, false
+	}
+	return r.base.Binary, true
+}
+
 // whyNoBase returns the refusal that keeps saves from being patched, or "".
 func (r *replayer) whyNoBase() string {
 	if r.plan == nil || r.plan.refusal == nil {

@@ -236,6 +236,13 @@ func (s *Operators) LoadSwappedImages(ctx context.Context) (err error) {
 	return err
 }
 
+// StageBases calls StageBase for each operator. After a failure, the next save only takes longer.
+func (s *Operators) StageBases(ctx context.Context) {
+	for _, r := range s.runners {
+		_ = r.StageBase(ctx)
+	}
+}
+
 // occupiesHostPorts reports whether the named operator may be listening on ports of this machine.
 func (s *Operators) occupiesHostPorts(name string) bool {
 	return s.runners[name] != nil && s.runners[name].OccupiesHostPorts()

@@ -191,7 +191,11 @@ func (d *deployment) LoadImages(ctx context.Context, s state) error {
 }
 
 func (d *deployment) Prebuild(ctx context.Context, w wanted) error {
-	if d.deployer == nil || !d.hasPod() || d.builder.NodePlatform() == release.HostPlatform {
+	if d.deployer == nil || !d.hasPod() {
+		return nil
+	}
+	d.deployer.Operators.StageBases(ctx)
+	if d.builder.NodePlatform() == release.HostPlatform {
 		return nil
 	}
 	err := d.stageInPods(ctx, w)

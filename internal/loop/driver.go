@@ -56,7 +56,7 @@ type target interface {
 	Check(ctx context.Context) *trigger
 	// LoadImages gives the nodes and the pods the stock binaries of what runs, so that they need no loop.
 	LoadImages(ctx context.Context, s state) error
-	// Prebuild prepares for a move between the pod and the host, if their platforms differ. That may take minutes.
+	// Prebuild prepares the pods for the next patch and, if their platform is not the host's, a move between the two.
 	Prebuild(ctx context.Context, w wanted) error
 }
 

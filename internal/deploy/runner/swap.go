@@ -105,3 +105,18 @@ func (r *Runner) LoadSwappedImage(ctx context.Context) error {
 	// A scenario then need not wait for the stock binary, nor a save if that becomes the base.
 	return r.pods.deliver(ctx, stock)
 }
+
+// StageBase gives the pod the binary that the next patch will apply to, and has it make the copy to patch.
+func (r *Runner) StageBase(ctx context.Context) error {
+	if r.spec == nil || r.spec != r.inPod || r.pods.link == nil || r.spec.Settings.Reload != config.ReloadSwap {
+		return nil
+	}
+	base, ok := r.Builder.Base(r.spec.Recipe, r.spec.Binary.Platform)
+	if !ok {
+		return nil
+	}
+	if err := r.pods.deliver(ctx, base); err != nil {
+		return err
+	}
+	return r.pods.link.CopyBase(ctx, base.Sum)
+}
