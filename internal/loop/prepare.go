@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/release"
 	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
@@ -48,10 +47,4 @@ func (d *driver) prepareRelease(ctx context.Context, s state) error {
 		_ = d.target.Prebuild(ctx, s.wanted)
 	}
 	return err
-}
-
-// link returns r with its stock binaries, as a stage of the round.
-func (d *driver) link(ctx context.Context, r *release.Release) (*release.Release, error) {
-	defer d.publisher.Stage(api.StageBuild)()
-	return d.source.Stock(ctx, r)
 }

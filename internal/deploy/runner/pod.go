@@ -73,15 +73,15 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 }
 
 // relink keeps the link if it works and its pod is not being deleted. Otherwise it links to another live pod, if
-// there is one, and returns true.
-func (r *Runner) relink(ctx context.Context) (fresh bool) {
+// there is one, and sets fresh. sole is set if the link was kept, and the operator has no other pod.
+func (r *Runner) relink(ctx context.Context) (fresh, sole bool) {
 	pods, err := r.pods.list(ctx)
 	if r.pods.link != nil {
 		linked := func(pod corev1.Pod) bool { return pod.UID == r.pods.link.pod.UID && isLive(&pod) }
 		if err != nil || slices.ContainsFunc(pods, linked) {
 			// A cancelled request says nothing about the link.
 			if _, err := r.pods.link.Status(ctx); err == nil || ctx.Err() != nil {
-				return false
+				return false, len(pods) == 1
 			}
 		}
 		r.host.stop()
@@ -95,13 +95,13 @@ func (r *Runner) relink(ctx context.Context) (fresh bool) {
 			break
 		}
 	}
-	return true
+	return true, false
 }
 
 // ensurePod applies the Deployment, and links to a pod that was made from it. A new pod gets order as its startup
 // order. fresh reports whether the link is new.
 func (r *Runner) ensurePod(ctx context.Context, image string, swapping bool, order startupOrder, restart RestartPolicy) (fresh bool, err error) {
-	fresh = r.relink(ctx)
+	fresh, sole := r.relink(ctx)
 	deployment, err := r.chooseDeployment(ctx, image, swapping)
 	if err != nil {
 		return false, err
@@ -110,6 +110,9 @@ func (r *Runner) ensurePod(ctx context.Context, image string, swapping bool, ord
 	if r.pods.isLinkedTo(deployment) {
 		if err := r.PruneBlocking(ctx); err != nil {
 			return false, err
+		}
+		if sole && r.Applier.IsCurrent(object) {
+			return false, ctx.Err()
 		}
 		if err := r.Applier.Apply(ctx, object); err != nil {
 			return false, err
