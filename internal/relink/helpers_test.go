@@ -141,12 +141,14 @@ func (b built) index(t *testing.T) *Index {
 	return x
 }
 
-// patch applies the patch for b to a copy of the index's base, and returns the copy's path.
+// patch applies the patch for b to a copy of the index's base, compares the copy with b's binary, and returns its path.
 func (b built) patch(t *testing.T, x *Index) (string, *Patch) {
 	t.Helper()
 	patch, err := x.Patch(t.Context(), b.call)
 	check(t, err)
-	return apply(t, x, patch), patch
+	path := apply(t, x, patch)
+	b.compareSymbols(t, x, path)
+	return path, patch
 }
 
 func apply(t *testing.T, x *Index, patch *Patch) string {

@@ -51,8 +51,8 @@ func holds(segment *elf.Prog64, addr, size int64) bool {
 
 // offset returns where the file has a range of addresses.
 func (m *image) offset(addr, size int64) (offset int64, ok bool) {
-	for _, segment := range [...]*elf.Prog64{m.code, m.constants, m.variables} {
-		if holds(segment, addr, size) {
+	for i := range m.headers {
+		if segment := &m.headers[i]; elf.ProgType(segment.Type) == elf.PT_LOAD && holds(segment, addr, size) {
 			return addr - int64(segment.Vaddr) + int64(segment.Off), true
 		}
 	}

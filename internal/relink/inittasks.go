@@ -18,8 +18,8 @@ type initTask struct {
 const emptyTaskSize = 8
 
 // readInitTasks notes the tasks of the fresh packages, so that later patches need not read those packages.
-func readInitTasks(p *program, fresh []object) {
-	for _, o := range fresh {
+func readInitTasks(p *program) {
+	for _, o := range p.fresh {
 		name := o.pkg.prefix + "..inittask"
 		s := p.lookup(name, goobj.ABI0)
 		if o.number != o.pkg.firstObject || !p.defined(s) {

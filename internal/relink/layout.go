@@ -54,7 +54,7 @@ func (p *patcher) arrange(reached []id) error {
 	for _, s := range reached {
 		src, sym := p.prog.source(s), &p.prog.symbols[s]
 		end += int64(sym.now.size) + int64(max(src.Align(), maxAlign))
-		_, isSet := p.strings[s]
+		_, isSet := p.prog.strings[s]
 		switch kind := src.Kind(); {
 		case kind == goobj.Text:
 			p.funcs = append(p.funcs, s)

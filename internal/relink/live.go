@@ -44,10 +44,10 @@ func (m *marker) box(t id) {
 }
 
 // run marks what the roots and the fresh objects add to the program.
-func (m *marker) run(fresh []object, roots []id) error {
+func (m *marker) run(roots []id) error {
 	// Flags, rather than relocations, tell of the conversions to interfaces in static data.
-	for n := range fresh {
-		o := &fresh[n]
+	for n := range m.prog.fresh {
+		o := &m.prog.fresh[n]
 		for i := range o.End {
 			if o.Sym(i).Is(goobj.UsedInInterface) {
 				m.box(m.prog.idOf(o, i))

@@ -18,6 +18,12 @@ type program struct {
 	knowledge
 	// byPrefix holds the number of each package's first object, by goobj.Prefix.
 	byPrefix map[string]uint32
+	// fresh holds the objects that the base lacks; for an index, all of them.
+	fresh []object
+	// reordered is set if the stock linker would load the unchanged packages in another order than for the base.
+	reordered bool
+	// strings holds the value of each string variable that the linker sets.
+	strings map[id]string
 }
 
 // knowledge is the part of a program that an index keeps on the heap.
@@ -49,6 +55,8 @@ type pkg struct {
 	imports             []imported
 	firstObject         uint32
 	task                initTask
+	// firstRank is its objects' rank in the program that it was first loaded for.
+	firstRank int
 }
 
 type imported struct {
@@ -75,9 +83,22 @@ func newProgram(ctx context.Context, c *command) *program {
 		knowledge: knowledge{called: map[signature]bool{}, linknames: map[linkname]bool{}}}
 }
 
-// load maps the program's archives, in the order of loadlib in cmd/link/internal/ld/lib.go: breadth first from main,
-// and then from runtime. It returns the objects of the packages that it did not know in that version.
-func (p *program) load(files *fileSet) (fresh []object, err error) {
+// load reads the program's archives and resolves their symbols. It returns the symbols whose definition has changed.
+func (p *program) load(files *fileSet) (changed []id, err error) {
+	if err := p.loadPackages(files); err != nil {
+		return nil, err
+	}
+	changed, err = p.define()
+	if err != nil {
+		return nil, err
+	}
+	readInitTasks(p)
+	p.strings, err = stringVariables(p)
+	return changed, err
+}
+
+// loadPackages keeps the order of loadlib in cmd/link/internal/ld/lib.go: breadth first from main, then from runtime.
+func (p *program) loadPackages(files *fileSet) error {
 	known, firstFresh := p.packages, len(p.objects)
 	p.packages, p.byPrefix = map[string]*pkg{}, map[string]uint32{}
 	var queue []string
@@ -90,7 +111,7 @@ func (p *program) load(files *fileSet) (fresh []object, err error) {
 	for rank := 0; rank < len(queue); rank++ {
 		k, err := p.loadPackage(files, queue[rank], known[queue[rank]], rank)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		p.packages[k.path], p.byPrefix[k.prefix] = k, k.firstObject
 		for _, i := range k.imports {
@@ -100,18 +121,23 @@ func (p *program) load(files *fileSet) (fresh []object, err error) {
 			enqueue("runtime")
 		}
 	}
+	var baseRanks []int
 	for _, path := range queue {
+		if k := known[path]; k == p.packages[path] {
+			baseRanks = append(baseRanks, k.firstRank)
+		}
 		for _, i := range p.packages[path].imports {
 			// This also keeps the numbers right by which an unchanged package refers to a changed one's symbols.
 			if i.fingerprint != p.packages[i.path].fingerprint {
-				return nil, refuse("package %s was compiled against another version of %s", path, i.path)
+				return refuse("package %s was compiled against another version of %s", path, i.path)
 			}
 		}
 	}
 	if _, set := p.command.strings["runtime.buildVersion"]; !set {
 		p.command.strings["runtime.buildVersion"] = p.target.version
 	}
-	return p.objects[firstFresh:], nil
+	p.fresh, p.reordered = p.objects[firstFresh:], !slices.IsSorted(baseRanks)
+	return nil
 }
 
 // loadPackage returns k if the package's archive has the same content as it had for k.
@@ -128,7 +154,8 @@ func (p *program) loadPackage(files *fileSet, path string, k *pkg, rank int) (*p
 		return nil, refuse("package %s: %v", path, err)
 	}
 	if k == nil || k.digest != digest {
-		k = &pkg{path: path, prefix: goobj.Prefix(path), digest: digest, fingerprint: objects[0].Fingerprint(), firstObject: uint32(len(p.objects))}
+		k = &pkg{path: path, prefix: goobj.Prefix(path), digest: digest, fingerprint: objects[0].Fingerprint(),
+			firstObject: uint32(len(p.objects)), firstRank: rank}
 		for _, o := range objects {
 			if err := p.addObject(k, o); err != nil {
 				return nil, err

@@ -1,6 +1,7 @@
 package relink
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -14,20 +15,18 @@ type patcher struct {
 	prog  *program
 	base  *image
 	index *Index
-	// strings holds the variables that the linker sets.
-	strings map[id]string
 }
 
 // fipsInfo is the variable that holds the FIPS checksum. The stock linker always makes it, whoever declares it.
 var fipsInfo = nameKey("go:fipsinfo", goobj.ABI0)
 
 func (p *patcher) run(files *fileSet) (*Patch, error) {
-	fresh, err := p.prog.load(files)
+	changed, err := p.prog.load(files)
 	if err != nil {
 		return nil, err
 	}
-	replaced, err := p.replace(fresh)
-	if err != nil {
+	replaced := p.replace(changed)
+	if err := cmp.Or(checkRuntime(p.prog), checkLinknames(p.prog)); err != nil {
 		return nil, err
 	}
 	m := marker{prog: p.prog}
@@ -38,7 +37,7 @@ func (p *patcher) run(files *fileSet) (*Patch, error) {
 		}
 	}
 	tasks := initOrder(p.prog, "main")
-	if err := m.run(fresh, append([]id{p.prog.lookup("main.main", goobj.ABIInternal)}, tasks...)); err != nil {
+	if err := m.run(append([]id{p.prog.lookup("main.main", goobj.ABIInternal)}, tasks...)); err != nil {
 		return nil, err
 	}
 	reached := slices.DeleteFunc(m.reached, func(s id) bool { return !p.prog.defined(s) })
@@ -57,7 +56,7 @@ func (p *patcher) run(files *fileSet) (*Patch, error) {
 	}
 	size, err := p.finish()
 	patch := &Patch{Size: size, Writes: p.base.writes}
-	for _, o := range fresh {
+	for _, o := range p.prog.fresh {
 		if o.number == o.pkg.firstObject {
 			patch.Packages = append(patch.Packages, o.pkg.path)
 		}
@@ -65,20 +64,8 @@ func (p *patcher) run(files *fileSet) (*Patch, error) {
 	return patch, err
 }
 
-// replace takes the symbols out of the program whose definition or value differs from the base's, and returns them.
-func (p *patcher) replace(fresh []object) (replaced []id, err error) {
-	replaced, err = p.prog.define(fresh)
-	if err != nil {
-		return nil, err
-	}
-	readInitTasks(p.prog, fresh)
-	if err := checkLinknames(p.prog, fresh); err != nil {
-		return nil, err
-	}
-	p.strings, err = stringVariables(p.prog)
-	if err != nil {
-		return nil, err
-	}
+// replace takes the changed symbols out of the program, and the string variables whose value has changed. It returns both.
+func (p *patcher) replace(changed []id) (replaced []id) {
 	before, now := p.index.command.strings, p.prog.command.strings
 	names := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(now))
 	slices.Sort(names)
@@ -86,21 +73,25 @@ func (p *patcher) replace(fresh []object) (replaced []id, err error) {
 		old, wasSet := before[name]
 		value, isSet := now[name]
 		if s := p.prog.lookup(name, goobj.ABI0); p.prog.defined(s) && (old != value || wasSet != isSet) {
-			replaced = append(replaced, s)
+			changed = append(changed, s)
 		}
 	}
-	replaced = slices.DeleteFunc(replaced, func(s id) bool { return p.prog.symbols[s].key == fipsInfo })
+	replaced = slices.DeleteFunc(changed, func(s id) bool { return p.prog.symbols[s].key == fipsInfo })
 	for _, s := range replaced {
 		p.prog.symbols[s].state &^= live | kept
 		p.prog.symbols[s].now.addr = 0
 	}
-	// The base's entry point and its list of the runtime's initialisers stay as they are.
-	start := append(initOrder(p.prog, "runtime"), p.prog.lookup(p.prog.target.entry, goobj.ABI0))
-	if slices.ContainsFunc(start, func(s id) bool { return !p.prog.is(s, kept) }) {
-		return nil, refuse("Go's runtime has changed since the last full link")
-	}
 	p.prog.uncalled = slices.DeleteFunc(p.prog.uncalled, func(f method) bool { return !p.prog.is(f.receiver, kept) })
-	return replaced, nil
+	return replaced
+}
+
+// checkRuntime refuses a change to the entry point or the runtime's own initialisers, which a patch cannot replace.
+func checkRuntime(p *program) error {
+	start := append(initOrder(p, "runtime"), p.lookup(p.target.entry, goobj.ABI0))
+	if slices.ContainsFunc(start, func(s id) bool { return !p.is(s, kept) }) {
+		return refuse("Go's runtime has changed since the last full link")
+	}
+	return nil
 }
 
 // usersOfMoved returns the kept symbols that refer to one of the candidates, if that has moved, died or come to life.
@@ -119,7 +110,7 @@ func (p *patcher) writeSymbols(linked []id) (err error) {
 	relocs := relocator{prog: p.prog, base: p.base, trampoline: p.addTrampoline}
 	var b []byte
 	for _, s := range linked {
-		if value, isSet := p.strings[s]; isSet {
+		if value, isSet := p.prog.strings[s]; isSet {
 			b = words(p.generated.add([]byte(value)), int64(len(value)))
 		} else if hasContent(p.prog.source(s)) {
 			b, err = relocs.link(s, b)

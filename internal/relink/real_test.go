@@ -82,7 +82,9 @@ func TestOutsideProgram(t *testing.T) {
 		check(t, err)
 	}
 	t.Logf("%d kB in %d writes, for %v", patchBytes(patch)>>10, len(patch.Writes), patch.Packages)
-	if output := edited.compare(t, apply(t, x, patch)); !strings.Contains(output, "patched") {
+	patched := apply(t, x, patch)
+	edited.compareSymbols(t, x, patched)
+	if output := edited.compare(t, patched); !strings.Contains(output, "patched") {
 		t.Errorf("the program printed %q", output)
 	}
 }

@@ -102,20 +102,12 @@ func (x *Index) build(ctx context.Context, files *fileSet, call Call, tempDir st
 	if err != nil {
 		return err
 	}
-	p := newProgram(ctx, x.command)
-	if _, err := p.load(files); err != nil {
-		return err
-	}
-	base, err := files.image(x.basePath, p.target)
+	v, err := verify(ctx, files, x.command, x.basePath)
 	if err != nil {
 		return err
 	}
-	v := &verifier{prog: p, base: base, relocs: relocator{prog: p, base: base}}
-	if err := v.run(); err != nil {
-		return err
-	}
-	x.Verified, x.baseDigest, x.module, x.hidden, x.known = v.verified, base.digest, v.module, v.hidden, p.clone()
-	x.store, err = saveTables(ctx, &p.tables, tempDir)
+	x.Verified, x.baseDigest, x.module, x.hidden, x.known = v.verified, v.base.digest, v.module, v.hidden, v.prog.clone()
+	x.store, err = saveTables(ctx, &v.prog.tables, tempDir)
 	return err
 }
 

@@ -93,7 +93,7 @@ func (p *program) follow(s id, offset int) id {
 
 // define enters the symbols of the fresh objects, and drops those of the objects that have left the program. It
 // returns the symbols whose definition has changed.
-func (p *program) define(fresh []object) (changed []id, err error) {
+func (p *program) define() (changed []id, err error) {
 	var affected []id
 	contest := func(s id) {
 		if s != 0 && !p.is(s, contested) {
@@ -110,14 +110,20 @@ func (p *program) define(fresh []object) (changed []id, err error) {
 			}
 		}
 	}
-	for n := range fresh {
+	for n := range p.fresh {
 		if err := p.ctx.Err(); err != nil {
 			return nil, err
 		}
-		for o, i := &fresh[n], uint32(0); i < o.Defined; i++ {
+		for o, i := &p.fresh[n], uint32(0); i < o.Defined; i++ {
 			if sym := o.Sym(i); competes(sym) {
 				contest(p.enter(o, i))
 			}
+		}
+	}
+	// Each package compiles its own copy of a generic function, and of two with the same size the first one wins.
+	if p.reordered {
+		for _, s := range p.duplicated {
+			contest(s)
 		}
 	}
 	var candidates []uint32
@@ -132,6 +138,9 @@ func (p *program) define(fresh []object) (changed []id, err error) {
 					break
 				}
 			}
+		}
+		if len(candidates) > 1 {
+			p.duplicated = append(p.duplicated, s)
 		}
 		winner, size, err := p.choose(candidates)
 		if err := cmp.Or(err, p.ctx.Err()); err != nil {

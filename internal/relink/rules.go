@@ -17,11 +17,11 @@ type linkname struct {
 	to   id
 }
 
-// linknamesIn yields the objects' linknames, each with the name that it refers to.
-func linknamesIn(p *program, objects []object) iter.Seq2[linkname, string] {
+// linknamesIn yields the fresh objects' linknames, each with the name that it refers to.
+func linknamesIn(p *program) iter.Seq2[linkname, string] {
 	return func(yield func(linkname, string) bool) {
-		for n := range objects {
-			o := &objects[n]
+		for n := range p.fresh {
+			o := &p.fresh[n]
 			for i := o.Named; i < o.End && !o.Std; i++ {
 				if sym := o.Sym(i); sym.Is(goobj.Linkname) || o.Assembly {
 					to := p.idOf(o, i)
@@ -45,8 +45,8 @@ func definedInStd(p *program, s id) bool {
 
 // checkLinknames allows only the linknames that the base has. Which others checkLinkname in
 // cmd/link/internal/loader/loader.go allows changes with each release.
-func checkLinknames(p *program, fresh []object) error {
-	for link, name := range linknamesIn(p, fresh) {
+func checkLinknames(p *program) error {
+	for link, name := range linknamesIn(p) {
 		if !p.linknames[link] {
 			return refuse("package %s has a new reference to %s by go:linkname or assembly", link.from, name)
 		}

@@ -37,7 +37,7 @@ func (t rowsOf[T]) point(mapping []byte, e extent) {
 
 func stored(t *tables) []storedTable {
 	return []storedTable{rowsOf[symbol]{&t.symbols}, rowsOf[id]{&t.slots}, rowsOf[id]{&t.ids},
-		rowsOf[definition]{&t.definitions}, rowsOf[use]{&t.uses}, rowsOf[method]{&t.uncalled}}
+		rowsOf[definition]{&t.definitions}, rowsOf[use]{&t.uses}, rowsOf[method]{&t.uncalled}, rowsOf[id]{&t.duplicated}}
 }
 
 func saveTables(ctx context.Context, t *tables, dir string) (*store, error) {

@@ -100,6 +100,8 @@ type tables struct {
 	uses        []use
 	// uncalled holds the methods of boxed types that no live code can call.
 	uncalled []method
+	// duplicated holds the symbols whose winner was chosen among several definitions.
+	duplicated []id
 }
 
 func (t *tables) slot(k key) *id {

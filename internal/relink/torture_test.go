@@ -105,8 +105,9 @@ func TestFIPSChecksumCoversRelocatedCode(t *testing.T) {
 	x := b.index(t)
 	// The package's functions move, so the rest of the FIPS module calls them at new addresses.
 	b.call, _ = b.call.withArchive(t, "crypto/internal/fips140", replacing("invalid self-test", "INVALID SELF-TEST"))
-	patched, patch := b.patch(t, x)
-	if output := b.compare(t, patched, "GODEBUG=fips140=debug"); !strings.Contains(output, "verified code+data") || len(patch.Packages) != 1 {
+	patch, err := x.Patch(t.Context(), b.call)
+	check(t, err)
+	if output := b.compare(t, apply(t, x, patch), "GODEBUG=fips140=debug"); !strings.Contains(output, "verified code+data") || len(patch.Packages) != 1 {
 		t.Errorf("with a patch of %v, the program prints\n%s", patch.Packages, output)
 	}
 }

@@ -2,6 +2,7 @@ package relink
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sort"
 
@@ -12,17 +13,13 @@ import (
 // of the program against the base's bytes. A mistake in reading objects, in choosing among definitions, in what is
 // live, in the order of initialisation, in relocating or in the functions' records thus ends in a refusal.
 type verifier struct {
-	prog   *program
-	base   *image
-	relocs relocator
+	relocator
 	module moduleLayout
 	funcs  funcTables
 	buffer []byte
 	// located lists the symbols that have an address. The relocations of the first followed have been read.
 	located  []id
 	followed int
-	// strings holds the variables that the linker sets.
-	strings  map[id]string
 	verified int
 	hidden   []hideout
 }
@@ -31,21 +28,27 @@ func differs(what string) error {
 	return refuse("%s is not in the binary as it was expected to be", what)
 }
 
-func (v *verifier) run() (err error) {
-	if _, err := v.prog.define(v.prog.objects); err != nil {
-		return err
+// verify loads the program that a command has linked, and checks it against the binary at path.
+func verify(ctx context.Context, files *fileSet, c *command, path string) (*verifier, error) {
+	p := newProgram(ctx, c)
+	if _, err := p.load(files); err != nil {
+		return nil, err
 	}
-	readInitTasks(v.prog, v.prog.objects)
-	for link := range linknamesIn(v.prog, v.prog.objects) {
-		v.prog.linknames[link] = true
+	for link := range linknamesIn(p) {
+		p.linknames[link] = true
 	}
-	v.strings, err = stringVariables(v.prog)
+	base, err := files.image(path, p.target)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	v := &verifier{relocator: relocator{prog: p, base: base}}
+	return v, v.run()
+}
+
+func (v *verifier) run() error {
 	entry, tasks, runtimeTasks := v.prog.lookup(v.prog.target.entry, goobj.ABI0), initOrder(v.prog, "main"), initOrder(v.prog, "runtime")
 	m := marker{prog: v.prog}
-	if err := m.run(v.prog.objects, slices.Concat(tasks, runtimeTasks, []id{entry})); err != nil {
+	if err := m.run(slices.Concat(tasks, runtimeTasks, []id{entry})); err != nil {
 		return err
 	}
 
@@ -99,7 +102,7 @@ func (v *verifier) locate(s id, addr int64) {
 // fromObject reports whether s has content in its object, and the stock linker uses that. The variables of the
 // runtime that the stock linker fills in have none.
 func (v *verifier) fromObject(s id) bool {
-	_, isSet := v.strings[s]
+	_, isSet := v.prog.strings[s]
 	return v.prog.defined(s) && !isSet && hasContent(v.prog.source(s))
 }
 
@@ -126,13 +129,13 @@ func (v *verifier) followRelocs() error {
 				continue
 			}
 			v.prog.addUse(v.prog.resolve(src.in, r.Target), s)
-			if to := v.relocs.destination(src, r); r.Size > 0 && to != 0 && v.prog.addr(to) == 0 {
+			if to := v.destination(src, r); r.Size > 0 && to != 0 && v.prog.addr(to) == 0 {
 				pc := v.prog.addr(s) + int64(r.Offset)
 				field := v.base.read(pc, int64(r.Size))
 				if len(field) < 4 {
 					return differs(src.Name())
 				}
-				v.locate(to, v.relocs.readBack(r, to, pc, field))
+				v.locate(to, v.readBack(r, to, pc, field))
 			}
 		}
 	}
@@ -152,9 +155,16 @@ func (v *verifier) readModule() error {
 		v.moduleWord("text") != v.base.text || v.moduleWord("rodata") != v.base.rodata || v.moduleWord("types") != v.base.types {
 		return differs("the runtime's description of the program")
 	}
-	v.funcs = funcTables{v.moduleWord("ftab"), v.moduleLen("ftab") - 1, v.moduleWord("funcnametab"),
-		v.moduleWord("cutab"), v.moduleWord("filetab"), v.moduleWord("pctab"), v.moduleWord("gofunc")}
+	v.funcs = v.funcTables()
 	return nil
+}
+
+// funcTables holds the addresses of a module's tables of functions.
+type funcTables struct{ directory, numFuncs, names, units, files, pcs, funcdata int64 }
+
+func (v *verifier) funcTables() funcTables {
+	return funcTables{v.moduleWord("ftab"), v.moduleLen("ftab") - 1, v.moduleWord("funcnametab"),
+		v.moduleWord("cutab"), v.moduleWord("filetab"), v.moduleWord("pctab"), v.moduleWord("gofunc")}
 }
 
 func (v *verifier) moduleWord(field string) int64 { return v.base.word(v.module.at(field)) }
@@ -180,10 +190,10 @@ func (v *verifier) verifySymbol(s id) (err error) {
 		return err
 	}
 	addr, same := v.prog.addr(s), true
-	if value, isSet := v.strings[s]; isSet {
+	if value, isSet := v.prog.strings[s]; isSet {
 		same = v.base.word(addr+wordSize) == int64(len(value)) && v.base.equal(v.base.word(addr), []byte(value))
 	} else if v.fromObject(s) {
-		v.buffer, err = v.relocs.link(s, v.buffer)
+		v.buffer, err = v.link(s, v.buffer)
 		same = v.base.equal(addr, v.buffer)
 	} else {
 		return nil
@@ -247,9 +257,6 @@ func (v *verifier) verifyFunc(s id) (same bool, err error) {
 	}
 	return same, nil
 }
-
-// funcTables holds the addresses of the base's tables of functions.
-type funcTables struct{ directory, numFuncs, names, units, files, pcs, funcdata int64 }
 
 // locateTypes checks that each type that the base lists for reflect has been located, since a patch would add a second
 // copy of any other, and the two would not be equal. Nothing but that list refers to the type under a named map type,
