@@ -1,12 +1,11 @@
 package relink
 
 import (
-	"fmt"
 	"hash/maphash"
 	"io/fs"
-	"os"
-	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/devloop-k8s/devloop/internal/relink/goobj"
 )
@@ -35,57 +34,51 @@ type fileSet struct {
 	// settled is the time before which a file must have changed last, to be noted in seen.
 	settled  time.Time
 	mappings [][]byte
-	opened   map[string]fs.FileInfo
+	opened   map[string]unix.Stat_t
 }
 
 func newFileSet(before map[stamp]*content) *fileSet {
-	return &fileSet{before: before, seen: map[stamp]*content{}, settled: time.Now().Add(-settleTime), opened: map[string]fs.FileInfo{}}
+	return &fileSet{before: before, seen: map[stamp]*content{}, settled: time.Now().Add(-settleTime), opened: map[string]unix.Stat_t{}}
 }
 
-// mapOpen maps f. Writes to the mapping stay private to it.
-func (s *fileSet) mapOpen(f *os.File, protection int) ([]byte, fs.FileInfo, error) {
-	info, err := f.Stat()
-	if err != nil {
-		return nil, nil, err
+// mapOpen maps an open file. Writes to the mapping stay private to it.
+func (s *fileSet) mapOpen(fd, protection int) (b []byte, st unix.Stat_t, err error) {
+	if err := unix.Fstat(fd, &st); err != nil {
+		return nil, st, err
 	}
-	b, err := syscall.Mmap(int(f.Fd()), 0, int(info.Size()), protection, syscall.MAP_PRIVATE)
-	if err != nil {
-		return nil, nil, fmt.Errorf("map %s of %d bytes: %w", f.Name(), info.Size(), err)
-	}
+	b, err = unix.Mmap(fd, 0, int(st.Size), protection, unix.MAP_PRIVATE)
 	s.mappings = append(s.mappings, b)
-	return b, info, nil
+	return b, st, err
 }
 
-// read maps a file, and calls study unless the file is unchanged since the previous use of the index.
-func (s *fileSet) read(path string, protection int, study func([]byte) (*content, error)) ([]byte, *content, error) {
+// read maps a file, and calls parse unless the file is unchanged since the previous use of the index.
+func (s *fileSet) read(path string, protection int, parse func([]byte) (*content, error)) ([]byte, *content, error) {
 	// Unlike os.Open, this does not try to add the file to the poller, which would double the system calls.
-	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC, 0)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return nil, nil, &fs.PathError{Op: "open", Path: path, Err: err}
 	}
-	f := os.NewFile(uintptr(fd), path)
-	defer func() { _ = f.Close() }()
-	b, info, err := s.mapOpen(f, protection)
+	defer func() { _ = unix.Close(fd) }()
+	b, st, err := s.mapOpen(fd, protection)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, &fs.PathError{Op: "map", Path: path, Err: err}
 	}
-	st := info.Sys().(*syscall.Stat_t)
-	key := stamp{path, st.Ino, st.Size, changeTime(st)}
+	key := stamp{path, st.Ino, st.Size, st.Ctim.Nano()}
 	c := s.before[key]
 	if c == nil {
-		c, err = study(b)
+		c, err = parse(b)
 	}
 	if err == nil && key.changed < s.settled.UnixNano() {
 		s.seen[key] = c
 	}
-	s.opened[path] = info
+	s.opened[path] = st
 	return b, c, err
 }
 
 // archive returns the objects of an archive, and a digest of all in them that a linker reads. That leaves out the
 // build ID, which changes whenever an imported package does.
 func (s *fileSet) archive(path string) (objects []*goobj.Object, digest uint64, err error) {
-	b, c, err := s.read(path, syscall.PROT_READ, func(b []byte) (*content, error) {
+	b, c, err := s.read(path, unix.PROT_READ, func(b []byte) (*content, error) {
 		objects, err := goobj.Parse(b)
 		c := &content{}
 		for _, o := range objects {
@@ -109,7 +102,7 @@ func (s *fileSet) archive(path string) (objects []*goobj.Object, digest uint64, 
 
 // image maps the base.
 func (s *fileSet) image(path string, t *target) (*image, error) {
-	b, c, err := s.read(path, syscall.PROT_READ|syscall.PROT_WRITE, func(b []byte) (*content, error) {
+	b, c, err := s.read(path, unix.PROT_READ|unix.PROT_WRITE, func(b []byte) (*content, error) {
 		return &content{digest: maphash.Bytes(seeds[0], b)}, nil
 	})
 	if err != nil {
@@ -121,8 +114,8 @@ func (s *fileSet) image(path string, t *target) (*image, error) {
 // checkUnchanged refuses if a file was written while it was mapped.
 func (s *fileSet) checkUnchanged() error {
 	for path, before := range s.opened {
-		now, err := os.Stat(path)
-		if err == nil && os.SameFile(before, now) && (now.Size() != before.Size() || !now.ModTime().Equal(before.ModTime())) {
+		var now unix.Stat_t
+		if unix.Stat(path, &now) == nil && now.Ino == before.Ino && (now.Size != before.Size || now.Mtim != before.Mtim) {
 			return refuse("%s was written while it was read", path)
 		}
 	}
@@ -131,6 +124,6 @@ func (s *fileSet) checkUnchanged() error {
 
 func (s *fileSet) close() {
 	for _, b := range s.mappings {
-		_ = syscall.Munmap(b)
+		_ = unix.Munmap(b)
 	}
 }

@@ -14,13 +14,18 @@ type initTask struct {
 	after  []id
 }
 
-// emptyTaskSize is the size of a task without functions, which exists only to order others.
-const emptyTaskSize = 8
+// A task without functions has emptyTaskSize, and exists only to order others.
+const taskSuffix, emptyTaskSize = "..inittask", 8
+
+// isInitOrder reports whether r is an R_INITORDER, whose number changes with each release.
+func isInitOrder(src source, r goobj.Reloc) bool {
+	return r.Size == 0 && strings.HasSuffix(src.Name(), taskSuffix)
+}
 
 // readInitTasks notes the tasks of the fresh packages, so that later patches need not read those packages.
 func readInitTasks(p *program) {
 	for _, o := range p.fresh {
-		name := o.pkg.prefix + "..inittask"
+		name := o.pkg.prefix + taskSuffix
 		s := p.lookup(name, goobj.ABI0)
 		if o.number != o.pkg.firstObject || !p.defined(s) {
 			continue
@@ -28,7 +33,7 @@ func readInitTasks(p *program) {
 		o.pkg.task = initTask{symbol: s, name: name}
 		src := p.source(s)
 		for j := range src.NumRelocs() {
-			if r := src.Reloc(j); r.Type == p.target.initOrder {
+			if r := src.Reloc(j); isInitOrder(src, r) {
 				o.pkg.task.after = append(o.pkg.task.after, p.resolve(src.in, r.Target))
 			}
 		}

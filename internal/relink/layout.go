@@ -16,13 +16,13 @@ type layout struct {
 	text, constants, variables, generated segment
 	// funcs, types and itabs are in the order of their addresses. types are those that reflect must find.
 	funcs, types, itabs []id
-	// The variables, in four runs.
-	data, noPointerData, zeroed, noPointerZeroed run
+	// The sections of variables.
+	data, noPointerData, zeroed, noPointerZeroed section
 	// trampolines holds the address of each, by its target and by whether it is in the base.
 	trampolines map[trampolineKey]int64
 }
 
-type run struct {
+type section struct {
 	symbols    []id
 	start, end int64
 }
@@ -46,9 +46,10 @@ func (l *layout) segments() []*segment {
 	return []*segment{&l.text, &l.constants, &l.variables, &l.generated}
 }
 
-// arrange gives an address to each symbol that has become live.
+// arrange gives an address to each symbol that has become live. The order of its cases matters.
 func (p *patcher) arrange(reached []id) error {
-	var constants []id
+	var constants section
+	sections := map[goobj.Kind]*section{goobj.Data: &p.data, goobj.NoPointerData: &p.noPointerData, goobj.Zeroed: &p.zeroed, goobj.NoPointerZeroed: &p.noPointerZeroed}
 	start := roundUp(int64(p.base.variables.Vaddr+p.base.variables.Memsz), p.prog.target.page)
 	end := start + trampolineRoom
 	for _, s := range reached {
@@ -67,24 +68,28 @@ func (p *patcher) arrange(reached []id) error {
 		case src.Is(goobj.Itab):
 			p.itabs = append(p.itabs, s)
 		case kind == goobj.ReadOnly:
-			constants = append(constants, s)
-		case slices.Contains(linkerVariables, src.Name()) || !src.in.Std && strings.HasPrefix(src.Name(), "runtime."):
+			constants.symbols = append(constants.symbols, s)
+		case slices.Contains(linkerVariables, src.Name()) || !src.in.Std && strings.HasPrefix(src.Name(), "runtime.") && !strings.Contains(src.Name(), "/"):
 			// The stock linker also makes names such as runtime.etext stand for the bounds of sections.
 			return refuse("package %s needs %s, which the stock linker may set", src.in.pkg.path, src.Name())
 		case kind == goobj.NoPointerZeroed && sym.now.size == 0:
 			// The stock linker gives these the address that the runtime gives every value of no size.
 			sym.now.addr = uint32(p.prog.addr(p.prog.lookup("runtime.zerobase", goobj.ABI0)))
+		case sections[kind] != nil:
+			sections[kind].symbols = append(sections[kind].symbols, s)
 		default:
-			r := map[goobj.Kind]*run{goobj.Data: &p.data, goobj.NoPointerData: &p.noPointerData, goobj.Zeroed: &p.zeroed, goobj.NoPointerZeroed: &p.noPointerZeroed}[kind]
-			if r == nil {
-				return refuse("%s is a symbol of kind %d, which is not supported", src.Name(), kind)
-			}
-			r.symbols = append(r.symbols, s)
+			return refuse("%s is a symbol of kind %d, which is not supported", src.Name(), kind)
 		}
 	}
 	if end > math.MaxInt32 {
 		return refuse("the program would take more than 2 GB of addresses")
 	}
+	p.placeSegments(start, &constants)
+	return nil
+}
+
+// placeSegments lays out the patch's segments from the address start on.
+func (p *patcher) placeSegments(start int64, constants *section) {
 	names := map[id]string{}
 	for _, t := range p.types {
 		names[t] = typeString(p.prog, t)
@@ -103,18 +108,17 @@ func (p *patcher) arrange(reached []id) error {
 	for _, s := range slices.Concat(p.types, p.itabs) {
 		p.prog.symbols[s].now.addr = uint32(p.constants.reserve(int64(p.prog.source(s).Size()), wordSize))
 	}
-	p.place(&p.constants, &run{symbols: constants}, true)
+	p.place(&p.constants, constants, true)
 	p.variables = segment{addr: roundUp(p.constants.end(), page), flags: elf.PF_R | elf.PF_W}
 	p.place(&p.variables, &p.data, true)
 	p.place(&p.variables, &p.noPointerData, true)
 	p.place(&p.variables, &p.zeroed, false)
 	p.place(&p.variables, &p.noPointerZeroed, false)
 	p.generated = segment{addr: roundUp(p.variables.end(), page), flags: elf.PF_R | elf.PF_W}
-	return nil
 }
 
 // place appends the symbols of r to g, in the file or only in memory.
-func (p *patcher) place(g *segment, r *run, inFile bool) {
+func (p *patcher) place(g *segment, r *section, inFile bool) {
 	reserve := func(size, align int64) int64 {
 		if inFile {
 			return g.reserve(size, align)

@@ -34,9 +34,9 @@ func (m *marker) mark(s id) {
 	}
 }
 
-func (m *marker) box(t id) {
-	if !m.prog.is(t, boxed) {
-		m.prog.symbols[t].state |= boxed
+func (m *marker) markInInterface(t id) {
+	if !m.prog.is(t, inInterface) {
+		m.prog.symbols[t].state |= inInterface
 		if m.prog.is(t, live) {
 			m.queue = append(m.queue, t)
 		}
@@ -50,11 +50,11 @@ func (m *marker) run(roots []id) error {
 		o := &m.prog.fresh[n]
 		for i := range o.End {
 			if o.Sym(i).Is(goobj.UsedInInterface) {
-				m.box(m.prog.idOf(o, i))
+				m.markInInterface(m.prog.idOf(o, i))
 			}
 		}
 		for _, r := range o.UsedInInterface() {
-			m.box(m.prog.resolve(o, r))
+			m.markInInterface(m.prog.resolve(o, r))
 		}
 	}
 	for _, s := range append(roots, unreachableMethod(m.prog), emptyMapInit(m.prog)) {
@@ -94,28 +94,28 @@ func (m *marker) visit(s id) error {
 	}
 	src := m.prog.source(s)
 	m.prog.reflected = m.prog.reflected || src.Is(goobj.ReflectMethod)
-	isBoxed := src.Is(goobj.GoType) && m.prog.is(s, boxed)
+	isInInterface := src.Is(goobj.GoType) && m.prog.is(s, inInterface)
 	for j, n := 0, src.NumRelocs(); j < n; j++ {
 		r := src.Reloc(j)
-		if r.Weak || r.Type == goobj.UseType || r.Type == m.prog.target.initOrder {
+		if r.Weak || r.Type == goobj.UseType || isInitOrder(src, r) {
 			continue
 		}
 		switch to := m.prog.resolve(src.in, r.Target); r.Type {
 		case goobj.MethodOff:
 			// A method has three of these relocations, which follow its name.
-			if isBoxed {
+			if isInInterface {
 				name := nameAt(m.prog, s, r.Offset-4)
 				first, _ := utf8.DecodeRuneInString(name)
 				m.prog.uncalled = append(m.prog.uncalled, method{signature{m.methodName(name), to}, s,
 					m.prog.resolve(src.in, src.Reloc(j+1).Target), m.prog.resolve(src.in, src.Reloc(j+2).Target), unicode.IsUpper(first)})
-				m.box(to)
+				m.markInInterface(to)
 			}
 			j += 2
 		case goobj.UseInterface:
 			if m.prog.source(to).Is(goobj.Itab) {
 				to = m.prog.follow(to, itabType)
 			}
-			m.box(to)
+			m.markInInterface(to)
 		case goobj.UseInterfaceMethod:
 			m.prog.called[signature{m.methodName(nameAt(m.prog, to, int(r.Addend))), m.prog.follow(to, int(r.Addend)+4)}] = true
 		case goobj.UseNamedMethod:
@@ -125,9 +125,9 @@ func (m *marker) visit(s id) error {
 			if r.Size == 0 && r.Type != goobj.Keep && r.Type != goobj.CallIndirect {
 				return refuse("%s has a relocation of type %d, which is not supported", src.Name(), r.Type)
 			}
-			// Reflection can get at the types that a boxed type is made of.
-			if isBoxed && m.prog.has(to, isType) {
-				m.box(to)
+			// Reflection can get at the types that an interface's value is made of.
+			if isInInterface && m.prog.has(to, isType) {
+				m.markInInterface(to)
 			}
 			m.mark(to)
 		}

@@ -15,7 +15,7 @@ type program struct {
 	ctx     context.Context
 	command *command
 	tables
-	knowledge
+	summary
 	// byPrefix holds the number of each package's first object, by goobj.Prefix.
 	byPrefix map[string]uint32
 	// fresh holds the objects that the base lacks; for an index, all of them.
@@ -26,8 +26,8 @@ type program struct {
 	strings map[id]string
 }
 
-// knowledge is the part of a program that an index keeps on the heap.
-type knowledge struct {
+// summary is the part of a program that an index keeps on the heap.
+type summary struct {
 	target   *target
 	packages map[string]*pkg
 	objects  []object
@@ -40,7 +40,7 @@ type knowledge struct {
 }
 
 // clone returns a copy that points into no archive, and that a patch may change.
-func (k knowledge) clone() knowledge {
+func (k summary) clone() summary {
 	k.objects, k.called, k.linknames = slices.Clone(k.objects), maps.Clone(k.called), maps.Clone(k.linknames)
 	for i := range k.objects {
 		k.objects[i].Object, k.objects[i].referenced = nil, nil
@@ -79,8 +79,8 @@ type object struct {
 
 func newProgram(ctx context.Context, c *command) *program {
 	return &program{ctx: ctx, command: c,
-		tables:    tables{symbols: make([]symbol, 1), slots: make([]id, 1<<16), definitions: make([]definition, 1), uses: make([]use, 1)},
-		knowledge: knowledge{called: map[signature]bool{}, linknames: map[linkname]bool{}}}
+		tables:  tables{symbols: make([]symbol, 1), slots: make([]id, 1<<16), definitions: make([]definition, 1), uses: make([]use, 1)},
+		summary: summary{called: map[signature]bool{}, linknames: map[linkname]bool{}}}
 }
 
 // load reads the program's archives and resolves their symbols. It returns the symbols whose definition has changed.
@@ -182,9 +182,6 @@ func (p *program) addObject(k *pkg, o *goobj.Object) (err error) {
 	// The standard library's directives have no effect without runtime/cgo, whose C objects are refused.
 	if o.Cgo && !o.Std {
 		return refuse("package %s has cgo directives, which are not supported", k.path)
-	}
-	if err := o.Check(); err != nil {
-		return refuse("package %s: %v", k.path, err)
 	}
 	for path, fingerprint := range o.Imports() {
 		k.imports = append(k.imports, imported{strings.Clone(path), fingerprint})

@@ -13,12 +13,13 @@ type moduleLayout struct {
 	offsets map[string]int
 }
 
-// offset returns a negative number for a field that the runtime lacks, so that using it ends in a refusal.
+// offset panics with a Refusal for a field that the runtime lacks; see Index.withFiles.
 func (l moduleLayout) offset(field string) int {
-	if offset, ok := l.offsets[field]; ok {
-		return offset
+	offset, ok := l.offsets[field]
+	if !ok {
+		panic(refuse("the runtime's moduledata has no field %s", field))
 	}
-	return -int(l.addr)
+	return offset
 }
 
 func (l moduleLayout) at(field string) int64 { return l.addr + int64(l.offset(field)) }
@@ -88,7 +89,7 @@ func (p *patcher) addresses(symbols []id) (b []byte) {
 // describeVariables tells the garbage collector where the patch's variables are, and which of their words are pointers.
 func (p *patcher) describeVariables(m *module) error {
 	for _, part := range []struct {
-		*run
+		*section
 		field, maskField string
 	}{{&p.data, "data", "gcdatamask"}, {&p.zeroed, "bss", "gcbssmask"}, {&p.noPointerData, "noptrdata", ""}, {&p.noPointerZeroed, "noptrbss", ""}} {
 		m.set(part.field, part.start)

@@ -140,9 +140,9 @@ func (p *patcher) write(addr int64, b []byte) error {
 
 // finish makes the changes to the base that depend on all the rest, and returns the size of the patched file.
 func (p *patcher) finish() (size int64, err error) {
-	for _, h := range p.index.hidden {
-		if sym := &p.prog.symbols[h.symbol]; sym.now.addr != sym.base.addr {
-			if err := p.base.write(int64(h.pointer), words(int64(h.value))); err != nil {
+	for _, t := range p.index.tombstones {
+		if sym := &p.prog.symbols[t.symbol]; sym.now.addr != sym.base.addr {
+			if err := p.base.write(int64(t.pointer), words(int64(t.value))); err != nil {
 				return 0, err
 			}
 		}

@@ -10,9 +10,10 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/devloop-k8s/devloop/internal/relink/goobj"
 )
@@ -222,11 +223,11 @@ func TestASettledFileIsReadAgainOnlyIfItChanges(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "file")
 	var seen map[stamp]*content
-	studied := func(settled time.Duration) (called bool) {
+	parsed := func(settled time.Duration) (called bool) {
 		files := newFileSet(seen)
 		defer files.close()
 		files.settled = time.Now().Add(settled)
-		_, _, err := files.read(path, syscall.PROT_READ, func([]byte) (*content, error) {
+		_, _, err := files.read(path, unix.PROT_READ, func([]byte) (*content, error) {
 			called = true
 			return &content{}, nil
 		})
@@ -235,19 +236,18 @@ func TestASettledFileIsReadAgainOnlyIfItChanges(t *testing.T) {
 		return called
 	}
 	writeFile(t, path, "one")
-	if got := []bool{studied(-time.Hour), studied(time.Hour), studied(time.Hour)}; !slices.Equal(got, []bool{true, true, false}) {
-		t.Errorf("a file that is young, then settled, then unchanged was studied %v", got)
+	if got := []bool{parsed(-time.Hour), parsed(time.Hour), parsed(time.Hour)}; !slices.Equal(got, []bool{true, true, false}) {
+		t.Errorf("a file that is young, then settled, then unchanged was parsed %v", got)
 	}
-	before, err := os.Stat(path)
-	check(t, err)
-	for now := before; changeTime(now.Sys().(*syscall.Stat_t)) == changeTime(before.Sys().(*syscall.Stat_t)); {
+	var before unix.Stat_t
+	check(t, unix.Stat(path, &before))
+	for now, modified := before, time.Unix(before.Mtim.Unix()); now.Ctim == before.Ctim; {
 		writeFile(t, path, "two")
-		check(t, os.Chtimes(path, before.ModTime(), before.ModTime()))
-		now, err = os.Stat(path)
-		check(t, err)
+		check(t, os.Chtimes(path, modified, modified))
+		check(t, unix.Stat(path, &now))
 	}
-	if !studied(time.Hour) {
-		t.Error("a file with new content, but the same size and time of modification, was not studied again")
+	if !parsed(time.Hour) {
+		t.Error("a file with new content, but the same size and time of modification, was not parsed again")
 	}
 }
 

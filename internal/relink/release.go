@@ -6,16 +6,12 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-
-	"github.com/devloop-k8s/devloop/internal/relink/goobj"
 )
 
 // release holds all that differs between the supported Go releases. Paths are below $GOROOT/src.
 type release struct {
 	// experiments are those that are on by default, as the objects' header lists them (internal/buildcfg/exp.go).
 	experiments string
-	// initOrder is the number of R_INITORDER (cmd/internal/objabi/reloctype.go).
-	initOrder goobj.RelocType
 	// moduleSize is the size of moduledata (runtime/symtab.go). A new field may be one that a patch must set.
 	moduleSize int
 	// typeSection is the ELF section that holds type descriptors (cmd/link/internal/ld/data.go).
@@ -33,15 +29,15 @@ type release struct {
 var releases = map[string]release{
 	"go1.25": {
 		experiments: "regabiwrappers,regabiargs,aliastypeparams,swissmap,synchashtriemap,dwarf5",
-		initOrder:   95, moduleSize: 584, typeSection: ".rodata", linkTables: true, funcdataEnd: "end",
+		moduleSize:  584, typeSection: ".rodata", linkTables: true, funcdataEnd: "end",
 	},
 	"go1.26": {
 		experiments: "regabiwrappers,regabiargs,dwarf5,greenteagc,randomizedheapbase64",
-		initOrder:   99, moduleSize: 592, typeSection: ".rodata", linkTables: true, funcdataEnd: "epclntab",
+		moduleSize:  592, typeSection: ".rodata", linkTables: true, funcdataEnd: "epclntab",
 	},
 	"go1.27": {
 		experiments: "regabiwrappers,regabiargs,dwarf5,jsonv2,greenteagc,randomizedheapbase64,sizespecializedmalloc",
-		initOrder:   102, moduleSize: 568, typeSection: ".go.type", funcdataEnd: "epclntab", dupOKYields: true,
+		moduleSize:  568, typeSection: ".go.type", funcdataEnd: "epclntab", dupOKYields: true,
 	},
 }
 

@@ -75,15 +75,15 @@ type Index struct {
 	baseDigest uint64
 	command    *command
 	module     moduleLayout
-	hidden     []hideout
-	known      knowledge
+	tombstones []tombstone
+	known      summary
 
 	mu    sync.Mutex
 	store *store
 	seen  map[stamp]*content
 }
 
-// NewIndex studies the binary at the path base, which call has written. The call's importcfg file and archives
+// NewIndex indexes the binary at the path base, which call has written. The call's importcfg file and archives
 // must exist until NewIndex returns. The index's temporary file goes into tempDir, or os.TempDir if that is empty.
 func NewIndex(ctx context.Context, base string, call Call, tempDir string) (*Index, error) {
 	x := &Index{basePath: base}
@@ -106,7 +106,7 @@ func (x *Index) build(ctx context.Context, files *fileSet, call Call, tempDir st
 	if err != nil {
 		return err
 	}
-	x.Verified, x.baseDigest, x.module, x.hidden, x.known = v.verified, v.base.digest, v.module, v.hidden, v.prog.clone()
+	x.Verified, x.baseDigest, x.module, x.tombstones, x.known = v.verified, v.base.digest, v.module, v.tombstones, v.prog.clone()
 	x.store, err = saveTables(ctx, &v.prog.tables, tempDir)
 	return err
 }
@@ -129,7 +129,7 @@ func (x *Index) Patch(ctx context.Context, call Call) (patch *Patch, err error) 
 		if base.digest != x.baseDigest {
 			return refuse("%s has changed since it was linked", x.basePath)
 		}
-		p := &program{ctx: ctx, command: c, knowledge: x.known.clone()}
+		p := &program{ctx: ctx, command: c, summary: x.known.clone()}
 		if err := x.store.open(files, &p.tables); err != nil {
 			return err
 		}
@@ -145,8 +145,8 @@ func (x *Index) Patch(ctx context.Context, call Call) (patch *Patch, err error) 
 
 // withFiles runs work, and unmaps the files that it mapped.
 //
-// Two kinds of bad input end in a panic, which becomes a refusal here: a file that is truncated while it is mapped,
-// and a well-formed object whose symbols are not what the compiler writes, such as a type without its fields.
+// Rather than check each of millions of offsets, the package lets a bad one panic, and makes that a refusal here. The
+// same goes for a file that is truncated while it is mapped.
 func (x *Index) withFiles(ctx context.Context, work func(*fileSet) error) (err error) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -156,6 +156,8 @@ func (x *Index) withFiles(ctx context.Context, work func(*fileSet) error) (err e
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:
+		case *Refusal:
+			err = cause
 		case runtime.Error:
 			err = refuse("an archive or the binary is damaged, or was overwritten while it was read (%v)", cause)
 		default:

@@ -37,7 +37,7 @@ func (p *program) enter(o *object, i uint32) id {
 	}
 	set(isIndexed, i < o.ShortHashed)
 	set(isDupOK, sym.Is(goobj.DupOK) || sym.Hash() != nil)
-	set(isAnyCopy, !competes(sym))
+	set(isAnyCopy, !copiesMayDiffer(sym))
 	set(isText, sym.Kind() == goobj.Text)
 	set(isZeroed, sym.Kind() != goobj.Text && len(sym.Data()) == 0)
 	set(isType, strings.HasPrefix(sym.Name(), "type:"))
@@ -95,9 +95,9 @@ func (p *program) follow(s id, offset int) id {
 // returns the symbols whose definition has changed.
 func (p *program) define() (changed []id, err error) {
 	var affected []id
-	contest := func(s id) {
-		if s != 0 && !p.is(s, contested) {
-			p.symbols[s].state |= contested
+	reopen := func(s id) {
+		if s != 0 && !p.is(s, undecided) {
+			p.symbols[s].state |= undecided
 			affected = append(affected, s)
 		}
 	}
@@ -105,7 +105,7 @@ func (p *program) define() (changed []id, err error) {
 		if o.Object == nil {
 			for _, s := range p.ids[o.firstID:][:o.numDefined] {
 				if p.definitions[p.symbols[s].winner].object == o.number {
-					contest(s)
+					reopen(s)
 				}
 			}
 		}
@@ -115,21 +115,21 @@ func (p *program) define() (changed []id, err error) {
 			return nil, err
 		}
 		for o, i := &p.fresh[n], uint32(0); i < o.Defined; i++ {
-			if sym := o.Sym(i); competes(sym) {
-				contest(p.enter(o, i))
+			if sym := o.Sym(i); copiesMayDiffer(sym) {
+				reopen(p.enter(o, i))
 			}
 		}
 	}
 	// Each package compiles its own copy of a generic function, and of two with the same size the first one wins.
 	if p.reordered {
 		for _, s := range p.duplicated {
-			contest(s)
+			reopen(s)
 		}
 	}
 	var candidates []uint32
 	for _, s := range affected {
 		sym := &p.symbols[s]
-		sym.state &^= contested
+		sym.state &^= undecided
 		candidates = candidates[:0]
 		for d := sym.definitions; d != 0; d = p.definitions[d].next {
 			if p.objects[p.definitions[d].object].Object != nil {
@@ -154,9 +154,9 @@ func (p *program) define() (changed []id, err error) {
 	return changed, nil
 }
 
-// competes reports whether it matters which object's definition of a symbol is used. Copies with the same hash are
+// copiesMayDiffer reports whether it matters which object's definition of a symbol is used. Copies with the same hash are
 // alike, except that those of a function have their own line numbers.
-func competes(sym goobj.Sym) bool {
+func copiesMayDiffer(sym goobj.Sym) bool {
 	if sym.Hash() != nil {
 		return sym.Kind() == goobj.Text
 	}

@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"os"
-	"syscall"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 )
 
 // store keeps an index's tables in an unnamed file. Each patch maps the file privately, so it reads only the pages
@@ -64,7 +65,7 @@ func saveTables(ctx context.Context, t *tables, dir string) (*store, error) {
 }
 
 func (s *store) open(files *fileSet, t *tables) error {
-	mapping, _, err := files.mapOpen(s.file, syscall.PROT_READ|syscall.PROT_WRITE)
+	mapping, _, err := files.mapOpen(int(s.file.Fd()), unix.PROT_READ|unix.PROT_WRITE)
 	if err != nil {
 		return refuse("the index is unreadable: %v", err)
 	}

@@ -56,10 +56,10 @@ const (
 	live state = 1 << iota
 	// kept marks a live symbol that is in the base, with the same definition.
 	kept
-	// boxed marks a type whose values may be in an interface, so that its methods may be called through one.
-	boxed
-	// contested marks a symbol whose winner must be chosen again.
-	contested
+	// inInterface marks a type whose values may be in an interface, so that its methods may be called through one.
+	inInterface
+	// undecided marks a symbol whose winner must be chosen again.
+	undecided
 )
 
 // definition is one object's copy of a symbol.
@@ -75,7 +75,7 @@ type traits uint8
 const (
 	isIndexed traits = 1 << iota
 	isDupOK
-	// isAnyCopy marks a definition that is as good as any other of its symbol; see competes.
+	// isAnyCopy marks a definition that is as good as any other of its symbol; see copiesMayDiffer.
 	isAnyCopy
 	isText
 	isZeroed
@@ -98,7 +98,7 @@ type tables struct {
 	ids         []id
 	definitions []definition
 	uses        []use
-	// uncalled holds the methods of boxed types that no live code can call.
+	// uncalled holds the methods that no live code can call, of the types that are inInterface.
 	uncalled []method
 	// duplicated holds the symbols whose winner was chosen among several definitions.
 	duplicated []id

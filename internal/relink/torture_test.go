@@ -15,12 +15,6 @@ func TestPatchedProgramPrintsWhatTheStockOneDoes(t *testing.T) {
 		edited := c.build(t, dir, "-tags=edited", common+" -X torture/dep.Changed=new -X torture/dep.Added=new -X torture/dep.Unused=new -X main.version=v2")
 		x := base.index(t)
 
-		unchanged, patch := base.patch(t, x)
-		base.compare(t, unchanged)
-		if len(patch.Packages) > 0 {
-			t.Errorf("the base differs from itself in %v", patch.Packages)
-		}
-
 		patched, patch := edited.patch(t, x)
 		// With clobberfree, a pointer that the collector misses shows at once. fips140 has the program check its own bytes.
 		output := edited.compare(t, patched, "GODEBUG=clobberfree=1,fips140=on")
@@ -42,6 +36,12 @@ func TestPatchedProgramPrintsWhatTheStockOneDoes(t *testing.T) {
 			}
 		}
 
+		undone, patch := base.patch(t, x)
+		base.compare(t, undone)
+		if len(patch.Packages) > 0 {
+			t.Errorf("with the edit undone, the base differs from itself in %v", patch.Packages)
+		}
+
 		// The way back drops packages and types, and adds none of the standard library.
 		back, _ := base.patch(t, edited.index(t))
 		got, want := c.output(t, back), c.output(t, base.binary)
@@ -50,6 +50,40 @@ func TestPatchedProgramPrintsWhatTheStockOneDoes(t *testing.T) {
 			t.Errorf("patched back, the program prints\n%s\nwant\n%s", got, want)
 		}
 	})
+}
+
+// Each of these looks like something that a patch must refuse.
+func TestOrdinaryEditsAreNotRefused(t *testing.T) {
+	t.Parallel()
+	const module = "module runtime.example.com/small\n\ngo 1.25\n"
+	program := func(source string) string {
+		return smallProgram(t, map[string]string{"go.mod": module, "lib/lib.go": "package lib\n\n" + source,
+			"main.go": "package main\n\nimport \"runtime.example.com/small/lib\"\n\nfunc main() { println(lib.F()) }\n"})
+	}
+	x := native.build(t, program("func F() int { return 1 }\n")).index(t)
+	b := native.build(t, program(`import (
+	"runtime"
+	"sync/atomic"
+)
+
+// The name of this variable's symbol begins as the runtime's do.
+var N atomic.Int64
+
+// The compiler marks the wrappers of this type's methods as go:nosplit.
+type counter struct{ *atomic.Int64 }
+
+var adder interface{ Add(int64) int64 } = counter{&N}
+
+func F() int64 {
+	// This package defines the instantiation, under a name of the runtime's.
+	runtime.AddCleanup(new([9]int), func(counter) {}, counter{})
+	return adder.Add(2)
+}
+`))
+	patched, _ := b.patch(t, x)
+	if output := b.compare(t, patched); !strings.HasPrefix(output, "2\n") {
+		t.Errorf("the program printed %q", output)
+	}
 }
 
 // Libraries such as modern-go/reflect2 find a type by its name in this way.

@@ -111,29 +111,29 @@ func typeOf(p *program, variable id) id {
 	return 0
 }
 
-// hideout says how to hide a type or an itab of the base from reflect and the runtime, which search all of them. They
-// must not find one that a patch has dropped or moved, but its bytes have to stay, because Go 1.27 walks over them.
+// tombstone is a write that hides a type or an itab of the base from reflect and the runtime, which search all of them.
+// They must not find one that a patch has dropped or moved, but its bytes have to stay, because Go 1.27 walks over them.
 //
 // Both searches compare the types that the candidate is made of by address (typesByString in reflect/type.go, and
 // itabTableType.find in runtime/iface.go). So one such pointer gets a value that is never searched for: the hidden
 // type itself, or for an itab its interface as the concrete type.
-type hideout struct {
+type tombstone struct {
 	symbol         id
 	pointer, value uint32
 }
 
-// hideoutOf reports false for a type that is made of no other, and so cannot go out of date.
-func hideoutOf(p *program, s id) (hideout, bool) {
+// tombstoneOf reports false for a type that is made of no other, and so cannot go out of date.
+func tombstoneOf(p *program, s id) (tombstone, bool) {
 	src, addr := p.source(s), uint32(p.addr(s))
 	if src.Is(goobj.Itab) {
-		return hideout{s, addr + itabType, uint32(p.addr(p.follow(s, itabInterface)))}, true
+		return tombstone{s, addr + itabType, uint32(p.addr(p.follow(s, itabInterface)))}, true
 	}
 	for j := range src.NumRelocs() {
 		if r := src.Reloc(j); r.Type == goobj.Addr && r.Offset >= typeCommonEnd {
 			if to := p.resolve(src.in, r.Target); to != s && p.source(to).Is(goobj.GoType) {
-				return hideout{s, addr + uint32(r.Offset), addr}, true
+				return tombstone{s, addr + uint32(r.Offset), addr}, true
 			}
 		}
 	}
-	return hideout{}, false
+	return tombstone{}, false
 }

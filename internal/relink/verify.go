@@ -18,10 +18,10 @@ type verifier struct {
 	funcs  funcTables
 	buffer []byte
 	// located lists the symbols that have an address. The relocations of the first followed have been read.
-	located  []id
-	followed int
-	verified int
-	hidden   []hideout
+	located    []id
+	followed   int
+	verified   int
+	tombstones []tombstone
 }
 
 func differs(what string) error {
@@ -75,7 +75,7 @@ func (v *verifier) run() error {
 			return err
 		}
 	}
-	if !v.findHideouts() {
+	if !v.findTombstones() {
 		return differs("the list of itabs")
 	}
 	if !v.base.equal(v.base.fipsChecksum()) {
@@ -144,8 +144,8 @@ func (v *verifier) followRelocs() error {
 
 func (v *verifier) readModule() error {
 	t := v.prog.lookup("type:runtime.moduledata", goobj.ABI0)
-	if !v.prog.defined(t) || typeWord(v.prog, t, typeSize) != v.prog.target.moduleSize {
-		return refuse("the runtime of %s describes its modules in an unknown way", v.prog.target.version)
+	if size := typeWord(v.prog, t, typeSize); size != v.prog.target.moduleSize {
+		return refuse("the runtime of %s is not supported, since its moduledata has %d bytes", v.prog.target.version, size)
 	}
 	v.module = moduleLayout{addr: v.prog.addr(v.prog.lookup("runtime.firstmoduledata", goobj.ABI0)), offsets: map[string]int{}}
 	for at, offset := range structFieldsOf(v.prog, t) {
@@ -291,8 +291,8 @@ func (v *verifier) locateTypes(reached []id) bool {
 	return addr == v.base.types+v.moduleWord("typedesclen")
 }
 
-// findHideouts notes how to hide each type and itab. It reports whether all of the base's itabs have been located.
-func (v *verifier) findHideouts() bool {
+// findTombstones prepares one for each type and itab. It reports whether all of the base's itabs have been located.
+func (v *verifier) findTombstones() bool {
 	var itabs, itabBytes int64
 	for _, s := range v.located {
 		if !v.prog.defined(s) || !v.prog.source(s).Is(goobj.Typelink|goobj.Itab) {
@@ -301,8 +301,8 @@ func (v *verifier) findHideouts() bool {
 		if src := v.prog.source(s); src.Is(goobj.Itab) {
 			itabs, itabBytes = itabs+1, itabBytes+int64(src.Size())
 		}
-		if h, ok := hideoutOf(v.prog, s); ok {
-			v.hidden = append(v.hidden, h)
+		if h, ok := tombstoneOf(v.prog, s); ok {
+			v.tombstones = append(v.tombstones, h)
 		}
 	}
 	if v.prog.target.linkTables {

@@ -28,60 +28,30 @@ func compile(t testing.TB) []byte {
 	return archive
 }
 
-// readAll calls every accessor, and returns the names of the inlined functions by those of their callers.
-func readAll(archive []byte) (inlined map[string][]string, err error) {
-	objects, err := Parse(archive)
-	inlined = map[string][]string{}
-	for _, o := range objects {
-		if err := o.Check(); err != nil {
-			return nil, err
-		}
-		_, _ = o.Fingerprint(), o.UsedInInterface()
-		for path := range o.Imports() {
-			_ = Prefix(path)
-		}
-		for i := range o.NumPackages() {
-			_ = o.Package(i)
-		}
-		for i := range o.NumFiles() {
-			_ = o.File(i)
-		}
-		for i := range o.End {
-			s := o.Sym(i)
-			_, _, _, _, _, _, _ = s.ABI(), s.Kind(), s.Is(DupOK), s.Size(), s.Align(), s.Hash(), s.Data()
-			for j := range s.NumRelocs() {
-				if target, ok := o.Local(s.Reloc(j).Target); ok {
-					_ = o.Sym(target).Name()
-				}
-			}
-			info, _ := s.FuncInfo()
-			_ = info.Files()
-			for callee := range info.Inlined() {
-				if i, ok := o.Local(callee); ok {
-					inlined[s.Name()] = append(inlined[s.Name()], o.Sym(i).Name())
-				}
-			}
-		}
-	}
-	return inlined, err
-}
-
 func TestReadsTheCompilersOutput(t *testing.T) {
-	inlined, err := readAll(compile(t))
-	prefix := Prefix("example.com/p.v1")
-	if err != nil || !slices.Equal(inlined[prefix+".F"], []string{prefix + ".inner"}) {
-		t.Errorf("got the inlined calls %v and the error %v", inlined, err)
+	objects, err := Parse(compile(t))
+	if err != nil || len(objects) != 1 {
+		t.Fatalf("got %d objects and the error %v", len(objects), err)
+	}
+	o, inlined := objects[0], map[string][]string{}
+	for i := range o.Defined {
+		info, _ := o.Sym(i).FuncInfo()
+		for callee := range info.Inlined() {
+			if j, ok := o.Local(callee); ok {
+				inlined[o.Sym(i).Name()] = append(inlined[o.Sym(i).Name()], o.Sym(j).Name())
+			}
+		}
+	}
+	if prefix := Prefix("example.com/p.v1"); !slices.Equal(inlined[prefix+".F"], []string{prefix + ".inner"}) {
+		t.Errorf("got the inlined calls %v", inlined)
 	}
 }
 
-func TestDamageIsAnErrorOrHarmless(t *testing.T) {
+func TestAnArchiveThatIsCutShortIsAnError(t *testing.T) {
 	archive := compile(t)
-	for at := range archive {
-		damaged := slices.Clone(archive)
-		damaged[at] ^= 0xff
-		_, _ = readAll(damaged)
-		// The last byte may be padding.
-		if _, err := readAll(archive[:at]); err == nil && at < len(archive)-1 {
+	// The last byte may be padding.
+	for at := range len(archive) - 1 {
+		if _, err := Parse(archive[:at]); err == nil {
 			t.Errorf("the first %d of %d bytes were accepted", at, len(archive))
 		}
 	}
@@ -92,5 +62,9 @@ func FuzzParse(f *testing.F) {
 	for _, seed := range [][]byte{archive, archive[:len(archive)/2], []byte(archiveMagic), nil} {
 		f.Add(seed)
 	}
-	f.Fuzz(func(_ *testing.T, archive []byte) { _, _ = readAll(archive) })
+	f.Fuzz(func(t *testing.T, archive []byte) {
+		if objects, err := Parse(archive); (err == nil) != (len(objects) > 0) {
+			t.Errorf("got %d objects and the error %v", len(objects), err)
+		}
+	})
 }

@@ -1,7 +1,8 @@
 // Package goobj reads the archives that Go's compiler and assembler write, in place and without copying.
 //
 // The format is that of $GOROOT/src/cmd/internal/goobj/objfile.go. Byte slices and strings that this package
-// returns point into the archive, so a caller that unmaps the archive must copy them first.
+// returns point into the archive, so a caller that unmaps the archive must copy them first. Parse checks only
+// that an object is whole: a method that meets a damaged table panics with an index out of range.
 package goobj
 
 import (
@@ -73,7 +74,7 @@ type Object struct {
 	blocks     [numBlocks + 1]uint32
 }
 
-// Parse finds the objects in an archive. It reads only their headers; see Object.Check.
+// Parse finds the objects in an archive. It reads only their headers.
 func Parse(archive []byte) (objects []*Object, err error) {
 	if !bytes.HasPrefix(archive, []byte(archiveMagic)) {
 		return nil, errors.New("not an archive")
@@ -138,42 +139,6 @@ func (o Object) In(archive []byte) *Object {
 		o.b = archive[o.start:o.end:o.end]
 	}
 	return &o
-}
-
-// Check reads all of the object's tables. If it returns nil, no method of the object or its symbols reads out of bounds.
-func (o *Object) Check() error {
-	ok := o.count(blockShortHashes, shortHashSize) == o.Hashed-o.ShortHashed && o.count(blockHashes, hashSize) == o.Named-o.Hashed &&
-		o.validIndex(blockRelocIndex, o.count(blockRelocs, relocSize)) && o.validIndex(blockAuxIndex, o.count(blockAux, auxSize)) &&
-		o.validIndex(blockDataIndex, o.count(blockData, 1)) &&
-		o.validStrings(blockImports, importSize, o.count(blockImports, importSize)) && o.validStrings(blockIndexed, symSize, o.End) &&
-		o.validStrings(blockPackages, stringSize, o.NumPackages()) && o.validStrings(blockFiles, stringSize, o.NumFiles())
-	if !ok {
-		return errors.New("the object's tables are damaged")
-	}
-	return nil
-}
-
-// validIndex checks a block that gives each defined symbol its range of another block's records.
-func (o *Object) validIndex(block int, records uint32) bool {
-	if o.count(block, 4) != o.Defined+1 {
-		return false
-	}
-	for i := range o.Defined {
-		if from, to := o.Sym(i).span(block); from > to || to > records {
-			return false
-		}
-	}
-	return true
-}
-
-// validStrings checks n records that each begin with a string.
-func (o *Object) validStrings(block int, size, n uint32) bool {
-	for i := range n {
-		if at := o.blocks[block] + i*size; uint64(o.u32(at))+uint64(o.u32(at+4)) > uint64(len(o.b)) {
-			return false
-		}
-	}
-	return true
 }
 
 func (o *Object) u32(at uint32) uint32 { return le.Uint32(o.b[at:]) }

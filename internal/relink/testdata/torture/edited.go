@@ -103,6 +103,7 @@ func types() {
 		reflect.MapOf(reflect.TypeOf(""), reflect.TypeOf([]*lib.Spec{})) == reflect.TypeOf(lib.Spec{}.Tags),
 		reflect.FuncOf(nil, []reflect.Type{reflect.TypeOf(node{})}, false) == reflect.TypeOf(func() (n node) { return }),
 		reflect.ArrayOf(3, spec) == reflect.TypeOf([3]lib.Spec{}))
+	show("type made of no other", reflect.FuncOf(nil, nil, false) == reflect.TypeOf(func() {}), reflect.StructOf(nil) == reflect.TypeOf(struct{}{}))
 	// Only the base has these types, and their sizes are out of date.
 	show("dropped types", reflect.ArrayOf(2, reflect.ArrayOf(3, spec)).Size(), reflect.StructOf([]reflect.StructField{{Name: "S", Type: spec}}).Size(),
 		reflect.FuncOf([]reflect.Type{spec}, nil, false).In(0) == spec, reflect.MapOf(reflect.TypeFor[lib.Key](), reflect.TypeOf(0)).Key().Size())
