@@ -212,6 +212,9 @@ func TestPlanLeavesToOthersWhatTheyProvide(t *testing.T) {
 	r := releaseOf(t, "certificate")
 	r.Dependencies = []release.Dependency{{Objects: decode(t, planDocuments["namespace"])}}
 	wantEqual(t, "the steps", steps(mustPlan(t, pl, r)), map[string]string{"early": "Certificate system/serving"})
+	wantEqual(t, "cert-manager", string(mustPlan(t, pl, r).certManager), "installed")
+	pl, _ = newPlanner(t.TempDir())
+	wantEqual(t, "without it", string(mustPlan(t, pl, r).certManager), "replaced")
 }
 
 func TestPlanRefusesAMisspeltKind(t *testing.T) {

@@ -81,10 +81,20 @@ func (x *ginkgoRun) beginSpec(ctx context.Context, a *access, s Scenario) agent.
 		return agent.Answer{Fail: err.Error()}
 	}
 	a.enter(h)
-	if !s.inCluster() {
-		return agent.Answer{}
+	return agent.Answer{Skip: x.job.run.whySkipped(s)}
+}
+
+// whySkipped returns why a spec cannot hold with the present cluster and mode, or "".
+func (r *run) whySkipped(s Scenario) string {
+	if !s.IsSpec() || !s.inCluster() {
+		return ""
 	}
-	return agent.Answer{Skip: shim.SkipReason(s.spec.Text, x.job.run.status.Cluster, x.job.run.status.Mode)}
+	return shim.SkipReason(s.spec.Text, r.status.Cluster, r.status.Mode)
+}
+
+// canPass is false for a spec that is always skipped, which --failed would otherwise choose for ever.
+func (r *run) canPass(s Scenario) bool {
+	return !s.IsSpec() || !s.spec.Pending && !s.spec.Filtered && r.whySkipped(s) == ""
 }
 
 // fail saves a spec's evidence. That covers the namespaces of the earlier specs of its Ordered container, in which
@@ -127,7 +137,7 @@ func (x *ginkgoRun) ended(ctx context.Context, r ginkgo.Result) {
 	case spec.refused != nil:
 		result.Status, result.Reason, result.Output, result.blocked = NotRun, spec.refused.Error(), "", true
 	case result.Status == NotRun:
-		result.blocked = true
+		result.blocked = x.job.run.canPass(x.scenarioOf(r.Spec))
 	case result.Status == Failed && r.Report.Output != "":
 		result.Reason = ""
 	}
@@ -139,10 +149,7 @@ func (x *ginkgoRun) ended(ctx context.Context, r ginkgo.Result) {
 	}
 	x.mu.Unlock()
 	if spec.hold != nil {
-		// A fault that the spec armed with the e2e library, and that never fired, fails it.
-		if record := spec.access.end(ctx, spec.hold, &result); result.Status == Passed && len(record.Unmet) > 0 {
-			result.Status, result.Reason, result.Output = Failed, firstLine(record.Unmet[0]), result.Output+strings.Join(record.Unmet, "\n")+"\n"
-		}
+		spec.access.end(ctx, spec.hold, &result)
 	}
 	x.job.run.finish(result)
 }

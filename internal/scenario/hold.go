@@ -133,6 +133,11 @@ func (h *hold) end(ctx context.Context, result *Result) api.Record {
 	defer h.release()
 	record := h.job.sendEnd(ctx, api.Record{ID: h.ID, Namespace: h.Namespace}, *result, result.All())
 	result.add(record)
+	// The test cannot know that the operator has crashed, or that a fault which it armed has never fired.
+	if result.Status == Passed && len(record.Unmet) > 0 {
+		result.Status, result.Reason = Failed, firstLine(record.Unmet[0])
+		result.Output += strings.Join(record.Unmet, "\n") + "\n"
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.failed, h.keep = record.Outcome == api.Failed, h.job.run.toKeep(record)

@@ -49,7 +49,7 @@ func (j *job) refuse(ctx context.Context, err error) {
 	}
 	for _, s := range j.scenarios {
 		result := resultOf(s, j.iteration, NotRun, reason)
-		result.blocked = ctx.Err() == nil
+		result.blocked = ctx.Err() == nil && j.run.canPass(s)
 		j.run.finish(result)
 	}
 }

@@ -139,3 +139,18 @@ func TestAProcessEndsWithAllItsOutputThoughADaemonHasThePipe(t *testing.T) {
 		t.Errorf("it passed on %d lines", lines)
 	}
 }
+
+func TestDrainCopiesWhatARunningProcessHasWritten(t *testing.T) {
+	dir, log := t.TempDir(), newTranscript(nil, false, ignoreOutput)
+	p, err := startProcess([]string{"sh", "-c", `seq 9000; printf '    sink.go:61: \b\b\b| done'; touch written; exec sleep 3600`}, dir, os.Environ(), log)
+	must(t, err)
+	defer p.signal(syscall.SIGKILL)
+	testenv.Eventually(t, "the output", func() error {
+		_, err := os.Stat(filepath.Join(dir, "written"))
+		return err
+	})
+	p.drain()
+	if text := log.take(); !strings.HasSuffix(text, "\n9000\n| done\n") || log.take() != "" {
+		t.Errorf("the output ends with %q", text[max(0, len(text)-40):])
+	}
+}

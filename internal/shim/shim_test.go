@@ -1,6 +1,7 @@
 package shim
 
 import (
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -64,6 +65,19 @@ func TestOnlyOtherImagesAreBuiltAndLoaded(t *testing.T) {
 
 func TestAnImageCannotBeLoadedIntoAnExistingCluster(t *testing.T) {
 	newSuite(t, onExisting).expect(`kind load docker-image controller; kind load docker-image helper 2>&1 | grep -c 'push it to a registry'`, "1")
+}
+
+func TestOnlyAStepThatDeploysIsCounted(t *testing.T) {
+	folder := &Folder{dir: t.TempDir()}
+	for _, words := range []string{"deploy", "undeploy", "deploy", "helm-uninstall", "apply -k config", "delete -k config", "install operator-under-test"} {
+		c := &call{folder: folder.dir, program: "tool", stderr: io.Discard}
+		if err := c.skip(decision{words: []string{words}, reason: reasonDeployed}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if n := folder.Deploys(); n != 4 {
+		t.Errorf("it counts %d steps", n)
+	}
 }
 
 func TestOtherCallsReachTheRealProgram(t *testing.T) {

@@ -53,7 +53,7 @@ func TestOnACluster(t *testing.T) {
 		"identities": testIdentities, "streams": testStreams, "gateway": testGateway, "runner": testRunner,
 		"protection": testProtection, "failure": testFailure, "only namespaces": testOnlyNamespaces,
 		"foreign namespace": testForeignNamespace, "same name": testSameName, "stuck": testStuck,
-		"TestMain": testTestMain, "second run": testSecondRun, "spared": testSpared,
+		"TestMain": testTestMain, "second run": testSecondRun, "spared": testSpared, "kind's pods": testKindPods,
 	} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {

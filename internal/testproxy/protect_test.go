@@ -112,3 +112,17 @@ func testProtection(p *project) {
 	}
 	test.wantUsed(map[string]bool{"shop": false})
 }
+
+func testKindPods(p *project) {
+	t := p.t
+	for notKind, want := range map[bool]int{false: 0, true: 3} {
+		suite := p.begin("e2e")
+		suite.NotKind = notKind
+		pods := p.start(suite, "").typed.CoreV1().Pods("")
+		for selector, want := range map[string]int{"k8s-app in (kindnet,kube-dns,kube-proxy)": want, "k8s-app=kube-dns": 0} {
+			if list, err := pods.List(t.Context(), metav1.ListOptions{LabelSelector: selector}); err != nil || len(list.Items) != want {
+				t.Errorf("%s gives %v, %v; want %d pods", selector, list, err, want)
+			}
+		}
+	}
+}

@@ -52,9 +52,11 @@ func (s *Server) trialEndings(_ context.Context, r *run, _ struct{}) (endings []
 		return nil, errRunEnded
 	}
 	scenarios, _ := s.registry.filter(func(sc *scenario) bool { return sc.trial == trial })
+	// A package may have unit tests beside those that start an API server.
+	delayed := slices.ContainsFunc(scenarios, func(sc *scenario) bool { return sc.sandbox == nil || sc.sandbox.Started() })
 	for _, sc := range scenarios {
 		record, ending, _ := sc.result()
-		if record.Outcome == api.Passed && sc.sandbox != nil && !sc.sandbox.Started() {
+		if record.Outcome == api.Passed && !delayed {
 			return nil, fmt.Errorf("nothing was delayed: %w", ErrUntapped)
 		}
 		ending.Record = record
