@@ -70,7 +70,8 @@ func TestAnImageCannotBeLoadedIntoAnExistingCluster(t *testing.T) {
 func TestOnlyAStepThatDeploysIsCounted(t *testing.T) {
 	folder := &Folder{dir: t.TempDir()}
 	for _, words := range []string{"deploy", "undeploy", "deploy", "helm-uninstall", "apply -k config", "delete -k config", "install operator-under-test"} {
-		c := &call{folder: folder.dir, program: "tool", stderr: io.Discard}
+		c := &call{program: "tool", stderr: io.Discard}
+		c.Folder = folder.dir
 		if err := c.skip(decision{words: []string{words}, reason: reasonDeployed}); err != nil {
 			t.Fatal(err)
 		}
