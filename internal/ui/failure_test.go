@@ -97,3 +97,16 @@ func TestLongNameWidensOnlyItsOwnLine(t *testing.T) {
 		t.Errorf("the list is:\n%s", &list)
 	}
 }
+
+func TestShortenedGinkgoReportKeepsItsMessage(t *testing.T) {
+	const n = 12
+	for _, dump := range []int{0, 40} {
+		report := "---\n[FAILED]\nWidget [It] grows\nw_test.go:38\n\n  \x1b[1mTimeline >>\x1b[0m\n" + strings.Repeat("  log\n", 50) +
+			"  << Timeline\n\n  [FAILED] Unexpected error:\n  <*StatusError>:\n  no disk\n" + strings.Repeat("  field\n", dump) + "  In [It] at: w_test.go:47"
+		lines := keepEnds(strings.Split(report, "\n"), n)
+		if len(lines) != 2*n+1 {
+			t.Errorf("%d lines are shown, want %d", len(lines), 2*n+1)
+		}
+		inOrder(t, strings.Join(lines[n/2:], "\n"), "lines are left out", "Unexpected error", "no disk", "w_test.go:47")
+	}
+}

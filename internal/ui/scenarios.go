@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/colour"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/shell"
 )
@@ -149,11 +150,21 @@ func abridge(output string) string {
 	return strings.Join(keepEnds(lines, shownLines/2), "\n")
 }
 
-// keepEnds replaces all but the first n and the last n lines with a note.
+// keepEnds replaces all but the first n and the last n lines with a note. It shortens a Ginkgo report's timeline
+// first, because the failure's message follows that, and would otherwise lose its start.
 func keepEnds(lines []string, n int) []string {
-	if extra := len(lines) - 2*n; extra > 0 {
-		return slices.Replace(lines, n, n+extra, fmt.Sprintf("[%d lines are left out]", extra))
+	find := func(mark string) int {
+		return slices.IndexFunc(lines, func(line string) bool { return strings.TrimSpace(colour.Drop(line)) == mark })
 	}
+	leaveOut := func(from, count int) {
+		if count > 1 {
+			lines = slices.Replace(lines, from, from+count, fmt.Sprintf("[%d lines are left out]", count))
+		}
+	}
+	if start, end := find("Timeline >>")+1, find("<< Timeline"); start > 0 {
+		leaveOut(start, min(end-start, len(lines)-2*n))
+	}
+	leaveOut(n, len(lines)-2*n)
 	return lines
 }
 
