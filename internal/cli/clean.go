@@ -25,8 +25,9 @@ func newCleanCommand(e *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "clean [SCENARIO...]",
 		Short: "Remove the namespaces and objects that scenarios have left behind",
-		Long: "Remove the kept, abandoned and stuck namespaces of the named scenarios, or of all scenarios, and what else they\n" +
-			"created. A name may also be a glob or a namespace. Running scenarios are left alone, and saved evidence stays.\n\n" +
+		Long: "Remove the namespaces and objects that the named scenarios, or all, have left behind. Evidence stays.\n\n" +
+			"A name may also be a glob or a namespace. It removes kept, abandoned and stuck namespaces, and what else the\n" +
+			"scenarios created. It spares what a running scenario uses, and what another scenario keeps.\n" +
 			"It waits until the namespaces have gone, and exits with 1 if a finalizer keeps one for more than 20 seconds.\n" +
 			"--force gives the operator 3 seconds and then removes the finalizers, so what they would have cleaned up remains.\n" +
 			"It needs no loop, unless deleting an object needs one of the operator's webhooks.",

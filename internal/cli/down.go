@@ -36,7 +36,7 @@ func newDownCommand(e *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "down",
 		Short: "Stop the loop and the operator, and delete the cluster",
-		Long: "Stop the loop and the operator, and delete the cluster. On an existing cluster, remove only what devloop created.\n" +
+		Long: "Stop the loop and the operator, and delete the cluster. On an existing cluster, remove only what devloop created.\n\n" +
 			"For a checkout that has been deleted, give its former folder with -C.\n\n" +
 			"On an existing cluster it deletes, in this order:\n" +
 			"  1. The custom resources of the manifests and the scenarios, and all else that those created. If a finalizer takes\n" +

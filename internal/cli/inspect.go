@@ -36,10 +36,24 @@ func newInspectCommand(e *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "inspect [SCENARIO]",
 		Short: "Show a failed scenario, and what has changed in its namespaces since",
-		Long: "Show the latest failure, or that of the named scenario or namespace. The loop need not be running.\n" +
-			"If the cluster is gone, show the saved evidence.\n\n" +
+		Long: "Show the latest failure, or that of the named scenario or namespace.\n\n" +
+			"The loop need not be running. If the cluster is gone, it shows the saved evidence.\n" +
 			"--shell starts $SHELL with KUBECONFIG and DEVLOOP_NAMESPACE set, for the named namespace or else the scenario's first.\n" +
-			"If your shell's start-up files set KUBECONFIG too, they win; check with `kubectl config current-context`.",
+			"If your shell's start-up files set KUBECONFIG too, they win; check with `kubectl config current-context`.\n\n" +
+			"The evidence is in .devloop/evidence/TIME-NAMESPACE/:\n" +
+			"  summary.json  the scenario, build, revision, times and namespaces, and under gaps what could not be read\n" +
+			"  output.log    the last 1 MiB of the test's output\n" +
+			"  operator.log  the operator's raw lines about the namespaces, and its panics\n" +
+			"  writes.log    the operator's writes, with the fields that each changed\n" +
+			"  objects.yaml  the namespaces' objects, and cluster-scoped ones that name them\n" +
+			"  events.log    their events\n" +
+			"  pods/         each container's last 5,000 lines; with several namespaces, in a folder for each\n" +
+			"Of each log, the last 4 MiB are kept. Evidence beyond 50 failures or 512 MiB is deleted, oldest first. Of a namespace\n" +
+			"that was there before the test, it has only what anyone wrote since the test's process began.\n\n" +
+			"A failure leads with the operator's reconcile error if that was logged at least three times for one object. Conflicts\n" +
+			"do not count.\n\n" +
+			"A kept namespace has the labels devloop.dev/scenario, /scenario-of (the checkout's ID), /build, /time and /state\n" +
+			"(running, kept or removing).",
 		Args: cobra.MaximumNArgs(1),
 		RunE: e.inProject(c.run),
 	}

@@ -30,7 +30,9 @@ func newSettleCommand(e *environment) *cobra.Command {
 		Long: "Wait until the operator has dealt with every change: in the running scenario's namespaces, or else everywhere.\n\n" +
 			"Use it where a script or a chainsaw step would sleep. It prints nothing once the operator has settled. At the\n" +
 			"timeout it says what the operator still does, and exits with 1. It finds the scenario by DEVLOOP_SOCKET and\n" +
-			"DEVLOOP_NAMESPACE, unless -C is given. An operator that serves no controller-runtime metrics needs --quiet-period.",
+			"DEVLOOP_NAMESPACE, unless -C is given. An operator that serves no controller-runtime metrics needs --quiet-period.\n\n" +
+			"Outside a scenario, a kept object that keeps failing prevents settling; use --namespace, or devloop clean. The timeout\n" +
+			"runs on while the debugger pauses the operator.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context(), cmd.Flags().Changed("dir")) },
 	}

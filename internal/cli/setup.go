@@ -138,8 +138,9 @@ func newDoctorCommand(e *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check this machine and the configuration",
-		Long: "Check the configuration, Go, the container engine, inotify, ports, the debugger and disk space, and say how to\n" +
-			"fix what is wrong. It changes nothing. It exits with 1 if a check fails, but not for a warning.",
+		Long: "Check this machine and the configuration, and say how to fix what is wrong.\n\n" +
+			"It checks Go, the container engine, inotify, ports, the debugger and disk space, and changes nothing. It exits\n" +
+			"with 1 if a check fails, but not for a warning.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			root, err := config.FindRoot(e.dir)

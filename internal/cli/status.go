@@ -81,7 +81,17 @@ func newReloadCommand(e *environment) *cobra.Command {
 		Use:   "reload",
 		Short: "Reload the operator now, and wait until it matches the source",
 		Long: "Reload the operator now, and wait until it matches the source on disk. If it cannot, print the reason.\n" +
-			"Every object is applied again, and an outdated operator is restarted even while it is being debugged.",
+			"Every object is applied again, and an outdated operator is restarted even while it is being debugged.\n\n" +
+			"Every reload finds the order of the objects by itself:\n" +
+			"  - One that waits for a namespace, a kind, an APIService or a webhook is applied again and again while the operator\n" +
+			"    starts, and for 30 seconds after that. An error then lists what is missing.\n" +
+			"  - An APIService is applied once the operator's process has started.\n" +
+			"  - An instance of a CRD that the operator registers is applied when the kind appears.\n" +
+			"  - A custom resource that the operator's webhooks check is applied once they answer. If the operator fails or is not\n" +
+			"    ready after 5 seconds, it is applied past them, and they see it later as an update.\n\n" +
+			"An operator that failed before everything was applied is started again, in a new pod if a Secret or ConfigMap that it\n" +
+			"mounts has changed. Unlike kubectl, devloop applies a list with a repeated key, such as a variable, as it is written,\n" +
+			"and a key that leaves a Secret's stringData leaves the Secret.",
 		Args: cobra.NoArgs,
 		RunE: e.inProject(func(ctx context.Context, root config.Root, _ []string) error {
 			return sendRequest(ctx, e, root, request)

@@ -43,27 +43,9 @@ func newTestCommand(e *environment) *cobra.Command {
 	c := &testCommand{environment: e}
 	cmd := &cobra.Command{
 		Use:   "test [SCENARIO...]",
-		Short: "Run e2e scenarios in parallel, and keep the namespaces of those that fail",
-		Long: "Bring the operator up to date with the source, and run scenarios against it, each in its own namespace.\n" +
-			"If no loop is running, start one for this run, and keep the cluster afterwards.\n\n" +
-			"A SCENARIO is a name (scale-up or TestScaleUp), a glob ('scale-*'), a subtest (scale-up/size=3), or a folder.\n" +
-			"Each Ginkgo spec, chainsaw test and kuttl test is a scenario. A spec of an Ordered container also runs those before it.\n" +
-			"An envtest suite needs no cluster, and runs only if it is configured or named, as in ./internal/controller.\n\n" +
-			"Tests run side by side only where their own runner would. --parallel N also runs plain Go tests without t.Parallel\n" +
-			"at once, and a Ginkgo suite in N processes. --stress also takes a whole Ginkgo or envtest suite.\n\n" +
-			"A crash sweep compares end states: the objects in the namespace, and the cluster-scoped ones that name it, once\n" +
-			"the operator has settled.\n" +
-			"  - Left out are timestamps, versions, generations, the random part of generated names, events, the status of\n" +
-			"    built-in kinds, and what Kubernetes derives, such as a Deployment's pods.\n" +
-			"  - A field that differs between the two clean runs only has to be present and not empty.\n" +
-			"  - An empty value (\"\", 0, false, null, [] or {}) differs from a missing one.\n" +
-			"  - Finalizers, and list items with a name or a type, may come in any order. The order of init containers counts,\n" +
-			"    and so does that of variables that refer to each other.\n" +
-			"  - Objects whose generated names share a prefix are compared as a group.\n" +
-			"  - A Secret's values are compared and shown only as keyed hashes.\n" +
-			"  - --ignore can be repeated. It takes paths as findings show them: status.restarts, 'ConfigMap/lock-*', or\n" +
-			"    'Widget/* status.conditions[Ready].message'.",
-		RunE: e.inProject(c.run),
+		Short: "Run your e2e tests, and keep the namespaces of those that fail",
+		Long:  testHelp,
+		RunE:  e.inProject(c.run),
 	}
 	c.flags.register(cmd.Flags())
 	return cmd

@@ -38,11 +38,11 @@ func (f *testFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.failed, "failed", false, "run only the scenarios that failed and have not passed since")
 	flags.StringSliceVar(&f.labels, "label", nil, "run only the scenarios with this `LABEL`; !LABEL runs those without it")
 	flags.StringSliceVar(&f.axes, "axis", nil, "run only the matrix combinations with this `AXIS=VALUE`")
-	flags.StringVar(&f.shard, "shard", "", "run only shard `I/N`: every Nth scenario, starting with number I (from 1)")
+	flags.StringVar(&f.shard, "shard", "", "run only shard `I/N`: every Nth scenario, from the Ith")
 	flags.BoolVar(&f.watch, "watch", false, "run the scenarios again whenever the operator is reloaded or a test is edited")
 	flags.BoolVar(&f.debug, "debug", false, "run one scenario under Delve, and wait for an editor to attach")
 	flags.StringVar(&f.keep, "keep", string(api.KeepFailed), "which namespaces to keep: failed, all or none")
-	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once")
+	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once; if given, also specs and plain Go tests")
 	flags.IntVar(&f.count, "count", 1, "run each scenario `N` times")
 	flags.BoolVar(&f.update, "update", false, "rewrite golden files")
 	flags.BoolVar(&f.down, "down", false, "run devloop down afterwards, unless the command line or the configuration is wrong")
@@ -59,7 +59,7 @@ func (f *testFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.crashAt, "crash-at", "", "replay one `POINT` of a crash sweep")
 	flags.StringArrayVar(&f.ignore, "ignore", nil, "in a crash sweep, do not compare this field `PATH`, Kind/name or 'Kind/name PATH' in the final objects")
 	flags.DurationVar(&f.patience, "patience", 0, "in a crash sweep, the `TIME` that a run may take (default 20s plus three times a run with no crash)")
-	flags.BoolVar(&f.stress, "stress", false, "repeat one scenario with the operator's API traffic delayed, "+
+	flags.BoolVar(&f.stress, "stress", false, "repeat one scenario or suite with the operator's API traffic delayed, "+
 		"until it fails or has passed --count times (default 100)")
 	flags.Uint64Var(&f.seed, "seed", 0, "with --stress, start from the delays of seed `N` (default a random one)")
 	flags.DurationVar(&f.delay, "delay", 0, "with --stress, delay every watch event by this `TIME`, instead of using a seed")

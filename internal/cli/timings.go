@@ -47,7 +47,10 @@ func newTimingsCommand(e *environment) *cobra.Command {
 			"has grown by more than both the threshold and the noise. The noise is twice the combined spread of the two sides,\n" +
 			"and at least 0.1 seconds; the spread is a standard deviation estimated from the median absolute deviation.\n" +
 			"A stage gets a verdict only with three samples on each side. If a file and a revision have the same name, it takes the file.\n\n" +
-			"The history is .devloop/timings.jsonl, and --save writes the same format. Delete the history to start afresh.",
+			"The history is .devloop/timings.jsonl, and --save writes the same format. Delete the history to start afresh.\n\n" +
+			"The gauges of --prometheus are devloop_scenario_duration_seconds{scenario},\n" +
+			"devloop_timing_duration_seconds{scenario,name} and devloop_stage_duration_seconds{name}. Each also has the labels\n" +
+			"provider, mode, dirty and revision.",
 		Example: "  devloop timings reload\n" +
 			"  devloop timings --compare main\n" +
 			"  devloop timings --save baseline.jsonl\n" +

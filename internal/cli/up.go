@@ -37,9 +37,14 @@ func newUpCommand(e *environment) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run the loop: keep a cluster up, and reload the operator on every save",
-		Long: "Run the loop: create or reuse the project's cluster, deploy the operator, and reload it on every save.\n" +
+		Long: "Run the loop: create or reuse the project's cluster, deploy the operator, and reload it on every save.\n\n" +
 			"On a terminal, it shows a full-screen view; press ? for the keys.\n" +
-			"Quitting keeps the cluster. If the project's loop is already running, attach to it.",
+			"Quitting keeps the cluster. If the project's loop is already running, attach to it.\n\n" +
+			"The operator counts as running once each controller has logged \"Starting workers\", its webhooks and APIServices\n" +
+			"answer, and its readiness probe reports no server error. Without such a log, devloop uses the probe alone, or else\n" +
+			"waits 2 seconds. In a pod, the liveness probe must also pass once. After 45 seconds, or what a startup probe allows,\n" +
+			"the operator is unready. It may exit once while it starts, as after making its own certificate, unless it panics.\n" +
+			"Every other exit fails the reload, and one with an error always fails a running scenario.",
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
