@@ -110,3 +110,17 @@ func TestShortenedGinkgoReportKeepsItsMessage(t *testing.T) {
 		inOrder(t, strings.Join(lines[n/2:], "\n"), "lines are left out", "Unexpected error", "no disk", "w_test.go:47")
 	}
 }
+
+func TestStackDumpShowsWhereTheTestWaited(t *testing.T) {
+	const park = "runtime.gopark(0x1?)\n\t/go/src/runtime/proc.go:462 +0xce fp=0x1 sp=0x2 pc=0x3\n"
+	idle := "SIGQUIT: quit\n\n" + strings.Repeat("goroutine 2 gp=0x1 m=nil [idle]:\n"+park+"\n", 3)
+	waiting := "goroutine 9 gp=0x2 m=nil [select]:\n" + park + "e2e.TestGrow(0x1)\n\t/p/grow_test.go:12 +0x4 fp=0x1\n\n"
+	registers := strings.Repeat("rax    0xca\n", 20)
+	want := "SIGQUIT: quit\n\ngoroutine 9 gp=0x2 m=nil [select]:\ne2e.TestGrow(0x1)\n\t/p/grow_test.go:12\n[stack frames outside test files are left out]"
+	if got := abridge(idle + waiting + registers); got != want {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want)
+	}
+	if got := abridge(idle + registers); got+"\n" != idle+registers {
+		t.Errorf("a dump with no test's frame has changed:\n%s", got)
+	}
+}

@@ -3,6 +3,7 @@ package ui
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -150,9 +151,36 @@ func abridge(output string) string {
 	return strings.Join(keepEnds(lines, shownLines/2), "\n")
 }
 
+// dumpPart matches a goroutine, or the registers, in the dump that a Go program prints on SIGQUIT.
+var dumpPart = regexp.MustCompile(`(?m)^(?:goroutine \d+ gp=.*\n(?:.*\n\t.*\n)+\n?|(?:\w{2,6} +0x[0-9a-f]+\n){8,})`)
+
+// withTestStacks reduces such a dump to the frames in test files, which say where a test that timed out was waiting.
+// A dump with no such frame stays whole.
+func withTestStacks(lines []string) []string {
+	found := false
+	text := dumpPart.ReplaceAllStringFunc(strings.Join(lines, "\n")+"\n", func(part string) (kept string) {
+		stack := strings.Split(part, "\n")
+		for i, line := range stack {
+			if i > 0 && strings.Contains(line, "_test.go:") {
+				place, _, _ := strings.Cut(line, " +0x")
+				kept, found = kept+stack[i-1]+"\n"+place+"\n", true
+			}
+		}
+		if kept == "" {
+			return ""
+		}
+		return stack[0] + "\n" + kept
+	})
+	if !found {
+		return lines
+	}
+	return append(strings.Split(strings.TrimRight(text, "\n"), "\n"), "[stack frames outside test files are left out]")
+}
+
 // keepEnds replaces all but the first n and the last n lines with a note. It shortens a Ginkgo report's timeline
 // first, because the failure's message follows that, and would otherwise lose its start.
 func keepEnds(lines []string, n int) []string {
+	lines = withTestStacks(lines)
 	find := func(mark string) int {
 		return slices.IndexFunc(lines, func(line string) bool { return strings.TrimSpace(colour.Drop(line)) == mark })
 	}
