@@ -124,3 +124,8 @@ func TestStackDumpShowsWhereTheTestWaited(t *testing.T) {
 		t.Errorf("a dump with no test's frame has changed:\n%s", got)
 	}
 }
+
+func TestShortenedChainsawLogKeepsItsError(t *testing.T) {
+	log := strings.Repeat("- Setting\n", 40) + "| step-00 | ASSERT | ERROR |\n   === ERROR\n   * status: Required value\n" + strings.Repeat("| DELETE | OK |\n", 40) + "FAIL"
+	inOrder(t, strings.Join(keepEnds(strings.Split(log, "\n"), 12), "\n"), "[40 lines", "step-00", "Required value", "lines are left out", "FAIL")
+}

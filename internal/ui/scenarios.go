@@ -177,8 +177,8 @@ func withTestStacks(lines []string) []string {
 	return append(strings.Split(strings.TrimRight(text, "\n"), "\n"), "[stack frames outside test files are left out]")
 }
 
-// keepEnds replaces all but the first n and the last n lines with a note. It shortens a Ginkgo report's timeline
-// first, because the failure's message follows that, and would otherwise lose its start.
+// keepEnds replaces all but the first n and the last n lines with a note. It first shortens a Ginkgo report's
+// timeline, or what chainsaw logs before its first error, because the failure's message follows those.
 func keepEnds(lines []string, n int) []string {
 	lines = withTestStacks(lines)
 	find := func(mark string) int {
@@ -191,6 +191,8 @@ func keepEnds(lines []string, n int) []string {
 	}
 	if start, end := find("Timeline >>")+1, find("<< Timeline"); start > 0 {
 		leaveOut(start, min(end-start, len(lines)-2*n))
+	} else if step := find("=== ERROR") - 1; step > 0 {
+		leaveOut(0, min(step, len(lines)-2*n))
 	}
 	leaveOut(n, len(lines)-2*n)
 	return lines
