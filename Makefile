@@ -52,9 +52,10 @@ test: $(GOTESTSUM)
 # Runs the unit and component tests under the race detector, which needs cgo and so compiles every dependency again.
 # The tests themselves run with CGO_ENABLED=0, so that the programs that they build share the usual build cache.
 # -short leaves out the tests that need kind, and RACE_SKIP those that spend their time in the go command, ko, kubectl or Helm.
-RACE_SKIP := Layouts|Package|AnUncompressedImageIsKos|BaseFrom.*|AReplayIsWhatGoBuildMakes|LdflagsReachTheBinary|DependencyThatNeedsCgo
+RACE_SKIP := Layouts|Package|AnUncompressedImageIsKos|BaseFrom.*|SavesRunWhatGoBuildMakes|LdflagsReachTheBinary|DependencyThatNeedsCgo
 RACE_SKIP := $(RACE_SKIP)|DebugLeavesOnlyOwnPackagesUnoptimised|ProgressCountsPackagesOfLongBuildsOnly|WhatGoEnvWroteCounts|EmbeddedFromModules
-RACE_SKIP := $(RACE_SKIP)|EditsLeaveWhatKubectlLeaves|EditsLeaveWhatHelmLeaves
+RACE_SKIP := $(RACE_SKIP)|EditsLeaveWhatKubectlLeaves|EditsLeaveWhatHelmLeaves|RealTools|TheOverlayFitsAnyProject
+RACE_SKIP := $(RACE_SKIP)|SequencesOfEdits|PatchedProgramPrintsWhatTheStockOneDoes|DamagedObjectsNeverPanic|DoubtsEndInTheStockLinker
 RACE_FLAGS := -race -exec 'env CGO_ENABLED=0' -short -skip '^Test($(RACE_SKIP))$$' -vet=off -count=1 -timeout 30m
 race: $(GOTESTSUM)
 	cd e2e && CGO_ENABLED=1 "$(GOTESTSUM)" -- $(RACE_FLAGS) ./...
@@ -129,9 +130,6 @@ check:
 lint-workflow: $(ACTIONLINT)
 	sed -n '/^```yaml$$/,/^```$$/{/^```/!p;}' docs/ci.md | PATH="$(dir $(ACTIONLINT)):$$PATH" "$(ACTIONLINT)" -stdin-filename docs/ci.md -
 
-# golangci-lint finds a cached result by content, but looks for its nolint comment at the path that it first saw.
-# So each checkout has a cache of its own: with a shared one, lint fails once another checkout is edited or deleted.
-lint: export GOLANGCI_LINT_CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/devloop-lint$(CURDIR)
 lint: $(GOLANGCI_LINT) lint-workflow
 	for module in $(MODULES); do (cd $$module && "$(GOLANGCI_LINT)" run --config "$(CURDIR)/.golangci.yaml" ./...) || exit; done
 

@@ -14,7 +14,7 @@ func totalMemory() uint64 {
 	if unix.Sysinfo(&info) != nil {
 		return 0
 	}
-	total := uint64(info.Totalram) * uint64(info.Unit) //nolint:unconvert // It has 32 bits on some architectures.
+	total := uint64(info.Totalram) * uint64(info.Unit) // It has 32 bits on some architectures.
 	for _, file := range []string{"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"} {
 		text, _ := os.ReadFile(file)
 		if limit, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64); err == nil {

@@ -140,10 +140,10 @@ func (f *recordingFS) readKustomization(path string, data []byte) []byte {
 func yamlFilesOf(k types.Kustomization) []string {
 	k.FixKustomization() // Moves the deprecated bases to Resources.
 	names := slices.Concat(k.Resources, k.Configurations, k.Transformers, k.Generators, k.Validators)
-	for _, patch := range slices.Concat(k.Patches, k.PatchesJson6902) { //nolint:staticcheck // Projects still use the field.
+	for _, patch := range slices.Concat(k.Patches, k.PatchesJson6902) { // Projects still use the field.
 		names = append(names, patch.Path)
 	}
-	for _, patch := range k.PatchesStrategicMerge { //nolint:staticcheck // Projects still use the field.
+	for _, patch := range k.PatchesStrategicMerge { // Projects still use the field.
 		names = append(names, string(patch))
 	}
 	for _, replacement := range k.Replacements {
