@@ -20,8 +20,7 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"Packages and commands run side by side, but Ginkgo suites take turns. Within a suite, tests run side by side only\n" +
 	"where their own runner would. --parallel N also runs plain Go tests without t.Parallel at once, and a Ginkgo suite in\n" +
 	"N processes, so leave it out for a suite that cannot run in parallel.\n\n" +
-	"Every test process, except a package of the e2e library's tests or an envtest suite, finds stand-ins first on its\n" +
-	"PATH:\n" +
+	"Every test process, except an envtest suite, finds stand-ins first on its PATH:\n" +
 	"  - kind, k3d, kwokctl and minikube create and delete nothing. Every name and context leads to devloop's cluster, and\n" +
 	"    a write to your own kubeconfig is refused. Other images than the operator's are loaded into devloop's kind cluster\n" +
 	"    if the engine has them; on an existing cluster that is an error. A kind that is run by its own path or as a\n" +
@@ -42,7 +41,7 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"    CERT_MANAGER_INSTALL_SKIP=true is set, unless go.mod requires cert-manager and nothing provides it. Set it to\n" +
 	"    \"false\" in the entry's env to let the suite install cert-manager.\n" +
 	"  - devloop itself is there, for devloop settle.\n\n" +
-	"Such a process's KUBECONFIG leads to a proxy, which ends with it:\n" +
+	"Unless its package calls e2e.New, its KUBECONFIG leads to a proxy, which ends with it:\n" +
 	"  - The workloads, Services, CRDs, RBAC, webhooks, APIServices and cert-manager objects that devloop deployed cannot\n" +
 	"    be changed or deleted, nor can its records and Helm releases. Its other objects can be edited but not deleted.\n" +
 	"    Samples of custom resources and the operator's pod are not protected, nor is an object that a dependency only\n" +

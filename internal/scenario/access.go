@@ -67,7 +67,8 @@ func (l *leftovers) close() {
 }
 
 // access is what one process gets in order to use the cluster: a namespace, a proxy and stand-ins for programs. That of
-// an envtest suite has only its hold. It is the proxy's testproxy.Runner.
+// an envtest suite has only its hold, and that of a library package only the stand-ins.
+// It is the proxy's testproxy.Runner.
 type access struct {
 	job *job
 	// scenario has the process's own values in its args and env.
@@ -75,6 +76,7 @@ type access struct {
 	env      []string
 	// dir is a private folder for the process's files.
 	dir, kubeconfig string
+	home            home
 	// own is the process's hold. A setup or teardown has none, but may have namespaces to keep.
 	own  *hold
 	keep []string
@@ -119,7 +121,9 @@ func (a *access) equip(ctx context.Context, s Scenario, grant api.Grant) (err er
 	if !s.inCluster() {
 		a.scenario = s.expanded("", cmp.Or(grant.Kubeconfig, r.cluster.Kubeconfig))
 		a.env = j.environment(a.scenario, grant, cmp.Or(grant.Kubeconfig, r.cluster.Kubeconfig))
-		return nil
+		a.home, err = newHome(ctx, s.source, a.env, "")
+		a.env = append(a.env, a.home.env...)
+		return err
 	}
 	proxies, err := j.leftovers.open(ctx)
 	if err != nil {
@@ -136,6 +140,17 @@ func (a *access) equip(ctx context.Context, s Scenario, grant api.Grant) (err er
 	if err != nil {
 		return err
 	}
+	return a.confine(ctx)
+}
+
+// confine adds the stand-ins and the home directory to the environment, once the process has its kubeconfig.
+func (a *access) confine(ctx context.Context) (err error) {
+	r := a.job.run
+	a.home, err = newHome(ctx, a.scenario.source, a.env, a.kubeconfig)
+	if err != nil {
+		return err
+	}
+	a.env = append(a.env, a.home.env...)
 	shims, err := shim.New("", shim.Options{Self: r.Self, CacheDir: r.CacheDir, Project: r.Project, Cluster: r.status.Cluster,
 		CertManager: r.certManager, Env: a.env, UserEnv: r.Env})
 	if err == nil {
@@ -185,7 +200,9 @@ func (a *access) flush() {
 	if shims == nil {
 		return
 	}
-	a.proxy.Flush()
+	if a.proxy != nil {
+		a.proxy.Flush()
+	}
 	for _, step := range shims.Skipped() {
 		a.job.run.notice(fmt.Sprintf("skipped `%s`: %s", step.Command, step.Reason))
 	}
@@ -207,6 +224,7 @@ func (a *access) close() {
 	if shims := a.shims.Load(); shims != nil {
 		_ = shims.Remove()
 	}
+	a.home.remove()
 	// The run's folder is removed later in any case.
 	_ = os.RemoveAll(a.dir)
 }

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"path"
+	"path/filepath"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
@@ -139,6 +142,9 @@ func (f *search) withEnvtest(ctx context.Context, found []Scenario, missing Sele
 		tests, err := f.entry(ctx, &source)
 		var listed []Scenario
 		if err == nil {
+			want.Names = f.worthListing(tests, want.Names)
+		}
+		if err == nil && len(want.Names)+len(want.IDs) > 0 {
 			listed, err = f.list(ctx, tests, want)
 		}
 		// A broken package that the user has not asked for must not hide a mistyped name.
@@ -150,4 +156,34 @@ func (f *search) withEnvtest(ctx context.Context, found []Scenario, missing Sele
 		}
 	}
 	return withSpecs(found)
+}
+
+// worthListing returns the names that a package of envtest tests may have, and says so if only compiling it can tell,
+// which may take minutes. A spec that is generated from other words than the package's own is found only with its
+// folder, or once it has been listed.
+func (f *search) worthListing(tests []Scenario, names []string) (worth []string) {
+	known, _ := withSpecs(tests)
+	for _, name := range names {
+		if f.folderOf(name) != "" || len(matching(known, name)) > 0 {
+			worth = append(worth, name)
+		} else if slices.ContainsFunc(tests, Scenario.IsSpec) && hasWords(tests[0].Dir, name) {
+			worth = append(worth, name)
+			f.View(Event{Type: EventNotice, Text: fmt.Sprintf("no e2e scenario matches %.80q; looking among the envtest specs of %s", name, tests[0].Package)})
+		}
+	}
+	return worth
+}
+
+// hasWords reports whether each run of letters in a name occurs in the Go files of a folder, in any case.
+func hasWords(dir, name string) bool {
+	var source []byte
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".go" {
+			text, _ := os.ReadFile(filepath.Join(dir, entry.Name()))
+			source = append(source, text...)
+		}
+	}
+	text, words := strings.ToLower(string(source)), strings.FieldsFunc(strings.ToLower(name), func(r rune) bool { return !unicode.IsLetter(r) })
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }

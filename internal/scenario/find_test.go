@@ -11,6 +11,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/testhook"
 )
 
 func must(t *testing.T, err error) {
@@ -197,5 +198,34 @@ func TestLabelsAreReadPastSyntaxOfANewerGo(t *testing.T) {
 	found := map[string]declaration{}
 	if err := readDeclarations(filepath.Join(dir, "p_test.go"), found); !slices.Equal(found["TestA"].labels, []string{"slow"}) {
 		t.Errorf("it found %+v, %v", found, err)
+	}
+}
+
+func TestOnlyNewAndMatrixMakeALibraryPackage(t *testing.T) {
+	for _, c := range []struct {
+		name, body string
+		want       bool
+	}{
+		{"", "e2e.New(t).Settle()", true},
+		{"lib", "lib.NewMatrix()", true},
+		{".", "New(t)", true},
+		{"", "e2e.Join(t); env.New() // not e2e.New", false},
+		{"lib", "lib.Connect(t); e2e.New()", false},
+	} {
+		dir := module(t, "p_test.go", fmt.Sprintf("package p\nimport %s %q\nfunc f() { %s\n}", c.name, libraryPath, c.body))
+		if got := mentionsNew(testhook.Package{Dir: dir, TestGoFiles: []string{"p_test.go"}}); got != c.want {
+			t.Errorf("%+v gives %t", c, got)
+		}
+	}
+}
+
+func TestAnEnvtestSuiteIsListedOnlyForItsOwnWords(t *testing.T) {
+	tests := listedSuite(t)[:1]
+	tests[0].Dir = module(t, "p_test.go", `Describe("Widgets", func() { It("don't grow", nil) })`)
+	var notes []string
+	f := &search{Finder: Finder{View: func(e Event) { notes = append(notes, e.Text) }}, project: projectIn(tests[0].Dir)}
+	got := f.worthListing(tests, []string{"widgets-don-t-grow-2", "widgets-gorw", "c", "./:generated"})
+	if fmt.Sprint(got) != "[widgets-don-t-grow-2 c ./:generated]" || len(notes) != 1 {
+		t.Errorf("it looks for %q, and says %q", got, notes)
 	}
 }

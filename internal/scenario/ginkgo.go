@@ -96,6 +96,12 @@ func (g *ginkgoSuite) list(ctx context.Context, f Finder, needed freshness) {
 		}
 		// TestMain may run, and must not make a cluster.
 		env := append(withoutReserved(f.Env), withoutReserved(child.Environ(g.source.Env))...)
+		home, err := newHome(ctx, g.source, env, "")
+		if err != nil {
+			return err
+		}
+		defer home.remove()
+		env = append(env, home.env...)
 		shims, err := shim.New("", shim.Options{Self: f.Self, Project: g.project, Env: env, UserEnv: f.Env})
 		if err != nil {
 			return err

@@ -6,6 +6,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +19,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/child"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/ginkgo"
 	"github.com/devloop-k8s/devloop/internal/testhook"
 )
@@ -30,7 +35,7 @@ func noTests(source *config.Scenarios, why string) error {
 type listed struct {
 	testhook.Package
 	ForTest                        string
-	Match, Deps                    []string
+	Match, Deps, Imports           []string
 	IgnoredGoFiles, InvalidGoFiles []string
 	Error                          *struct{ Pos, Err string }
 }
@@ -103,7 +108,13 @@ func testsOf(ctx context.Context, p *goPackage, main listed, hidesTests bool) ([
 		tests, template.mainOnly = []string{"TestMain"}, true
 	}
 	template.packageTests = tests
-	library := template.Kind == Plain && !template.mainOnly && usesLibrary(main.Deps)
+	library := template.Kind == Plain && !template.mainOnly && slices.ContainsFunc(main.Deps, isLibrary)
+	if library {
+		library, err = p.callsNew(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
 	p.hooked = hasSpecs || !library
 
 	declarations := map[string]declaration{}
@@ -136,17 +147,57 @@ func testsOf(ctx context.Context, p *goPackage, main listed, hidesTests bool) ([
 	return found, nil
 }
 
-// usesLibrary checks every dependency of a test binary, because a suite may wrap the e2e library in
-// its own package. `go list` shows a package that is recompiled for the test as "path [p.test]".
-func usesLibrary(deps []string) bool {
-	return slices.ContainsFunc(deps, func(dep string) bool { return dep == libraryPath || strings.HasPrefix(dep, libraryPath+" ") })
+// isLibrary knows that `go list` shows a package that is recompiled for the test as "path [p.test]".
+func isLibrary(path string) bool {
+	return path == libraryPath || strings.HasPrefix(path, libraryPath+" ")
+}
+
+// callsNew reports whether the package's tests may ask the loop for namespaces themselves, which Join and Connect do not.
+// It also checks their dependencies, because a suite may wrap the library in its own package.
+func (p *goPackage) callsNew(ctx context.Context) (bool, error) {
+	if mentionsNew(p.Package) {
+		return true, nil
+	}
+	packages, err := goList(ctx, p.tools, p.source, p.Dir, ".", "-deps", "-json=Dir,GoFiles,Imports")
+	return slices.ContainsFunc(packages, func(dep listed) bool {
+		return slices.ContainsFunc(dep.Imports, isLibrary) && mentionsNew(dep.Package)
+	}), err
+}
+
+// mentionsNew reports whether a file of a package names the library's New or Matrix, or cannot be parsed.
+func mentionsNew(p testhook.Package) bool {
+	return slices.ContainsFunc(slices.Concat(p.GoFiles, p.TestGoFiles, p.XTestGoFiles), func(name string) bool {
+		file, err := parser.ParseFile(token.NewFileSet(), disk.Resolve(p.Dir, name), nil, parser.SkipObjectResolution)
+		if err != nil {
+			return true
+		}
+		i := slices.IndexFunc(file.Imports, func(spec *ast.ImportSpec) bool { return strings.Trim(spec.Path.Value, "\"`") == libraryPath })
+		if i < 0 {
+			return false
+		}
+		found, prefix := false, cmp.Or(file.Imports[i].Name, ast.NewIdent("e2e")).Name+"."
+		ast.Inspect(file, func(node ast.Node) bool {
+			switch node.(type) {
+			case *ast.SelectorExpr, *ast.Ident:
+				name, qualified := strings.CutPrefix(types.ExprString(node.(ast.Expr)), prefix)
+				found = found || (qualified || prefix == "..") && (name == "New" || name == "NewMatrix" || name == "Matrix")
+			}
+			return !found
+		})
+		return found
+	})
 }
 
 func listPackages(ctx context.Context, tools toolchain, base string, source *config.Scenarios) ([]listed, error) {
 	const fields = "ImportPath,Dir,ForTest,Match,Deps,GoFiles,TestGoFiles,XTestGoFiles,IgnoredGoFiles,InvalidGoFiles,Error"
 	_, target := source.Suite()
 	dir, pattern := locate(base, target)
-	args := slices.Concat([]string{"list", "-e", "-test", "-json=" + fields}, tools.flags(source, false), []string{pattern})
+	return goList(ctx, tools, source, dir, pattern, "-json="+fields)
+}
+
+func goList(ctx context.Context, tools toolchain, source *config.Scenarios, dir, pattern string, flags ...string) ([]listed, error) {
+	_, target := source.Suite()
+	args := slices.Concat([]string{"list", "-e", "-test"}, flags, tools.flags(source, false), []string{pattern})
 	cmd := child.Go(ctx, dir, tools.env, args...)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

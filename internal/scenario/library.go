@@ -4,9 +4,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
+
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/devloop-k8s/devloop/internal/api"
 )
@@ -22,7 +25,7 @@ const (
 	recordTimeout = 2 * time.Second
 )
 
-// librarySuite is the tests of a package that uses the e2e library. They run in one process, and each asks the loop for
+// librarySuite is the tests of a package that calls e2e.New. They run in one process, and each asks the loop for
 // its namespace.
 type librarySuite struct{ *goPackage }
 
@@ -44,11 +47,17 @@ func (u librarySuite) execute(ctx context.Context, j *job) {
 	if r.Drive != nil {
 		parallel = 1
 	}
+	a := &access{job: j}
+	defer a.close()
+	if err := a.equipLibrary(ctx); err != nil {
+		j.refuse(ctx, err)
+		return
+	}
 	e := &libraryRun{job: j, log: j.goTranscript(u.binary), records: map[string]api.Record{}, granted: map[string]time.Duration{}, reported: map[string]Status{}}
 	defer e.subscribe()()
 	scenarios := slices.Clone(j.scenarios)
-	scenarios[0] = scenarios[0].expanded("", r.cluster.Kubeconfig)
-	p := program{j.testCommand(u.binary, testArguments(scenarios, parallel)), j.environment(scenarios[0], api.Grant{}, r.cluster.Kubeconfig), u.Dir}
+	scenarios[0] = a.scenario
+	p := program{j.testCommand(u.binary, testArguments(scenarios, parallel)), a.env, u.Dir}
 	frames, lastActivity := 0, r.clock.now()
 	e.concludeAll(ctx, j.runProgram(ctx, p, e.log, func(p *process, end *ending) {
 		if busy := e.collect(); busy || frames != e.log.progress() {
@@ -60,6 +69,25 @@ func (u librarySuite) execute(ctx context.Context, j *job) {
 			p.stop(syscall.SIGQUIT)
 		}
 	}))
+}
+
+// equipLibrary sets the environment of a library package. Its kubeconfig is a copy, since the stand-ins add contexts to it.
+func (a *access) equipLibrary(ctx context.Context) error {
+	j := a.job
+	kubeconfig, err := (&clientcmd.ClientConfigLoadingRules{ExplicitPath: j.run.cluster.Kubeconfig}).Load()
+	if err == nil {
+		a.dir, err = j.run.tempDir()
+	}
+	if err != nil {
+		return err
+	}
+	a.kubeconfig = filepath.Join(a.dir, "kubeconfig")
+	if err := clientcmd.WriteToFile(*kubeconfig, a.kubeconfig); err != nil {
+		return err
+	}
+	a.scenario = j.scenarios[0].expanded("", a.kubeconfig)
+	a.env = j.environment(a.scenario, api.Grant{}, a.kubeconfig)
+	return a.confine(ctx)
 }
 
 // libraryRun is the process of a librarySuite.

@@ -3,7 +3,7 @@
 // nothing: views show its events.
 //
 // Each kind of suite implements the interface suite, which says how its scenarios are grouped into processes, and runs
-// one such process as a job. The tests of a package that uses the e2e library ask the loop for namespaces themselves.
+// one such process as a job. The tests of a package that calls e2e.New ask the loop for namespaces themselves.
 // Every other process gets an access: a namespace, a proxy in front of the API server, and stand-ins for programs.
 package scenario
 
@@ -25,7 +25,7 @@ type Kind string
 
 // The kinds.
 const (
-	// Library is a Go test in a package that uses the e2e library.
+	// Library is a Go test in a package that calls e2e.New, itself or through a Matrix or another package.
 	Library Kind = "library"
 	// Plain is any other Go test.
 	Plain   Kind = "go"

@@ -1,4 +1,7 @@
 // Package helper wraps the library.
 package helper
 
-import _ "github.com/devloop-k8s/devloop/e2e"
+import "github.com/devloop-k8s/devloop/e2e"
+
+// New begins a scenario.
+var New = e2e.New
