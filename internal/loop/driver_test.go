@@ -168,9 +168,12 @@ func TestPatches(t *testing.T) {
 		pass(prepareDelay + time.Second/2)
 		w.save("broken")
 		pass(time.Second)
-		if s := w.publisher.current(); s.Problem == nil || w.image != "0" {
-			t.Errorf("the image is %q, with the status %+v", w.image, s)
-		}
+		s := w.publisher.current()
+		w.locked(func() {
+			if s.Problem == nil || w.image != "0" {
+				t.Errorf("the image is %q, with the status %+v", w.image, s)
+			}
+		})
 		pass(time.Minute)
 		if w.image != "1" {
 			t.Errorf("the image is %q", w.image)
@@ -218,6 +221,19 @@ func TestPatches(t *testing.T) {
 		pass(2 * time.Second)
 		wantStock(t, w, "1", 3)
 	})
+}
+
+func TestNothingIsPreparedForAProjectThatHasGone(t *testing.T) {
+	for root, want := range map[string]string{".": "1", "deleted": ""} {
+		synctest.Test(t, func(t *testing.T) {
+			w := &world{t: t, publisher: newPublisher(api.Status{})}
+			w.running = w.releaseOf("1")
+			d := &driver{root: root, source: w, target: w, publisher: w.publisher}
+			if err := d.prepare(t.Context(), state{wanted: wanted{release: w.running}}); err != nil || w.image != want {
+				t.Errorf("for the folder %q the nodes got the image %q, with the error %v", root, w.image, err)
+			}
+		})
+	}
 }
 
 // sequence plays random users and scenarios against a driver, and checks the loop's rules as it goes.

@@ -187,6 +187,8 @@ func (l *Loop) StarterGone() {
 func (l *Loop) Run() error {
 	defer l.shutDown()
 	for next := startTrigger; l.life.Err() == nil; {
+		// The background work must not go on writing to a folder that may have gone.
+		l.driver.preparing.abandon()
 		if !awaitFolder(l.life, l.options.Root.Path) {
 			l.stop(errFolderGone)
 			break

@@ -17,7 +17,8 @@ func (d *driver) prepare(ctx context.Context, s state) error {
 	if err := sleep.For(ctx, prepareDelay); err != nil {
 		return err
 	}
-	if s.wanted.release != nil {
+	// A link would make the state folder again, and with it a project's folder that was deleted or moved.
+	if s.wanted.release != nil && !CheckoutGone(d.root) {
 		if err := d.prepareRelease(ctx, s); err != nil && ctx.Err() == nil {
 			d.publisher.NoticeOnce("a new pod may lack the latest build until the next reload: " + err.Error())
 		}
