@@ -35,6 +35,8 @@ type faults struct {
 	// listening closes when the current listener disconnects or is replaced. It is nil with no listener.
 	listening chan struct{}
 	arming    wire.Arming
+	// lifted closes when the delays are disarmed, and is then replaced.
+	lifted chan struct{}
 	// lossless makes report wait for room in the queue.
 	lossless bool
 	// counts holds how often each kind of traffic has been delayed under the present seed.
@@ -43,7 +45,9 @@ type faults struct {
 }
 
 func newFaults() *faults {
-	return &faults{queue: make(chan wire.Traffic, 512), queued: make(chan struct{}), intercepted: map[uint64]chan *wire.Action{}}
+	return &faults{
+		queue: make(chan wire.Traffic, 512), queued: make(chan struct{}), lifted: make(chan struct{}), intercepted: map[uint64]chan *wire.Action{},
+	}
 }
 
 func (f *faults) sent() uint64 {
@@ -142,8 +146,24 @@ func (f *faults) arm(a wire.Arming) {
 		f.counts = map[string]int{}
 	}
 	if f.listening != nil {
-		f.arming = a
+		f.setArming(a)
 	}
+}
+
+// setArming is called with f.mu held.
+func (f *faults) setArming(a wire.Arming) {
+	if f.arming.Delays != nil && a.Delays == nil {
+		close(f.lifted)
+		f.lifted = make(chan struct{})
+	}
+	f.arming = a
+}
+
+// untilLifted returns a channel that closes when the present delays are disarmed.
+func (f *faults) untilLifted() <-chan struct{} {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.lifted
 }
 
 func (f *faults) interceptsWrites() bool {
@@ -179,7 +199,8 @@ func (f *faults) listen(w http.ResponseWriter, req *http.Request) {
 	if f.listening != nil {
 		close(f.listening)
 	}
-	f.listening, f.arming = mine, wire.Arming{}
+	f.listening = mine
+	f.setArming(wire.Arming{})
 	taken := f.seq - uint64(len(f.queue))
 	f.mu.Unlock()
 	defer func() {
@@ -187,7 +208,8 @@ func (f *faults) listen(w http.ResponseWriter, req *http.Request) {
 		defer f.mu.Unlock()
 		if f.listening == mine {
 			close(mine)
-			f.listening, f.arming = nil, wire.Arming{}
+			f.listening = nil
+			f.setArming(wire.Arming{})
 		}
 	}()
 	out := json.NewEncoder(w)

@@ -182,6 +182,19 @@ func TestALosslessTapWaitsForItsListener(t *testing.T) {
 	})
 }
 
+func TestDisarmingReleasesDelayedEvents(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const event = `{"type": "ADDED", "object": {}}` + "\n"
+		f, began := armed(wire.Arming{Delays: &wire.Delays{Fixed: time.Hour}}), time.Now()
+		resp := &http.Response{Header: http.Header{"Content-Type": {"application/json"}}, Body: io.NopCloser(strings.NewReader(event))}
+		(&tap{faults: f, tracker: newTracker()}).follow(t.Context(), wire.Target{Resource: "pods"}, nil, resp, false)
+		time.AfterFunc(time.Minute, func() { f.arm(wire.Arming{}) })
+		if got, _ := io.ReadAll(resp.Body); string(got) != event || time.Since(began) != time.Minute {
+			t.Errorf("got %q after %v", got, time.Since(began))
+		}
+	})
+}
+
 func TestAFrontDoesNotDelayEnvtestsStartUp(t *testing.T) {
 	server := httptest.NewServer(http.NotFoundHandler())
 	defer server.Close()

@@ -14,10 +14,26 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// frame is one event of a watch, and the earliest time at which to deliver it.
+// frame is one event of a watch, and the time at which to deliver it.
 type frame struct {
 	content []byte
 	due     time.Time
+	// lifted ends the wait early. Otherwise the event would hold up those of later tests, which asked for no delays.
+	lifted <-chan struct{}
+}
+
+func (f frame) awaitDue(ctx context.Context) error {
+	wait := time.Until(f.due)
+	if wait <= 0 {
+		return nil
+	}
+	select {
+	case <-time.After(wait):
+	case <-f.lifted:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	return nil
 }
 
 // follow replaces a watch's response body with one that tracks and delays its events. Each delay counts from the event's
@@ -48,14 +64,14 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 				failure = err
 				return
 			}
-			due := time.Now()
+			due, lifted := time.Now(), t.faults.untilLifted()
 			if spared {
 				kind, _ := wire.ReadEvent(content, protobuf)
 				spared = kind == "ADDED"
 			} else {
 				due = due.Add(t.faults.delay("watch "+target.Resource, true))
 			}
-			frames <- frame{content, due}
+			frames <- frame{content, due, lifted}
 		}
 	}()
 	go func() {
@@ -64,7 +80,7 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 		for f := range frames {
 			kind, object := wire.ReadEvent(f.content, protobuf)
 			header := wire.ReadHeader(object)
-			if sleep(ctx, time.Until(f.due)) != nil {
+			if f.awaitDue(ctx) != nil {
 				continue
 			}
 			if kind == "ERROR" {
