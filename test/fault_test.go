@@ -34,7 +34,7 @@ func newPlantedProject(t *testing.T, otherSteps string) *project {
 }
 
 // reportOf runs `devloop test --json`, which must end with code.
-func reportOf[Report scenario.SweepReport | scenario.StressReport](p *project, code int, args ...string) (report Report, shown string) {
+func reportOf[Report scenario.Report | scenario.SweepReport | scenario.StressReport](p *project, code int, args ...string) (report Report, shown string) {
 	p.t.Helper()
 	r := p.try(append([]string{"test", "--json"}, args...)...)
 	if err := json.Unmarshal([]byte(r.stdout), &report); err != nil || r.code != code {

@@ -15,6 +15,9 @@ import (
 const (
 	widgetController = "internal/controller/widget_controller.go"
 	widgetVersion    = "demo.example.com/v1"
+
+	scaffoldRunsSpec    = "manager-manager-should-run-successfully"
+	scaffoldMetricsSpec = "manager-manager-should-ensure-the-metrics-endpoint-is-serving-metrics"
 )
 
 // newScaffold has kubebuilder write a project, and gives its reconciler one thing to do: to put
@@ -111,6 +114,21 @@ func TestScaffoldNeedsNoConfiguration(t *testing.T) {
 		}
 	})
 
+	p.step("its own e2e suite passes twice, and changes nothing", func(t *testing.T, p *project) {
+		changes, pod := p.sh("git", "status", "--porcelain"), p.pod().UID
+		for range 2 {
+			// The spec about metrics is left out, since it pulls an image.
+			run := p.runSuites(0, scaffoldRunsSpec)
+			wantStatuses(t, run.byName, scaffoldRunsSpec+" passed")
+			contains(t, run.shown, "skipped `make docker-build", "skipped `kind load", "skipped `make install", "skipped `make deploy",
+				"skipped `make undeploy", "skipped `make uninstall")
+		}
+		p.wantChanges(changes)
+		if p.pod().UID != pod || !p.exists(widgetVersion, "Widget", "default", "sample") {
+			t.Error("the suite has replaced the operator's pod, or removed the CRD")
+		}
+	})
+
 	p.step("init writes down what was detected", func(t *testing.T, p *project) {
 		before := p.status().Operator
 		p.roundOf(func() { p.devloop("init") })
@@ -144,6 +162,12 @@ images: [{main: ./cmd/server, env: SERVER_IMAGE}]
 		if s := p.status(); s.Mode != config.ModeHost {
 			t.Errorf("the operator ran in mode %s", s.Mode)
 		}
+	})
+
+	p.after(onHost).step("its spec that needs the operator in a pod is skipped", func(t *testing.T, p *project) {
+		results := p.scenarios(0)
+		wantStatuses(t, results, scaffoldMetricsSpec+" skipped", scaffoldRunsSpec+" passed")
+		contains(t, results[scaffoldMetricsSpec].Reason, "the operator runs on this machine", "devloop mode pod")
 	})
 
 	p.after(onHost).step("a port-forward passes through the tap", func(t *testing.T, p *project) {

@@ -1,0 +1,4 @@
+apiVersion: suites.test/v1
+kind: Widget
+metadata: {name: one}
+status: {phase: Ready}

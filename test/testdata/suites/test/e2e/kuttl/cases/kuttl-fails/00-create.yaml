@@ -1,0 +1,3 @@
+apiVersion: suites.test/v1
+kind: Widget
+metadata: {name: one}
