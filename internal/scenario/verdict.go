@@ -123,6 +123,9 @@ func (t *transcript) verdict(s Scenario, iteration int, end ending) Result {
 		case r.Status == Skipped:
 			r.Reason = skipReason(r.Output)
 		case r.Status != "":
+		case s.Kind != Library && !test.waiting && slices.Contains(blamed, s.Test):
+			// A subtest that was running fails with its test, whose output has the stacks.
+			r.Status, r.Reason = Failed, t.cause(end)
 		case slices.ContainsFunc(blamed, func(name string) bool { return strings.HasPrefix(name, test.name+"/") }):
 			r.Status = Failed
 		default:

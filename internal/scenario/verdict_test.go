@@ -121,6 +121,21 @@ func TestBlame(t *testing.T) {
 	}
 }
 
+func TestARunningSubtestTimesOutWithItsTest(t *testing.T) {
+	s := Scenario{Name: "a", Test: "TestA", Kind: Plain}
+	log := newTranscript([]Scenario{s}, false, ignoreOutput)
+	for _, frame := range []string{"RUN   TestA", "RUN   TestA/waits", "PAUSE TestA/waits", "RUN   TestA/runs"} {
+		say(t, log, marker+"=== "+frame+"\n")
+	}
+	var got []string
+	for _, r := range log.verdict(s, 1, ending{exit: "exit status 2", overdue: "timed out", active: []string{"TestA"}}).All() {
+		got = append(got, r.Name+" "+string(r.Status)+" "+r.Reason)
+	}
+	if want := []string{"a failed timed out", "a/waits not-run", "a/runs failed timed out"}; !slices.EqualFunc(got, want, strings.HasPrefix) {
+		t.Errorf("the results are %q; want them to start with %q", got, want)
+	}
+}
+
 func TestOutputIsBounded(t *testing.T) {
 	log := newTranscript(nil, false, ignoreOutput)
 	p, err := startProcess([]string{"sh", "-c", "head -c 3000000 /dev/zero; printf '\\nthe end'"}, ".", os.Environ(), log)
