@@ -59,8 +59,14 @@ func (j *job) begin(ctx context.Context, s Scenario, request api.Begin) (*hold, 
 		release()
 		what := map[bool]string{true: "it got no namespace: ", false: "it got no control plane: "}[s.inCluster()]
 		return nil, errors.New(what + strings.Join(strings.Fields(err.Error()), " "))
-	} else if !request.Setup {
-		j.emit(s, Event{Type: EventRunning, Namespace: h.Namespace})
+	}
+	if !request.Setup {
+		running := Event{Type: EventRunning}
+		// A spec's clients were made before its namespace, so it usually works in another.
+		if !s.IsSpec() {
+			running.Namespace = h.Namespace
+		}
+		j.emit(s, running)
 	}
 	return h, nil
 }
