@@ -188,7 +188,7 @@ func (x *ginkgoRun) conclude(ctx context.Context, c ginkgo.Conclusion, end endin
 	if x.interrupted {
 		problem = strings.Trim(strings.ReplaceAll(problem, interruptReason, ""), "; \n")
 	}
-	problem = cmp.Or(x.problem, problem)
+	problem = cmp.Or(x.problem, end.overdue, problem)
 	output := cmp.Or(c.Output, x.outside.take()) + x.stray.String() + x.stdout.take()
 	evidence := ""
 	for _, a := range x.accesses {

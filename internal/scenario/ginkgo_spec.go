@@ -16,12 +16,11 @@ import (
 	"github.com/devloop-k8s/devloop/internal/testhook/agent"
 )
 
-const (
-	// cleanupGrace is the time that a spec has for its clean-up after its timeout.
-	cleanupGrace = 30 * time.Second
-	// interruptReason is how Ginkgo reports the signal with which a spec is timed out.
-	interruptReason = "Interrupted by User"
-)
+// cleanupGrace is the time that a spec has for its clean-up after its timeout. A test shortens it.
+var cleanupGrace = 30 * time.Second
+
+// interruptReason is how Ginkgo reports the signal with which a spec is timed out.
+const interruptReason = "Interrupted by User"
 
 // runningSpec is a spec that has begun. ginkgoRun.mu guards the fields from hold on.
 type runningSpec struct {
@@ -129,7 +128,7 @@ func (x *ginkgoRun) ended(ctx context.Context, r ginkgo.Result) {
 	cutShort := r.Status == ginkgo.NotRun || r.Status == ginkgo.Failed && (r.Report.State == "" || r.Report.State == "interrupted")
 	switch stopped := ctx.Err() != nil && (cutShort || spec.refused != nil); {
 	case spec.overdue != "" && result.Status == Failed:
-		result.Reason = spec.overdue
+		result.Reason, result.Output = spec.overdue, strings.ReplaceAll(result.Output, interruptReason, spec.overdue)
 	case cutShort && x.job.run.Debug && spec.hold != nil && (stopped || !strings.Contains(result.Output, "\ngoroutine ")):
 		result.Reason = stoppedInDebugger
 	case stopped && (spec.hold == nil || !spec.hold.hasFailed()):
@@ -191,8 +190,9 @@ func (x *ginkgoRun) enforceTimeouts(ctx context.Context, p *process, end *ending
 	}
 	if hung != "" && end.overdue == "" {
 		end.overdue = hung
-		x.setProblem(hung)
+		// Another process can run the specs that follow one whose clean-up hangs.
 		if len(specs) == 0 {
+			x.setProblem(hung)
 			accesses[0].own.fail(ctx, hung, true)
 		}
 		p.stop(syscall.SIGQUIT)

@@ -96,6 +96,18 @@ func TestATrialOfOneSpec(t *testing.T) {
 	}
 }
 
+// ginkgoModule returns a new module that requires Ginkgo, and has a suite in p_test.go.
+func ginkgoModule(t *testing.T, suite string) string {
+	t.Helper()
+	dir := module(t, "p_test.go", suite)
+	for _, name := range []string{"go.mod", "go.sum"} {
+		content, err := os.ReadFile("../ginkgo/testdata/fixture/" + name)
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
+	}
+	return dir
+}
+
 func TestChooseListsOnlyWhatItNeeds(t *testing.T) {
 	// The suite makes a spec of each word of SPECS, and notes each of its dry runs.
 	const suite = `package p
@@ -104,12 +116,7 @@ func TestE2E(t *testing.T) { os.WriteFile("listed", nil, 0o600); RunSpecs(t, "")
 func TestUnit(*testing.T) {}
 var _ = Describe("Widgets", func() { for _, word := range strings.Fields(os.Getenv("SPECS")) { It(word, func() {}) } })
 `
-	dir := module(t, "p_test.go", suite)
-	for _, name := range []string{"go.mod", "go.sum"} {
-		content, err := os.ReadFile("../ginkgo/testdata/fixture/" + name)
-		must(t, err)
-		must(t, os.WriteFile(filepath.Join(dir, name), content, 0o600))
-	}
+	dir := ginkgoModule(t, suite)
 	project := projectIn(dir, config.Scenarios{Go: "."})
 	project.Root = dir
 	choose := func(specs string, names ...string) (string, error) {
