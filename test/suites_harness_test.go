@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -32,6 +33,7 @@ func newSuitesProject(t testing.TB) *project {
 		return err
 	}))
 	p.write(".gitignore", "/bin/\n")
+	p.edit("config/default/operator.yaml", "8080", strconv.Itoa(freePort(t)))
 	p.requireAsIn("examples/appliance", "internal/ginkgo/testdata/fixture")
 	return p
 }
