@@ -168,7 +168,7 @@ func TestMakeChangesOnlyUntrackedFiles(t *testing.T) {
 	s.expect(`ln -s "$PWD" ../../link; cd /; ROOT=$OLDPWD SCRIPT="sh ../script" make -s --no-print-directory -C "$HOME/link" script || echo $?`,
 		"module example.com/unsaved\nbeside\ndraft\nv1\nfirst\n2")
 	s.expect(`git status --short; cat go.mod a/b/c bin/tool; [ ! -e old ]`, "M go.mod\n?? a/\n?? draft/\nmodule example.com/unsaved\nnew\nv2")
-	const want = "it ran, but its changes to Dockerfile, go.mod, cmd/main.go were dropped: " + reasonTracked
+	const want = "only its changes to Dockerfile, go.mod, cmd/main.go, because " + reasonTracked
 	if got := s.folder.Skipped(); !slices.Equal(got, []Step{{"make script", want}}) {
 		t.Errorf("skipped %q", got)
 	}

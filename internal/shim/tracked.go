@@ -119,7 +119,7 @@ func (c *call) runInCopy(words []string) error {
 	// removed, as when a container has left root's files in it, lockSlot passes over it.
 	_ = errors.Join(os.RemoveAll(slot), os.Mkdir(slot, 0o700), os.Symlink(t.top, t.copy))
 	if len(dropped) > 0 {
-		reason := fmt.Sprintf("it ran, but its changes to %s were dropped: %s", strings.Join(phrase.Few(dropped, 3), ", "), reasonTracked)
+		reason := fmt.Sprintf("only its changes to %s, because %s", strings.Join(phrase.Few(dropped, 3), ", "), reasonTracked)
 		err = c.skip(decision{words: words, reason: reason})
 	}
 	return cmp.Or(runErr, err)
