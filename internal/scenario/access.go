@@ -191,7 +191,16 @@ func (a *access) end(ctx context.Context, h *hold, result *Result) api.Record {
 	a.leave(ctx, h)
 	a.job.entry.keep(h.kept(false))
 	a.flush()
+	if missesDeployment(result.Status, a.job.run.status.Cluster, a.Deploys) {
+		a.job.run.notice("the embedded cluster has no Deployment or pod of the operator; if the failed test needs them, use `--cluster kind`")
+	}
 	return record
+}
+
+// missesDeployment reports whether a test may have failed because it has deployed the operator, as far as it knows, on
+// a cluster that runs no pods.
+func missesDeployment(status Status, cluster api.Cluster, deploys func() int) bool {
+	return status == Failed && !cluster.RunsPods() && deploys() > 0
 }
 
 // flush passes on the notes of the steps that were skipped.
