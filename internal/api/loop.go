@@ -14,11 +14,19 @@ type Request struct {
 	Mode     config.Mode   `json:"mode,omitempty"`
 	Reload   config.Reload `json:"reload,omitempty"`
 	Wait     bool          `json:"wait,omitempty"`
+	// Pod goes with debug mode, which then runs in the operator's pod.
+	Pod bool `json:"pod,omitempty"`
 	// Force applies every object again, tries again what failed, and restarts an operator that
 	// is out of date even while it is being debugged.
 	Force bool `json:"force,omitempty"`
 	// Confirm applies a change that loses data, such as a CRD that strips stored fields.
 	Confirm bool `json:"confirm,omitempty"`
+}
+
+// Moves reports whether the request asks for another mode than the one that the status has for its operator.
+func (r Request) Moves(s Status) bool {
+	now := s.For(r.Operator)
+	return r.Mode != "" && (r.Mode != now.Mode || r.Pod != now.DebugInPod)
 }
 
 // The paths that devloop's commands use. Client has a method for each.

@@ -14,6 +14,7 @@ type NamedOperator struct {
 	Operator
 	Mode       config.Mode   `json:"mode"`
 	Reload     config.Reload `json:"reload,omitempty"`
+	DebugInPod bool          `json:"debugInPod,omitempty"`
 	WantedMode config.Mode   `json:"wantedMode,omitempty"`
 	NotPatched string        `json:"notPatched,omitempty"`
 	Debug      Debug         `json:"debug"`
@@ -40,7 +41,7 @@ func (s Status) For(name string) Status {
 	if i := slices.Index(s.Names(), cmp.Or(name, config.FirstOperator)); i >= 0 {
 		o := s.Operators[i]
 		s.Operator, s.Mode, s.Reload, s.WantedMode, s.Debug = o.Operator, o.Mode, o.Reload, o.WantedMode, o.Debug
-		s.NotPatched = o.NotPatched
+		s.NotPatched, s.DebugInPod = o.NotPatched, o.DebugInPod
 	}
 	return s
 }

@@ -18,6 +18,8 @@ type Status struct {
 	Project string        `json:"project"`
 	Mode    config.Mode   `json:"mode"`
 	Reload  config.Reload `json:"reload,omitempty"`
+	// DebugInPod is set if debug mode runs in the operator's pod.
+	DebugInPod bool `json:"debugInPod,omitempty"`
 	// WantedMode is a mode to which a switch has failed. Every later reload tries it again.
 	WantedMode config.Mode `json:"wantedMode,omitempty"`
 	// NotPatched says why saves use the stock linker, if they do.

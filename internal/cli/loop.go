@@ -86,13 +86,13 @@ func requestForFlags(o loop.Options, status api.Status) (api.Request, error) {
 		return api.Request{}, usagef("the running loop uses the %s cluster; run `devloop down` first", status.Cluster.Provider)
 	}
 	var request api.Request
-	if want.Mode != status.Mode {
-		request.Mode, request.Wait = want.Mode, o.WaitForDebugger
+	if move := (api.Request{Mode: want.Mode, Pod: want.DebugInPod, Wait: o.WaitForDebugger}); move.Moves(status) {
+		request = move
 	}
 	if want.Reload != status.Reload {
 		request.Reload = want.Reload
 	}
-	return request, loop.CheckMode(status.Cluster, want.Mode)
+	return request, loop.CheckMode(status.Cluster, want.Mode, want.DebugInPod)
 }
 
 // syncLoop sends a request, and shows the loop's events until the round that answers it has ended.

@@ -103,7 +103,7 @@ func newReloadCommand(e *environment) *cobra.Command {
 }
 
 func newModeCommand(e *environment) *cobra.Command {
-	var wait bool
+	var wait, pod bool
 	var operator string
 	cmd := &cobra.Command{
 		Use:   "mode pod|host|debug",
@@ -122,11 +122,14 @@ func newModeCommand(e *environment) *cobra.Command {
 				return usageError{err}
 			} else if wait && mode != config.ModeDebug {
 				return usagef("--wait is for debug mode")
+			} else if pod && mode != config.ModeDebug {
+				return usagef("--pod is for debug mode")
 			}
-			return sendRequest(ctx, e, root, api.Request{Operator: operator, Mode: mode, Wait: wait})
+			return sendRequest(ctx, e, root, api.Request{Operator: operator, Mode: mode, Wait: wait, Pod: pod})
 		}),
 	}
 	cmd.Flags().BoolVar(&wait, "wait", false, "in debug mode, do not start the operator until an editor attaches")
+	cmd.Flags().BoolVar(&pod, "pod", false, "in debug mode, run Delve in the operator's pod")
 	cmd.Flags().StringVar(&operator, "operator", "", "move the operator with this `NAME`, instead of the first")
 	return cmd
 }

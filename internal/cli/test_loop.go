@@ -37,7 +37,8 @@ func (l *testLoop) join(ctx context.Context, o loop.Options) error {
 		return err
 	}
 	request, err := requestForFlags(o, s.Status)
-	if err == nil && request.Mode != "" {
+	// `test` has no --pod, so either kind of debug mode will do.
+	if err == nil && request.Mode != "" && request.Mode != s.Status.Mode {
 		err = usagef("the running loop is in %s mode; run `devloop mode %s` first", s.Status.Mode, request.Mode)
 	} else if err == nil && request.Reload != "" {
 		err = usagef("the running loop reloads by %s; stop it with `devloop down --keep-cluster`, or leave --reload out", s.Status.Reload)

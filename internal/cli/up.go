@@ -23,8 +23,8 @@ import (
 // upCommand is one `devloop up`.
 type upCommand struct {
 	*environment
-	loopFlags                 loopFlags
-	plain, json, detach, wait bool
+	loopFlags                      loopFlags
+	plain, json, detach, wait, pod bool
 	// background marks the loop's own process, which package session starts.
 	background bool
 
@@ -53,6 +53,7 @@ func newUpCommand(e *environment) *cobra.Command {
 	flags.StringVar(&c.loopFlags.reload, "reload", "", "how a save reaches the pod: swap or image")
 	flags.StringVar(&c.loopFlags.cluster, "cluster", "", "which cluster to use: auto, kind, embedded or existing")
 	flags.BoolVar(&c.wait, "wait", false, "in debug mode, do not start the operator until an editor attaches")
+	flags.BoolVar(&c.pod, "pod", false, "in debug mode, run Delve in the operator's pod")
 	flags.BoolVar(&c.plain, "plain", false, "print plain lines, even on a terminal")
 	flags.BoolVar(&c.json, "json", false, "print one JSON event per line")
 	flags.BoolVar(&c.detach, "detach", false, "run in the background, and return once the operator is reconciling or has failed to start")
@@ -73,7 +74,7 @@ func (c *upCommand) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.options.WaitForDebugger = c.wait
+	c.options.WaitForDebugger, c.options.Overrides.DebugInPod = c.wait, c.pod
 	err = c.loopFlags.parse(&c.options.Overrides)
 	switch {
 	case err != nil:
@@ -82,6 +83,8 @@ func (c *upCommand) run(ctx context.Context) error {
 		return usagef("--plain and --json cannot be combined")
 	case c.wait && c.options.Overrides.Mode != config.ModeDebug:
 		return usagef("--wait needs --mode debug")
+	case c.pod && c.options.Overrides.Mode != config.ModeDebug:
+		return usagef("--pod needs --mode debug")
 	}
 	c.session, err = joinLoop(ctx, c.environment, c.options, true)
 	if err != nil {

@@ -73,6 +73,14 @@ const (
 	ModeDebug Mode = "debug"
 )
 
+// Spelled returns the mode as it follows `devloop mode`. pod says that debug mode runs in the operator's pod.
+func (m Mode) Spelled(pod bool) string {
+	if pod {
+		return string(m) + " --pod"
+	}
+	return string(m)
+}
+
 // Reload is how a new build gets into the operator's pod.
 type Reload string
 
@@ -131,15 +139,24 @@ type Operator struct {
 	// Deployment narrows that search to one Deployment.
 	Deployment string
 	// Mode is empty where the user chose none, since the default depends on the cluster.
-	Mode   Mode
-	Reload Reload
-	// Settings apply in every mode. Host is added to them in host and debug mode.
+	Mode Mode
+	// DebugInPod is set, by --pod, only in debug mode.
+	DebugInPod bool `yaml:"-"`
+	Reload     Reload
+	// Settings apply in every mode. Host is added to them while the operator runs on this machine.
 	Settings `yaml:",inline"`
 	Host     Settings
 	Debug    Debug
 	// NoTap connects the operator to the API server directly, not through the tap, devloop's proxy.
 	NoTap bool
 }
+
+// InPod reports whether the operator's process runs in its pod, rather than on this machine.
+func (o Operator) InPod() bool { return o.Mode == ModePod || o.DebugInPod }
+
+// Swaps reports whether a new build replaces only the process in the operator's pod. Under the debugger it always
+// does, since a pod for each build would keep its probes and limits.
+func (o Operator) Swaps() bool { return o.Reload == ReloadSwap || o.DebugInPod }
 
 // Settings are added to the arguments and environment of the operator's container.
 type Settings struct {

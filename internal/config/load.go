@@ -27,10 +27,11 @@ const (
 // overrides nothing.
 type Overrides struct {
 	Provider Provider
-	// Mode is for the first operator, and Reload for all of them.
-	Mode      Mode
-	Reload    Reload
-	NodeImage string
+	// Mode and DebugInPod are for the first operator, and Reload is for all of them.
+	Mode       Mode
+	DebugInPod bool
+	Reload     Reload
+	NodeImage  string
 	// DefaultReload overrides nothing: it applies only if neither Reload nor a file sets a reload.
 	DefaultReload Reload
 	// Testing says that the loop was started for one run of `devloop test`. If a commit then fails to build or render,
@@ -55,7 +56,7 @@ func Load(root Root, o Overrides) (*Project, error) {
 	}
 	p.Cluster.Image = cmp.Or(o.NodeImage, p.Cluster.Image)
 	p.Testing = o.Testing
-	p.Operator.Mode = cmp.Or(o.Mode, p.Operator.Mode)
+	p.Operator.Mode, p.Operator.DebugInPod = cmp.Or(o.Mode, p.Operator.Mode), o.DebugInPod
 	p.Operator.Reload = cmp.Or(o.Reload, p.Operator.Reload, o.DefaultReload, ReloadSwap)
 	for i := range p.Operators {
 		p.Operators[i].Reload = cmp.Or(o.Reload, p.Operators[i].Reload)

@@ -201,7 +201,7 @@ func TestLocalFileAndOverrides(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	same(t, Overrides{p.Cluster.Provider, p.Operator.Mode, p.Operator.Reload, p.Cluster.Image, "", p.Testing}, o)
+	same(t, Overrides{p.Cluster.Provider, p.Operator.Mode, p.Operator.DebugInPod, p.Operator.Reload, p.Cluster.Image, "", p.Testing}, o)
 
 	write(t, root.Path, tree{LocalFileName: "cluster:\n  nmae: x\n  kindConfig: Makefile\n"})
 	_, err = Load(root, Overrides{})

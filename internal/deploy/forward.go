@@ -69,7 +69,7 @@ func (fw *forwarder) closeExcept(wanted []config.Forward) {
 // wantedForwards returns a release's forwards, except those whose local port the first operator on the host binds itself.
 func wantedForwards(r *release.Release) []config.Forward {
 	return slices.DeleteFunc(slices.Clone(r.Forward), func(f config.Forward) bool {
-		return r.Operators[0].Settings.Mode != config.ModePod && f.Service == "" && f.Local == f.Port
+		return !r.Operators[0].Settings.InPod() && f.Service == "" && f.Local == f.Port
 	})
 }
 

@@ -28,7 +28,7 @@ func (pl *planner) releaseIdlePorts() {
 // ports that are free and are not those of the forwards. objects are the release's other objects.
 func (pl *planner) planHosts(p *plan, objects []manifest.Object) error {
 	pl.releaseIdlePorts()
-	onHost := slices.DeleteFunc(slices.Clone(p.operators), func(spec *runner.Spec) bool { return spec.Settings.Mode == config.ModePod })
+	onHost := slices.DeleteFunc(slices.Clone(p.operators), func(spec *runner.Spec) bool { return spec.Settings.InPod() })
 	chooser := func(spec *runner.Spec) *portChooser {
 		name := spec.Settings.Name
 		if pl.ports[name] == nil {

@@ -43,7 +43,10 @@ func (c *checkout) decide(settings config.Operator) config.Operator {
 	if c.cluster.TakesImages() {
 		fallback = config.ModePod
 	}
-	settings.Mode = cmp.Or(c.modes[settings.Name].Mode, settings.Mode, fallback)
+	if choice := c.modes[settings.Name]; choice.Mode != "" {
+		settings.Mode, settings.DebugInPod = choice.Mode, choice.Pod
+	}
+	settings.Mode = cmp.Or(settings.Mode, fallback)
 	settings.Reload = cmp.Or(c.reload, settings.Reload)
 	return settings
 }

@@ -211,7 +211,7 @@ func (d *deployment) Prebuild(ctx context.Context, w wanted) error {
 func (d *deployment) stageInPods(ctx context.Context, w wanted) (failures error) {
 	node := d.builder.NodePlatform()
 	for _, o := range w.release.Operators {
-		if o.Settings.Mode == config.ModePod {
+		if o.Settings.InPod() {
 			continue
 		}
 		program, err := o.Program, error(nil)

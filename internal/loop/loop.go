@@ -84,24 +84,28 @@ func open(ctx context.Context, o Options, progress func(string)) (*config.Projec
 
 func checkModes(info api.Cluster, operators []config.Operator) error {
 	for _, o := range operators {
-		if err := CheckMode(info, o.Mode); err != nil {
+		if err := CheckMode(info, o.Mode, o.DebugInPod); err != nil {
 			return &config.Error{Reason: config.About(o.Name, err.Error())}
 		}
 	}
 	return nil
 }
 
-// CheckMode refuses pod mode, with a *config.Error, where the operator's image cannot reach a node.
-func CheckMode(info api.Cluster, mode config.Mode) error {
+// CheckMode refuses a mode that needs a pod, with a *config.Error, where the operator's image cannot reach a node.
+func CheckMode(info api.Cluster, mode config.Mode, debugInPod bool) error {
+	instead := "use host or debug mode"
+	if debugInPod {
+		instead = "leave --pod out"
+	}
 	switch {
-	case mode != config.ModePod, info.TakesImages():
+	case mode != config.ModePod && !debugInPod, info.TakesImages():
 		return nil
 	case info.Shared():
 		return &config.Error{Reason: "the operator's image has no way to the nodes of an existing cluster; " +
-			"set cluster.registry, or use host or debug mode"}
+			"set cluster.registry, or " + instead}
 	}
-	return &config.Error{Reason: "the embedded cluster has no nodes, so it runs no pods; use host or debug mode, " +
-		"or start a container engine and run `devloop down` and `devloop up --cluster kind`"}
+	return &config.Error{Reason: "the embedded cluster has no nodes, so it runs no pods; " + instead +
+		", or start a container engine and run `devloop down` and `devloop up --cluster kind`"}
 }
 
 // ClusterOptions says where a project's cluster keeps its state.

@@ -68,7 +68,7 @@ func (p *publisher) Operators(all []config.Operator) {
 		known, names := s.Operators, s.Names()
 		s.Operators = nil
 		for _, o := range all {
-			entry := api.NamedOperator{Name: o.Name, Operator: api.Operator{State: api.Starting}, Mode: o.Mode, Reload: o.Reload}
+			entry := api.NamedOperator{Name: o.Name, Operator: api.Operator{State: api.Starting}, Mode: o.Mode, DebugInPod: o.DebugInPod, Reload: o.Reload}
 			if i := slices.Index(names, o.Name); i >= 0 {
 				entry = known[i]
 			}
@@ -87,6 +87,7 @@ func (p *publisher) Started(settings config.Operator) {
 	p.update(func(s *api.Status) {
 		if i := slices.Index(s.Names(), settings.Name); i >= 0 {
 			s.Operators[i].Mode, s.Operators[i].Reload = settings.Mode, settings.Reload
+			s.Operators[i].DebugInPod = settings.DebugInPod
 		}
 	})
 }

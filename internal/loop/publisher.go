@@ -91,7 +91,10 @@ func (p *publisher) endRound(outcome api.RoundOutcome, wanted []config.Operator,
 	p.update(func(s *api.Status) {
 		for i, o := range s.Operators {
 			s.Operators[i].WantedMode = ""
-			if at := slices.IndexFunc(wanted, func(w config.Operator) bool { return w.Name == o.Name && w.Mode != o.Mode }); failed && at >= 0 {
+			differs := func(w config.Operator) bool {
+				return w.Name == o.Name && (w.Mode != o.Mode || w.DebugInPod != o.DebugInPod)
+			}
+			if at := slices.IndexFunc(wanted, differs); failed && at >= 0 {
 				s.Operators[i].WantedMode = wanted[at].Mode
 			}
 		}

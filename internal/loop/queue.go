@@ -1,7 +1,6 @@
 package loop
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -71,15 +70,15 @@ func (q *queue) ask(ctx context.Context, r *request) (api.Status, error) {
 	r.reply = make(chan api.Status, 1)
 	q.mu.Lock()
 	q.requests = append(q.requests, r)
-	if now := q.status().For(r.Operator); cmp.Or(r.Mode, now.Mode) != now.Mode || cmp.Or(r.Reload, now.Reload) != now.Reload {
+	if now := q.status(); r.Moves(now) || r.Reload != "" && r.Reload != now.For(r.Operator).Reload {
 		q.supersede(release.ErrSuperseded)
 	}
 	q.mu.Unlock()
 	signal(q.wake)
 	select {
 	case status := <-r.reply:
-		if mode := status.For(r.Operator).Mode; status.Problem == nil && cmp.Or(r.Mode, mode) != mode {
-			return status, fmt.Errorf("another command has switched to %s mode meanwhile", mode)
+		if now := status.For(r.Operator); status.Problem == nil && r.Moves(status) {
+			return status, fmt.Errorf("another command has switched to %s mode meanwhile", now.Mode.Spelled(now.DebugInPod))
 		}
 		return status, r.err
 	case <-ctx.Done():

@@ -59,7 +59,7 @@ func (s *server) sync(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	now := s.publisher.current()
-	if err := cmp.Or(now.CheckOperator(r.Operator), CheckMode(now.Cluster, r.Mode)); err != nil {
+	if err := cmp.Or(now.CheckOperator(r.Operator), CheckMode(now.Cluster, r.Mode, r.Pod)); err != nil {
 		refuse(w, api.StageConfig, err)
 		return
 	}

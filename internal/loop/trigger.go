@@ -45,7 +45,7 @@ func (t trigger) with(r *request) trigger {
 		return t
 	}
 	if r.Mode != "" {
-		t.cause = config.About(cmp.Or(r.Operator, config.FirstOperator), "mode "+string(r.Mode))
+		t.cause = config.About(cmp.Or(r.Operator, config.FirstOperator), "mode "+r.Mode.Spelled(r.Pod))
 	} else if r.Reload != "" {
 		t.cause = "reload by " + string(r.Reload)
 	}
@@ -65,7 +65,7 @@ func (t trigger) options(operators []config.Operator, now api.Status) deploy.Con
 		if restart {
 			options.Restart = append(options.Restart, o.Name)
 		}
-		if restart || t.interrupt || o.Mode != now.For(o.Name).Mode {
+		if restart || t.interrupt || o.Mode != now.For(o.Name).Mode || o.DebugInPod != now.For(o.Name).DebugInPod {
 			options.Interrupt = append(options.Interrupt, o.Name)
 		}
 	}

@@ -85,6 +85,10 @@ type Supervision struct {
 	Swap bool
 	// KeepLimits leaves the container's limits as they were written, which Swap would otherwise lift.
 	KeepLimits bool
+	// Debug goes with Swap, and makes room for Delve: it removes the memory limits, unless KeepLimits is set.
+	Debug bool
+	// Resources, where set, replace those of the container.
+	Resources *corev1.ResourceRequirements
 	// Tap makes the operator trust the CAs under TrustKey in Secret, so that it can use devloop's API proxy. Set it
 	// only if CanTap is true.
 	Tap bool
@@ -133,6 +137,15 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 	c.LivenessProbe, c.ReadinessProbe, c.StartupProbe = nil, nil, nil
 	if !s.KeepLimits {
 		liftLimits(c.Resources.Limits)
+	}
+	if s.Debug && !s.KeepLimits {
+		delete(c.Resources.Limits, corev1.ResourceMemory)
+		if whole := spec.Template.Spec.Resources; whole != nil {
+			delete(whole.Limits, corev1.ResourceMemory)
+		}
+	}
+	if s.Resources != nil {
+		c.Resources = *s.Resources
 	}
 	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: wire.PodVolume, MountPath: wire.PodStore})
 	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, emptyDir(wire.PodVolume))

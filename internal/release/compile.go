@@ -71,11 +71,12 @@ func newCompiler(ws *workspace) *compiler {
 	return &compiler{ws: ws, builder: build.New(options), node: build.Platform{OS: "linux", Arch: ws.Cluster.Arch}}
 }
 
-func (c *compiler) targetFor(mode config.Mode) target {
-	if mode == config.ModePod {
-		return target{platform: c.node}
+func (c *compiler) targetFor(o config.Operator) target {
+	t := target{platform: HostPlatform, debug: o.Mode == config.ModeDebug}
+	if o.InPod() {
+		t.platform = c.node
 	}
-	return target{platform: HostPlatform, debug: mode == config.ModeDebug}
+	return t
 }
 
 // reconfigure has each program's inputs listed again, and its base image looked up again.
@@ -108,7 +109,7 @@ func (c *compiler) scan(ctx context.Context, operators []config.Operator) error 
 		platforms[image.Main] = c.node
 	}
 	for _, o := range slices.Backward(operators) {
-		platforms[o.Main] = c.targetFor(o.Mode).platform
+		platforms[o.Main] = c.targetFor(o).platform
 	}
 	known := c.programs
 	c.programs = map[string]*program{}
@@ -186,7 +187,7 @@ func (c *compiler) code() watch.GeneratorQuery {
 func (c *compiler) compileOperators(ctx context.Context, all []config.Operator) (operators []Operator, _ error) {
 	for _, settings := range all {
 		notPatched := c.whyNotPatch(settings)
-		program, err := c.compile(ctx, settings.Main, c.targetFor(settings.Mode), use{shown: true, mayPatch: notPatched == ""})
+		program, err := c.compile(ctx, settings.Main, c.targetFor(settings), use{shown: true, mayPatch: notPatched == ""})
 		if err != nil {
 			return nil, err
 		}

@@ -44,7 +44,7 @@ type Operator struct {
 	Settings config.Operator
 	// WaitForDebugger keeps a debugged operator at its entry point until an editor continues it.
 	WaitForDebugger bool
-	// Program is built for the node in pod mode, and for this machine in the other modes.
+	// Program is built for the node if it runs in its pod, and otherwise for this machine.
 	Program
 	// OnNode is the program as built for the node. It is set only if another container runs that program too.
 	OnNode Program

@@ -39,7 +39,7 @@ func (b *Builder) Prepare(ctx context.Context, r *Release) (notPatched map[strin
 	notPatched = map[string]string{}
 	for _, o := range r.Operators {
 		reason := b.compiler.whyNotPatch(o.Settings)
-		reason = cmp.Or(reason, b.compiler.prepare(ctx, o.Settings.Main, b.compiler.targetFor(o.Settings.Mode), reason == ""))
+		reason = cmp.Or(reason, b.compiler.prepare(ctx, o.Settings.Main, b.compiler.targetFor(o.Settings), reason == ""))
 		if reason != "" {
 			notPatched[o.Settings.Name] = reason
 		}
@@ -56,7 +56,7 @@ func (c *compiler) whyNotPatch(o config.Operator) string {
 		return "the debugger needs debugging information"
 	case o.Mode == config.ModePod && o.Reload == config.ReloadImage:
 		return "each reload makes an image"
-	case c.targetFor(o.Mode).platform.OS != "linux":
+	case c.targetFor(o).platform.OS != "linux":
 		return "only a program for Linux can be patched"
 	}
 	return ""

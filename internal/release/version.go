@@ -44,8 +44,11 @@ func (b *Builder) Version(ctx context.Context, name string, working *Release) (r
 func versionSettings(own config.Operator, r *Release) config.Operator {
 	working := r.Operators[max(0, slices.Index(r.Names(), own.Name))].Settings
 	own.Mode, own.Reload, own.NoTap = working.Mode, working.Reload, working.NoTap
-	if own.Mode == config.ModeDebug {
-		// Breakpoints would be on the wrong lines, since the editor shows the working version.
+	// No other version is debugged: breakpoints would be on the wrong lines, since the editor shows the working version.
+	own.DebugInPod = false
+	if working.DebugInPod {
+		own.Mode = config.ModePod
+	} else if own.Mode == config.ModeDebug {
 		own.Mode = config.ModeHost
 	}
 	return own

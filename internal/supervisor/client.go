@@ -148,6 +148,11 @@ func (c *Client) Dial(ctx context.Context, _, address string) (net.Conn, error) 
 	return c.upgrade(ctx, wire.PathDial+"?address="+url.QueryEscape(address))
 }
 
+// DialDelve connects to the Delve that runs a pod's operator. It fails until that listens.
+func (c *Client) DialDelve(ctx context.Context) (net.Conn, error) {
+	return c.upgrade(ctx, wire.PathDelve)
+}
+
 func (c *Client) upgrade(ctx context.Context, path string) (net.Conn, error) {
 	var conn net.Conn
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { conn = got.Conn }})

@@ -202,7 +202,7 @@ func describeMode(s api.Status) string {
 	if s.Mode == config.ModePod {
 		return fmt.Sprintf("%s, reloading by %s", s.Mode, s.Reload)
 	}
-	return string(s.Mode)
+	return s.Mode.Spelled(s.DebugInPod)
 }
 
 var checkWords = map[doctor.Status]string{doctor.OK: "ok", doctor.Warning: "WARN", doctor.Failed: "FAIL"}

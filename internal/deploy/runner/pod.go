@@ -15,7 +15,6 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/build"
-	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/deploy/nodeimage"
 	"github.com/devloop-k8s/devloop/internal/kube"
@@ -30,9 +29,13 @@ const annotationTemplate = kube.LabelPrefix + "template"
 
 // runInPod makes the pod run the spec's build, and watches it.
 func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
-	binary, swapping := r.spec.Binary, r.spec.Settings.Reload == config.ReloadSwap
+	binary, swapping := r.spec.Binary, r.spec.Settings.Swaps()
+	delve, err := r.delve.prepare(ctx, r.spec)
+	if err != nil {
+		return err
+	}
+	order := startupOrder{build: binary.Sum, debugged: delve.Sum != ""}
 	var image string
-	var err error
 	if swapping {
 		image, err = r.Images.StableImage(ctx, r.spec.Program)
 	} else {
@@ -41,7 +44,7 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 	if err != nil {
 		return err
 	}
-	fresh, err := r.ensurePod(ctx, image, swapping, startupOrder{build: binary.Sum}, restart)
+	fresh, err := r.ensurePod(ctx, image, swapping, order, restart)
 	if err != nil {
 		return err
 	}
@@ -52,18 +55,21 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 	// A new pod whose operator has exited is left to report that crash.
 	started := status.State == wire.Running || fresh && status.State == wire.Exited
 	// Restart an operator that has a problem, since what it lacked may just have been applied.
-	if status.Build != binary.Sum || !started || restart.Always || r.watcher.hasProblem() {
+	if status.Build != binary.Sum || status.Delve != delve || !started || restart.Always || r.watcher.hasProblem() {
+		if r.watcher.blocksRestart(restart) {
+			return ErrDebugging
+		}
 		end := r.Report.Stage("swap")
-		err = r.pods.deliverBase(ctx, binary)
+		err = cmp.Or(r.delve.deliver(ctx, r.pods.link, delve), r.pods.deliverBase(ctx, binary))
 		if err == nil {
 			r.watcher.shutDownGracefully(ctx, r.spec, restart)
 			r.host.stop()
-			err = r.swap(ctx, r.spec.Program)
+			err = r.swap(ctx, r.spec.Program, delve)
 		}
 		end()
 	} else {
 		r.host.stop()
-		err = r.secret.write(ctx, r.spec, startupOrder{build: binary.Sum})
+		err = r.secret.write(ctx, r.spec, order)
 	}
 	if err != nil {
 		return err
@@ -137,7 +143,7 @@ func (r *Runner) ensurePod(ctx context.Context, image string, swapping bool, ord
 	if keepsCPU := !supervised.Container().Resources.Limits.Cpu().IsZero(); swapping && keepsCPU {
 		r.Report.NoticeOnce("the operator's container runs without the kubelet's probes, and keeps its limits because its namespace " +
 			"has a ResourceQuota or a LimitRange; a low CPU limit slows each reload")
-	} else if swapping && (probed || !written.Resources.Limits.Cpu().IsZero()) {
+	} else if swapping && !r.spec.Settings.DebugInPod && (probed || !written.Resources.Limits.Cpu().IsZero()) {
 		r.Report.NoticeOnce("the operator's container runs without the kubelet's probes and its CPU limit; `--reload image` keeps them")
 	}
 	if err := r.secret.write(ctx, r.spec, order); err != nil {
@@ -178,13 +184,22 @@ func (r *Runner) ensurePod(ctx context.Context, image string, swapping bool, ord
 
 // supervisedDeployment returns the operator's Deployment as devloop applies it.
 func (r *Runner) supervisedDeployment(image string, swapping, keepLimits bool) *appsv1.Deployment {
-	deployment := r.spec.Workload.Supervised(manifest.Supervision{
+	supervision := manifest.Supervision{
 		Image: image, Entrypoint: r.spec.Recipe.Entrypoint(), Secret: r.secret.name, Swap: swapping, KeepLimits: keepLimits,
 		Tap: r.spec.Tap.enabled() && r.spec.Workload.CanTap(), Labels: operatorLabels(r.Checkout, r.Name),
-	})
+		Debug: r.spec.Settings.DebugInPod,
+	}
+	if supervision.Debug && keepLimits {
+		supervision.Resources = r.delve.resources
+	}
+	deployment := r.spec.Workload.Supervised(supervision)
 	r.adaptToNodes(&deployment.Spec.Template.Spec, image, swapping)
 	template := apply.Digest([]string{apply.Digest(deployment.Spec.Template), apply.Digest(deployment.Spec.Selector),
 		deployment.Namespace, deployment.Name, r.spec.Configuration, apply.Digest(r.spec.Tap.Spec)})
+	if supervision.Resources != nil {
+		// The resources as written count too, since supervision.Resources hides a change to them.
+		template = apply.Digest([]string{template, apply.Digest(r.spec.Workload.Container().Resources)})
+	}
 	metav1.SetMetaDataAnnotation(&deployment.Spec.Template.ObjectMeta, annotationTemplate, template)
 	deployment.Labels = labels.Merge(deployment.Labels, operatorLabels(r.Checkout, r.Name))
 	return deployment
@@ -268,6 +283,8 @@ type startupOrder struct {
 	build string
 	// onHost is set while the operator runs on this machine.
 	onHost bool
+	// debugged is set while it runs under Delve in its pod. A new pod then waits for the loop, which has Delve.
+	debugged bool
 }
 
 // supervisorSecret is the Secret from which the supervisor in a pod reads its token and its startup order.
@@ -287,7 +304,7 @@ func (s *supervisorSecret) write(ctx context.Context, spec *Spec, order startupO
 	}
 	return s.Applier.Apply(ctx, manifest.FromTyped(&corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: s.name, Labels: map[string]string{kube.LabelRole: kube.RoleRecord}},
-		Data: map[string][]byte{wire.EnvToken: []byte(s.token), wire.EnvWant: []byte(order.build), wire.EnvAway: fmt.Append(nil, order.onHost),
+		Data: map[string][]byte{wire.EnvToken: []byte(s.token), wire.EnvWant: []byte(order.build), wire.EnvAway: fmt.Append(nil, order.onHost || order.debugged),
 			wire.EnvTap: spec.Tap.encoded(), manifest.TrustKey: append([]byte{}, spec.Tap.Trust...)},
 	}, "devloop"))
 }

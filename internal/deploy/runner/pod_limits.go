@@ -20,17 +20,20 @@ func (r *Runner) chooseDeployment(ctx context.Context, image string, swapping bo
 	if !swapping || r.pods.isLinkedTo(lifted) {
 		return lifted, nil
 	}
-	kept := r.supervisedDeployment(image, swapping, true)
-	if r.pods.isLinkedTo(kept) {
+	if kept := r.supervisedDeployment(image, swapping, true); r.pods.isLinkedTo(kept) {
 		return kept, nil
 	}
 	restricted, err := restrictsResources(ctx, r.Kube, lifted.Namespace)
 	if err != nil {
 		return nil, fmt.Errorf("read the quotas and limit ranges of namespace %s: %w", lifted.Namespace, err)
-	} else if restricted {
-		return kept, nil
+	} else if !restricted {
+		return lifted, nil
 	}
-	return lifted, nil
+	if r.spec.Settings.DebugInPod {
+		r.delve.resources = nil
+		r.delve.askForMemory(ctx, r.supervisedDeployment(image, swapping, true), r.spec.Workload.Container().Name)
+	}
+	return r.supervisedDeployment(image, swapping, true), nil
 }
 
 // restrictsResources reports whether a ResourceQuota or a LimitRange governs the CPU, memory or storage of a

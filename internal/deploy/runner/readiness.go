@@ -102,12 +102,15 @@ func (r *Runner) checksFor(client *supervisor.Client) checks {
 	probes := prober{dial: client.Dial, hosts: []string{"127.0.0.1"}}
 	probes.port = func(port intstr.IntOrString) int { return spec.Ports.Lookup(ResolvePort(spec.Workload, port)) }
 	running := spec.OnHost
-	if spec.Settings.Mode == config.ModePod {
+	if spec.Settings.InPod() {
 		running = spec.Workload
 		// A pod's name resolves to its IP address, which is the only one that some operators bind.
 		probes.hosts = append(probes.hosts, r.pods.link.pod.Name)
 		// Swapping removes the kubelet's liveness probe, and a short test run would end before the kubelet acted on it.
-		c.liveness = probes.check("liveness", container.LivenessProbe)
+		// A paused operator would fail it.
+		if !spec.Settings.DebugInPod {
+			c.liveness = probes.check("liveness", container.LivenessProbe)
+		}
 		c.remount = r.remounter(spec.Workload, r.pods.link.pod)
 	}
 	if port := metricsPortOf(running); port != 0 {

@@ -70,7 +70,7 @@ type Spec struct {
 	Version, Dir string
 	// Workload is the operator's Deployment and container, with devloop's settings applied.
 	Workload manifest.Operator
-	// OnHost is the same for a process on this machine, which listens on Ports. Both are zero in pod mode.
+	// OnHost is the same for a process on this machine, which listens on Ports. Both are zero if it runs in its pod.
 	OnHost manifest.Operator
 	Ports  HostPorts
 	// Served are the container's ports that Services lead to. Its pod relays them, and those of Routes, to the host.
@@ -104,6 +104,7 @@ type Runner struct {
 	watcher *watcher
 	secret  *supervisorSecret
 	leases  *leases
+	delve   *podDelve
 	// spec is that of the latest call of Run, or nil.
 	spec *Spec
 	// inPod is the last spec that was started in the pod, and delivered the startup order that goes with it.
@@ -113,7 +114,7 @@ type Runner struct {
 
 // New returns a Runner that runs nothing yet. life must last until Close has returned.
 func New(life context.Context, o Options) *Runner {
-	r := &Runner{Options: &o, watcher: &watcher{Options: &o}}
+	r := &Runner{Options: &o, watcher: &watcher{Options: &o}, delve: &podDelve{Options: &o}}
 	r.leases = &leases{Options: &o, holders: map[string]bool{}}
 	r.secret = &supervisorSecret{Options: &o, name: ownName(o.Applier, supervisorName, o.Name)}
 	r.pods = &podLinker{Options: &o, life: life, secret: r.secret, leases: r.leases}
@@ -124,7 +125,7 @@ func New(life context.Context, o Options) *Runner {
 // Run makes the build in spec run, in the pod or on the host as its mode says. It does not wait for readiness.
 func (r *Runner) Run(ctx context.Context, spec *Spec, restart RestartPolicy) error {
 	r.spec = spec
-	if spec.Settings.Mode == config.ModePod {
+	if spec.Settings.InPod() {
 		return r.runInPod(ctx, restart)
 	}
 	return r.runOnHost(ctx, restart)
@@ -187,8 +188,11 @@ func (r *Runner) Leave(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
+		if spec.Settings.DebugInPod {
+			spec.Settings.Mode, spec.Settings.DebugInPod = config.ModePod, false
+		}
 		r.spec = &spec
-		return r.runInPod(ctx, RestartPolicy{})
+		return r.runInPod(ctx, RestartPolicy{Interrupt: true})
 	}
 	switch order := r.secret.order; {
 	case r.Images == nil:
@@ -196,8 +200,13 @@ func (r *Runner) Leave(ctx context.Context) (err error) {
 	case order.onHost && r.pods.link != nil:
 		staged := r.host.stagedBuild
 		r.host.stop()
-		return r.swap(ctx, release.Program{Binary: build.Binary{Sum: staged}})
-	case order != r.delivered && r.spec.Settings.Mode == config.ModePod:
+		return r.swap(ctx, release.Program{Binary: build.Binary{Sum: staged}}, wire.Delve{})
+	case order.debugged && order == r.delivered && r.pods.link != nil:
+		// The debug build carries on in the same pod, without Delve.
+		r.watcher.unwatch()
+		err = r.swap(ctx, r.inPod.Program, wire.Delve{})
+		r.delivered = r.secret.order
+	case order != r.delivered && r.spec.Settings.InPod():
 		// The pod has been told to run a build that it may not have.
 		err = runStock(*r.spec)
 	case order.onHost:

@@ -6,7 +6,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/manifest"
 )
@@ -15,7 +14,7 @@ import (
 // changed since the pod was made, and reports whether it did. The caller then calls Run. Such an operator may only
 // have lacked a certificate that was just written, which the kubelet takes up to a minute to show in the old pod.
 func (r *Runner) DeleteStalePod(ctx context.Context) bool {
-	if r.spec.Settings.Mode != config.ModePod || r.pods.link == nil || r.pods.mounted == "" || !r.Crashed() {
+	if !r.spec.Settings.InPod() || r.pods.link == nil || r.pods.mounted == "" || !r.Crashed() {
 		return false
 	}
 	pod, now := r.pods.link.pod, r.pods.mountedVersions(ctx, r.spec.Workload)

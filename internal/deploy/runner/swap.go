@@ -7,7 +7,6 @@ import (
 	"fmt"
 
 	"github.com/devloop-k8s/devloop/internal/build"
-	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/release"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
@@ -27,14 +26,14 @@ func specOf(p release.Program) wire.Spec {
 }
 
 // swap replaces the pod's operator by a program whose binary the pod has, or whose base if it is patched. The pod
-// applies the patch while the old process ends.
-func (r *Runner) swap(ctx context.Context, program release.Program) error {
+// applies the patch while the old process ends. If the loop dies half-way, the pod starts the program without delve.
+func (r *Runner) swap(ctx context.Context, program release.Program, delve wire.Delve) error {
 	// Ignore cancellation: stopping half-way would leave no operator running.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), apply.SettleTimeout)
 	defer cancel()
 	spec, patched := specOf(program), make(chan error, 1)
 	go func() { patched <- r.pods.sendPatch(ctx, program.Binary) }()
-	err := r.secret.write(ctx, r.spec, startupOrder{build: spec.Build})
+	err := r.secret.write(ctx, r.spec, startupOrder{build: spec.Build, debugged: delve.Sum != ""})
 	if err == nil {
 		err = r.pods.link.Stop(ctx, wire.Stop{Next: spec})
 	}
@@ -44,6 +43,7 @@ func (r *Runner) swap(ctx context.Context, program release.Program) error {
 	if err := cmp.Or(err, <-patched); err != nil {
 		return err
 	}
+	spec.Delve = delve
 	_, err = r.pods.link.Start(ctx, spec)
 	return err
 }
@@ -82,7 +82,7 @@ func (pl *podLinker) sendPatch(ctx context.Context, binary build.Binary) error {
 func (r *Runner) LoadSwappedImage(ctx context.Context) error {
 	if r.inPod == nil || r.secret.order != r.delivered {
 		return nil
-	} else if r.inPod.Settings.Reload != config.ReloadSwap {
+	} else if !r.inPod.Settings.Swaps() {
 		return r.Images.Prune(ctx)
 	}
 	stock, err := r.Builder.Stock(ctx, r.inPod.Binary)

@@ -21,7 +21,10 @@ func newHandler(r *runner, token string) http.Handler {
 		_ = json.NewEncoder(w).Encode(r.tap.state(req.URL.Query()["namespace"]...))
 	}
 	route("GET", wire.PathStatus, status)
-	route("GET", wire.PathEvents, r.journal.serve)
+	route("GET", wire.PathEvents, func(w http.ResponseWriter, req *http.Request) {
+		defer r.follow()()
+		r.journal.serve(w, req)
+	})
 	route("POST", wire.PathStart, withBody(r.start, status))
 	route("POST", wire.PathStop, withBody(func(stop wire.Stop) { r.stop(stop, stopResume) }, status))
 	route("POST", wire.PathKill, func(w http.ResponseWriter, req *http.Request) {
@@ -40,14 +43,17 @@ func newHandler(r *runner, token string) http.Handler {
 	route("POST", wire.PathArm, withBody(r.tap.faults.arm, tapState))
 	route("POST", wire.PathAnswer, withBody(r.tap.faults.answer, tapState))
 	if r.store != nil {
-		route("HEAD", wire.PathBinaries+"{sum}", func(w http.ResponseWriter, req *http.Request) {
-			if _, ok := r.store.find(req.PathValue("sum")); !ok {
-				w.WriteHeader(http.StatusNotFound)
-			}
-		})
-		route("PUT", wire.PathBinaries+"{sum}", func(w http.ResponseWriter, req *http.Request) {
-			succeeded(w, r.store.put(req.PathValue("sum"), req.Body, r.snapshot().Build))
-		})
+		for path, s := range map[string]*store{wire.PathBinaries: r.store, wire.PathBinaries + wire.Delves: r.store.delves()} {
+			route("HEAD", path+"{sum}", func(w http.ResponseWriter, req *http.Request) {
+				if _, ok := s.find(req.PathValue("sum")); !ok {
+					w.WriteHeader(http.StatusNotFound)
+				}
+			})
+			route("PUT", path+"{sum}", func(w http.ResponseWriter, req *http.Request) {
+				succeeded(w, s.put(req.PathValue("sum"), req.Body, r.snapshot().Build))
+			})
+		}
+		route("POST", wire.PathDelve, r.store.dialDelve)
 		route("POST", wire.PathBinaries+"{sum}", func(w http.ResponseWriter, req *http.Request) {
 			succeeded(w, r.store.adopt(req.PathValue("sum"), req.URL.Query().Get("name"), r.snapshot().Build))
 		})

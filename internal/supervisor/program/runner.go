@@ -51,12 +51,17 @@ type runner struct {
 	// startPending is set if a start was requested while a relay was still open.
 	startPending bool
 	closed       bool
+	// followers counts the open streams of events. unfollowed ends a run under Delve that has none.
+	followers  int
+	unfollowed *time.Timer
 }
 
 type process struct {
 	pid   int
 	grace time.Duration
 	guard *guard
+	// debugged is set if the process is a pod's Delve.
+	debugged bool
 	// gone closes once the process group has ended and its output is in the journal.
 	gone chan struct{}
 	// dead is set as soon as the process has ended, and reported closes once the status says so.
@@ -70,6 +75,7 @@ func (r *runner) start(spec wire.Spec) {
 	defer r.mu.Unlock()
 	r.terminate(0)
 	r.spec, r.backoff, r.startPending = spec, 0, true
+	r.expireDelve()
 	r.launch()
 }
 
@@ -89,7 +95,7 @@ func (r *runner) kill(resume time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.current != nil {
-		_ = syscall.Kill(-r.current.pid, syscall.SIGKILL)
+		r.current.signal(syscall.SIGKILL)
 	}
 	r.terminate(0)
 	r.tap.faults.failIntercepted()
@@ -143,11 +149,11 @@ func (r *runner) terminate(grace time.Duration) {
 	r.startPending = false
 	if p := r.current; p != nil {
 		r.current = nil
-		_ = syscall.Kill(-p.pid, syscall.SIGTERM)
+		p.signal(syscall.SIGTERM)
 		select {
 		case <-p.gone:
 		case <-time.After(max(grace, p.grace)):
-			_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+			p.signal(syscall.SIGKILL)
 			<-p.gone
 		}
 	}
@@ -175,8 +181,16 @@ func (r *runner) launch() {
 		r.publish(wire.Status{State: wire.Waiting, Build: r.spec.Build, Run: r.status.Run})
 		return
 	}
-	status := wire.Status{State: wire.Running, Build: r.spec.Build, Origin: r.spec.Origin, Run: r.status.Run + 1}
+	status := wire.Status{State: wire.Running, Build: r.spec.Build, Origin: r.spec.Origin, Delve: r.spec.Delve, Run: r.status.Run + 1}
 	r.tap.tracker.reset()
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	debugged := r.store != nil && r.spec.Delve.Sum != ""
+	if debugged {
+		if err := r.store.underDelve(cmd, r.spec.Delve); err != nil {
+			r.exited(status, err.Error(), 0)
+			return
+		}
+	}
 	output, guard, err := spawn(cmd, r.store == nil)
 	if err != nil {
 		r.exited(status, err.Error(), 0)
@@ -184,7 +198,7 @@ func (r *runner) launch() {
 	}
 	status.PID = cmd.Process.Pid
 	grace := max(r.spec.Grace, defaultGrace)
-	p := &process{pid: status.PID, grace: grace, guard: guard, gone: make(chan struct{}), reported: make(chan struct{})}
+	p := &process{pid: status.PID, grace: grace, guard: guard, debugged: debugged, gone: make(chan struct{}), reported: make(chan struct{})}
 	r.current = p
 	r.publish(status)
 	go r.supervise(p, cmd, output, status)
@@ -204,7 +218,7 @@ func (r *runner) command() (*exec.Cmd, bool) {
 	return cmd, true
 }
 
-// spawn starts cmd in its own process group. A pod needs no guard, since its container ends with the supervisor.
+// spawn starts cmd, which must lead a process group. A pod needs no guard, since its container ends with the supervisor.
 func spawn(cmd *exec.Cmd, guarded bool) (output *os.File, g *guard, err error) {
 	if guarded {
 		g, err = startGuard()
@@ -218,7 +232,7 @@ func spawn(cmd *exec.Cmd, guarded bool) (output *os.File, g *guard, err error) {
 		return nil, nil, err
 	}
 	defer func() { _ = input.Close() }()
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = input, input, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Stdout, cmd.Stderr = input, input
 	mountns.Prepare(cmd)
 	if err := cmd.Start(); err != nil {
 		g.stop()
@@ -239,7 +253,7 @@ func (r *runner) supervise(p *process, cmd *exec.Cmd, output *os.File, status wi
 	_ = cmd.Wait()
 	p.dead.Store(true)
 	defer close(p.reported)
-	_ = syscall.Kill(-p.pid, syscall.SIGKILL)
+	p.signal(syscall.SIGKILL)
 	p.guard.stop()
 	// A descendant that left the group may hold the pipe open for ever.
 	_ = output.SetReadDeadline(time.Now().Add(time.Second))

@@ -49,6 +49,9 @@ func (s *store) put(sum string, content io.Reader, keep string) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	s.removeAllBut(keep)
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
 	partial := filepath.Join(s.dir, "partial")
 	f, err := os.OpenFile(partial, os.O_CREATE|os.O_WRONLY|os.O_TRUNC, 0o755)
 	if err != nil {

@@ -29,7 +29,12 @@ const (
 	PathAccept = "/accept"
 	// PathDial upgrades to a TCP connection to the query parameter "address".
 	PathDial = "/dial"
+	// PathDelve upgrades to a connection to a pod's Delve. It fails until that listens.
+	PathDelve = "/delve"
 )
+
+// Delves comes between PathBinaries and the sum of a Delve, for HEAD and PUT.
+const Delves = "delve/"
 
 // Upgrade is the protocol name of a connection that carries plain bytes.
 const Upgrade = "devloop-stream"
@@ -41,7 +46,7 @@ const (
 	// EnvWant holds the sum of the only binary that a pod may run. It comes from a
 	// Secret, which the kubelet reads again at every start of the container.
 	EnvWant = "DEVLOOP_SUPERVISOR_WANT"
-	// EnvAway is "true" while the operator runs outside the cluster. A new pod then waits for the loop to open a relay
+	// EnvAway is "true" while the operator runs outside the cluster, or under Delve. A new pod then waits for the loop
 	// before it starts an operator of its own.
 	EnvAway = "DEVLOOP_SUPERVISOR_AWAY"
 )
@@ -72,6 +77,14 @@ type Spec struct {
 	Dir     string   `json:"dir,omitempty"`
 	// Grace is the time between SIGTERM and SIGKILL; zero means the default.
 	Grace time.Duration `json:"grace,omitempty"`
+	// Delve is for a pod. It lasts only while a loop follows the pod's events.
+	Delve Delve `json:"delve"`
+}
+
+// Delve starts a pod's operator, stopped before its first instruction. The zero value means no debugger.
+type Delve struct {
+	Sum            string `json:"sum,omitempty"`
+	CheckGoVersion bool   `json:"checkGoVersion,omitempty"`
 }
 
 // Origin says what a binary was made from. The supervisor only repeats it in the Status, since a run may end before
@@ -125,6 +138,7 @@ type Status struct {
 	State State  `json:"state"`
 	Build string `json:"build,omitempty"`
 	Origin
+	Delve Delve `json:"delve"`
 	// Run counts starts, from 1.
 	Run int `json:"run"`
 	PID int `json:"pid,omitempty"`

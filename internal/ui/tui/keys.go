@@ -47,6 +47,7 @@ func (m *model) globalKeys() []binding {
 		})},
 		{keys: "r", hint: "reload", help: "reload now, and retry what failed", do: c.reload},
 		{keys: "d", hint: pick(debugging, "end debug", "debug"), help: "run the operator under Delve, or go back", do: c.toggleDebug},
+		{keys: "P", help: "run the operator under Delve in its pod", off: !s.Cluster.TakesImages() || s.DebugInPod, do: c.debugInPod},
 		{keys: "m", hint: modeHint, help: "move the operator between pod and host", do: c.togglePod},
 		{keys: "p", hint: pick(s.Paused, "resume", "pause"), help: "pause watching, or resume it", do: c.togglePause},
 		{keys: "H", help: "list the earlier reloads", do: act(func() { m.body.overlay = &page{name: "Reloads", rows: m.loop.history} })},
@@ -224,10 +225,15 @@ func (c *controls) debugKeyMode() config.Mode {
 func (c *controls) toggleDebug() tea.Cmd { return c.switchMode(c.debugKeyMode()) }
 func (c *controls) togglePod() tea.Cmd   { return c.switchMode(c.otherMode()) }
 
+func (c *controls) debugInPod() tea.Cmd {
+	return c.request("The switch", api.Request{Operator: *c.operator, Mode: config.ModeDebug, Pod: true})
+}
+
 func (c *controls) switchMode(mode config.Mode) tea.Cmd {
 	switch {
 	case mode != config.ModePod || c.status.Cluster.TakesImages():
-		return c.request("The switch", api.Request{Operator: *c.operator, Mode: mode})
+		// Debug mode stays where it is, if this cancels a switch that has failed.
+		return c.request("The switch", api.Request{Operator: *c.operator, Mode: mode, Pod: mode == config.ModeDebug && c.status.DebugInPod})
 	case c.status.Cluster.Shared():
 		return c.footer.say("A pod needs cluster.registry, so the modes are host and debug (d).")
 	}

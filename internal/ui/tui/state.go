@@ -107,6 +107,7 @@ func (l *loopState) header(width int) []string {
 	if s.Mode != "" {
 		mode = pick(s.Mode == config.ModeDebug, special, accent).Bold(true).Render(clean(string(s.Mode))) + dim.Render(" mode")
 		mode += pick(s.Mode == config.ModePod, dim.Render(", by "+clean(string(s.Reload))), "")
+		mode += pick(s.DebugInPod, dim.Render(", in the pod"), "")
 		cluster = dim.Render(clean(string(s.Cluster.Provider))+" cluster ") + clean(s.Cluster.Name)
 	}
 	var flags string
@@ -145,7 +146,7 @@ func (l *loopState) operators() (row string) {
 		if o.Name == cmp.Or(l.picked, config.FirstOperator) {
 			name = inverse.Bold(true).Render("[" + clean(o.Name) + "]")
 		}
-		row += " " + name + " " + style.Render(clean(string(o.State))) + dim.Render(", "+clean(string(o.Mode)))
+		row += " " + name + " " + style.Render(clean(string(o.State))) + dim.Render(", "+clean(o.Mode.Spelled(o.DebugInPod)))
 	}
 	return row
 }
