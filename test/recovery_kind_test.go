@@ -114,6 +114,8 @@ func TestRecoveryOnKind(t *testing.T) {
 		undo()
 	})
 
+	p.step("the debugger runs in a restricted pod", debugInPod)
+
 	p.step("forwards pass on a half-close", func(t *testing.T, p *project) {
 		p.mustApply(fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: counter, labels: {app: counter}}, spec: {containers: [{name: counter, image: %q,
   command: [nc, -ll, -p, "7000", -e, wc, -c], readinessProbe: {tcpSocket: {port: 7000}, periodSeconds: 1}}]}}`, testenv.Image()))

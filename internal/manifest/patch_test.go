@@ -105,6 +105,16 @@ func TestSupervisedKeepsLimitsAndTheTokensLife(t *testing.T) {
 	}
 }
 
+func TestSupervisedMakesRoomForDelve(t *testing.T) {
+	operator := operatorWith(t, `{resources: {limits: {memory: 2Mi}}, containers: [{name: manager, image: x, resources: {limits: {memory: 1Mi}}}]}`)
+	for _, keep := range []bool{false, true} {
+		pod := operator.Supervised(Supervision{Swap: true, Debug: true, KeepLimits: keep}).Spec.Template.Spec
+		if own, whole := pod.Containers[0].Resources.Limits, pod.Resources.Limits; own.Memory().IsZero() == keep || whole.Memory().IsZero() == keep {
+			t.Errorf("with KeepLimits %v, the container has the limits %v, and the pod %v", keep, own, whole)
+		}
+	}
+}
+
 func TestReads(t *testing.T) {
 	operator := operatorWith(t, `{volumes: [{name: a, configMap: {name: mounted}}, {name: b, projected: {sources: [{secret: {name: projected}}]}}],
 		containers: [{name: m, args: [--config-map=ns/named], envFrom: [{secretRef: {name: all}}], env: [{name: K, valueFrom: {configMapKeyRef: {name: key, key: k}}}]}]}`)
