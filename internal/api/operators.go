@@ -59,5 +59,5 @@ func (s Status) Count(holds func(NamedOperator) bool) (n int) {
 // IsRunning reports whether the operator is ready for work.
 func (o NamedOperator) IsRunning() bool { return o.State == Running }
 
-// IsDebugged reports whether a restart of the operator would end a debugging session.
+// IsDebugged reports whether a restart of the operator would lose a pause in the debugger.
 func (o NamedOperator) IsDebugged() bool { return o.Debug.Busy() }

@@ -93,6 +93,8 @@ type Debug struct {
 	// Waiting is set from a start with --wait until an editor continues the operator. Paused is then false.
 	Waiting bool `json:"waiting,omitempty"`
 	Paused  bool `json:"paused,omitempty"`
+	// HoldsSaves is whether a new build would wait for a continue. Unlike Paused, it stays set during a step.
+	HoldsSaves bool `json:"holdsSaves,omitempty"`
 	// Reason, File, Line, Function and Panic are set only while the operator is paused.
 	Reason   string `json:"reason,omitempty"`
 	File     string `json:"file,omitempty"`
@@ -146,7 +148,7 @@ type Round struct {
 	Seconds float64   `json:"seconds,omitempty"`
 	Stages  []Stage   `json:"stages"`
 	// Outcome is empty until the round ends. "superseded" means that a newer save cancelled it, and "deferred" that
-	// its build waits for a debugging session to end.
+	// its build waits for a paused operator to be continued.
 	Outcome  RoundOutcome `json:"outcome,omitempty"`
 	Operator *Operator    `json:"operator,omitempty"`
 	// Operators is set if there are several.
@@ -171,7 +173,7 @@ const (
 	RoundSuperseded RoundOutcome = "superseded"
 	// RoundInterrupted means that the loop was stopped during it.
 	RoundInterrupted RoundOutcome = "interrupted"
-	// RoundDeferred means that its build waits for a debugging session to end.
+	// RoundDeferred means that its build waits for a paused operator to be continued.
 	RoundDeferred RoundOutcome = "deferred"
 )
 
@@ -187,8 +189,8 @@ type Stage struct {
 	Total  int    `json:"total,omitempty"`
 }
 
-// Busy reports whether an editor is attached, or the operator is paused.
-func (d Debug) Busy() bool { return len(d.Clients) > 0 || d.Paused }
+// Busy reports whether the operator is paused, or in a step.
+func (d Debug) Busy() bool { return d.HoldsSaves || d.Paused }
 
 // String says in one line where the debugger listens, who is attached and where it is paused.
 func (d Debug) String() string {

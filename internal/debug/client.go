@@ -11,32 +11,35 @@ import (
 	"github.com/go-delve/delve/pkg/proc"
 	"github.com/go-delve/delve/service/api"
 	"github.com/go-delve/delve/service/rpc2"
-
-	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
-// client is the front's own connection to Delve. It replaces Delve's rpc2 client, whose calls cannot be cancelled although
+// client is devloop's own connection to Delve. It replaces Delve's rpc2 client, whose calls cannot be cancelled although
 // nearly all of them block while the program runs.
 type client struct {
-	socket string
-	conn   *rpc.Client
+	dial func(context.Context) (net.Conn, error)
+	conn *rpc.Client
 }
 
-func (c *client) dial() (*net.UnixConn, error) {
-	return net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: c.socket})
-}
-
-// connect waits until Delve listens.
-func (c *client) connect(ctx context.Context) error {
-	for {
-		if conn, err := c.dial(); err == nil {
-			c.conn = jsonrpc.NewClient(conn)
-			return nil
-		}
-		if err := sleep.For(ctx, 5*time.Millisecond); err != nil {
-			return err
-		}
+// open returns a new connection, which is closed when ctx ends.
+func (c *client) open(ctx context.Context) (net.Conn, error) {
+	conn, err := c.dial(ctx)
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
 	}
+	return conn, err
+}
+
+func (c *client) connect(ctx context.Context) error {
+	conn, err := c.open(ctx)
+	if err == nil {
+		c.conn = jsonrpc.NewClient(conn)
+	}
+	return err
+}
+
+// DialSocket returns the Debuggee.Dial of a Command with that Launch.Socket.
+func DialSocket(path string) func(context.Context) (net.Conn, error) {
+	return func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "unix", path) }
 }
 
 func call[Out, In any](ctx context.Context, c *client, method string, in In) (Out, error) {
@@ -117,14 +120,12 @@ func threadPause(thread *api.Thread, reason string) pause {
 // explainCrash adds the message of a panic or fatal error to p, and moves its position from the runtime to the code that
 // caused it. It opens its own connection, since these calls block it if an editor resumes the program.
 func (c *client) explainCrash(ctx context.Context, p pause) pause {
-	conn, err := c.dial()
-	if err != nil {
-		return p
-	}
-	own := &client{conn: jsonrpc.NewClient(conn)}
-	defer func() { _ = own.conn.Close() }()
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
+	own := &client{dial: c.dial}
+	if own.connect(ctx) != nil {
+		return p
+	}
 
 	scope, expression := api.EvalScope{GoroutineID: p.goroutine}, "runtime.curg._panic.arg"
 	if p.goroutine == 0 {

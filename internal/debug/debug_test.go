@@ -51,7 +51,7 @@ func TestAttachStopReadAndLeave(t *testing.T) {
 			}
 			want := State{
 				Address: first.Address, PID: first.PID, Clients: []string{protocol},
-				Paused: true, Reason: ReasonBreakpoint, File: source, Line: line(t, "work"), Function: "main.work",
+				Paused: true, HoldsSaves: true, Reason: ReasonBreakpoint, File: source, Line: line(t, "work"), Function: "main.work",
 			}
 			if diff := cmp.Diff(want, c.paused(ReasonBreakpoint)); diff != "" {
 				t.Error(diff)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -79,9 +80,12 @@ func runDelve(args []string) error {
 			Stderr:         proc.OutputRedirect{Path: paths["stderr"]},
 		},
 	})
+	// Nearly all that Delve allocates while it loads the program stays in use, so a collection would only delay the start.
+	percent := debug.SetGCPercent(-1)
 	if err := server.Run(); err != nil {
 		return err
 	}
+	debug.SetGCPercent(percent)
 	<-ended
 	return server.Stop()
 }

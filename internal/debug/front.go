@@ -5,29 +5,29 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"os/exec"
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/sleep"
 )
 
 // signalledCode plus a signal's number is the exit code of a process that the signal killed, as in shells.
 const signalledCode = 128
 
-// runFront serves editors until the program ends, and returns its exit code.
+// exitGrace is how long attached editors get to hear that the program has ended.
+const exitGrace = time.Second
+
+// runFront runs the program until it ends, and returns its exit code.
 func runFront(l Launch, stdout, stderr io.Writer) (int, error) {
 	signalled, stopSignals := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stopSignals()
 
-	listener, err := listen(l.Address)
-	if err != nil {
-		return 0, err
-	}
-	defer func() { _ = listener.Close() }()
 	dir, err := newPrivateDir()
 	if err != nil {
 		return 0, err
@@ -40,28 +40,79 @@ func runFront(l Launch, stdout, stderr io.Writer) (int, error) {
 		}
 		defer drain()
 	}
-	ctx, stopDelve, err := startDelve(signalled, l, dir)
+	running, terminate := context.WithCancelCause(signalled)
+	defer terminate(nil)
+	var session *Session
+	if l.Socket == "" {
+		session, err = Listen(l.Address, Owner{terminate: func() { terminate(errTerminated) }, Notice: func(text string) {
+			_, _ = fmt.Fprintln(stderr, "devloop:", text)
+		}})
+	} else {
+		_ = os.Remove(l.Socket)
+		err = os.Symlink(dir.socket(), l.Socket)
+	}
 	if err != nil {
 		return 0, err
 	}
-
-	delve := &client{socket: dir.socket()}
-	c := &controller{delve: delve, out: stateWriter{file: l.StateFile}, address: listener.Addr().String(), waiting: l.Wait}
-	defer c.close()
+	ctx, stopDelve, err := startDelve(running, l, dir)
+	if err != nil {
+		return 0, err
+	}
 	defer stopDelve()
-	code := 0
-	err = c.start(ctx)
-	if err == nil {
-		go acceptEditors(ctx, listener, c, stderr)
-		code, err = c.watch(ctx)
+	if session != nil {
+		defer serveOnce(session, l, dir)()
+	}
+	code, err := awaitExit(ctx, dir)
+	for by := time.Now().Add(exitGrace); err == nil && session != nil && len(session.attached()) > 0 && time.Now().Before(by); {
+		time.Sleep(pollInterval)
 	}
 	switch {
 	case signalled.Err() != nil:
 		return signalledCode + int(syscall.SIGTERM), nil
+	case err != nil && running.Err() != nil:
+		return 0, errTerminated
 	case err != nil && !errors.Is(err, errTerminated):
 		return 0, explainFailure(ctx, err, l, dir)
 	}
 	return code, err
+}
+
+// awaitExit returns the program's exit code. It has to ask, since Delve outlives the program.
+func awaitExit(ctx context.Context, dir privateDir) (int, error) {
+	delve := &client{dial: DialSocket(dir.socket())}
+	for delve.connect(ctx) != nil {
+		if err := sleep.For(ctx, 5*time.Millisecond); err != nil {
+			return 0, err
+		}
+	}
+	for {
+		if _, err := delve.state(ctx, time.Minute); err != nil && outcomeOf(err) != nil {
+			return outcomeOf(err).code, outcomeOf(err).err
+		}
+		_ = sleep.For(ctx, pollInterval)
+	}
+}
+
+// serveOnce has the front's own session follow the program, and keeps the state file current until stop is called.
+func serveOnce(s *Session, l Launch, dir privateDir) (stop func()) {
+	s.Follow(Debuggee{Dial: DialSocket(dir.socket()), Wait: l.Wait})
+	out := stateWriter{file: l.StateFile}
+	ctx, cancel := context.WithCancel(context.Background())
+	var writing sync.WaitGroup
+	writing.Go(func() {
+		for sleep.For(ctx, 10*time.Millisecond) == nil {
+			if state, ok := s.State(); ok {
+				// A failed write must not end the session, and is repeated.
+				_ = out.write(state)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		writing.Wait()
+		out.remove()
+		s.Close()
+	}
 }
 
 // startDelve starts the guard, which starts Delve. The context ends when the guard exits. stop kills the guard, Delve and
@@ -108,19 +159,6 @@ func explainFailure(delveEnded context.Context, err error, l Launch, dir private
 		text += "\nCheck operator.debug.dlv, or remove it to use the built-in Delve."
 	}
 	return fmt.Errorf("debug %s: %s", l.Program, text)
-}
-
-func acceptEditors(ctx context.Context, listener net.Listener, c *controller, log io.Writer) {
-	for {
-		conn, err := listener.Accept()
-		if errors.Is(err, net.ErrClosed) {
-			return
-		} else if err != nil {
-			time.Sleep(pollInterval)
-			continue
-		}
-		go serveEditor(ctx, conn, c, log)
-	}
 }
 
 // relayOutput copies what is written to a new named pipe to w. Once the program has ended, drain

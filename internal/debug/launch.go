@@ -3,10 +3,13 @@
 //
 // Command gives a command line that stands in for the program. It becomes four processes:
 //
-//	front    listens on the port, writes the state file, and relays editors to Delve
+//	front    passes on the program's output and exit code
 //	└ guard  leads a new session, and kills all of it when the front dies
 //	  └ Delve, built in or the user's own, on a private socket
 //	    └ the program
+//
+// A Session listens for editors and relays them to Delve. It outlives each process, and sets the editors' breakpoints
+// again in the next one. For a program that runs only once, the front has the Session.
 package debug
 
 import (
@@ -35,6 +38,9 @@ type Launch struct {
 	Self string
 	// Dlv is the user's own dlv. Empty means the one built in.
 	Dlv string
+	// Socket is made to lead to Delve, for the caller's Session, which has to continue the program. Address, Wait and
+	// StateFile are for a Command without one.
+	Socket string
 	// Address is where editors attach, as 127.0.0.1:port. With port 0, State tells the port.
 	Address string
 	Program string

@@ -133,7 +133,7 @@ func (c *child) ready() State {
 
 func (c *child) paused(reason string) State {
 	c.t.Helper()
-	return c.state("a pause for "+reason, func(s State) bool { return s.Paused && s.Reason == reason })
+	return c.state("a pause for "+reason, func(s State) bool { return s.Paused && s.HoldsSaves && s.Reason == reason })
 }
 
 func (c *child) alone() State {

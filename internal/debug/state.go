@@ -34,6 +34,8 @@ type State struct {
 	// Waiting is true from a start with Wait until an editor continues. Paused is then false.
 	Waiting bool `json:"waiting,omitempty"`
 	Paused  bool `json:"paused,omitempty"`
+	// HoldsSaves is whether Session.Yield would refuse. Unlike Paused, it stays true during a step.
+	HoldsSaves bool `json:"holdsSaves,omitempty"`
 	// Reason and the fields below it are set only while paused. After a panic or a fatal error,
 	// the position is that of the code that caused it, not the runtime's.
 	Reason   string `json:"reason,omitempty"`
@@ -84,10 +86,9 @@ func (w *stateWriter) write(s State) error {
 	return nil
 }
 
-// remove deletes the file if this writer has written it, and turns later writes into no-ops.
+// remove deletes the file if this writer has written it.
 func (w *stateWriter) remove() {
 	if w.last != nil {
 		_ = os.Remove(w.file)
 	}
-	w.file = ""
 }

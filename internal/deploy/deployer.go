@@ -43,6 +43,8 @@ type Options struct {
 	Transient string
 	// Crashes receives every exit of an operator that devloop did not ask for.
 	Crashes *runner.CrashLogs
+	// Editors receives what the user asks for in a debugger.
+	Editors runner.EditorRequests
 }
 
 // Deployer deploys releases to one cluster. Its methods are called one at a time. Close stops the goroutines that they start.
@@ -94,7 +96,7 @@ func New(o Options) (*Deployer, error) {
 		life: life, report: o.Report, taps: o.Taps, crashes: o.Crashes, inventory: d.inventory, forwards: d.forwards, runners: map[string]*runner.Runner{},
 		common: runner.Options{
 			Checkout: checkout, Cluster: o.Cluster, Kube: client, Applier: d.applier, Builder: o.Builder, Images: d.images,
-			StateDir: o.StateDir, CacheDir: o.CacheDir, RunDir: o.RunDir, Self: o.Self, Env: o.Env,
+			StateDir: o.StateDir, CacheDir: o.CacheDir, RunDir: o.RunDir, Self: o.Self, Env: o.Env, Editors: o.Editors,
 		},
 	}
 	d.env = &liveEnvironment{
@@ -115,7 +117,7 @@ func (d *Deployer) Ping(ctx context.Context) error { return d.kube.Ping(ctx) }
 type ConvergeOptions struct {
 	// Reapply applies every object, not only those that changed since the last call.
 	Reapply bool
-	// Interrupt names the operators that may be restarted while they are being debugged.
+	// Interrupt names the operators that may be restarted while they are paused in the debugger.
 	Interrupt []string
 	// Restart names the operators to restart even if nothing about them has changed.
 	Restart []string

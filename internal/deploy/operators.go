@@ -80,6 +80,13 @@ func (s *Operators) runner(name string) *runner.Runner {
 	return s.runners[name]
 }
 
+// Say shows a text in the console of every editor that debugs an operator.
+func (s *Operators) Say(text string) {
+	for _, r := range s.runners {
+		r.Say(text)
+	}
+}
+
 // keepOnly makes a Runner for each given operator, and closes the others. That stops an operator on the host, but no pod.
 func (s *Operators) keepOnly(operators []config.Operator) {
 	var names []string

@@ -68,10 +68,16 @@ func decideRound(s state, f facts) (state, decision) {
 		// during a hold does not wait, since the scenario itself may have sent it.
 		nothingToDo := !behind && !r.switches() && !r.Confirm && (!r.Force || f.justFailed || held)
 		switch {
+		case r.restart && r.fromEditor && behind && !held:
+			return s, decision{next: &trigger{cause: api.CauseRestart, files: f.files, build: true}}
 		case r.restart:
 			return s, decision{next: &trigger{cause: api.CauseRestart}}
 		case r.version != nil:
 			return s, decision{next: &trigger{cause: api.CauseVersion + cmp.Or(*r.version, "on disk")}}
+		case r.fromEditor && (held || !s.observed.deferred):
+			d.answer = append(d.answer, r)
+		case r.fromEditor:
+			return s, decision{next: &trigger{cause: causeContinued, files: f.files, build: behind && watching}}
 		case nothingToDo:
 			d.answer = append(d.answer, r)
 		case held:
@@ -91,8 +97,8 @@ func decideRound(s state, f facts) (state, decision) {
 		d.next = &trigger{cause: api.CauseReload, files: f.files, build: true, force: true}
 	case !held && behind && watching:
 		d.next = &trigger{files: f.files, build: true}
-	case !held && s.observed.deferred && sessionEnded(s.observed.debugged, debugged(f.status)):
-		d.next = &trigger{cause: "the debugger let go"}
+	case !held && s.observed.deferred && pauseEnded(s.observed.debugged, debugged(f.status)):
+		d.next = &trigger{cause: causeContinued}
 	case upToDate && s.observed.unfinished && f.status.Count(api.NamedOperator.IsRunning) == len(f.status.Operators):
 		d.next = &trigger{cause: "the operator is ready for the rest of the manifests"}
 	default:
@@ -107,7 +113,9 @@ func decideRound(s state, f facts) (state, decision) {
 	return s, d
 }
 
-// debugged names the operators that are being debugged.
+const causeContinued = "the operator was continued"
+
+// debugged names the operators that are paused in the debugger.
 func debugged(s api.Status) (names []string) {
 	for _, o := range s.Operators {
 		if o.IsDebugged() {
@@ -117,8 +125,8 @@ func debugged(s api.Status) (names []string) {
 	return names
 }
 
-// sessionEnded reports whether an operator that was being debugged before no longer is, or none is.
-func sessionEnded(before, now []string) bool {
+// pauseEnded reports whether an operator that was paused before no longer is, or none is.
+func pauseEnded(before, now []string) bool {
 	return len(now) == 0 || slices.ContainsFunc(before, func(name string) bool { return !slices.Contains(now, name) })
 }
 

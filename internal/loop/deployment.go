@@ -177,6 +177,12 @@ func (d *deployment) Check(ctx context.Context) *trigger {
 	return nil
 }
 
+func (d *deployment) Say(text string) {
+	if d.deployer != nil {
+		d.deployer.Operators.Say(text)
+	}
+}
+
 func (d *deployment) hasPod() bool { return d.options.Cluster.Info().TakesImages() }
 
 func (d *deployment) LoadImages(ctx context.Context, s state) error {

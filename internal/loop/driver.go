@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
@@ -52,6 +53,8 @@ type target interface {
 	Converge(ctx context.Context, r *release.Release, options deploy.ConvergeOptions) (convergence, error)
 	// CheckLosses returns an error if converging on r would strip stored objects.
 	CheckLosses(ctx context.Context, r *release.Release) error
+	// Say shows a text to the editors that debug an operator.
+	Say(text string)
 	// Check returns the trigger of a repair, if one is needed.
 	Check(ctx context.Context) *trigger
 	// LoadImages gives the nodes and the pods the stock binaries of what runs, so that they need no loop.
@@ -196,6 +199,9 @@ func (d *driver) round(t trigger) (outcome api.RoundOutcome, retry bool) {
 	outcome = outcomeOf(ctx, res.err)
 	d.log.Info("round ended", "outcome", outcome, "converged", d.state.observed.converged, "retry", res.retry)
 	d.publisher.endRound(shownOutcome(d.life, outcome), d.source.Settings(), outcome == api.RoundFailed)
+	if problem := d.publisher.current().Problem; problem != nil && outcome != api.RoundSuperseded {
+		d.target.Say(strings.TrimSpace(problem.Error()))
+	}
 	if outcome != api.RoundSuperseded {
 		d.queue.answer(requests)
 		d.source.Retain(d.state)

@@ -38,9 +38,11 @@ type world struct {
 	// running is what the cluster runs, and starts counts the operator's processes.
 	running *release.Release
 	starts  int
-	// debugging is set while an editor is attached. failures is how many calls of Converge will fail.
+	// debugging is set while the operator is paused. failures is how many calls of Converge will fail.
 	debugging bool
-	failures  int
+	// said is what editors were shown. Only the driver writes it.
+	said     []string
+	failures int
 	// clusterHangs has Check wait until it is cancelled.
 	clusterHangs bool
 	// prepared is set once saves can be patched, and image is the build that the nodes have.
@@ -238,6 +240,8 @@ func (w *world) Converge(ctx context.Context, r *release.Release, options deploy
 	})
 	return reached, err
 }
+
+func (w *world) Say(text string) { w.said = append(w.said, text) }
 
 func (w *world) Check(ctx context.Context) *trigger {
 	var hangs bool

@@ -166,7 +166,7 @@ func (l *Loop) assemble(project *config.Project, c cluster.Cluster) {
 	l.deployment.builder, l.deployment.scenarios, l.deployment.settings = builder, l.scenarios, l.checkout.Settings
 	l.deployment.options = deploy.Options{
 		Cluster: c, Builder: builder.Packager(), Report: l.publisher, Taps: traffic, Crashes: crashes, Transient: namespace.Transient,
-		StateDir: o.Root.StateDir(), CacheDir: o.CacheDir, RunDir: api.RunDir(), Self: o.Self, Env: env,
+		StateDir: o.Root.StateDir(), CacheDir: o.CacheDir, RunDir: api.RunDir(), Self: o.Self, Env: env, Editors: queue,
 	}
 
 	l.debugLog = newDebugLog(o.Root, l.scenarios.server.RedactKnown)

@@ -18,6 +18,8 @@ type request struct {
 	// for another version.
 	restart bool
 	version *string
+	// fromEditor is set for a restart that takes the code on disk, or else says that a paused operator is being continued.
+	fromEditor bool
 
 	reply chan api.Status
 	// err, if the driver sets it before the reply, is returned with the status.
@@ -26,10 +28,21 @@ type request struct {
 	postponed bool
 }
 
-// fromHolder reports whether the request comes from the scenario that has the operator to itself.
+// fromHolder reports whether the request is carried out during a hold. It comes from the scenario, or from its debugger.
 func (r *request) fromHolder() bool { return r.restart || r.version != nil }
 
 func (r *request) switches() bool { return r.Mode != "" || r.Reload != "" }
+
+// RestartForEditor replaces an operator's process at once, with the newest build.
+func (q *queue) RestartForEditor(ctx context.Context, operator string) error {
+	_, err := q.ask(ctx, &request{Request: api.Request{Operator: operator}, restart: true, fromEditor: true})
+	return err
+}
+
+// Continued returns once the build that has waited for an operator's pause runs, or cannot be taken now.
+func (q *queue) Continued(ctx context.Context, operator string) {
+	_, _ = q.ask(ctx, &request{Request: api.Request{Operator: operator}, fromEditor: true})
+}
 
 // hold is a test's claim on the operator. While any is granted, the build does not change.
 type hold struct {

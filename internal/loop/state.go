@@ -36,9 +36,9 @@ type observed struct {
 	release *release.Release
 	// converged is whether the cluster runs the wanted release, however well that works.
 	converged bool
-	// deferred is whether the wanted release waits for a debugging session to end.
+	// deferred is whether the wanted release waits for a paused operator to be continued.
 	deferred bool
-	// debugged names the operators that were being debugged during the last attempt. The release may wait for any of them.
+	// debugged names the operators that were paused during the last attempt. The release may wait for any of them.
 	debugged []string
 	// unfinished is whether objects are left to apply or prune once the operator is running.
 	unfinished bool
@@ -71,7 +71,7 @@ type result struct {
 
 var waitsForDebugger = &api.Problem{
 	Stage:   api.StageDebugger,
-	Message: "the new build waits, so as not to end the debugging session; detach, or run `devloop reload`",
+	Message: "the new build waits until the paused operator is continued; to take it now, restart in the editor or run `devloop reload`",
 }
 
 // afterConverge takes the error of converging. It returns the next state, the round's result, and the

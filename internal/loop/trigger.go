@@ -24,10 +24,10 @@ type trigger struct {
 	force bool
 	// confirm allows a change that loses data.
 	confirm bool
-	// restart names the operators whose process is replaced even if nothing has changed, and even while they are being
-	// debugged. An empty name stands for all.
+	// restart names the operators whose process is replaced even if nothing has changed, and even while they are
+	// paused in the debugger. An empty name stands for all.
 	restart []string
-	// interrupt replaces an operator's process even while it is being debugged.
+	// interrupt replaces an operator's process even while it is paused in the debugger.
 	interrupt bool
 	// stock runs the stock linker's binaries in place of patched ones.
 	stock bool
@@ -42,6 +42,8 @@ func (t trigger) with(r *request) trigger {
 		return t
 	} else if r.version != nil {
 		t.interrupt = true
+		return t
+	} else if r.fromEditor {
 		return t
 	}
 	if r.Mode != "" {

@@ -242,7 +242,13 @@ func (c *compiler) compile(ctx context.Context, main string, t target, u use) (P
 	if !u.mayPatch {
 		binary, err = c.stock(ctx, binary)
 	}
-	return Program{Recipe: p.recipe, Binary: binary, Source: from, Assets: p.assets, Flags: last.flags}, err
+	files := map[string]string{}
+	if t.debug {
+		for _, path := range p.code.Paths() {
+			files[path] = p.code.Sum(path)
+		}
+	}
+	return Program{Recipe: p.recipe, Binary: binary, Source: from, Files: files, Assets: p.assets, Flags: last.flags}, err
 }
 
 func (p *program) request(t target) build.Request {

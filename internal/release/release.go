@@ -99,6 +99,8 @@ type Program struct {
 	Binary build.Binary
 	// Source is a digest of the files that Binary was built from.
 	Source string
+	// Files holds the SHA-256 of each of those files, by its path. Only a debug build has it.
+	Files map[string]string
 	// Assets is a digest of everything else in its image: kodata and ko's configuration.
 	Assets string
 	// Flags are those of KnownFlags that appear in its own source.

@@ -88,31 +88,32 @@ func (h *host) run(ctx context.Context, spec *Spec, pod *corev1.Pod, restart Res
 	if err != nil {
 		return err
 	}
-	var debugFile, debugSettings string
+	var debugSettings string
 	if spec.Settings.Mode == config.ModeDebug {
-		debugFile, debugSettings = filepath.Join(h.dir, "debug.json"), apply.Digest(spec.Settings.Debug)
+		debugSettings = apply.Digest(spec.Settings.Debug)
 	}
 	// The content of the volumes is left out, since it follows the cluster without a restart.
 	key := apply.Digest([]string{spec.Binary.Sum, spec.Dir, spec.Assets, spec.Configuration,
 		apply.Digest(l.Command), apply.Digest(l.Env), apply.Digest(spec.OnHost.Deployment.Spec.Template), spec.OnHost.Deployment.Namespace,
-		debugFile, debugSettings, apply.Digest(spec.Tap.Spec), fmt.Sprint(spec.WaitForDebugger)})
+		debugSettings, apply.Digest(spec.Tap.Spec), fmt.Sprint(spec.WaitForDebugger)})
 	if key != h.startedWith || !h.watcher.follows(h.local.Client) || restart.Always || h.watcher.hasProblem() {
 		if h.watcher.blocksRestart(restart) {
 			return ErrDebugging
 		}
 		h.startedWith = ""
-		if err := h.start(ctx, s, r, restart, debugFile); err != nil {
+		if err := h.start(ctx, s, r, restart); err != nil {
 			return err
 		}
 		h.startedWith = key
 	}
+	h.watcher.debug(spec, debug.DialSocket(h.delveSocket()))
 	c.advise = s.advise
 	// Only the user's setting turns the tap off on the host.
-	return h.watcher.watch(ctx, target{client: h.local.Client, debugFile: debugFile, tapOffByChoice: true}, c)
+	return h.watcher.watch(ctx, target{client: h.local.Client, tapOffByChoice: true}, c)
 }
 
-// start replaces the running operator. If debugFile is set, the new one runs under Delve.
-func (h *host) start(ctx context.Context, s *surroundings, r resolver, restart RestartPolicy, debugFile string) error {
+// start replaces the running operator.
+func (h *host) start(ctx context.Context, s *surroundings, r resolver, restart RestartPolicy) error {
 	spec := s.spec
 	defer h.Report.Stage("start")()
 	h.watcher.shutDownGracefully(ctx, spec, restart)
@@ -147,12 +148,11 @@ func (h *host) start(ctx context.Context, s *surroundings, r resolver, restart R
 	process := specOf(spec.Program)
 	process.Env, process.Dir = l.Env, spec.Dir
 	process.Command = view.Command(append([]string{program}, l.Command[1:]...))
-	if debugFile != "" {
+	if spec.Settings.Mode == config.ModeDebug {
 		settings := spec.Settings.Debug
-		_ = os.Remove(debugFile)
 		process.Grace = 2 * time.Second
-		process.Command = debug.Command(debug.Launch{Self: h.Self, Dlv: settings.Dlv, Address: settings.Address(), Program: program, Args: l.Command[1:],
-			Wait: spec.WaitForDebugger, SkipGoVersionCheck: settings.SkipGoVersionCheck, StateFile: debugFile, View: view})
+		process.Command = debug.Command(debug.Launch{Self: h.Self, Dlv: settings.Dlv, Socket: h.delveSocket(), Program: program, Args: l.Command[1:],
+			SkipGoVersionCheck: settings.SkipGoVersionCheck, View: view})
 	}
 	_, err = h.local.Start(ctx, process)
 	return err
@@ -210,6 +210,7 @@ func (h *host) closeSupervisor() {
 	}
 	h.local.Close()
 	h.local = nil
+	_ = os.Remove(h.delveSocket())
 	h.stopFollowing()
 	// Keep the operator's mounted Secrets on disk only while it runs.
 	_ = os.RemoveAll(h.mountRoot())
@@ -218,6 +219,10 @@ func (h *host) closeSupervisor() {
 
 // mountRoot is the folder on this machine that takes the place of the container's root folder.
 func (h *host) mountRoot() string { return filepath.Join(h.dir, "root") }
+
+func (h *host) delveSocket() string {
+	return filepath.Join(h.RunDir, config.OwnName(h.Checkout, h.Name)+"-delve.sock")
+}
 
 func (h *host) kubeconfig() string { return filepath.Join(h.dir, "kubeconfig") }
 

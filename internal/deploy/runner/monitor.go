@@ -16,7 +16,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/logline"
-	"github.com/devloop-k8s/devloop/internal/sleep"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
@@ -37,6 +36,8 @@ type monitor struct {
 	crashes *CrashLog
 	// distrust stops patches of the binary with that sum.
 	distrust func(base string)
+	// session is nil outside debug mode.
+	session *debug.Session
 	// pod is empty on the host.
 	pod string
 	// watcher.unwatch ends life and waits for tasks.
@@ -49,10 +50,8 @@ type monitor struct {
 
 	mu     sync.Mutex
 	checks checks
-	// debugFile is Delve's state file, or empty.
-	debugFile string
-	debug     *debug.State
-	status    wire.Status
+	debug  *debug.State
+	status wire.Status
 	// seen is the sequence number of the latest event. await does not answer before seen reaches awaited.
 	seen, awaited uint64
 	startup       logline.Startup
@@ -260,23 +259,6 @@ func lastOutput(lines []string) []string {
 	return slices.Clone(lines[from:min(len(lines), from+outputLines)])
 }
 
-func (m *monitor) followDebugger() {
-	for sleep.For(m.life, 50*time.Millisecond) == nil {
-		// Read the file under the lock, or the state of a run that has ended could be mistaken for the next run's.
-		m.update(func() {
-			before := m.debug
-			m.debug = nil
-			if state, ok := debug.ReadState(m.debugFile); ok && m.status.State == wire.Running {
-				m.debug = &state
-			}
-			// Delve pauses a program that panics, so its process does not end.
-			if m.debug != nil && m.debug.Panic != "" && (before == nil || before.Panic == "") {
-				m.crashes.add(panicError(m.debug))
-			}
-		})
-	}
-}
-
 func panicError(state *debug.State) *OperatorError {
 	return &OperatorError{Reason: fmt.Sprintf("the operator is paused at a panic: %s (%s:%d)", state.Panic, state.File, state.Line)}
 }
@@ -342,13 +324,6 @@ func (m *monitor) crashed() bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	return m.status.State == wire.Exited
-}
-
-// debugging reports whether a debugger is attached or the operator is paused, so that a restart would lose that state.
-func (m *monitor) debugging() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	return m.debug != nil && (len(m.debug.Clients) > 0 || m.debug.Paused && !m.debug.Waiting)
 }
 
 // await waits until the expected build is ready or paused, or returns why it is not. It considers only runs that

@@ -75,6 +75,7 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 		return err
 	}
 	r.inPod, r.delivered = r.spec, r.secret.order
+	r.watcher.debug(r.spec, r.pods.link.DialDelve)
 	return r.watcher.watchPod(ctx, r.pods.link, r.checksFor(r.pods.link.Client), r.spec.Settings.NoTap)
 }
 

@@ -185,7 +185,7 @@ func (m *monitor) checkReadiness(ctx context.Context) {
 		// hopeless is set if waiting longer is unlikely to help.
 		c, hopeless := m.checks, m.startup.ListForbidden
 		expectsLog := m.readyByLog && time.Since(began) < logPatience
-		loading := m.debugFile != "" && m.debug == nil
+		loading := m.session != nil && m.debug == nil
 		paused := m.debug != nil && (m.debug.Paused || m.debug.Waiting)
 		m.mu.Unlock()
 		// Do not count the time that Delve takes to load the program, or that the program is paused.

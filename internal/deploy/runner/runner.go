@@ -17,7 +17,6 @@ import (
 	"github.com/devloop-k8s/devloop/internal/build"
 	"github.com/devloop-k8s/devloop/internal/cluster"
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/deploy/nodeimage"
 	"github.com/devloop-k8s/devloop/internal/kube"
@@ -56,6 +55,8 @@ type Options struct {
 	Report  Reporter
 	Tap     *tap.Tap
 	Crashes *CrashLog
+	// Editors receives what the user asks for in a debugger.
+	Editors EditorRequests
 	// RunDir is a private folder whose path is short enough for sockets.
 	StateDir, CacheDir, RunDir string
 	// Self is devloop's executable, and Env its environment.
@@ -85,11 +86,11 @@ type Spec struct {
 type RestartPolicy struct {
 	// Always restarts the operator even if nothing about it has changed.
 	Always bool
-	// Interrupt allows a restart while the operator is being debugged.
+	// Interrupt allows a restart while the operator is paused in the debugger.
 	Interrupt bool
 }
 
-// ErrDebugging means that an older build was left running, because a restart would end a debugging session.
+// ErrDebugging means that an older build was left running, because it is paused in the debugger.
 var ErrDebugging = errors.New("the operator is being debugged")
 
 // Runner moves one operator between builds, and between its pod and the host, so that only one copy runs at any
@@ -123,7 +124,12 @@ func New(life context.Context, o Options) *Runner {
 }
 
 // Run makes the build in spec run, in the pod or on the host as its mode says. It does not wait for readiness.
-func (r *Runner) Run(ctx context.Context, spec *Spec, restart RestartPolicy) error {
+func (r *Runner) Run(ctx context.Context, spec *Spec, restart RestartPolicy) (err error) {
+	// This comes before anything is stopped, so that a taken port leaves the operator running.
+	if err := r.watcher.openSession(spec); err != nil {
+		return err
+	}
+	defer func() { r.watcher.settleSession(err) }()
 	r.spec = spec
 	if spec.Settings.InPod() {
 		return r.runInPod(ctx, restart)
@@ -183,6 +189,7 @@ func (r *Runner) Adopt(ctx context.Context) (again bool) {
 // Leave puts the cluster in a state that needs no loop: the pod runs the operator's stock binary, and the nodes have its image.
 // If the operator has no pod, Leave suspends its webhooks and APIServices, which would block other requests.
 func (r *Runner) Leave(ctx context.Context) (err error) {
+	r.watcher.closeSession()
 	runStock := func(spec Spec) (err error) {
 		spec.Binary, err = r.Builder.Stock(ctx, spec.Binary)
 		if err != nil {
@@ -219,6 +226,7 @@ func (r *Runner) Leave(ctx context.Context) (err error) {
 
 // Close stops an operator on the host and all goroutines. It leaves the pod running.
 func (r *Runner) Close() {
+	r.watcher.closeSession()
 	r.host.stop()
 	r.watcher.unwatch()
 	r.pods.detach()
@@ -227,12 +235,6 @@ func (r *Runner) Close() {
 // runOnHost makes this machine run the spec's build, and watches it.
 func (r *Runner) runOnHost(ctx context.Context, restart RestartPolicy) error {
 	spec := r.spec
-	if m := r.watcher.monitor; spec.Settings.Mode == config.ModeDebug && (m == nil || m.debugFile == "") {
-		// Check before anything is stopped, so that a taken port leaves the operator running.
-		if err := debug.CheckPort(spec.Settings.Debug.Address()); err != nil {
-			return err
-		}
-	}
 	if err := r.ensureRelayPod(ctx, restart); err != nil {
 		return err
 	}

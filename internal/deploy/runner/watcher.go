@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/debug"
 	"github.com/devloop-k8s/devloop/internal/supervisor"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 	"github.com/devloop-k8s/devloop/internal/tap"
@@ -14,6 +15,10 @@ type watcher struct {
 	*Options
 	// monitor is nil while no supervisor is watched.
 	monitor *monitor
+	// session listens for editors at sessionAddress, or is nil. debugged is the same, but nil as soon as Run is given a
+	// spec in another mode.
+	session, debugged *debug.Session
+	sessionAddress    string
 }
 
 // target is a supervisor to watch.
@@ -21,8 +26,6 @@ type target struct {
 	client *supervisor.Client
 	// link leads to the supervisor's pod. It is nil on the host.
 	link *link
-	// debugFile is Delve's state file, or empty.
-	debugFile string
 	// tapOffByChoice says that if the supervisor has no tap, the user has turned it off.
 	tapOffByChoice bool
 }
@@ -41,13 +44,13 @@ func (w *watcher) watch(ctx context.Context, t target, c checks) error {
 	if err != nil {
 		return err
 	}
-	if w.follows(t.client) && w.monitor.debugFile == t.debugFile && w.monitor.current().State != api.Stopped {
+	if w.follows(t.client) && w.monitor.session == w.debugged && w.monitor.current().State != api.Stopped {
 		w.monitor.expect(c, status)
 		return nil
 	}
 	w.unwatch()
 	m := newMonitor(ctx, t.client, w.Report, c, status)
-	m.crashes, m.debugFile, m.distrust = w.Crashes, t.debugFile, w.Builder.Distrust
+	m.crashes, m.session, m.distrust = w.Crashes, w.debugged, w.Builder.Distrust
 	explain := func() string { return "its supervisor was killed" }
 	if t.link != nil {
 		m.pod = t.link.pod.Name
@@ -60,7 +63,7 @@ func (w *watcher) watch(ctx context.Context, t target, c checks) error {
 	}
 	w.monitor = m
 	m.tasks.Go(func() { m.follow(events, explain) })
-	if t.debugFile != "" {
+	if m.session != nil {
 		m.tasks.Go(m.followDebugger)
 	}
 	m.crashes.follow(m.catchUp)
@@ -101,11 +104,6 @@ func (w *watcher) follows(client *supervisor.Client) bool {
 
 // hasProblem reports whether the operator has crashed, has failed to become ready or is paused at a panic.
 func (w *watcher) hasProblem() bool { return w.monitor != nil && w.monitor.current().Err != nil }
-
-// blocksRestart reports whether the operator must keep running for the sake of a debugging session.
-func (w *watcher) blocksRestart(restart RestartPolicy) bool {
-	return !restart.Interrupt && w.monitor != nil && w.monitor.debugging()
-}
 
 // shutDownGracefully stops the running operator with its pod's full grace period, if a restart or another version
 // was asked for. A reload after a save does not wait for a clean shutdown.

@@ -187,7 +187,7 @@ func (c *controls) request(subject string, r api.Request) tea.Cmd {
 		}
 		return sync
 	}
-	if c.status.Debug.Busy() || r.Force && c.status.Count(api.NamedOperator.IsDebugged) > 0 {
+	if r.Mode != "" && len(c.status.Debug.Clients) > 0 || c.status.Debug.Busy() || r.Force && c.status.Count(api.NamedOperator.IsDebugged) > 0 {
 		return c.footer.ask(subject+" may end the debugging session. Go on?", send)
 	}
 	return send()
