@@ -276,9 +276,15 @@ func debugging(t *testing.T, p *project) {
 	if editor.Local("appliance.ObjectMeta.Name") != name || p.status().Operator.PID != paused.Operator.PID {
 		t.Fatal("the paused operator was lost")
 	}
-	editor.Continue()
-	editor.WaitStopped()
-	wantStages(t, p.roundOf(editor.Detach), "start")
+	// The continue takes the save, and the breakpoint is set before the new build reconciles anything.
+	wantStages(t, p.roundOf(editor.Continue), "start")
+	if stop := editor.WaitStopped(); stop.Line != p.lineOf(controllerFile, statement) {
+		t.Fatalf("the new build stopped at %+v", stop)
+	}
+	p.awaitStatus("the new build's pause", func(s api.Status) bool {
+		return s.Debug.Paused && s.Operator.PID != paused.Operator.PID && !s.Operator.Stale
+	})
+	editor.Detach()
 	p.awaitGreeting(name, "debugged")
 
 	for _, attach := range []func(testing.TB, string) debugtest.Client{debugtest.DAP, debugtest.RPC} {

@@ -171,7 +171,7 @@ func TestKind(t *testing.T) {
 	p.after(settings).step("a save that would replace the pod waits for the debugger too", func(t *testing.T, p *project) {
 		p.devloop("mode", "debug")
 		editor := debugtest.RPC(t, p.status().Debug.Address)
-		before := p.awaitStatus("the editor", func(s api.Status) bool { return len(s.Debug.Clients) > 0 }).Operator.PID
+		before := p.awaitStatus("the pause", func(s api.Status) bool { return s.Debug.Paused }).Operator.PID
 		if round := p.roundOf(func() { p.edit("config/manager/settings.yaml", "blue", "green") }); round.Outcome != api.RoundDeferred || !alive(before) {
 			t.Fatalf("the round %s, and the operator is alive: %v", round.Outcome, alive(before))
 		}

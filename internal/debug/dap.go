@@ -113,11 +113,8 @@ func (d *dapEditor) request(message []byte) {
 		d.refuse(m, "this program runs only once")
 	case m.Command == "restart":
 		d.respond(m, nil)
-		d.e.restart(func(err error) {
-			if err != nil {
-				d.say(err.Error())
-			}
-		})
+		// The owner shows a failure in the console.
+		d.e.restart(func(error) {})
 	case !d.has("attach"):
 		d.queued = append(d.queued, m)
 	case m.Command == "setBreakpoints" || m.Command == "setFunctionBreakpoints":

@@ -1,6 +1,7 @@
 package debug
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -13,8 +14,9 @@ const firstID = 1001
 // dapBreakpoint is a breakpoint on a line or, if function is set, on a function.
 type dapBreakpoint struct {
 	// source is the path in the editor's spelling. It is empty for a function.
-	source   string
-	at       place
+	source string
+	at     place
+	// line is as the editor sent it, while at follows edits.
 	line     dap.SourceBreakpoint
 	function *dap.FunctionBreakpoint
 	// shown is what the editor knows, and delveID is the breakpoint's ID in the present process, or 0.
@@ -40,16 +42,36 @@ func (b *dapBreakpoints) in(source string) []*dapBreakpoint {
 }
 
 // replace sets the breakpoints of a source. One that the editor had before keeps its ID, also if an edit has moved it.
+//
+// An editor sends a moved breakpoint with its new line if it saw the edit. Otherwise it repeats the line that it sent
+// before, even after it has been told of the move. replace takes the reading that explains more of the request.
 func (b *dapBreakpoints) replace(source string, wanted []*dapBreakpoint) {
 	older := b.in(source)
-	for _, bp := range older {
-		if len(wanted) > 0 && bp.function == nil {
-			bp.line.Line = bp.at.lineIn(wanted[0].at.text)
+	asks := func(line int) bool {
+		return slices.ContainsFunc(wanted, func(bp *dapBreakpoint) bool { return bp.line.Line == line })
+	}
+	// lead is by how many breakpoints the second reading is ahead.
+	lead, repeated := 0, map[int]int{}
+	for _, old := range older {
+		if len(wanted) == 0 || old.function != nil {
+			continue
 		}
+		now := old.at.lineIn(wanted[0].at.text)
+		if now != 0 && old.at.line != old.line.Line && asks(old.line.Line) {
+			repeated[old.line.Line] = now
+			lead++
+		}
+		if old.at.line != old.line.Line && asks(now) {
+			lead--
+		}
+		old.at.line = now
 	}
 	for _, bp := range wanted {
+		if lead > 0 {
+			bp.at.line = cmp.Or(repeated[bp.line.Line], bp.at.line)
+		}
 		i := slices.IndexFunc(older, func(old *dapBreakpoint) bool {
-			return old.line.Line == bp.line.Line && (bp.function == nil || old.function.Name == bp.function.Name)
+			return old.at.line == bp.at.line && (bp.function == nil || old.function.Name == bp.function.Name)
 		})
 		if i >= 0 {
 			bp.shown.Id = older[i].shown.Id
@@ -114,8 +136,9 @@ func (d *dapEditor) install(source string) {
 		if bp.function != nil {
 			functions.Breakpoints = append(functions.Breakpoints, *bp.function)
 		} else {
-			bp.line.Line = bp.at.line
-			lines.Breakpoints = append(lines.Breakpoints, bp.line)
+			moved := bp.line
+			moved.Line = bp.at.line
+			lines.Breakpoints = append(lines.Breakpoints, moved)
 		}
 	}
 	var answer dap.SetBreakpointsResponseBody

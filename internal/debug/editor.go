@@ -237,11 +237,12 @@ func (e *editor) resume(m motion) bool {
 // hidesEnd reports whether the process has ended, and the editor must not hear of that because another will follow.
 func (e *editor) hidesEnd() bool { return e.session.owner.terminate == nil && e.process.hasEnded() }
 
-// restart asks the owner for a new process, and then calls done on the editor's goroutine.
-func (e *editor) restart(done func(error)) {
+// restart asks the owner for a new process, and calls failed on the editor's goroutine if there is none.
+func (e *editor) restart(failed func(error)) {
 	e.session.tasks.Go(func() {
-		err := e.session.owner.Restart(e.session.life)
-		e.do(func() { done(err) })
+		if err := e.session.owner.Restart(e.session.life); err != nil {
+			e.do(func() { failed(err) })
+		}
 	})
 }
 

@@ -56,7 +56,12 @@ func read(t *testing.T, file string) string {
 // line returns the line of the target's source that ends in the comment.
 func line(t *testing.T, comment string) int {
 	t.Helper()
-	before, _, found := strings.Cut(read(t, source), "// "+comment+"\n")
+	return lineOf(t, source, comment)
+}
+
+func lineOf(t *testing.T, file, comment string) int {
+	t.Helper()
+	before, _, found := strings.Cut(read(t, file), "// "+comment+"\n")
 	if !found {
 		t.Fatalf("no line is marked %q", comment)
 	}

@@ -2,9 +2,7 @@ package debug
 
 import (
 	"bufio"
-	"cmp"
 	"encoding/json"
-	"errors"
 	"slices"
 	"strings"
 
@@ -113,7 +111,7 @@ func (r *rpcEditor) request(message []byte) {
 		r.restarts = append(r.restarts, q)
 		r.e.restart(func(err error) {
 			for _, q := range r.restarts {
-				r.e.toEditor(encode(rpcReply{ID: q.ID, Error: new(cmp.Or(err, errors.New("the program was not restarted")).Error())}))
+				r.e.toEditor(encode(rpcReply{ID: q.ID, Error: new(err.Error())}))
 			}
 			r.restarts = nil
 		})

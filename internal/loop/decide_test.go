@@ -41,6 +41,7 @@ func asked(h testrun.Hold) *hold   { return &hold{Hold: h} }
 func TestDecide(t *testing.T) {
 	saved, held := []string{"/a.go"}, []*hold{granted(testrun.Hold{Alone: true})}
 	ask := func(r api.Request) []*request { return []*request{{Request: r}} }
+	continued, restarted := []*request{{fromEditor: true}}, []*request{{fromEditor: true, restart: true}}
 	starting := api.Status{Operators: []api.NamedOperator{{Operator: api.Operator{State: api.Running}}, {Operator: api.Operator{State: api.Starting}}}}
 	running := api.Status{Operators: []api.NamedOperator{{Operator: api.Operator{State: api.Running}}}}
 	for name, c := range map[string]struct {
@@ -91,7 +92,13 @@ func TestDecide(t *testing.T) {
 		"a build waits for the debugger": {state: func(s *state) { s.observed.deferred = true }, facts: facts{status: api.Status{Operators: []api.NamedOperator{{Debug: api.Debug{Paused: true}}}}}},
 		"and then for a hold":            {state: func(s *state) { s.observed.deferred = true }, facts: facts{holds: held}},
 		"and then starts":                {state: func(s *state) { s.observed.deferred = true }, want: causeContinued},
-		"until one of two sessions ends": {state: func(s *state) { s.observed.deferred, s.observed.debugged = true, []string{"a", "b"} },
+		"a continue takes it":            {state: func(s *state) { s.observed.deferred = true }, facts: facts{requests: continued}, want: causeContinued},
+		"with a save since":              {state: func(s *state) { s.observed.deferred = true }, facts: facts{requests: continued, files: saved}, want: causeContinued + " build"},
+		"but a scenario's goes ahead":    {state: func(s *state) { s.observed.deferred = true }, facts: facts{requests: continued, holds: held}, want: "answered"},
+		"as does one with no new build":  {facts: facts{requests: continued}, want: "answered"},
+		"an editor's restart builds":     {facts: facts{requests: restarted, files: saved}, want: "restart build"},
+		"but not during a hold":          {facts: facts{requests: restarted, files: saved, holds: held}, want: "restart stock", byScenario: true},
+		"until one of two pauses ends": {state: func(s *state) { s.observed.deferred, s.observed.debugged = true, []string{"a", "b"} },
 			facts: facts{status: api.Status{Operators: []api.NamedOperator{{Name: "a", Debug: api.Debug{Paused: true}}, {Name: "b"}}}}, want: causeContinued},
 		"even if another has begun since": {state: func(s *state) { s.observed.deferred, s.observed.debugged = true, []string{"b"} },
 			facts: facts{status: api.Status{Operators: []api.NamedOperator{{Name: "a", Debug: api.Debug{Paused: true}}, {Name: "b"}}}}, want: causeContinued},

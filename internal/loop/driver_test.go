@@ -112,6 +112,22 @@ func TestDriver(t *testing.T) {
 		pass(2 * time.Second)
 		w.wantBuild(t, "1", false)
 	})
+	inWorld(t, "an editor hears why a save does not run, and its restart takes one that waits", func(t *testing.T, w *world) {
+		w.setDebugging(true)
+		w.save("broken")
+		pass(time.Minute)
+		broken := w.publisher.current().Problem.Error()
+		w.save("1")
+		pass(time.Minute)
+		w.wantBuild(t, "0", true)
+		if err := w.queue.RestartForEditor(t.Context(), config.FirstOperator); err != nil {
+			t.Fatal(err)
+		}
+		w.wantBuild(t, "1", false)
+		if len(w.said) != 2 || w.said[0] != broken || w.said[1] != waitsForDebugger.Message {
+			t.Errorf("the editor was told %q", w.said)
+		}
+	})
 	inWorld(t, "scenarios wait for a crashed operator, but not for ever", func(t *testing.T, w *world) {
 		crash := runner.Health{State: api.Crashed, Err: &runner.OperatorError{Reason: "it crashed"}}
 		w.publisher.Health(config.FirstOperator, crash)

@@ -35,7 +35,10 @@ func (r *request) switches() bool { return r.Mode != "" || r.Reload != "" }
 
 // RestartForEditor replaces an operator's process at once, with the newest build.
 func (q *queue) RestartForEditor(ctx context.Context, operator string) error {
-	_, err := q.ask(ctx, &request{Request: api.Request{Operator: operator}, restart: true, fromEditor: true})
+	status, err := q.ask(ctx, &request{Request: api.Request{Operator: operator}, restart: true, fromEditor: true})
+	if err == nil && status.Problem != nil {
+		return status.Problem
+	}
 	return err
 }
 
