@@ -282,7 +282,7 @@ func (m *monitor) health() Health {
 	if m.pod == "" {
 		h.PID = m.status.PID
 	}
-	if m.debug != nil {
+	if m.pod == "" && m.debug != nil {
 		h.PID = m.debug.PID
 	}
 	switch {

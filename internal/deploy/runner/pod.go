@@ -54,6 +54,8 @@ func (r *Runner) runInPod(ctx context.Context, restart RestartPolicy) error {
 	}
 	// A new pod whose operator has exited is left to report that crash.
 	started := status.State == wire.Running || fresh && status.State == wire.Exited
+	// An earlier loop's Delve has the breakpoints of editors that are gone.
+	started = started && (r.inPod != nil || !order.debugged)
 	// Restart an operator that has a problem, since what it lacked may just have been applied.
 	if status.Build != binary.Sum || status.Delve != delve || !started || restart.Always || r.watcher.hasProblem() {
 		if r.watcher.blocksRestart(restart) {
