@@ -22,9 +22,10 @@ import (
 )
 
 func main() {
+	stderr := os.Stderr
 	code, err := serve(os.Args[1], os.Args[2] == "true", os.Args[3:])
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "Delve:", err)
+		fmt.Fprintln(stderr, "Delve:", err)
 	}
 	os.Exit(code)
 }
@@ -43,6 +44,8 @@ func serve(socket string, checkGo bool, program []string) (code int, err error) 
 	if err := server.Run(); err != nil {
 		return 1, err
 	}
+	// The program has its streams by now. Delve's remarks on a stop that no client awaits are not for the operator's log.
+	os.Stderr = nil
 	conn, err := net.Dial("unix", socket)
 	if err != nil {
 		return 1, err
