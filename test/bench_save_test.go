@@ -55,6 +55,8 @@ func allWays(rounds int) []*way {
 		{name: "swap", title: "devloop, swap", build: "build", most: rounds, setUp: c.bySwap(changeConstant)},
 		{name: "host", title: "devloop, host mode", build: "build", most: rounds, setUp: byHost},
 		{name: "debug", title: "devloop, debug mode", build: "build", most: rounds, setUp: byDebugger},
+		{name: "break", title: "to a breakpoint, on the host", build: "build", most: rounds, setUp: byBreakpoint()},
+		{name: "break-pod", title: "to a breakpoint, in the pod", build: "build", most: rounds, setUp: byBreakpoint("--pod")},
 		{name: "image", title: "devloop, image", build: "build", most: rounds, setUp: byImage},
 		{name: "tilt", title: "Tilt's live update, no leader election", build: "build", most: rounds, needs: tilt, setUp: byTilt},
 		{name: "tilt-leader", title: "Tilt's live update, leader election", build: "build", most: *leaseRounds, needs: tilt, setUp: byTilt, leased: true},
@@ -80,6 +82,8 @@ var saveTargets = []struct {
 }{
 	{way: "swap", base: "build", atMost: 0.33},
 	{way: "host", base: "build", atMost: 0.33},
+	{way: "break", base: "build", atMost: 1},
+	{way: "break-pod", base: "build", atMost: 1.3},
 	{way: "tilt", base: "swap", atLeast: 3.3},
 	{way: "tilt-leader", base: "swap", atLeast: 5},
 	{way: "image", base: "ko", atMost: 0.7},
@@ -216,7 +220,7 @@ func reportSaves(b *testing.B, ways []*way) {
 	heading := "\n" + stagesHeading + "\n"
 	for _, w := range ways {
 		if r := w.reloads; r.count > 0 {
-			fmt.Printf("%s  %-6s  %s; %d of %d patched\n", heading, w.name, r.stages, r.patched, r.count)
+			fmt.Printf("%s  %-9s  %s; %d of %d patched\n", heading, w.name, r.stages, r.patched, r.count)
 			heading = ""
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/debug/debugtest"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -178,6 +179,38 @@ func byDebugger(b *testing.B, w *way) func() time.Duration {
 	w.toDebug.time(func() { e.devloop("mode", "debug") })
 	e.awaitPrepared()
 	return e.loopSampler(w, changeConstant)
+}
+
+// byBreakpoint measures until an editor, which stays attached for all samples, has the frame of a stop in the new code.
+// flags are those of `devloop mode debug`.
+func byBreakpoint(flags ...string) setUp {
+	return func(b *testing.B, w *way) func() time.Duration {
+		e := newContender(b)
+		e.up()
+		e.devloop(append([]string{"mode", "debug"}, flags...)...)
+		e.awaitIdle()
+		address := e.awaitStatus("the debugger", func(s api.Status) bool { return s.Debug.Address != "" }).Debug.Address
+		// Only a build with a newer greeting than the Widget's gets to this line, and only once.
+		editor, line := debugtest.DAP(b, address), e.lineOf(widgetController, "widget.Annotations = ")
+		editor.Break(e.path(widgetController), line)
+		editor.Continue()
+		return func() time.Duration {
+			saved, stopped := e.observe(&w.reloads, func() (saved, stopped time.Time) {
+				// save returns only after the write that follows the stop, which shows that the stop was in the new code.
+				saved, _ = e.save(changeConstant, func() {
+					stop := editor.WaitStopped()
+					stopped = time.Now()
+					if stop.Line != line {
+						b.Fatalf("stopped at %+v; want line %d", stop, line)
+					}
+					editor.Continue()
+				})
+				return saved, stopped
+			})
+			e.awaitIdle()
+			return stopped.Sub(saved)
+		}
+	}
 }
 
 func (e *contender) loopSampler(w *way, kind editKind) func() time.Duration {

@@ -50,6 +50,7 @@ func TestScenarios(t *testing.T) {
 		contains(t, p.fails(2, "test", "pair-god"), `did you mean "pair-good"?`)
 		contains(t, p.fails(2, "test", "--shard", "3/2"), "--shard")
 		contains(t, p.fails(2, "test", "--debug", "pair-*"), "takes one scenario")
+		contains(t, p.fails(2, "test", "--pod", "smoke"), "--pod needs --debug")
 		if name := p.status().Cluster.Name; name != "" {
 			t.Errorf("the cluster %s was made", name)
 		}
@@ -143,6 +144,7 @@ func TestScenarios(t *testing.T) {
 
 	p.step("a debugger stops inside a test", func(t *testing.T, p *project) {
 		address := fmt.Sprint("127.0.0.1:", p.moveDebugPorts()+1)
+		before := p.status().Mode
 		run := p.background("test", "--debug", "stepped")
 		run.await("waits for a debugger at "+address, 1)
 		editor, line := debugtest.DAP(t, address), p.lineOf(librarySuite, "Break here")
@@ -155,6 +157,9 @@ func TestScenarios(t *testing.T) {
 		editor.Terminate()
 		contains(t, run.ends(1), "stopped from the debugger", "kept namespace: "+namespace)
 		p.awaitKept(namespace)
+		if mode := p.status().Mode; mode != before {
+			t.Errorf("the loop is in %s mode; want it back in %s mode", mode, before)
+		}
 	})
 
 	p.step("timeouts do not run while the operator is paused", func(t *testing.T, p *project) {

@@ -90,6 +90,8 @@ type Debug struct {
 	PID int `json:"pid,omitempty"`
 	// Clients holds the protocol of each attached editor.
 	Clients []string `json:"clients,omitempty"`
+	// EditorReady is set once one of them has continued the operator.
+	EditorReady bool `json:"editorReady,omitempty"`
 	// Waiting is set from a start with --wait until an editor continues the operator. Paused is then false.
 	Waiting bool `json:"waiting,omitempty"`
 	Paused  bool `json:"paused,omitempty"`
@@ -100,6 +102,8 @@ type Debug struct {
 	File     string `json:"file,omitempty"`
 	Line     int    `json:"line,omitempty"`
 	Function string `json:"function,omitempty"`
+	// FileSum is the SHA-256 of File as it was built, if known.
+	FileSum string `json:"fileSum,omitempty"`
 	// Panic is the message of a panic or a fatal error.
 	Panic string `json:"panic,omitempty"`
 	// WebhooksBlocked is set while a pause keeps the operator's webhooks from answering.

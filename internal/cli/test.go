@@ -68,7 +68,7 @@ func (c *testCommand) run(ctx context.Context, root config.Root, names []string)
 		c.options.Overrides.Testing = true
 	}
 	c.selection, c.scenarioEnv = scenario.Selection{Names: names, Labels: f.labels}, c.env
-	c.loop = testLoop{environment: c.environment, root: root}
+	c.loop = testLoop{environment: c.environment, root: root, debug: f.debugsOperator(), debugInPod: f.pod}
 	c.teardown = teardown{environment: c.environment, wanted: f.down, root: root, self: c.options.Self}
 	c.envtest = newEnvtestServer(c.options, func(step string) { c.progressf("%s", step) })
 	defer c.envtest.close()
@@ -153,7 +153,7 @@ func (c *testCommand) list(ctx context.Context) error {
 
 // runOptions chooses the scenarios, and returns the options that every kind of run shares.
 func (c *testCommand) runOptions(ctx context.Context, view func(scenario.Event)) (scenario.Options, error) {
-	project, chosen, err := c.choose(ctx, view)
+	project, chosen, err := c.chooseToRun(ctx, view)
 	o := scenario.Options{
 		Project: project, Scenarios: chosen, Env: c.scenarioEnv, Self: c.options.Self, CacheDir: c.options.CacheDir, Envtest: c.envtest.socket,
 		Keep: api.Policy(c.flags.keep), Axes: c.flags.axes,

@@ -7,17 +7,18 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
 // testFlags are the flags of `devloop test`.
 type testFlags struct {
-	list, failed, watch, debug, update, down, json, verbose bool
-	keep, shard, junit, markdown, upgradeFrom               string
-	parallel, count                                         int
-	labels, axes                                            []string
-	loop                                                    loopFlags
+	list, failed, watch, debug, pod, update, down, json, verbose bool
+	keep, shard, junit, markdown, upgradeFrom                    string
+	parallel, count                                              int
+	labels, axes                                                 []string
+	loop                                                         loopFlags
 	// downLater marks the process that --down starts.
 	downLater bool
 
@@ -40,7 +41,8 @@ func (f *testFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.axes, "axis", nil, "run only the matrix combinations with this `AXIS=VALUE`")
 	flags.StringVar(&f.shard, "shard", "", "run only shard `I/N`: every Nth scenario, from the Ith")
 	flags.BoolVar(&f.watch, "watch", false, "run the scenarios again whenever the operator is reloaded or a test is edited")
-	flags.BoolVar(&f.debug, "debug", false, "run one scenario under Delve, and wait for an editor to attach")
+	flags.BoolVar(&f.debug, "debug", false, "run one scenario, or the latest failure, and the operator under Delve")
+	flags.BoolVar(&f.pod, "pod", false, "with --debug, debug the operator in its pod")
 	flags.StringVar(&f.keep, "keep", string(api.KeepFailed), "which namespaces to keep: failed, all or none")
 	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once; if given, also specs and plain Go tests")
 	flags.IntVar(&f.count, "count", 1, "run each scenario `N` times")
@@ -71,6 +73,8 @@ func (f *testFlags) check() error {
 	switch {
 	case !slices.Contains(api.Policies, api.Policy(f.keep)):
 		return usagef("--keep: %.80q is not one of failed, all and none", f.keep)
+	case f.pod && !f.debugsOperator():
+		return usagef("--pod needs --debug, and no --mode other than debug")
 	case f.parallel < 1:
 		return usagef("--parallel must be at least 1")
 	case f.count < 1:
@@ -82,6 +86,11 @@ func (f *testFlags) check() error {
 		}
 	}
 	return nil
+}
+
+// debugsOperator reports whether --debug also covers the operator, which --mode can keep where it is.
+func (f *testFlags) debugsOperator() bool {
+	return f.debug && (f.loop.mode == "" || f.loop.mode == string(config.ModeDebug))
 }
 
 // injectsFaults reports whether the flags ask for a crash sweep, one crash point or a stress run.

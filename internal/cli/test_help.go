@@ -14,7 +14,10 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"  - An envtest suite runs only if it is configured, named, or failed under --failed. Name it by its folder, since any\n" +
 	"    other name compiles every such Ginkgo suite to look for it.\n" +
 	"  - --list compiles Ginkgo suites. If one does not compile, it prints the rest and exits with 1.\n" +
-	"  - --failed reruns all of a scenario's subtests. --debug takes one Go test, or the specs of one suite.\n" +
+	"  - --failed reruns all of a scenario's subtests.\n" +
+	"  - --debug takes one scenario, or the specs of one suite. It starts when an editor has continued the operator or, on\n" +
+	"    the next port, a Go test; to debug both, attach to the test first. --mode pod or host debugs only the test. A loop\n" +
+	"    in debug mode stays as it is. Another goes back to its mode afterwards, unless an editor is still attached.\n" +
 	"  - --watch sees the configuration, the tests' code and testdata, files that a command names as arguments, and the\n" +
 	"    folders and settings of chainsaw and kuttl.\n\n" +
 	"Packages and commands run side by side, but Ginkgo suites take turns. Within a suite, tests run side by side only\n" +

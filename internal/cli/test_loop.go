@@ -25,6 +25,9 @@ type testLoop struct {
 	drained bool
 	// unneeded is set while only envtest suites are chosen.
 	unneeded bool
+	// debug puts the operator under the debugger, and undoDebug, if set, moves it back.
+	debug, debugInPod bool
+	undoDebug         func() (note string)
 }
 
 // join opens the session, unless it is open or unneeded. A running loop must already match --mode, --reload and --cluster.
@@ -32,12 +35,12 @@ func (l *testLoop) join(ctx context.Context, o loop.Options) error {
 	if l.session != nil || l.unneeded {
 		return nil
 	}
-	s, err := joinLoop(ctx, l.environment, o, false)
+	s, err := joinLoop(ctx, l.environment, l.toStart(o), false)
 	if err != nil {
 		return err
 	}
 	request, err := requestForFlags(o, s.Status)
-	// `test` has no --pod, so either kind of debug mode will do.
+	// Either kind of debug mode will do.
 	if err == nil && request.Mode != "" && request.Mode != s.Status.Mode {
 		err = usagef("the running loop is in %s mode; run `devloop mode %s` first", s.Status.Mode, request.Mode)
 	} else if err == nil && request.Reload != "" {
@@ -48,7 +51,7 @@ func (l *testLoop) join(ctx context.Context, o loop.Options) error {
 		return err
 	}
 	l.session = s
-	return nil
+	return l.debugOperator(ctx)
 }
 
 // failure returns why a loop that this command started has ended, if that is the cause of a run's error.
@@ -93,6 +96,11 @@ func (l *testLoop) run(ctx context.Context, o scenario.Options, view func(scenar
 func (l *testLoop) leave(ctx context.Context, down bool) {
 	if l.session == nil {
 		return
+	}
+	if l.undoDebug != nil && !down {
+		if note := l.undoDebug(); note != "" {
+			l.progressf("note: %s", note)
+		}
 	}
 	drain := func() {
 		if down || ctx.Err() != nil {

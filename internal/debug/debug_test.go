@@ -50,7 +50,7 @@ func TestAttachStopReadAndLeave(t *testing.T) {
 				t.Errorf("name is %q", got)
 			}
 			want := State{
-				Address: first.Address, PID: first.PID, Clients: []string{protocol},
+				Address: first.Address, PID: first.PID, Clients: []string{protocol}, EditorReady: true,
 				Paused: true, HoldsSaves: true, Reason: ReasonBreakpoint, File: source, Line: line(t, "work"), Function: "main.work",
 			}
 			if diff := cmp.Diff(want, c.paused(ReasonBreakpoint)); diff != "" {

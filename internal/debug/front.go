@@ -104,6 +104,11 @@ func serveOnce(s *Session, l Launch, dir privateDir) (stop func()) {
 			if state, ok := s.State(); ok {
 				// A failed write must not end the session, and is repeated.
 				_ = out.write(state)
+				if (state.Waiting || state.Paused) && l.StateFile != "" {
+					if _, err := os.Stat(l.StateFile + aloneSuffix); err == nil {
+						s.runUnattended()
+					}
+				}
 			}
 		}
 	})

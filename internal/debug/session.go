@@ -145,10 +145,11 @@ func (s *Session) State() (State, bool) {
 	state := State{Address: s.Address(), PID: p.pid, Waiting: p.motion == waiting, HoldsSaves: p.motion.holdsSaves()}
 	for _, e := range s.editors {
 		state.Clients = append(state.Clients, e.name)
+		state.EditorReady = state.EditorReady || e.hasResumed.Load()
 	}
 	if at := p.shown; at.reason != "" && p.motion != waiting && p.motion != handingOver {
 		state.Paused, state.Reason, state.Panic = true, at.reason, at.message
-		state.File, state.Line = at.at.File, at.at.Line
+		state.File, state.Line, state.FileSum = at.at.File, at.at.Line, s.target.Sources[at.at.File]
 		if at.at.Function != nil {
 			state.Function = at.at.Function.Name()
 		}
@@ -225,6 +226,19 @@ func (s *Session) start(p *process) {
 	}
 	for _, e := range editors {
 		e.do(e.proceed)
+	}
+}
+
+// runUnattended continues a stopped program, unless an editor is attached.
+func (s *Session) runUnattended() {
+	s.leaveMu.Lock()
+	defer s.leaveMu.Unlock()
+	s.mu.Lock()
+	p := s.current
+	unattended := p != nil && len(s.editors) == 0 && (p.motion == waiting || p.motion == stopped)
+	s.mu.Unlock()
+	if unattended {
+		p.runAlone()
 	}
 }
 

@@ -31,6 +31,8 @@ type State struct {
 	PID int `json:"pid,omitempty"`
 	// Clients holds the protocol of each attached editor.
 	Clients []string `json:"clients,omitempty"`
+	// EditorReady is whether one of them has set its breakpoints and let the program run.
+	EditorReady bool `json:"editorReady,omitempty"`
 	// Waiting is true from a start with Wait until an editor continues. Paused is then false.
 	Waiting bool `json:"waiting,omitempty"`
 	Paused  bool `json:"paused,omitempty"`
@@ -42,6 +44,8 @@ type State struct {
 	File     string `json:"file,omitempty"`
 	Line     int    `json:"line,omitempty"`
 	Function string `json:"function,omitempty"`
+	// FileSum is File's entry in Debuggee.Sources.
+	FileSum string `json:"fileSum,omitempty"`
 	// Panic is the message of the panic or fatal error.
 	Panic string `json:"panic,omitempty"`
 }
@@ -60,6 +64,12 @@ func ReadState(stateFile string) (State, bool) {
 	stored, err := disk.ReadVersioned[storedState](stateFile, stateFormat)
 	return stored.State, err == nil
 }
+
+// RunAlone tells the Command that has this StateFile to keep its program running whenever no editor is attached: it no
+// longer waits at its start, nor at a panic.
+func RunAlone(stateFile string) error { return os.WriteFile(stateFile+aloneSuffix, nil, 0o600) }
+
+const aloneSuffix = ".alone"
 
 // stateWriter replaces a state file atomically whenever the state differs.
 type stateWriter struct {
@@ -90,5 +100,6 @@ func (w *stateWriter) write(s State) error {
 func (w *stateWriter) remove() {
 	if w.last != nil {
 		_ = os.Remove(w.file)
+		_ = os.Remove(w.file + aloneSuffix)
 	}
 }

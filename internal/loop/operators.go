@@ -155,7 +155,7 @@ func debugStatus(h runner.Health) api.Debug {
 	}
 	return api.Debug{
 		Address: d.Address, PID: d.PID, Clients: d.Clients, Waiting: d.Waiting, Paused: d.Paused, HoldsSaves: d.HoldsSaves,
-		Reason: d.Reason, File: d.File, Line: d.Line, Function: d.Function, Panic: d.Panic,
+		Reason: d.Reason, File: d.File, Line: d.Line, FileSum: d.FileSum, Function: d.Function, Panic: d.Panic, EditorReady: d.EditorReady,
 		WebhooksBlocked: h.Webhooks && (d.Paused || d.Waiting),
 	}
 }

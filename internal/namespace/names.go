@@ -27,6 +27,7 @@ func slug(scenario string, length int) string {
 }
 
 // NewName returns a name for a scenario's namespace, with a random suffix.
-func NewName(scenario string) string {
-	return slug(scenario, maxStem) + "-" + rand.String(suffixLength)
-}
+func NewName(scenario string) string { return Prefix(scenario) + rand.String(suffixLength) }
+
+// Prefix returns how the namespaces of a scenario and its subtests begin.
+func Prefix(scenario string) string { return slug(scenario, maxStem) + "-" }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/ginkgo"
 	"github.com/devloop-k8s/devloop/internal/shim"
 	"github.com/devloop-k8s/devloop/internal/testhook/agent"
@@ -88,7 +89,11 @@ func (r *run) whySkipped(s Scenario) string {
 	if !s.IsSpec() || !s.inCluster() {
 		return ""
 	}
-	return shim.SkipReason(s.spec.Text, r.status.Cluster, r.status.Mode)
+	mode := r.status.Mode
+	if r.status.DebugInPod {
+		mode = config.ModePod
+	}
+	return shim.SkipReason(s.spec.Text, r.status.Cluster, mode)
 }
 
 // canPass is false for a spec that is always skipped, which --failed would otherwise choose for ever.

@@ -87,6 +87,7 @@ func (h *hold) use(ctx context.Context, use api.Use) {
 		return
 	}
 	h.uses = append(h.uses, use)
+	h.job.run.showCondition(use.Namespace)
 	// Ignore an error, so that the test gets the API server's own answer. A namespace's name may be invalid, for example.
 	_ = h.job.host().client.Scenario(h.ID).Use(context.WithoutCancel(ctx), use)
 }

@@ -31,6 +31,9 @@ func (j *job) host() *host { return j.run.hostOf(j.scenarios[0]) }
 func (j *job) emit(s Scenario, event Event) {
 	event.Scenario, event.Name = s.ID, s.Name+event.Name
 	j.run.events.add(event)
+	if event.Type == EventRunning && s.worksInItsNamespace() {
+		j.run.showCondition(event.Namespace)
+	}
 }
 
 // transcriptOf returns a transcript whose lines are all shown as a scenario's.
@@ -142,11 +145,8 @@ func (j *job) supervise(ctx context.Context, p *process, log *transcript, check 
 				p.stop(syscall.SIGTERM)
 			}
 		case <-ticker.C:
-			if j.run.Debug && !end.debugged {
-				if state, started := debug.ReadState(j.debugState()); started {
-					end.debugged = true
-					j.emit(j.scenarios[len(j.scenarios)-1], Event{Type: EventDebugger, Address: state.Address})
-				}
+			if j.run.Debug {
+				j.followDebugger(ctx, &end)
 			}
 			if end.stopped == "" && end.overdue == "" {
 				check(&end)

@@ -36,8 +36,8 @@ type Options struct {
 	Axes []string
 	// Update rewrites golden files.
 	Update bool
-	// Debug runs the only scenario, or the specs of one suite, under Delve at DebugAddress, with no timeout. It starts when an
-	// editor attaches.
+	// Debug runs the only scenario, or the specs of one suite, with no timeout. A Go test runs under Delve at DebugAddress.
+	// It starts when an editor has continued it or an operator; see DebugOperator.
 	Debug bool
 	// Drain waits until the namespaces of the scenarios that passed have gone, or are stuck.
 	Drain bool
@@ -56,9 +56,8 @@ func (o Options) Check() error {
 		return nil
 	} else if len(o.Scenarios) == 0 || len(o.Scenarios) > 1 && (!o.Scenarios[0].IsSpec() || len(bySuite(o.Scenarios)) > 1) {
 		return fmt.Errorf("the debugger takes one scenario, and %d are selected; name one", len(o.Scenarios))
-	} else if s := o.Scenarios[0]; !s.IsSpec() && !s.isGoTest() {
-		return fmt.Errorf("%s is not written in Go, and the debugger takes only Go tests; to debug the operator while it runs, "+
-			"run `devloop mode debug`, attach your editor, and then `%s`", s.Name, testCommand(s.Name))
+	} else if !o.Scenarios[0].runsUnderDelve() {
+		return nil
 	}
 	return debug.CheckPort(DebugAddress(o.Project))
 }

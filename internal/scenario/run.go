@@ -50,6 +50,8 @@ type run struct {
 	busy            bool
 	results         []Result
 	problems, notes []string
+	// conditioned are the namespaces for which a breakpoint's condition has been shown.
+	conditioned []string
 }
 
 // Run brings the operator up to date with the source, holds it there, and runs the scenarios. view
@@ -144,6 +146,9 @@ func (r *run) perform(ctx context.Context) (err error) {
 		if err != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
+	}
+	if err := r.awaitEditor(ctx); err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
 	if r.Drive != nil {
 		err = r.drive(ctx, sc)

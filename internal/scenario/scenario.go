@@ -130,11 +130,15 @@ type EventType string
 const (
 	EventCompiling EventType = "compiling" // Text, the package
 	// EventStarted says that the operator matches the source, and that the run has its hold.
-	EventStarted  EventType = "started"  // Round
-	EventRunning  EventType = "running"  // Scenario, Name, Namespace; only Name for a setup or teardown
-	EventOutput   EventType = "output"   // Scenario, Name, Text, one line
-	EventResult   EventType = "result"   // Scenario, Name, Result, Total
-	EventDebugger EventType = "debugger" // Scenario, Name, Address
+	EventStarted EventType = "started" // Round
+	EventRunning EventType = "running" // Scenario, Name, Namespace; only Name for a setup or teardown
+	EventOutput  EventType = "output"  // Scenario, Name, Text, one line
+	EventResult  EventType = "result"  // Scenario, Name, Result, Total
+	// EventDebugger says that a scenario waits for an editor. Text, if set, is a breakpoint's condition for the namespace
+	// that the scenario will get.
+	EventDebugger EventType = "debugger" // Scenario, Name, Address, OperatorAddress, Text
+	// EventCondition gives a breakpoint's condition for a namespace that a debugged scenario uses.
+	EventCondition EventType = "condition" // Text
 	// EventPaused says that the operator has stopped in the debugger, or has resumed.
 	EventPaused EventType = "paused" // Paused
 	EventNotice EventType = "notice" // Text
@@ -148,9 +152,9 @@ type Event struct {
 	Scenario, Name string
 	Text           string
 	Namespace      string
-	// Address is where the debugger waits for an editor.
-	Address string
-	Paused  bool
+	// Address is where an editor attaches to the test, and OperatorAddress to the operator. One of them may be empty.
+	Address, OperatorAddress string
+	Paused                   bool
 	// Round is the number of the loop's latest round.
 	Round  int
 	Result *Result

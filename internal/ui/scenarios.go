@@ -53,14 +53,30 @@ func ScenarioLines(results, progress io.Writer, verbose bool) func(scenario.Even
 				Linef(progress, "note: the operator runs again")
 			}
 		case scenario.EventDebugger:
-			Linef(progress, "%s waits for a debugger at %s, with its timeouts off.\n"+
-				"    In an editor, start the scenario configuration that `devloop ide` writes.\n"+
-				"    In a terminal: dlv connect %s", OneLine(e.Name), e.Address, e.Address)
+			debuggerLines(progress, e)
+		case scenario.EventCondition:
+			Linef(progress, "to stop in Reconcile only for this namespace, use the condition: %s", e.Text)
 		case scenario.EventResult:
 			done[fmt.Sprint(e.Result.Iteration, " ", e.Scenario)] = true
 			Linef(results, "%s", describeResult(*e.Result, fmt.Sprintf(" [%d/%d]", len(done), e.Total), verbose))
 		}
 	}
+}
+
+// debuggerLines says where editors attach to a scenario that waits for one.
+func debuggerLines(w io.Writer, e scenario.Event) {
+	Linef(w, "%s waits for a debugger at %s, with its timeouts off.", OneLine(e.Name),
+		strings.Join(slices.DeleteFunc([]string{e.Address, e.OperatorAddress}, func(a string) bool { return a == "" }), " or "))
+	if e.Address != "" {
+		Linef(w, "    The test: the editor's \"attach to scenario\" from `devloop ide`, or dlv connect %s", e.Address)
+	}
+	if e.OperatorAddress != "" {
+		Linef(w, "    The operator: the editor's \"attach to operator\" from `devloop ide`, or dlv connect %s", e.OperatorAddress)
+	}
+	if e.Text != "" {
+		Linef(w, "    To stop in Reconcile only for this scenario, use the condition: %s", e.Text)
+	}
+	Linef(w, "    It starts once an editor has set its breakpoints and continued.")
 }
 
 // keptFailing says on one line that the operator kept returning an error, or returns "" for nil.

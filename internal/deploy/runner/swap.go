@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/devloop-k8s/devloop/internal/build"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/release"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"

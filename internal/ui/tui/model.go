@@ -99,6 +99,7 @@ func (m *model) rows() []string {
 		return padded(append([]string{cut(m.loop.verdict(), m.width)}, advice...), m.height)
 	}
 	rows := m.loop.header(m.width)
+	rows = append(rows, m.loop.source.draw(m.loop.status.Debug, m.height)...)
 	recent := clamp(m.height/8, 1, 6)
 	// In a short window, an overlay or a problem takes the rows of the earlier reloads.
 	crowded := m.height < 32 && (m.body.overlay != nil || m.loop.status.Problem != nil)

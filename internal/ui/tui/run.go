@@ -23,6 +23,8 @@ type run struct {
 	rows  []*scenarioRow
 	began time.Time
 	step  string
+	// condition makes a breakpoint stop only for a debugged scenario's namespace.
+	condition string
 	// byHand is set if a key started the run, and not a save. allPinned is set if the run includes every pinned scenario.
 	byHand, allPinned bool
 
@@ -97,6 +99,8 @@ func (p *scenarioPane) observe(e scenario.Event) {
 		}
 	case scenario.EventPaused:
 		r.step = pick(e.Paused, "the operator is paused, and so are the timeouts", "")
+	case scenario.EventCondition:
+		r.condition = e.Text
 	case scenario.EventNotice:
 		p.m.logs.addOwn(e.Time, logline.Info, e.Text)
 	}
@@ -112,9 +116,11 @@ func (p *scenarioPane) observe(e scenario.Event) {
 		if row.state != running {
 			row.state, row.began = running, e.Time
 		}
-		row.namespace, r.step = e.Namespace, pick(strings.HasPrefix(r.step, "compiling"), "", r.step)
+		row.namespace, r.step = e.Namespace, pick(strings.HasPrefix(r.step, "compiling") || strings.Contains(r.step, "attach a debugger"), "", r.step)
 	case scenario.EventDebugger:
-		r.step = special.Render("◆ ") + "attach a debugger to " + strong.Render(clean(e.Address))
+		named := func(address, what string) string { return pick(address == "", "", strong.Render(clean(address))+what) }
+		r.step = special.Render("◆ ") + "attach a debugger to " + joined(" or ", named(e.OperatorAddress, " (operator)"), named(e.Address, " (test)"))
+		r.condition = e.Text
 	case scenario.EventOutput:
 		row.output.add(e.Text)
 	case scenario.EventResult:

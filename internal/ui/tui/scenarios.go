@@ -165,7 +165,7 @@ func (p *scenarioPane) keys() []binding {
 		})},
 		{keys: "w", hint: pick(targets[0].pinned, "unpin", "pin"), help: "pin: run again on every save",
 			off: none, do: func() tea.Cmd { return p.pin(targets, !targets[0].pinned) }},
-		{keys: "D", hint: idle("debug test"), help: "run this one under Delve", off: none, do: start([]*scenarioRow{here}, true)},
+		{keys: "D", hint: idle("debug test"), help: "run it and the operator under Delve", off: none, do: start([]*scenarioRow{here}, true)},
 		p.filterKey(&p.m.footer, "filter by name or label"),
 		{keys: "esc", hint: "clear", help: "clear the filter and the selection", off: p.filter == "" && len(selected) == 0, do: act(func() {
 			p.filter = ""
@@ -214,7 +214,8 @@ func (p *scenarioPane) runSummary(width int) []string {
 	summary := p.summary
 	if r := p.run; r != nil {
 		done := filter(r.rows, func(row *scenarioRow) bool { return row.result != nil })
-		summary = dotted(fmt.Sprintf("%s %d of %d done, %s", spinner(), len(done), len(r.rows), elapsed(r.began)), r.step)
+		summary = dotted(fmt.Sprintf("%s %d of %d done, %s", spinner(), len(done), len(r.rows), elapsed(r.began)), r.step,
+			pick(r.condition == "", "", "breakpoint condition: "+r.condition))
 	} else if summary == "" {
 		return nil
 	}

@@ -26,6 +26,8 @@ type loopState struct {
 	savePending bool
 	// folded is the text of a problem that the user has shrunk to one line. A different problem is shown in full.
 	folded string
+	// source is the file in which the picked operator was last paused.
+	source pausedSource
 }
 
 // addRound records a reload that has ended, and reports whether it brought a save to the operator.
@@ -44,6 +46,7 @@ func (l *loopState) setStatus(s api.Status) {
 		l.picked = ""
 	}
 	l.status = s.For(l.picked)
+	l.source.follow(l.status.Debug)
 }
 
 // pickNext picks the operator after the picked one.
@@ -93,7 +96,7 @@ func (l *loopState) verdict() string {
 	case s.Held:
 		return stale("until the scenarios end")
 	case s.Count(func(o api.NamedOperator) bool { return o.Mode == config.ModeDebug }) > 0:
-		return stale("until r, or the editor detaches")
+		return stale("until r, or the editor continues")
 	}
 	return stale("not the code on disk")
 }

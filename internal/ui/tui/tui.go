@@ -139,6 +139,23 @@ func (p *project) Run(ctx context.Context, ids []string, debug bool, report func
 	}
 	o := p.options
 	o.Project, o.Scenarios, o.Debug = loaded, chosen, debug
+	if debug && o.NeedsLoop() {
+		if err := o.Check(); err != nil {
+			return scenario.Report{}, err
+		}
+		back, err := scenario.DebugOperator(ctx, p.Client, false, func(r api.Request) error {
+			_, err := p.Sync(ctx, r)
+			return err
+		})
+		defer func() {
+			if note := back(); note != "" {
+				report(scenario.Event{Time: time.Now(), Type: scenario.EventNotice, Text: note})
+			}
+		}()
+		if err != nil {
+			return scenario.Report{}, err
+		}
+	}
 	return scenario.Run(ctx, o, report)
 }
 
