@@ -87,20 +87,21 @@ func roundTrip[T any](t testing.TB, document string) {
 
 func TestContractOutput(t *testing.T) {
 	for name, check := range map[string]func(testing.TB, string){
-		"output/status.json":           roundTrip[api.Status],
-		"output/status-problem.json":   roundTrip[api.Status],
-		"output/status-debug.json":     roundTrip[api.Status],
-		"optional/status.json":         roundTrip[api.Status],
-		"optional/status-patched.json": roundTrip[api.Status],
-		"optional/event.json":          roundTrip[api.Event],
-		"output/report.json":           roundTrip[scenario.Report],
-		"optional/report.json":         roundTrip[scenario.Report],
-		"output/sweep.json":            roundTrip[scenario.SweepReport],
-		"optional/sweep.json":          roundTrip[scenario.SweepReport],
-		"output/stress.json":           roundTrip[scenario.StressReport],
-		"optional/stress.json":         roundTrip[scenario.StressReport],
-		"output/doctor.json":           roundTrip[doctor.Report],
-		"optional/doctor.json":         roundTrip[doctor.Report],
+		"output/status.json":            roundTrip[api.Status],
+		"output/status-problem.json":    roundTrip[api.Status],
+		"output/status-debug.json":      roundTrip[api.Status],
+		"optional/status.json":          roundTrip[api.Status],
+		"optional/status-patched.json":  roundTrip[api.Status],
+		"optional/status-debugger.json": roundTrip[api.Status],
+		"optional/event.json":           roundTrip[api.Event],
+		"output/report.json":            roundTrip[scenario.Report],
+		"optional/report.json":          roundTrip[scenario.Report],
+		"output/sweep.json":             roundTrip[scenario.SweepReport],
+		"optional/sweep.json":           roundTrip[scenario.SweepReport],
+		"output/stress.json":            roundTrip[scenario.StressReport],
+		"optional/stress.json":          roundTrip[scenario.StressReport],
+		"output/doctor.json":            roundTrip[doctor.Report],
+		"optional/doctor.json":          roundTrip[doctor.Report],
 	} {
 		t.Run(name, func(t *testing.T) { check(t, readFixture(t, contractDir, name)) })
 	}

@@ -95,14 +95,14 @@ type Debug struct {
 	// Waiting is set from a start with --wait until an editor continues the operator. Paused is then false.
 	Waiting bool `json:"waiting,omitempty"`
 	Paused  bool `json:"paused,omitempty"`
-	// HoldsSaves is whether a new build would wait for a continue. Unlike Paused, it stays set during a step.
+	// HoldsSaves is set during a pause or a step.
 	HoldsSaves bool `json:"holdsSaves,omitempty"`
 	// Reason, File, Line, Function and Panic are set only while the operator is paused.
 	Reason   string `json:"reason,omitempty"`
 	File     string `json:"file,omitempty"`
 	Line     int    `json:"line,omitempty"`
 	Function string `json:"function,omitempty"`
-	// FileSum is the SHA-256 of File as it was built, if known.
+	// FileSum is the SHA-256 of File as built.
 	FileSum string `json:"fileSum,omitempty"`
 	// Panic is the message of a panic or a fatal error.
 	Panic string `json:"panic,omitempty"`

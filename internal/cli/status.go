@@ -81,7 +81,7 @@ func newReloadCommand(e *environment) *cobra.Command {
 		Use:   "reload",
 		Short: "Reload the operator now, and wait until it matches the source",
 		Long: "Reload the operator now, and wait until it matches the source on disk. If it cannot, print the reason.\n" +
-			"Every object is applied again, and an outdated operator is restarted even while it is being debugged.\n\n" +
+			"Every object is applied again, and an outdated operator is restarted even while it is paused.\n\n" +
 			"Every reload finds the order of the objects by itself:\n" +
 			"  - One that waits for a namespace, a kind, an APIService or a webhook is applied again and again while the operator\n" +
 			"    starts, and for 30 seconds after that. An error then lists what is missing.\n" +
@@ -102,13 +102,35 @@ func newReloadCommand(e *environment) *cobra.Command {
 	return cmd
 }
 
+// modeHelp is the help of `devloop mode`. Only its first paragraph goes into the manual.
+const modeHelp = "Move the operator into its pod, onto this machine, or under Delve, and wait until it is reconciling there.\n\n" +
+	"In debug mode, an editor stays attached until you leave that mode, change the port, or the cluster is started again:\n" +
+	"  - Conditions, hit counts and log points are set in each new process, where hit counts start again. Watchpoints and\n" +
+	"    breakpoints on instructions end with their process.\n" +
+	"  - A breakpoint whose line has gone is unverified, and comes back if you undo the edit.\n" +
+	"  - A compile error leaves the old build running, and shows in the editor's console. JSON-RPC (GoLand, dlv connect)\n" +
+	"    has no console, so read devloop's log.\n" +
+	"  - While a scenario runs, saves wait, and the editor's restart button restarts the same build.\n" +
+	"  - An editor's \"terminate\" ends its session and restarts the operator.\n" +
+	"  - With two editors attached, only the one that resumed the operator sees its next stop.\n" +
+	"  - A paused JSON-RPC client is not told if something else restarts the operator. Its next continue shows the next stop.\n\n" +
+	"With --pod, the operator has its real network, volumes and sidecars:\n" +
+	"  - It works under the restricted Pod Security level, with no shell and a read-only root. Delve opens no port.\n" +
+	"  - The first use compiles Delve for the node, which needs Go 1.26 and Go's module proxy. operator.debug.dlv and\n" +
+	"    operator.host apply only on the host.\n" +
+	"  - The container loses its probes and its memory limit, so the switch may replace the pod. Under a ResourceQuota or\n" +
+	"    a LimitRange, the limit is raised as far as they allow, by up to 2Gi. Saves always swap the process.\n" +
+	"  - When the loop ends, the debug build carries on without Delve; if the loop is killed, after 10 seconds.\n" +
+	"  - An older version that a scenario upgrades from runs without the debugger.\n" +
+	"  - It needs kind, or an existing cluster with cluster.registry, and a node that allows ptrace."
+
 func newModeCommand(e *environment) *cobra.Command {
 	var wait, pod bool
 	var operator string
 	cmd := &cobra.Command{
 		Use:   "mode pod|host|debug",
 		Short: "Move the operator into its pod, onto this machine, or under Delve",
-		Long:  "Move the operator into its pod, onto this machine, or under Delve, and wait until it is reconciling there.",
+		Long:  modeHelp,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return usagef("name one mode: pod, host or debug")

@@ -41,7 +41,7 @@ func (f *testFlags) register(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&f.axes, "axis", nil, "run only the matrix combinations with this `AXIS=VALUE`")
 	flags.StringVar(&f.shard, "shard", "", "run only shard `I/N`: every Nth scenario, from the Ith")
 	flags.BoolVar(&f.watch, "watch", false, "run the scenarios again whenever the operator is reloaded or a test is edited")
-	flags.BoolVar(&f.debug, "debug", false, "run one scenario, or the latest failure, and the operator under Delve")
+	flags.BoolVar(&f.debug, "debug", false, "debug one scenario, by default the latest failure, and the operator")
 	flags.BoolVar(&f.pod, "pod", false, "with --debug, debug the operator in its pod")
 	flags.StringVar(&f.keep, "keep", string(api.KeepFailed), "which namespaces to keep: failed, all or none")
 	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once; if given, also specs and plain Go tests")

@@ -18,6 +18,8 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"  - --debug takes one scenario, or the specs of one suite. It starts when an editor has continued the operator or, on\n" +
 	"    the next port, a Go test; to debug both, attach to the test first. --mode pod or host debugs only the test. A loop\n" +
 	"    in debug mode stays as it is. Another goes back to its mode afterwards, unless an editor is still attached.\n" +
+	"    The timeouts of Gomega, chainsaw and kuttl run on during a pause. For their tests, which make their own namespaces,\n" +
+	"    a breakpoint's condition is printed only at the first write; beforehand, compare the start of the name.\n" +
 	"  - --watch sees the configuration, the tests' code and testdata, files that a command names as arguments, and the\n" +
 	"    folders and settings of chainsaw and kuttl.\n\n" +
 	"Packages and commands run side by side, but Ginkgo suites take turns. Within a suite, tests run side by side only\n" +
