@@ -95,11 +95,11 @@ func (s *Session) Follow(t Debuggee) {
 	}
 	ctx, cancel := context.WithCancel(s.life)
 	var following sync.WaitGroup
-	following.Go(func() { s.follow(ctx) })
 	s.stopFollowing = func() {
 		cancel()
 		following.Wait()
 	}
+	following.Go(func() { s.follow(ctx) })
 }
 
 // FollowAgain undoes a Yield after which the program was not replaced.
@@ -177,8 +177,9 @@ func (s *Session) attached() []*editor {
 func (s *Session) Close() {
 	s.end()
 	_ = s.listener.Close()
-	s.Yield(true)
+	// The tasks end first, since the owner may still be calling Yield or Follow for an editor.
 	s.tasks.Wait()
+	s.Yield(true)
 }
 
 func (s *Session) follow(ctx context.Context) {
