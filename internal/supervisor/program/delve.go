@@ -56,17 +56,17 @@ func (s *store) dialDelve(w http.ResponseWriter, _ *http.Request) {
 	}
 }
 
-// signal sends a signal to the operator and its children. Delve gets only SIGKILL, since it must outlive an operator
-// that shuts down. It gets that last, since its death would release a paused operator.
+// signal sends a signal to the operator and its children. An operator under Delve is killed instead, as on the host:
+// one that is paused, or reaches a breakpoint while it shuts down, would use up its whole grace period. Delve is killed
+// last, since its death would release a paused operator.
 func (p *process) signal(signal syscall.Signal) {
 	if p.debugged {
+		signal = syscall.SIGKILL
 		for _, pid := range othersInSession(p.pid) {
 			_ = syscall.Kill(pid, signal)
 		}
 	}
-	if !p.debugged || signal == syscall.SIGKILL {
-		_ = syscall.Kill(-p.pid, signal)
-	}
+	_ = syscall.Kill(-p.pid, signal)
 }
 
 // othersInSession returns the processes of the session that leader has started, without the leader.
