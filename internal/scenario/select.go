@@ -183,7 +183,7 @@ func (s Scenario) match(pattern string) (subtest string, ok bool) {
 	if !s.isGoTest() {
 		return "", s.matchesName(pattern)
 	}
-	top, subtest, _ := strings.Cut(strings.TrimPrefix(pattern, s.Package+":"), "/")
+	top, subtest, _ := strings.Cut(s.withoutPackage(pattern), "/")
 	top, variant, numbered := strings.Cut(top, "#")
 	if numbered && !globMatches(variant, strconv.Itoa(s.Variant)) {
 		return "", false
@@ -194,9 +194,17 @@ func (s Scenario) match(pattern string) (subtest string, ok bool) {
 	return strings.ReplaceAll(strings.TrimSuffix(subtest, "/"), " ", "_"), ok
 }
 
+// withoutPackage removes the scenario's package from a pattern such as "test/e2e:backup" or "./test/e2e:backup".
+func (s Scenario) withoutPackage(pattern string) string {
+	if name, ok := strings.CutPrefix(pattern, "./"+s.Package+":"); ok {
+		return name
+	}
+	return strings.TrimPrefix(pattern, s.Package+":")
+}
+
 // matchesName is match for a scenario that has no subtests, and whose name may have any character.
 func (s Scenario) matchesName(pattern string) bool {
-	name := strings.TrimPrefix(pattern, s.Package+":")
+	name := s.withoutPackage(pattern)
 	return pattern == s.ID || globMatches(name, s.base) || globMatches(name, s.Test) || s.Variant > 0 && globMatches(name, fmt.Sprint(s.base, "#", s.Variant))
 }
 

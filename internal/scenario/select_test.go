@@ -33,6 +33,7 @@ func TestSelect(t *testing.T) {
 		{names: []string{"(*\xff"}, err: "--list"},
 		{names: []string{""}, err: "--list"},
 		{names: []string{"scale-up"}, labels: []string{"!unused"}, want: "scale-up"},
+		{names: []string{"./e2e/s3:backup"}, want: "e2e/s3:backup"},
 		{names: []string{"./e2e/s3"}, want: "e2e/s3:backup"},
 		{names: []string{"e2e/..."}, labels: []string{"!slow"}, want: "e2e:backup e2e/s3:backup"},
 		{labels: []string{"slwo"}, err: `did you mean "slow"?`},
