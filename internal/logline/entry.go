@@ -32,7 +32,8 @@ type Entry struct {
 // Add appends a line to the entry and returns the entry. If the line does not continue it, or if the entry is nil,
 // Add returns a new one.
 func (e *Entry) Add(text string) *Entry {
-	if e == nil || !Continues(e.first.Level, text) && !(e.traced && LooksLikeTrace(text)) {
+	continues := e != nil && (Continues(e.first.Level, text) || e.traced && LooksLikeTrace(text))
+	if !continues {
 		return &Entry{Lines: []string{text}, first: Parse(text)}
 	}
 	e.Lines, e.traced = append(e.Lines, text), e.traced || goroutineLine.MatchString(text)

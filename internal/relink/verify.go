@@ -189,7 +189,8 @@ func (v *verifier) verifySymbol(s id) (err error) {
 	if err := v.followRelocs(); err != nil {
 		return err
 	}
-	addr, same := v.prog.addr(s), true
+	addr := v.prog.addr(s)
+	var same bool
 	if value, isSet := v.prog.strings[s]; isSet {
 		same = v.base.word(addr+wordSize) == int64(len(value)) && v.base.equal(v.base.word(addr), []byte(value))
 	} else if v.fromObject(s) {

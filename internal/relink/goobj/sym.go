@@ -22,7 +22,9 @@ const (
 
 // The ABIs of symbols. Data has ABI0. A static symbol is visible only in its own object.
 const (
-	ABI0, ABIInternal, ABIStatic = 0, 1, 0xffff
+	ABI0        = 0
+	ABIInternal = 1
+	ABIStatic   = 0xffff
 )
 
 // Kind is the section that a symbol asks for; see cmd/internal/objabi/symkind.go.
@@ -30,8 +32,14 @@ type Kind uint8
 
 // The kinds of symbol. Sym.Kind gives those in the FIPS module the kind of their ordinary counterpart.
 const (
-	Text, ReadOnly, NoPointerData, Data, Zeroed, NoPointerZeroed Kind = 1, 3, 5, 7, 9, 10
-	FirstDWARF, LastDWARF                                        Kind = 12, 21
+	Text            Kind = 1
+	ReadOnly        Kind = 3
+	NoPointerData   Kind = 5
+	Data            Kind = 7
+	Zeroed          Kind = 9
+	NoPointerZeroed Kind = 10
+	FirstDWARF      Kind = 12
+	LastDWARF       Kind = 21
 )
 
 // Flag is a property of a symbol.
@@ -39,8 +47,14 @@ type Flag uint16
 
 // The flags that matter to a linker.
 const (
-	DupOK, Typelink, NoSplit, ReflectMethod, GoType Flag = 1, 1 << 2, 1 << 4, 1 << 5, 1 << 6
-	UsedInInterface, Itab, Linkname                 Flag = 1 << 8, 1 << 9, 1 << 12
+	DupOK           Flag = 1
+	Typelink        Flag = 1 << 2
+	NoSplit         Flag = 1 << 4
+	ReflectMethod   Flag = 1 << 5
+	GoType          Flag = 1 << 6
+	UsedInInterface Flag = 1 << 8
+	Itab            Flag = 1 << 9
+	Linkname        Flag = 1 << 12
 )
 
 // RelocType says how a relocation is filled in; see cmd/internal/objabi/reloctype.go.
@@ -48,12 +62,24 @@ type RelocType uint16
 
 // The relocation types that have the same number in every supported release.
 const (
-	Addr, AddrOff, MethodOff, Call, CallIndirect, PCRel, TLS RelocType = 1, 5, 26, 7, 10, 14, 15
-	UseType, UseInterface, UseInterfaceMethod                RelocType = 22, 23, 24
-	UseNamedMethod, Keep                                     RelocType = 25, 27
-	AddrARM64, CallARM64, TLSARM64                           RelocType = 3, 9, 32
-	LoadStore8ARM64, LoadStore64ARM64                        RelocType = 37, 40 // 16 and 32 bits lie between.
-	weakReloc                                                RelocType = 1 << 15
+	Addr               RelocType = 1
+	AddrOff            RelocType = 5
+	MethodOff          RelocType = 26
+	Call               RelocType = 7
+	CallIndirect       RelocType = 10
+	PCRel              RelocType = 14
+	TLS                RelocType = 15
+	UseType            RelocType = 22
+	UseInterface       RelocType = 23
+	UseInterfaceMethod RelocType = 24
+	UseNamedMethod     RelocType = 25
+	Keep               RelocType = 27
+	AddrARM64          RelocType = 3
+	CallARM64          RelocType = 9
+	TLSARM64           RelocType = 32
+	LoadStore8ARM64    RelocType = 37
+	LoadStore64ARM64   RelocType = 40 // 16 and 32 bits lie between.
+	weakReloc          RelocType = 1 << 15
 )
 
 // Reloc is a place in a symbol that depends on another symbol's address. One of size 0 only tells the linker a fact.
@@ -71,8 +97,14 @@ type AuxType uint8
 
 // The auxiliary symbols that a program without DWARF needs.
 const (
-	AuxGoType, AuxFuncInfo, AuxFuncdata                   AuxType = 0, 1, 2
-	AuxPCSP, AuxPCFile, AuxPCLine, AuxPCInline, AuxPCData AuxType = 7, 8, 9, 10, 11
+	AuxGoType   AuxType = 0
+	AuxFuncInfo AuxType = 1
+	AuxFuncdata AuxType = 2
+	AuxPCSP     AuxType = 7
+	AuxPCFile   AuxType = 8
+	AuxPCLine   AuxType = 9
+	AuxPCInline AuxType = 10
+	AuxPCData   AuxType = 11
 )
 
 // Sym is a symbol of an Object.
