@@ -31,7 +31,7 @@ var errJoinedHasEnded = errors.New("the scenario that e2e.Join found has ended, 
 // cluster too; see `devloop kubeconfig`. If no loop is running, Join skips the test.
 func Join(t TestingT, options ...Option) *Scenario {
 	t.Helper()
-	running, outer := runnersScenario(), enclosingScenario(t)
+	running, outer := processScenario(), enclosingScenario(t)
 	if outer != nil {
 		running = outer.hold.grant.ID
 	}
@@ -59,8 +59,8 @@ func Join(t TestingT, options ...Option) *Scenario {
 	return s
 }
 
-// runnersScenario returns the ID of the scenario that `devloop test` has begun for this whole process, if any.
-func runnersScenario() string {
+// processScenario returns the ID of the scenario that `devloop test` has begun for this whole process, if any.
+func processScenario() string {
 	if os.Getenv(envRun) == "" {
 		return ""
 	}
@@ -133,7 +133,7 @@ func (s *Scenario) setUp(outer *Scenario) {
 	}
 	// Under `devloop test`, KUBECONFIG leads to a proxy that tells the loop which namespaces the test writes to.
 	kubeconfig := os.Getenv("KUBECONFIG")
-	proxied := runnersScenario() != "" && defaultNamespaceIn(kubeconfig) == granted.Namespace
+	proxied := processScenario() != "" && defaultNamespaceIn(kubeconfig) == granted.Namespace
 	if !proxied {
 		kubeconfig = granted.Kubeconfig
 	}

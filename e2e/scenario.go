@@ -66,7 +66,7 @@ type Scenario struct {
 func New(t *testing.T, options ...Option) *Scenario {
 	t.Helper()
 	s := prepare(t, options)
-	if runnersScenario() != "" {
+	if processScenario() != "" {
 		s.fatalf("e2e.New would wait for the process that runs it, which is a scenario itself: " +
 			"call e2e.Join instead, or list this package under `scenarios` with `go`, not `command`")
 	}

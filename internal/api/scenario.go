@@ -93,10 +93,10 @@ type Run struct {
 	Total int `json:"total,omitempty"`
 }
 
-// CertManager says what does cert-manager's work in the cluster.
+// CertManager says what issues the cluster's certificates.
 type CertManager string
 
-// If neither holds, a suite may install its own cert-manager.
+// With neither of these values, a suite may install its own cert-manager.
 const (
 	// CertManagerReplaced means that devloop issues the certificates of the manifests itself.
 	CertManagerReplaced CertManager = "replaced"
@@ -225,7 +225,7 @@ const (
 	Passed  Outcome = "passed"
 	Failed  Outcome = "failed"
 	Skipped Outcome = "skipped"
-	// Abandoned is a Record's outcome where the connection closed with no End. The runner, which
+	// Abandoned is a Record's outcome where the connection closed with no End. `devloop test`, which
 	// knows whether that was a panic, a timeout or an interrupt, may still send the End.
 	Abandoned Outcome = "abandoned"
 )
@@ -313,6 +313,7 @@ type SettleRequest struct {
 	Namespace string `json:"namespace,omitempty"`
 	// MetricsSocket is for an envtest suite. It is a socket beside EnvSocket at which the test's process answers any GET
 	// with controller-runtime's metrics, for as long as it lives. Without one, a second with no traffic counts as settled.
+	// Package e2e does not set it, since it reads those metrics inside the process.
 	MetricsSocket string `json:"metricsSocket,omitempty"`
 }
 

@@ -49,11 +49,11 @@ type link struct {
 type base struct {
 	Binary
 	index *relink.Index
-	// worn is set once a new base would serve better.
-	worn bool
+	// outdated is set once the code has moved so far from the base that a new one would serve better.
+	outdated bool
 }
 
-// maxCarried is how many packages a patch may link besides those that its save compiled, before the base counts as worn.
+// maxCarried is how many packages a patch may link besides those that its save compiled, before the base counts as outdated.
 // Each slows every save a little, but a new base costs an index, and a whole copy into the pod.
 const maxCarried = 8
 
@@ -121,7 +121,7 @@ func (b *base) patch(ctx context.Context, l *link, w scratchDir, duplicate strin
 	if err != nil {
 		return Binary{}, err
 	}
-	b.worn = len(made.Packages) > l.compiled+maxCarried
+	b.outdated = len(made.Packages) > l.compiled+maxCarried
 	crc, err := apply(made, duplicate)
 	if err != nil {
 		return Binary{}, err

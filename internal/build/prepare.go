@@ -87,9 +87,9 @@ func (r *replayer) completePlan(ctx context.Context, s *shortcut) error {
 	return nil
 }
 
-// renewBase makes the stock binary of the present code the base, if there is none or that is worn.
+// renewBase makes the stock binary of the present code the base, if there is none or that is outdated.
 func (r *replayer) renewBase(ctx context.Context, s *shortcut) {
-	if r.base != nil && !r.base.worn && !s.builder.distrusts(r.base) || r.plan.refusal != nil {
+	if r.base != nil && !r.base.outdated && !s.builder.distrusts(r.base) || r.plan.refusal != nil {
 		return
 	}
 	w, err := s.builder.store.newScratchDir()

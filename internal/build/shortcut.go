@@ -99,7 +99,7 @@ func (s *shortcut) remember(binary Binary) {
 }
 
 // run returns the stored binary, or else that of a replay. After any failure it runs `go build`, which either meets
-// the same error and has the better message, or mends what the replay lacked.
+// the same error and has the better message, or supplies what the replay lacked.
 func (s *shortcut) run(ctx context.Context) (binary Binary, err error) {
 	r := s.builder.open(s.key)
 	defer r.mu.Unlock()
@@ -123,7 +123,7 @@ func (s *shortcut) run(ctx context.Context) (binary Binary, err error) {
 	}
 	r.forgetPlan()
 	if r.base != nil {
-		r.base.worn = true
+		r.base.outdated = true
 	}
 	if s.Inputs.Unchanged() {
 		s.remember(binary)
@@ -169,7 +169,7 @@ func (s *shortcut) replay(ctx context.Context, r *replayer) (Binary, error) {
 		} else if ctx.Err() != nil {
 			return Binary{}, ctx.Err()
 		}
-		base.worn, notPatched = true, err.Error()
+		base.outdated, notPatched = true, err.Error()
 	}
 	binary, err := l.run(ctx, w)
 	binary.NotPatched = notPatched

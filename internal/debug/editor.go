@@ -246,7 +246,7 @@ func (e *editor) restart(failed func(error)) {
 	})
 }
 
-// placeOf is the function of that name. From then on, the editor is shown paths in the spelling that it has used here.
+// placeOf wraps the function placeOf. From then on, the editor is shown paths in the spelling that it has used here.
 func (e *editor) placeOf(file string, line int) place {
 	p := placeOf(file, line)
 	if p.file != file {

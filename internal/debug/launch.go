@@ -38,7 +38,7 @@ type Launch struct {
 	Self string
 	// Dlv is the user's own dlv. Empty means the one built in.
 	Dlv string
-	// Socket is made to lead to Delve, for the caller's Session, which has to continue the program. Address, Wait and
+	// Socket is made to lead to Delve, for the Session in deploy/runner, which continues the program. Address, Wait and
 	// StateFile are for a Command without one.
 	Socket string
 	// Address is where editors attach, as 127.0.0.1:port. With port 0, State tells the port.

@@ -46,7 +46,7 @@ func installsCertManager(object manifest.Object) bool {
 		runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, &deployment) == nil && isCertManager(deployment)
 }
 
-// CertManager says what does cert-manager's work for the release that was started last.
+// CertManager says what issues the certificates of the release that was started last.
 func (d *Deployer) CertManager() api.CertManager { return d.plan.certManager }
 
 // supplyCertificates does cert-manager's work if the objects need it, and neither the cluster nor the objects provide it.

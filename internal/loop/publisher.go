@@ -23,8 +23,8 @@ const (
 // both the release Builder and the Deployer, and is safe for concurrent use.
 type publisher struct {
 	feed *feed
-	// lost tells the driver that the operator's pod is out of reach. unblocked tells it that the debugger
-	// has let go, or that the operator's recovery has succeeded or timed out, or that a patched process has died.
+	// lost tells the driver that the operator's pod is out of reach. unblocked tells it that a pause in the
+	// debugger has ended, that the operator's recovery has succeeded or timed out, or that a patched process has died.
 	lost, unblocked chan struct{}
 	noticed         sync.Map
 

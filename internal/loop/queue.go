@@ -18,7 +18,7 @@ type request struct {
 	// for another version.
 	restart bool
 	version *string
-	// fromEditor is set for a restart that takes the code on disk, or else says that a paused operator is being continued.
+	// fromEditor marks an editor's request: a restart takes the code on disk, and any other says that a pause is ending.
 	fromEditor bool
 
 	reply chan api.Status

@@ -34,9 +34,9 @@ func LatestFailure(project *config.Project, scenarios []Scenario) (string, error
 	return failed[0].ID, nil
 }
 
-// DebugOperator has move put the first operator under the debugger, unless it is there. Call it before Run, whose hold
-// would keep the mode from changing. Call back afterwards, even after an error: it restores the mode, unless an editor is
-// still attached, and returns a note for the user or "".
+// DebugOperator puts the first operator under the debugger, unless it is there, by passing a request to move. Call it
+// before Run, whose hold would keep the mode from changing. Afterwards call the returned function, even after an error:
+// it restores the mode, unless an editor is still attached, and returns a note for the user or "".
 func DebugOperator(ctx context.Context, client *api.Client, inPod bool, move func(api.Request) error) (back func() string, err error) {
 	before, err := client.Status(ctx)
 	if err != nil || before.Mode == config.ModeDebug {
@@ -69,7 +69,7 @@ func restoreMode(ctx context.Context, client *api.Client, mode config.Mode) (not
 
 func (s Scenario) runsUnderDelve() bool { return s.IsSpec() || s.isGoTest() }
 
-// worksInItsNamespace is false for the kinds whose tests make their own namespaces, of which the proxy tells.
+// worksInItsNamespace is false for the kinds whose tests make their own namespaces, which the proxy reports.
 func (s Scenario) worksInItsNamespace() bool {
 	return s.Kind == Library || s.Kind == Plain || s.Kind == Command
 }
@@ -100,8 +100,8 @@ func (r *run) showCondition(name string) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !slices.Contains(r.conditioned, name) {
-		r.conditioned = append(r.conditioned, name)
+	if !slices.Contains(r.conditionShown, name) {
+		r.conditionShown = append(r.conditionShown, name)
 		r.events.add(Event{Type: EventCondition, Text: fmt.Sprintf("req.Namespace == %q", name)})
 	}
 }

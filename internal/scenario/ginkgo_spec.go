@@ -84,7 +84,7 @@ func (x *ginkgoRun) beginSpec(ctx context.Context, a *access, s Scenario) agent.
 	return agent.Answer{Skip: x.job.run.whySkipped(s)}
 }
 
-// whySkipped returns why a spec cannot hold with the present cluster and mode, or "".
+// whySkipped returns why a spec cannot pass with the present cluster and mode, or "".
 func (r *run) whySkipped(s Scenario) string {
 	if !s.IsSpec() || !s.inCluster() {
 		return ""

@@ -147,7 +147,8 @@ func testsOf(ctx context.Context, p *goPackage, main listed, hidesTests bool) ([
 	return found, nil
 }
 
-// isLibrary knows that `go list` shows a package that is recompiled for the test as "path [p.test]".
+// isLibrary reports whether an import path is the e2e library's. `go list` shows a package that is recompiled for the
+// test as "path [p.test]".
 func isLibrary(path string) bool {
 	return path == libraryPath || strings.HasPrefix(path, libraryPath+" ")
 }

@@ -61,7 +61,7 @@ func newHome(ctx context.Context, source *config.Scenarios, env []string, kubeco
 	return h, nil
 }
 
-// linkAll links from the folder to to each entry of the folder from, except one.
+// linkAll links each entry of one folder, except one, into another folder.
 func linkAll(from, to, except string) error {
 	entries, err := os.ReadDir(from)
 	for _, entry := range entries {

@@ -50,8 +50,8 @@ type run struct {
 	busy            bool
 	results         []Result
 	problems, notes []string
-	// conditioned are the namespaces for which a breakpoint's condition has been shown.
-	conditioned []string
+	// conditionShown holds the namespaces for which a breakpoint's condition has been shown.
+	conditionShown []string
 }
 
 // Run brings the operator up to date with the source, holds it there, and runs the scenarios. view

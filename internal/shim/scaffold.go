@@ -5,11 +5,11 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 )
 
-// SkipReason returns why a spec of kubebuilder's or operator-sdk's scaffolded suite cannot hold, or "" if it can, or is
+// SkipReason returns why a spec of kubebuilder's or operator-sdk's scaffolded suite cannot pass, or "" if it can, or is
 // not theirs. spec is the spec's full text, and mode that of the first operator.
 //
-// The specs about cert-manager's Secret and about CA injection hold everywhere, since devloop does that work where
-// cert-manager does not. The spec that finds the manager's pod holds in every mode, since that pod stays to relay traffic.
+// The specs about cert-manager's Secret and about CA injection pass everywhere, since devloop does that work where
+// cert-manager does not. The spec that finds the manager's pod passes in every mode, since that pod stays to relay traffic.
 func SkipReason(spec string, cluster api.Cluster, mode config.Mode) string {
 	const (
 		runs    = "Manager Manager should run successfully"

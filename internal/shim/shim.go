@@ -1,4 +1,4 @@
-// Package shim keeps a test suite that sets up its own world on devloop's cluster and build. It puts stand-ins for kind,
+// Package shim makes a test suite use devloop's cluster and build, instead of making its own. It puts stand-ins for kind,
 // docker, make, kubectl and the like first on the suite's PATH. They skip the steps that would build, deploy or remove
 // the operator or the cluster, record those steps, and pass every other call to the real program.
 package shim

@@ -37,7 +37,7 @@ type Handler struct {
 	Output func(test string, text []byte)
 }
 
-// Server is the runner's end of the socket, for one run of a test binary.
+// Server is devloop's end of the socket, for one run of a test binary.
 type Server struct {
 	listener *net.UnixListener
 	// closed ends when Close is called.

@@ -1,4 +1,4 @@
-// Package testhook lets the runner follow a user's Go test process from the inside: it learns when a test or a
+// Package testhook lets devloop follow a user's Go test process from the inside: it learns when a test or a
 // Ginkgo spec begins, fails and ends, and can ask at any moment whether the current one has failed.
 //
 // Read a test package, compile it with the flags from Source.Overlay, call Listen, and start the binary with

@@ -32,7 +32,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/pki"
 )
 
-// Runner is what runs a Proxy's process. Its methods are called concurrently, and never after Proxy.Close has returned.
+// Runner is what a Proxy needs from package scenario, which runs its process. Its methods are called concurrently, and
+// never after Proxy.Close has returned.
 type Runner interface {
 	// BeforeWrite is called before each write, and may block until ctx ends. An error fails the write.
 	BeforeWrite(ctx context.Context, deleting bool) (State, error)

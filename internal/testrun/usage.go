@@ -165,7 +165,7 @@ func (sc *scenario) followSecrets(ctx context.Context, name string) {
 }
 
 // locate records the scenario's namespaces, and those that are to be kept if it ends with this outcome. Once there
-// is evidence they stay as they are, since the runner has been told. The caller holds sc.mu.
+// is evidence they stay as they are, since `devloop test` has been told. The caller holds sc.mu.
 func (sc *scenario) locate(outcome api.Outcome) {
 	r, scope, wrote := &sc.record, sc.usage.scope(), sc.usage.wrote()
 	if r.Evidence != "" || sc.sandbox != nil {

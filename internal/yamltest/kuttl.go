@@ -20,7 +20,7 @@ import (
 // kuttlParallel is kuttl's limit where none is set.
 const kuttlParallel = 8
 
-// enterScript runs its arguments in the owner's folder.
+// enterScript runs its arguments in the suite's workDir.
 const enterScript = "in-project.sh"
 
 var kuttlStepFile = regexp.MustCompile(`^\d+-`)
@@ -57,7 +57,7 @@ func OpenKuttl(o Options) (*Suite, error) {
 	if err := cmp.Or(err, decode(doc, &suite), decode(doc, &written)); err != nil {
 		return nil, o.fileError(path, err)
 	}
-	// Paths in the configuration are relative to where the owner runs kuttl, which may be either of two folders.
+	// Paths in the configuration are relative to where the user runs kuttl, which may be either of two folders.
 	if paths := slices.Concat(suite.TestDirs, suite.ManifestDirs, []string{suite.CRDDir}); paths[0] != "" {
 		for _, other := range []string{o.Root, filepath.Dir(path)} {
 			if !disk.Exists(disk.Resolve(workDir, paths[0])) && disk.Exists(disk.Resolve(other, paths[0])) {

@@ -23,7 +23,7 @@ type Options struct {
 	// Root is the project's folder, and Dir the suite's. Both are absolute.
 	Root, Dir string
 	// Args are further flags for the tool's test command, in which $(…) is not expanded yet. The path after --config
-	// is relative to Root, and other paths are relative to the folder in which the suite's owner runs the tool.
+	// is relative to Root, and other paths are relative to the folder in which the user runs the tool.
 	Args []string
 }
 
@@ -55,9 +55,9 @@ type Suite struct {
 	Watch []string
 	// SkippedSteps describes what the suite's configuration asks for and no Command does. The user should be told.
 	SkippedSteps []string
-	// LeavesObjects says that the tool has no hook for a failure, and so is told not to clean up. The caller saves
+	// LeavesObjects says that the tool has no hook for a failure, and so is told not to clean up. Package scenario saves
 	// evidence when a failed Command has ended, and removes what a passing one created. If the test's namespace then
-	// cannot be removed, the caller fails the test, as the tool would have. It is not set if the suite itself skips
+	// cannot be removed, it fails the test, as the tool would have. It is not set if the suite itself skips
 	// the clean-up.
 	LeavesObjects bool
 
@@ -66,7 +66,7 @@ type Suite struct {
 	// programs are the names under which the tool is installed, and goPackage is its main package.
 	programs  []string
 	goPackage string
-	// workDir is where the suite's owner runs the tool.
+	// workDir is where the user would run the tool without devloop.
 	root, workDir string
 }
 

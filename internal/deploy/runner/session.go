@@ -48,7 +48,7 @@ func (w *watcher) openSession(spec *Spec) error {
 	return nil
 }
 
-// settleSession takes the error of Run. After a failure, the editors get back whatever process is left.
+// settleSession is called with the result of Run. After a failure, the editors get back whatever process is left.
 func (w *watcher) settleSession(err error) {
 	if err != nil && w.session != nil {
 		w.session.FollowAgain()

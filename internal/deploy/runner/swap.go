@@ -13,8 +13,8 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// ErrPatchFailed means that a patched binary could not be delivered, or has died of a runtime fault. The caller
-// should run the stock binary of the same code.
+// ErrPatchFailed means that a patched binary could not be delivered, or has died of a runtime fault. The loop
+// then runs the stock binary of the same code.
 var ErrPatchFailed = errors.New("the patched build failed")
 
 // specOf returns what a supervisor is told of a program.

@@ -1,4 +1,4 @@
-// Package agent runs inside a user's test process, and tells the runner when a test begins, fails and ends.
+// Package agent runs inside a user's test process, and tells devloop when a test begins, fails and ends.
 // Package testhook copies its source into the user's module with a build overlay. It therefore imports only the
 // standard library, and uses no language feature that an old go line forbids, such as `any` or generics.
 package agent
@@ -11,13 +11,14 @@ import (
 	"sync"
 )
 
-// runner is the connection to the runner. It is nil if there is none, and then the agent does nothing.
+// runner is the connection to the testhook.Server in `devloop test`. It is nil if there is none, and then the agent
+// does nothing.
 var runner *link
 
-// link is the agent's end of the socket, and the state that the runner asks about.
+// link is the agent's end of the socket, and the state that devloop asks about.
 type link struct {
 	setup Setup
-	// replies is closed when the runner has gone.
+	// replies is closed when devloop has gone.
 	replies chan Reply
 	// calling lets one call at a time wait for a reply, and sending guards encoder.
 	calling, sending sync.Mutex
@@ -31,13 +32,13 @@ type link struct {
 	look func(thorough bool) *Failure
 }
 
-// Connect connects to the runner, if the environment names one, and reports whether the agent is active.
+// Connect connects to devloop, if the environment names its socket, and reports whether the agent is active.
 func Connect() bool {
 	path := os.Getenv(Variable)
 	if path == "" {
 		return false
 	}
-	// A child process, such as a test that executes itself, is not one of the runner's.
+	// A child process, such as a test that executes itself, must not connect.
 	_ = os.Unsetenv(Variable)
 	conn, err := net.Dial("unix", path)
 	if err != nil {
@@ -77,7 +78,7 @@ func (l *link) receive(conn net.Conn) {
 	}
 }
 
-// send ignores errors, because receive notices when the runner has gone.
+// send ignores errors, because receive notices when devloop has gone.
 func (l *link) send(m Message) {
 	l.mu.Lock()
 	m.Test, m.Phase = l.test, l.phase
@@ -90,7 +91,7 @@ func (l *link) send(m Message) {
 	_ = l.encoder.Encode(m)
 }
 
-// call sends a message and waits for its reply, which is the zero value once the runner has gone.
+// call sends a message and waits for its reply, which is the zero value once devloop has gone.
 func (l *link) call(m Message) Reply {
 	l.calling.Lock()
 	defer l.calling.Unlock()
@@ -134,7 +135,7 @@ func (l *link) begin(test string, look func(thorough bool) *Failure) Answer {
 	return answer
 }
 
-// tellFailure tells the runner if the current test has failed, and reports whether it has.
+// tellFailure tells devloop if the current test has failed, and reports whether it has.
 func (l *link) tellFailure(thorough bool) bool {
 	failure := l.failure(thorough)
 	if failure != nil {

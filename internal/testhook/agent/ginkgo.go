@@ -15,7 +15,7 @@ import (
 // Ginkgo's API can neither choose between specs with the same text and line, nor name a spec's Ordered container,
 // nor tell of a failure before the failing node has returned. So this file reads Ginkgo's internal state by
 // reflection. It uses only fields that every release of v2 has, unless it says otherwise. If one is missing, the
-// agent panics before any spec runs, and the runner can run the suite as one Go test instead. It must do so for the
+// agent panics before any spec runs, and devloop can run the suite as one Go test instead. It must do so for the
 // first releases of v2 too, whose dry run does not call ReportBeforeEach.
 
 //go:linkname globalSuite github.com/onsi/ginkgo/v2/internal/global.Suite
@@ -32,7 +32,7 @@ func typesByString(name string) []unsafe.Pointer
 //go:linkname toType reflect.toType
 func toType(t unsafe.Pointer) reflect.Type
 
-// unchosen ends the file name of each spec that the runner has not chosen, so that a filter can skip it.
+// unchosen ends the file name of each spec that devloop has not chosen, so that a filter can skip it.
 const unchosen = "#unchosen"
 
 // Ginkgo follows a Ginkgo suite. The file glue.go sets the exported fields, and calls the exported methods.
@@ -49,7 +49,7 @@ type Ginkgo struct {
 
 	suite, failer reflect.Value
 	install       sync.Once
-	// runner.mu guards the rest, which is about the current spec. skip is the runner's reason to skip it.
+	// runner.mu guards the rest, which is about the current spec. skip is devloop's reason to skip it.
 	skip     string
 	skipped  bool
 	recorded *Failure
@@ -103,7 +103,7 @@ func (g *Ginkgo) Building() {
 	})
 }
 
-// prepare lets the runner choose the specs, and adds the agent's hooks.
+// prepare lets devloop choose the specs, and adds the agent's hooks.
 func (g *Ginkgo) prepare() {
 	// Ginkgo adds new nodes to this field, and resets it when the current container's body returns.
 	root := field(g.suite, "tree")
@@ -224,7 +224,7 @@ func (g *Ginkgo) Ended(report Report, failure interface{}) {
 		why.Test = report.Test
 		runner.call(Message{Failed: true, Failure: why})
 	}
-	// The failure of BeforeSuite lasts, so that the runner can keep what AfterSuite would remove.
+	// The failure of BeforeSuite lasts, so that devloop can keep what AfterSuite would remove.
 	if report.Test != "" {
 		g.forget()
 		runner.enter("", g.look)
@@ -238,7 +238,7 @@ func (g *Ginkgo) forget() {
 	g.skipped, g.recorded = false, nil
 }
 
-// Send sends a report, and waits for the runner.
+// Send sends a report, and waits for devloop.
 func (*Ginkgo) Send(report Report) { runner.call(Message{Report: &report}) }
 
 // counts reports whether a failure now would fail the spec. It would not after a skip, or if FlakeAttempts allows

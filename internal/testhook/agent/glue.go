@@ -52,7 +52,7 @@ func (r reporter) EmitFailure(state types.SpecState, failure types.Failure) {
 func (r reporter) DidRun(spec types.SpecReport) {
 	id := spec.LeafNodeLocation.FullStackTrace
 	if id == "" && spec.LeafNodeType == types.NodeTypeIt {
-		return // The runner has not chosen it.
+		return // devloop has not chosen it.
 	}
 	// Ginkgo renders the timeline only of a parallel spec, and assumes that it has streamed any other.
 	if parallel := reflect.ValueOf(&spec).Elem().FieldByName("RunningInParallel"); parallel.IsValid() {

@@ -9,7 +9,7 @@ import (
 	"unsafe"
 )
 
-// T is a *testing.T. The runner imports this package too, and should not link package testing.
+// T is a *testing.T. Package testhook imports this package too, and should not link package testing.
 type T interface {
 	Name() string
 	Helper()

@@ -2,7 +2,7 @@ package agent
 
 import "time"
 
-// Variable names the environment variable that holds the path of the runner's socket.
+// Variable names the environment variable that holds the path of devloop's socket.
 const Variable = "DEVLOOP_TEST_HOOK"
 
 // Folder is where the overlay puts this package, below the test package. Patterns such as ./... leave it out.
@@ -25,10 +25,10 @@ type Message struct {
 	Phase int
 }
 
-// Reply is what the runner sends: the reply to a Message, or the question whether the current test has failed.
+// Reply is what devloop sends: the reply to a Message, or the question whether the current test has failed.
 type Reply struct {
 	Asks, Deleting bool
-	// Setup replies to PID. It is nil if the runner wants nothing from this process.
+	// Setup replies to PID. It is nil if devloop wants nothing from this process.
 	Setup *Setup `json:",omitempty"`
 	// IDs replies to Tree, and Answer to Begins.
 	IDs    []string `json:",omitempty"`
@@ -54,7 +54,7 @@ type Setup struct {
 	Labels      []string
 }
 
-// Answer is the runner's answer to a test that begins. The zero value lets the test run.
+// Answer is devloop's answer to a test that begins. The zero value lets the test run.
 type Answer struct {
 	// Env holds variables to set.
 	Env map[string]string `json:",omitempty"`
