@@ -8,6 +8,7 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
 func TestRecipe(t *testing.T) {
@@ -51,6 +52,7 @@ func TestRecipe(t *testing.T) {
 			want.Dir, want.Package = filepath.Join(b.opts.Dir, want.Dir), "example.test/op/cmd"
 			want.Main, want.Kodata = filepath.Join(b.opts.Dir, "cmd"), filepath.Join(b.opts.Dir, "cmd", "kodata")
 			got := must(b.Recipe(t.Context(), "cmd", test.added))(t)
+			want.ModuleCache = must(goenv.Read(t.Context(), b.opts.Dir, b.opts.Env))(t)["GOMODCACHE"]
 			if diff := cmp.Diff(want, got, cmpopts.EquateEmpty(), cmpopts.IgnoreFields(Recipe{}, "Modules")); diff != "" {
 				t.Error(diff)
 			}

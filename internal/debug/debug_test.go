@@ -175,9 +175,11 @@ func TestProgramStaysPausedUntilTheLastEditorLeaves(t *testing.T) {
 	second.Continue()
 	wantStop(t, second, "work")
 	first.Drop()
-	if state := c.state("one editor", func(s State) bool { return len(s.Clients) == 1 }); !state.Paused {
-		t.Errorf("got %+v, want it still paused", state)
+	if state := c.state("one editor", func(s State) bool { return len(s.Clients) == 1 }); !state.HoldsSaves {
+		t.Errorf("got %+v, want it still stopped", state)
 	}
+	// HoldsSaves changes when an editor is told of a stop. Paused follows, once the session has asked Delve where that is.
+	c.paused(ReasonBreakpoint)
 	second.Drop()
 	c.wantRunning()
 }
