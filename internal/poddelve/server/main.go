@@ -25,7 +25,7 @@ func main() {
 	stderr := os.Stderr
 	code, err := serve(os.Args[1], os.Args[2] == "true", os.Args[3:])
 	if err != nil {
-		fmt.Fprintln(stderr, "Delve:", err)
+		_, _ = fmt.Fprintln(stderr, "Delve:", err)
 	}
 	os.Exit(code)
 }
