@@ -10,7 +10,7 @@ ACTIONLINT_VERSION := 1.7.12
 ACTIONLINT := $(CURDIR)/bin/tools/actionlint@$(ACTIONLINT_VERSION)/bin/actionlint
 
 .PHONY: dist docs test-install lint-workflow
-.PHONY: build demo test race bench fuzz flake soak walk screenshot check lint
+.PHONY: build demo test test-slow race bench fuzz flake soak walk screenshot check lint
 
 build:
 	go build -o bin/devloop ./cmd/devloop
@@ -47,7 +47,12 @@ test: $(GOTESTSUM)
 	cd e2e && "$(GOTESTSUM)" -- -vet=off -count=1 ./...
 	cd examples/appliance && "$(GOTESTSUM)" -- -vet=off -count=1 ./api/... ./internal/... github.com/devloop-k8s/devloop/e2e/...
 	cd examples/etcd && "$(GOTESTSUM)" -- -vet=off -count=1 ./cmd/... ./internal/...
-	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m $(TEST_FLAGS) ./...
+	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m -skip '^Test($(SLOW))$$' $(TEST_FLAGS) ./...
+
+# Runs the longest end-to-end tests, for which CI has no time. Run it before a release, and after a change to the loop or to deploy.
+SLOW := Kind|ChartOnKind|ExistingKind|RecoveryOnKind|Recovery|Etcd|Tap|Upgrade
+test-slow: $(GOTESTSUM)
+	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m -run '^Test($(SLOW))$$' $(TEST_FLAGS) ./test
 
 # Runs the unit and component tests under the race detector, which needs cgo and so compiles every dependency again.
 # The tests themselves run with CGO_ENABLED=0, so that the programs that they build share the usual build cache.
