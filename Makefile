@@ -56,11 +56,11 @@ test-slow: $(GOTESTSUM)
 
 # Runs the unit and component tests under the race detector, which needs cgo and so compiles every dependency again.
 # The tests themselves run with CGO_ENABLED=0, so that the programs that they build share the usual build cache.
-# -short leaves out the tests that need kind, and RACE_SKIP those that spend their time in the go command, ko, kubectl or Helm.
-RACE_SKIP := Layouts|Package|AnUncompressedImageIsKos|BaseFrom.*|SavesRunWhatGoBuildMakes|LdflagsReachTheBinary|DependencyThatNeedsCgo
+# -short leaves out the tests that need kind, and RACE_SKIP those that spend their time in the go command or another tool.
+RACE_SKIP := Layouts|Package|AnUncompressedImage.*|Recipe|FailpointsArePatchedIn|BaseFrom.*|SavesRunWhatGoBuildMakes|LdflagsReachTheBinary|DependencyThatNeedsCgo
 RACE_SKIP := $(RACE_SKIP)|DebugLeavesOnlyOwnPackagesUnoptimised|ProgressCountsPackagesOfLongBuildsOnly|WhatGoEnvWroteCounts|EmbeddedFromModules
 RACE_SKIP := $(RACE_SKIP)|EditsLeaveWhatKubectlLeaves|EditsLeaveWhatHelmLeaves|RealTools|TheOverlayFitsAnyProject
-RACE_SKIP := $(RACE_SKIP)|SequencesOfEdits|PatchedProgramPrintsWhatTheStockOneDoes|DamagedObjectsNeverPanic|DoubtsEndInTheStockLinker
+RACE_SKIP := $(RACE_SKIP)|SequencesOfEdits|PatchedProgramPrintsWhatTheStockOneDoes|DamagedObjectsNeverPanic|DoubtsEndInTheStockLinker|FiftySavesLeakNothing
 RACE_FLAGS := -race -exec 'env CGO_ENABLED=0' -short -skip '^Test($(RACE_SKIP))$$' -vet=off -count=1 -timeout 30m
 race: $(GOTESTSUM)
 	cd e2e && CGO_ENABLED=1 "$(GOTESTSUM)" -- $(RACE_FLAGS) ./...
