@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/failpoint"
 	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
@@ -27,6 +28,8 @@ type Request struct {
 	Debug bool
 	// Sources are the absolute paths of the files to search for failpoint markers.
 	Sources []string
+	// Reporter, if set, is a file for the main package that reports its reconciles. See Recipe.Reporter.
+	Reporter string
 	// Inputs, if set, lets Compile skip the go command where the result would be the same.
 	Inputs *Inputs
 	// MayPatch accepts a patched binary. Compile makes one only with Inputs, and only after Prepare.
@@ -75,7 +78,11 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 		build = s.run
 	}
 	binary, err := build(ctx)
-	if err != nil {
+	if err != nil && r.Reporter != "" && strings.Contains(err.Error(), failpoint.ReporterFile) {
+		// The package may redeclare one of Go's own names, or not be main. It must build, or fail, as it does without devloop.
+		r.Reporter = ""
+		return b.Compile(ctx, r)
+	} else if err != nil {
 		return Binary{}, err
 	}
 	binary.NotPatched = cmp.Or(whyNot, binary.NotPatched)

@@ -25,7 +25,7 @@ type overlay struct {
 	types map[string]string
 }
 
-// instrument turns the failpoint markers in j.Sources into an overlay.
+// instrument turns the failpoint markers in j.Sources into an overlay, and adds j.Reporter.
 func (j *compileJob) instrument(ctx context.Context) (overlay, error) {
 	sources := ownSources(j.Sources, j.Recipe.Modules.Ownership())
 	found, err := failpoint.Instrument(sources, func(file string) bool { return j.isIncluded(ctx, file) })
@@ -40,6 +40,9 @@ func (j *compileJob) instrument(ctx context.Context) (overlay, error) {
 	} else if len(found.Files) > 0 && goenv.HasFlag(slices.Concat(j.Recipe.GoFlags, j.Recipe.Flags), "overlay") {
 		return overlay{}, &Error{Output: "cannot compile failpoints: they need -overlay, which GOFLAGS or .ko.yaml already sets; " +
 			"remove that flag, or the `// gofail:` markers"}
+	}
+	if j.Reporter != "" {
+		found.Files[filepath.Join(j.Recipe.Main, failpoint.ReporterFile)] = []byte(j.Reporter)
 	}
 	return overlay{files: found.Files, types: found.Types}, nil
 }

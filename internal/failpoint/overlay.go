@@ -1,6 +1,6 @@
 // Package failpoint lets tests inject errors, delays and panics at `// gofail:` comments (markers) in an operator.
 // It compiles the markers in through a build overlay, and evaluates the terms that say what each one does. It is
-// the only package that imports gofail.
+// the only package that imports gofail. The same overlay adds the code that reports an operator's reconciles.
 package failpoint
 
 import (

@@ -32,6 +32,9 @@ type program struct {
 	recipe build.Recipe
 	// isOperator is set if an operator runs it. Only such a program gets its failpoints.
 	isOperator bool
+	// tapped is set if such an operator has its tap on. The program then gets reporter, which is empty if it cannot have one.
+	tapped   bool
+	reporter string
 	// err is why its last scan failed, or nil.
 	err error
 	// files are its inputs. The go command listed them for the platform listedFor, when their imports
@@ -118,8 +121,9 @@ func (c *compiler) scan(ctx context.Context, operators []config.Operator) error 
 	}
 	for main, p := range c.programs {
 		runs := func(o config.Operator) bool { return o.Main == main }
-		if isOperator := slices.ContainsFunc(operators, runs); isOperator != p.isOperator {
-			p.isOperator = isOperator
+		tapped := slices.ContainsFunc(operators, func(o config.Operator) bool { return runs(o) && !o.NoTap })
+		if isOperator := slices.ContainsFunc(operators, runs); isOperator != p.isOperator || tapped != p.tapped {
+			p.isOperator, p.tapped = isOperator, tapped
 			p.forgetBuilds()
 		}
 		p.err = c.scanProgram(ctx, main, p, platforms[main])
@@ -170,7 +174,7 @@ func (c *compiler) list(ctx context.Context, main string, p *program) error {
 	if !reflect.DeepEqual(recipe, p.recipe) {
 		p.forgetBuilds()
 	}
-	p.recipe, p.files = recipe, watch.Union(files, koFiles)
+	p.recipe, p.files, p.reporter = recipe, watch.Union(files, koFiles), recipe.Reporter(files)
 	return nil
 }
 
@@ -255,6 +259,9 @@ func (p *program) request(t target) build.Request {
 	request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
 	if p.isOperator {
 		request.Sources = p.code.Containing(failpoint.MarkerPrefix)
+	}
+	if p.tapped {
+		request.Reporter = p.reporter
 	}
 	return request
 }

@@ -103,6 +103,9 @@ func New(notice func(string)) *Tap {
 
 // handleTraffic is called for one item at a time, so that all faults see the writes in the same order.
 func (t *Tap) handleTraffic(c *connection, item wire.Traffic) {
+	for _, r := range item.Reconciles {
+		t.handleReconcile(r)
+	}
 	var write Write
 	if e := item.Exchange; e != nil && e.Code != 0 {
 		write = t.record(e)
@@ -116,6 +119,17 @@ func (t *Tap) handleTraffic(c *connection, item wire.Traffic) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c.lastTraffic = item.Seq
+}
+
+// Reconcile is the operator's report that a reconcile has begun or, if Ended is set, that it has ended. Its times are by
+// the supervisor's clock. Only a program that has build's reporter sends any.
+type Reconcile = wire.Reconcile
+
+// handleReconcile is called when a reconcile begins and when it ends, in order with the writes.
+func (t *Tap) handleReconcile(r Reconcile) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.process.reports = r.Seq
 }
 
 // record handles a request that the API server has answered.
@@ -163,8 +177,10 @@ func (t *Tap) lastWrite(matches func(Write) bool) (Write, bool) {
 
 // process is what the log and the metrics show about one run of the operator.
 type process struct {
-	run      int
-	running  bool
+	run     int
+	running bool
+	// reports is the Seq of the latest report of a reconcile, or 0 if the process has sent none.
+	reports  uint64
 	failures failures
 	readings readings
 	panics   panicTally

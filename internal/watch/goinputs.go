@@ -44,6 +44,7 @@ type listedPackage struct {
 type listedModule struct {
 	Version, Dir string
 	Main         bool
+	Indirect     bool
 	Replace      *listedModule
 }
 
@@ -86,7 +87,11 @@ func GoInputs(ctx context.Context, q GoQuery) (Set, error) {
 		}
 	}
 	var libraryDirs []string
+	imported := map[string]Module{}
 	for _, p := range packages {
+		if m := p.Module; m != nil {
+			imported[p.ImportPath] = Module{Version: cmp.Or(cmp.Or(m.Replace, m).Version, m.Version), Indirect: m.Indirect}
+		}
 		if !p.editable() {
 			libraryDirs = append(libraryDirs, p.Dir)
 		}
@@ -94,7 +99,21 @@ func GoInputs(ctx context.Context, q GoQuery) (Set, error) {
 		variant := strings.HasSuffix(p.ImportPath, ".test]")
 		rules = append(rules, packageRules(p, modules, q.Tests && !p.DepOnly && !variant)...)
 	}
-	return newSet(rules, libraryDirs...), nil
+	set := newSet(rules, libraryDirs...)
+	set.imported = imported
+	return set, nil
+}
+
+// Module describes the module of a package in a build. Indirect is set if no package of the main module imports it.
+type Module struct {
+	Version  string
+	Indirect bool
+}
+
+// ModuleOf returns the module of a package, if the build has that package. Only a set from [GoInputs] has any.
+func (s Set) ModuleOf(importPath string) (_ Module, ok bool) {
+	m, ok := s.imported[importPath]
+	return m, ok
 }
 
 // goList runs `go list -deps`. It reports false if the import graph could not be loaded; the build that follows

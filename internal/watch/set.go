@@ -21,6 +21,8 @@ type Set struct {
 	rules []rule // sorted and free of duplicates
 	// libraryDirs are the folders of a build's packages in GOROOT and the module cache. They are not watched.
 	libraryDirs []string
+	// imported holds the module of each of a build's packages, by its import path.
+	imported map[string]Module
 }
 
 // Files returns the set of exactly these files, which need not exist.

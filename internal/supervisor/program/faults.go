@@ -26,7 +26,12 @@ const (
 
 // faults reports the operator's traffic to the loop, and intercepts or delays what the loop has armed.
 type faults struct {
+	reporters reporters
+
 	mu sync.Mutex
+	// reports wait for the next item of traffic. reportBytes is their size, with that of the reports in the queue.
+	reports     []wire.Reconcile
+	reportBytes int
 	// queue is kept between listeners, so that a forbidden request at the operator's start is not lost.
 	queue chan wire.Traffic
 	seq   uint64
@@ -46,13 +51,16 @@ type faults struct {
 
 func newFaults() *faults {
 	return &faults{
-		queue: make(chan wire.Traffic, 512), queued: make(chan struct{}), lifted: make(chan struct{}), intercepted: map[uint64]chan *wire.Action{},
+		reporters: reporters{open: map[*reporter]bool{}},
+		queue:     make(chan wire.Traffic, 512), queued: make(chan struct{}), lifted: make(chan struct{}), intercepted: map[uint64]chan *wire.Action{},
 	}
 }
 
 func (f *faults) sent() uint64 {
+	f.catchUp()
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.flushReports()
 	return f.seq
 }
 
@@ -65,6 +73,7 @@ func (f *faults) setLossless(on bool) {
 // report queues traffic for the loop. If the queue is full it drops the traffic rather than block the operator, unless
 // lossless is set.
 func (f *faults) report(t wire.Traffic) {
+	f.catchUp()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for f.lossless && f.listening != nil && len(f.queue) == cap(f.queue) {
@@ -78,10 +87,10 @@ func (f *faults) report(t wire.Traffic) {
 }
 
 func (f *faults) enqueue(t wire.Traffic) bool {
-	t.Seq = f.seq + 1
+	t.Seq, t.Reconciles = f.seq+1, f.reports
 	select {
 	case f.queue <- t:
-		f.seq++
+		f.seq, f.reports = f.seq+1, nil
 		close(f.queued)
 		f.queued = make(chan struct{})
 		return true
@@ -92,6 +101,7 @@ func (f *faults) enqueue(t wire.Traffic) bool {
 
 // intercept reports t, and waits until the loop answers or disconnects. It fails if the operator is killed meanwhile.
 func (f *faults) intercept(ctx context.Context, t wire.Traffic) (*wire.Action, error) {
+	f.catchUp()
 	answer := make(chan *wire.Action, 1)
 	f.mu.Lock()
 	t.Ask = f.seq + 1
@@ -239,7 +249,10 @@ func (f *faults) take(listener chan struct{}) (items []wire.Traffic, queued <-ch
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for f.listening == listener && len(f.queue) > 0 {
-		items = append(items, <-f.queue)
+		items, f.reportBytes = append(items, <-f.queue), 0
+		if len(f.queue) == 0 {
+			f.flushReports()
+		}
 	}
 	return items, f.queued
 }
@@ -256,6 +269,7 @@ func (f *faults) serveFailpoints() (string, error) {
 		return "", err
 	}
 	mux := http.NewServeMux()
+	mux.HandleFunc(fmt.Sprintf("POST /%x/{$}", secret), f.serveReports)
 	mux.HandleFunc(fmt.Sprintf("GET /%x/{name}", secret), func(w http.ResponseWriter, req *http.Request) {
 		f.mu.Lock()
 		armed := slices.Contains(f.arming.Failpoints, req.PathValue("name"))

@@ -110,6 +110,8 @@ type Traffic struct {
 	Ask       uint64    `json:"ask,omitempty"`
 	Failpoint string    `json:"failpoint,omitempty"`
 	Exchange  *Exchange `json:"exchange,omitempty"`
+	// Reconciles are the reports that came since the item before. An item may hold nothing else.
+	Reconciles []Reconcile `json:"reconciles,omitempty"`
 }
 
 // Exchange is a request and, once it has been sent, its response. Bodies are unchanged: JSON or protobuf.
