@@ -2,30 +2,54 @@ package tap
 
 import (
 	"context"
-	"net/http"
-	"net/url"
+	"encoding/json"
+	"errors"
 	"slices"
 	"time"
 
-	"k8s.io/client-go/transport"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/nsset"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+)
+
+// Reaction is what the Tap does with an operator that waits at a write or a failpoint.
+type Reaction int
+
+// The reactions. A failpoint has only the first two.
+const (
+	Proceed Reaction = iota
+	// Crash kills the operator. Suspend leaves the write unanswered until the client calls Kill.
+	Crash
+	Suspend
+	// Fail gives the operator a server error. Before the write, that is then not made.
+	Fail
+	// Conflict, before a write, gives the object a new resource version, so that the API server itself refuses the write.
+	// An error alone would not do: a correct operator may rely on the watch event that comes with every real conflict.
+	Conflict
+	// HideFromCache, before a write, keeps its watch event from the operator until the next reconcile has run.
+	HideFromCache
 )
 
 // Faults is what one client has armed. Its functions are called one at a time, while the
 // operator's request is intercepted, so they must not block or call the Tap.
 type Faults struct {
 	Delays *wire.Delays
-	// AtWrite, if set, is called before and after each write, and returns whether to crash the operator there.
-	// Before the write, its argument is the result of a dry run.
-	AtWrite func(api.Moment, Write) (crash bool)
+	// AtWrite, if set, is called before and after each write. Before the write, its argument is the result of a dry run.
+	AtWrite func(api.Moment, Write) Reaction
+	// Measure asks for the readings of wire.OtherIO in each write's Circumstances.
+	Measure bool
 	// AtFailpoint decides what one of Failpoints does when it is reached. A nil action does nothing.
 	Failpoints  []string
-	AtFailpoint func(name string) (action *wire.Action, crash bool)
-	// Crashed is called once the named operator is dead, or with the reason why it could not be killed.
+	AtFailpoint func(name string) (*wire.Action, Reaction)
+	// Crashed follows a Crash. It is called once the named operator is dead, or with the reason why it could not be killed.
 	// The client must then have it started again.
 	Crashed func(operator string, err error)
+	// Touched follows a Conflict, with the reason why the object could not be given a new version, if there is one.
+	Touched func(error)
+	// Scope is needed for HideFromCache. It says which objects are the client's: those made in the namespaces since the time.
+	Scope func() (nsset.Set, time.Time)
 }
 
 // armedFaults returns the Faults that are in force.
@@ -78,40 +102,55 @@ func (t *Tap) rearm(ctx context.Context, c *connection) error {
 	var all wire.Arming
 	for _, f := range t.armedFaults() {
 		all.Writes, all.Failpoints = all.Writes || f.AtWrite != nil, append(all.Failpoints, f.Failpoints...)
+		all.Measure = all.Measure || f.Measure
 		if f.Delays != nil {
 			all.Delays = f.Delays
 		}
 	}
+	t.mu.Lock()
+	for _, resource := range t.held {
+		all.Held = append(all.Held, *resource)
+	}
+	t.mu.Unlock()
 	return c.Client.Arm(ctx, all)
 }
 
-// answer decides an intercepted request or failpoint: the operator continues, or is killed. write is
-// set if the API server has answered the request.
+// answer decides an intercepted request or failpoint. write is set if the API server has answered the request.
 func (t *Tap) answer(c *connection, item wire.Traffic, write Write) {
 	armed := t.armedFaults()
 	moment := api.After
 	if e := item.Exchange; e != nil {
 		if e.Code == 0 {
 			moment, write = api.Before, dryRun(c.ctx, &c.Source, *e)
+			write.Operator = t.operator
 		}
 		t.mu.Lock()
 		write = t.process.noOps.apply(moment, e, write)
 		t.mu.Unlock()
 	}
-	reply := wire.Answer{Ask: item.Ask}
+	reply, suspended := wire.Answer{Ask: item.Ask}, false
 	for _, f := range armed {
-		var crash bool
+		var reaction Reaction
 		if item.Exchange != nil && f.AtWrite != nil {
-			crash = f.AtWrite(moment, write)
+			reaction = f.AtWrite(moment, write)
 		} else if reply.Action == nil && slices.Contains(f.Failpoints, item.Failpoint) {
-			reply.Action, crash = f.AtFailpoint(item.Failpoint)
+			reply.Action, reaction = f.AtFailpoint(item.Failpoint)
 		}
-		if crash {
+		switch reaction {
+		case Crash:
 			err := c.Client.Kill(c.ctx)
 			f.Crashed(t.operator, err)
 			if err == nil {
 				return
 			}
+		case Suspend:
+			suspended = true
+		case Fail:
+			reply.Failure = serverFailure(moment)
+		case Conflict:
+			f.Touched(touch(c.ctx, c.Kube, write.Target))
+		case HideFromCache:
+			t.hideFromCache(c, write, f.Scope)
 		}
 	}
 	if reply.Action != nil && reply.Action.Kind == "panic" {
@@ -120,88 +159,28 @@ func (t *Tap) answer(c *connection, item wire.Traffic, write Write) {
 		t.mu.Unlock()
 	}
 	// If the answer cannot be sent, drop the connection: the supervisor then lets the operator continue.
-	if c.Client.Answer(c.ctx, reply) != nil {
+	if !suspended && c.Client.Answer(c.ctx, reply) != nil {
 		c.drop()
 	}
 }
 
-// dryRunTimeout is above the 30 seconds that an admission webhook may take.
-const dryRunTimeout = 45 * time.Second
-
-// dryRun predicts what a write would do, by sending it with dryRun=All.
-func dryRun(ctx context.Context, source *Source, e wire.Exchange) Write {
-	ctx, cancel := context.WithTimeout(ctx, dryRunTimeout)
-	defer cancel()
-	unknown := Write{Verb: verbOf(&e), Target: e.Target, Effective: true}
-	uri, err := url.ParseRequestURI(e.URI)
-	if err != nil || unknown.Bookkeeping() {
-		return unknown
+// Kill ends the operator with SIGKILL. The caller must then have it started again.
+func (t *Tap) Kill(ctx context.Context) error {
+	c := t.current()
+	if c == nil {
+		return errNoOperator
 	}
-	send := func(method string, body []byte, user string) (content []byte, code int) {
-		request := source.Kube.Discovery().RESTClient().Verb(method).AbsPath(uri.Path).SetHeader("Accept", "application/json")
-		if method != http.MethodGet {
-			for name, values := range uri.Query() {
-				request.Param(name, values[0])
-			}
-			request.Param("dryRun", "All").SetHeader("Content-Type", e.ContentType).Body(body)
-		}
-		if user != "" {
-			request.SetHeader(transport.ImpersonateUserHeader, user)
-		}
-		content, _ = request.Do(ctx).StatusCode(&code).Raw()
-		return content, code
-	}
-	if e.Name != "" {
-		if current, code := send(http.MethodGet, nil, ""); code == http.StatusOK {
-			e.Before = current
-		} else if e.Method == http.MethodDelete && code == http.StatusNotFound {
-			unknown.Effective = false
-			return unknown
-		}
-	}
-	if e.Method == http.MethodDelete {
-		// Never send a delete. The options in its body would override the dryRun parameter, and really delete the object.
-		e.Code, e.Response = http.StatusOK, e.Before
-		predicted := describe(&e)
-		predicted.Effective = predicted.Effective || e.Name == ""
-		return predicted
-	}
-	// Impersonate the operator, because admission may depend on the user. If RBAC refuses, try again as devloop's
-	// own user: the operator may write as another user, and an existing cluster may forbid impersonation.
-	e.Response, e.Code = send(e.Method, e.Request, source.User())
-	if e.Code == http.StatusForbidden && len(markersFor(describe(&e).Refusal)) > 0 {
-		e.Response, e.Code = send(e.Method, e.Request, "")
-	}
-	// A webhook with side effects refuses dry runs, which says nothing about the write itself.
-	if e.Code == 0 || e.Code == http.StatusBadRequest {
-		return unknown
-	}
-	predicted := describe(&e)
-	predicted.Effective = predicted.Effective && (e.Before == nil || e.Method == http.MethodPost || len(predicted.Changes) > 0)
-	return predicted
+	return c.Client.Kill(ctx)
 }
 
-// attempt identifies a request, both before and after it is sent.
-type attempt struct {
-	wire.Target
-	began int64
-}
-
-// noOps lists the in-flight writes whose dry run showed no real change. They are not crash points.
-//
-// The real response can mislead: it also has a new resourceVersion if someone else changed an object
-// that the operator does not watch. A crash point taken from such a response could never be
-// reached before the write, where only the dry run is known.
-type noOps map[attempt]bool
-
-// apply is called before and after a write. Afterwards it marks w as not effective if the dry run was a no-op.
-func (n noOps) apply(moment api.Moment, e *wire.Exchange, w Write) Write {
-	key := attempt{e.Target, e.Began.UnixNano()}
-	if moment == api.Before && w.Code != 0 && w.Refusal == "" && !w.Step() {
-		n[key] = true
-	} else if moment == api.After && n[key] {
-		delete(n, key)
-		w.Effective = false
+// serverFailure is what an API server answers when etcd fails before a write, or when a write that goes through takes
+// too long. Neither has a Retry-After, so client-go passes it on to the operator.
+func serverFailure(moment api.Moment) *wire.Failure {
+	status := apierrors.NewInternalError(errors.New("devloop refused this write")).Status()
+	if moment == api.After {
+		status = apierrors.NewTimeoutError("devloop made this write, and dropped its answer", 0).Status()
 	}
-	return w
+	status.Kind, status.APIVersion = "Status", "v1"
+	encoded, _ := json.Marshal(status)
+	return &wire.Failure{Code: int(status.Code), Status: encoded}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -81,6 +82,28 @@ func (t *Tap) scrape(ctx context.Context, v snapshot) (load, error) {
 	return l, nil
 }
 
+// Workers returns how many reconciles can run at once in each controller that has worked since a time, or 1 if that
+// is not known. It goes by the counts that Settle has read since the operator's start.
+func (t *Tap) Workers(ctx context.Context, since time.Time) int {
+	v, err := t.tappedSnapshot(ctx)
+	if err != nil {
+		return 1
+	}
+	l, _ := t.scrape(ctx, v)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var workers []int
+	for controller, now := range l.counts {
+		if v.process.readings.since(since)[0].counts[controller] != now {
+			workers = append(workers, max(1, l.workers[controller]))
+		}
+	}
+	if len(workers) == 0 {
+		return 1
+	}
+	return slices.Min(workers)
+}
+
 // load is what controller-runtime's metrics say of an operator's work.
 type load struct {
 	// hasWorkers is set if some controller reports its active workers, and isControllerRuntime if any
@@ -88,9 +111,10 @@ type load struct {
 	hasWorkers, isControllerRuntime bool
 	// busy describes some work in progress, or is empty.
 	busy string
-	// counts are by controller.
-	counts map[string]counts
-	panics int
+	// counts and workers are by controller.
+	counts  map[string]counts
+	workers map[string]int
+	panics  int
 }
 
 // counts are the reconciles of one controller, by how they ended.
@@ -107,7 +131,7 @@ func (c counts) final() int { return c.succeeded + c.requeuedAfter + c.terminal 
 func (c counts) retriedErrors() int { return c.failed - c.terminal }
 
 func parseLoad(text []byte) load {
-	l := load{counts: map[string]counts{}}
+	l := load{counts: map[string]counts{}, workers: map[string]int{}}
 	for line := range strings.Lines(string(text)) {
 		end := strings.IndexAny(line, "{ ")
 		if end < 0 || !strings.HasPrefix(line, "controller_runtime_") && !strings.HasPrefix(line, "workqueue_depth") {
@@ -141,6 +165,8 @@ func (l *load) add(name, labelText string, value int) {
 		if value > 0 {
 			l.busy = fmt.Sprintf("controller %s is in the middle of a reconcile", controller)
 		}
+	case "controller_runtime_max_concurrent_reconciles":
+		l.workers[controller] = value
 	case "workqueue_depth":
 		if value > 0 && l.busy == "" {
 			l.busy = fmt.Sprintf("controller %s has work in its queue", controller)

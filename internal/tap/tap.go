@@ -92,6 +92,8 @@ type Tap struct {
 	writes []Write
 	warner warner
 	armed  []*Faults
+	// held has the resources whose watch events are being kept from the operator.
+	held []*wire.Target
 	// unservedSince is when a ready operator was first found not to serve its metrics, or zero.
 	unservedSince time.Time
 }

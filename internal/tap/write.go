@@ -38,6 +38,8 @@ type Write struct {
 	Effective bool
 	// Changes are known for an update or a patch of an object that the operator had seen.
 	Changes []Change
+	// Circumstances are known while faults are armed at writes.
+	Circumstances wire.Circumstances
 
 	// labelValues are the label and annotation values of a cluster-scoped object, which may name a namespace.
 	labelValues []string
@@ -109,7 +111,7 @@ func verbOf(e *wire.Exchange) string {
 
 // describe makes a Write of a request and its response.
 func describe(e *wire.Exchange) Write {
-	w := Write{Time: time.Now(), Verb: verbOf(e), Target: e.Target, Code: e.Code}
+	w := Write{Time: time.Now(), Verb: verbOf(e), Target: e.Target, Code: e.Code, Circumstances: e.Circumstances}
 	before, after := decode(e.Before), decode(e.Response)
 	if e.Code >= http.StatusBadRequest {
 		w.Name = cmp.Or(w.Name, kube.Text(after.Object, "details", "name"))

@@ -41,15 +41,15 @@ type faults struct {
 func (f *faults) armTrial(ctx context.Context, wanted api.RunFaults) error {
 	hooks := tap.Faults{Delays: (*wire.Delays)(wanted.Delays)}
 	if wanted.CrashAt != nil || wanted.Trace {
-		hooks.AtWrite = func(moment api.Moment, w tap.Write) bool {
+		hooks.AtWrite = func(moment api.Moment, w tap.Write) tap.Reaction {
 			f.mu.Lock()
 			defer f.mu.Unlock()
 			point, isStep := f.tracer.observe(moment, w)
 			if !isStep || f.reached || wanted.CrashAt == nil || point != *wanted.CrashAt {
-				return false
+				return tap.Proceed
 			}
 			f.reached = f.beginCrash()
-			return f.reached
+			return crashIf(f.reached)
 		}
 	}
 	return f.install(ctx, hooks)
@@ -59,14 +59,17 @@ func (f *faults) armTrial(ctx context.Context, wanted api.RunFaults) error {
 func (f *faults) add(ctx context.Context, a *armedFault) (api.FaultState, error) {
 	var hooks tap.Faults
 	if a.Write != nil {
-		hooks.AtWrite = func(moment api.Moment, w tap.Write) bool {
+		hooks.AtWrite = func(moment api.Moment, w tap.Write) tap.Reaction {
 			f.mu.Lock()
 			defer f.mu.Unlock()
-			return a.atWrite(moment, w) && f.fire(a)
+			return crashIf(a.atWrite(moment, w) && f.fire(a))
 		}
 	} else {
 		hooks.Failpoints = []string{a.Failpoint}
-		hooks.AtFailpoint = func(string) (*wire.Action, bool) { return f.atFailpoint(a) }
+		hooks.AtFailpoint = func(string) (*wire.Action, tap.Reaction) {
+			action, crash := f.atFailpoint(a)
+			return action, crashIf(crash)
+		}
 	}
 	if err := f.install(ctx, hooks); err != nil {
 		return api.FaultState{}, err
@@ -80,6 +83,13 @@ func (f *faults) add(ctx context.Context, a *armedFault) (api.FaultState, error)
 	}
 	f.armed = append(f.armed, a)
 	return api.FaultState{ID: len(f.armed) - 1}, nil
+}
+
+func crashIf(crash bool) tap.Reaction {
+	if crash {
+		return tap.Crash
+	}
+	return tap.Proceed
 }
 
 // install gives hooks to the tap until the scenario ends.

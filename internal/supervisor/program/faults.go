@@ -40,19 +40,19 @@ type faults struct {
 	// listening closes when the current listener disconnects or is replaced. It is nil with no listener.
 	listening chan struct{}
 	arming    wire.Arming
-	// lifted closes when the delays are disarmed, and is then replaced.
-	lifted chan struct{}
+	// lifted closes when the delays are disarmed, and rearmed whenever arming is set. Each is then replaced.
+	lifted, rearmed chan struct{}
 	// lossless makes report wait for room in the queue.
 	lossless bool
 	// counts holds how often each kind of traffic has been delayed under the present seed.
 	counts      map[string]int
-	intercepted map[uint64]chan *wire.Action
+	intercepted map[uint64]chan wire.Answer
 }
 
 func newFaults() *faults {
 	return &faults{
-		reporters: reporters{open: map[*reporter]bool{}},
-		queue:     make(chan wire.Traffic, 512), queued: make(chan struct{}), lifted: make(chan struct{}), intercepted: map[uint64]chan *wire.Action{},
+		queue: make(chan wire.Traffic, 512), intercepted: map[uint64]chan wire.Answer{}, reporters: reporters{open: map[*reporter]bool{}},
+		queued: make(chan struct{}), lifted: make(chan struct{}), rearmed: make(chan struct{}),
 	}
 }
 
@@ -100,15 +100,15 @@ func (f *faults) enqueue(t wire.Traffic) bool {
 }
 
 // intercept reports t, and waits until the loop answers or disconnects. It fails if the operator is killed meanwhile.
-func (f *faults) intercept(ctx context.Context, t wire.Traffic) (*wire.Action, error) {
+func (f *faults) intercept(ctx context.Context, t wire.Traffic) (wire.Answer, error) {
 	f.catchUp()
-	answer := make(chan *wire.Action, 1)
+	answer := make(chan wire.Answer, 1)
 	f.mu.Lock()
 	t.Ask = f.seq + 1
 	listening := f.listening
 	if listening == nil || !f.enqueue(t) {
 		f.mu.Unlock()
-		return nil, nil
+		return wire.Answer{}, nil
 	}
 	f.intercepted[t.Ask] = answer
 	f.mu.Unlock()
@@ -118,15 +118,15 @@ func (f *faults) intercept(ctx context.Context, t wire.Traffic) (*wire.Action, e
 		delete(f.intercepted, t.Ask)
 	}()
 	select {
-	case action, answered := <-answer:
+	case a, answered := <-answer:
 		if !answered {
-			return nil, errors.New("the operator was killed")
+			return wire.Answer{}, errors.New("the operator was killed")
 		}
-		return action, nil
+		return a, nil
 	case <-listening:
-		return nil, nil
+		return wire.Answer{}, nil
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return wire.Answer{}, ctx.Err()
 	}
 }
 
@@ -134,7 +134,7 @@ func (f *faults) answer(a wire.Answer) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if waiting, ok := f.intercepted[a.Ask]; ok {
-		waiting <- a.Action
+		waiting <- a
 		delete(f.intercepted, a.Ask)
 	}
 }
@@ -166,7 +166,25 @@ func (f *faults) setArming(a wire.Arming) {
 		close(f.lifted)
 		f.lifted = make(chan struct{})
 	}
-	f.arming = a
+	close(f.rearmed)
+	f.arming, f.rearmed = a, make(chan struct{})
+}
+
+// awaitRelease returns once the events of a watch are not held back.
+func (f *faults) awaitRelease(ctx context.Context, watched wire.Target) error {
+	for {
+		f.mu.Lock()
+		held, rearmed := slices.Contains(f.arming.Held, resourceOf(watched)), f.rearmed
+		f.mu.Unlock()
+		if !held {
+			return nil
+		}
+		select {
+		case <-rearmed:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
 }
 
 // untilLifted returns a channel that closes when the present delays are disarmed.
@@ -176,10 +194,10 @@ func (f *faults) untilLifted() <-chan struct{} {
 	return f.lifted
 }
 
-func (f *faults) interceptsWrites() bool {
+func (f *faults) armed() wire.Arming {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.arming.Writes
+	return f.arming
 }
 
 // delay returns how long to delay a request, a response or a watch event. It depends only on the seed, the kind of traffic
@@ -275,8 +293,8 @@ func (f *faults) serveFailpoints() (string, error) {
 		armed := slices.Contains(f.arming.Failpoints, req.PathValue("name"))
 		f.mu.Unlock()
 		if armed {
-			if action, _ := f.intercept(req.Context(), wire.Traffic{Failpoint: req.PathValue("name")}); action != nil {
-				_ = json.NewEncoder(w).Encode(action)
+			if answer, _ := f.intercept(req.Context(), wire.Traffic{Failpoint: req.PathValue("name")}); answer.Action != nil {
+				_ = json.NewEncoder(w).Encode(answer.Action)
 				return
 			}
 		}

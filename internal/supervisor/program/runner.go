@@ -197,6 +197,7 @@ func (r *runner) launch() {
 		return
 	}
 	status.PID = cmd.Process.Pid
+	r.tap.meter.pid.Store(int64(status.PID))
 	grace := max(r.spec.Grace, defaultGrace)
 	p := &process{pid: status.PID, grace: grace, guard: guard, debugged: debugged, gone: make(chan struct{}), reported: make(chan struct{})}
 	r.current = p
@@ -292,7 +293,7 @@ func (r *runner) exited(status wire.Status, how string, ran time.Duration) {
 }
 
 func (r *runner) record(output io.Reader, run int) {
-	lines := bufio.NewReaderSize(io.TeeReader(output, r.echo), maxLine)
+	lines := bufio.NewReaderSize(io.TeeReader(output, io.MultiWriter(&r.tap.meter, r.echo)), maxLine)
 	for {
 		part, more, err := lines.ReadLine()
 		if err != nil {

@@ -26,6 +26,7 @@ import (
 type tap struct {
 	faults  *faults
 	tracker *tracker
+	meter   meter
 
 	mu      sync.Mutex
 	address string
@@ -104,8 +105,8 @@ func (t *tap) open(spec wire.TapSpec) error {
 		// Break the operator's connection, as would happen without the tap, instead of answering 502.
 		ErrorHandler: func(http.ResponseWriter, *http.Request, error) { panic(http.ErrAbortHandler) },
 	}
-	server := &http.Server{Handler: proxy, ErrorLog: quiet, ReadHeaderTimeout: time.Minute, TLSConfig: serving}
-	go func() { _ = server.ServeTLS(listener, "", "") }()
+	server := &http.Server{Handler: proxy, ErrorLog: quiet, ReadHeaderTimeout: time.Minute, TLSConfig: serving, ConnState: noteUpgrade}
+	go func() { _ = server.ServeTLS(meteredListener{listener, &t.meter}, "", "") }()
 	t.address, t.close = listener.Addr().String(), func() {
 		_ = server.Close()
 		direct.shared.CloseIdleConnections()
@@ -151,6 +152,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return resp, err
 	}
 
+	if target.Subresource == "proxy" {
+		t.tap.meter.passedOn()
+	}
 	namespace := target.Namespace
 	if req.Method == http.MethodGet && namespace == "" && target.Resource != "" && target.Name == "" {
 		namespace = everyNamespace
@@ -176,48 +180,6 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		_ = delay("response")
 	}
 	return resp, err
-}
-
-func (t *transport) write(req *http.Request, target wire.Target, dryRun bool) (*http.Response, error) {
-	ctx, faults := req.Context(), t.tap.faults
-	exchange := wire.Exchange{Target: target, Began: time.Now(), Method: req.Method, DryRun: dryRun}
-	// Never intercept a review: the operator's webhook may send one while the loop waits for a dry run through that webhook,
-	// which would deadlock.
-	intercepted := faults.interceptsWrites() && !dryRun && !target.IsReview()
-	if intercepted {
-		intent := exchange
-		var err error
-		intent.Request, err = bufferBody(&req.Body)
-		if err != nil {
-			return nil, err
-		}
-		intent.URI, intent.ContentType = t.originalURL(req).RequestURI(), req.Header.Get("Content-Type")
-		if _, err := faults.intercept(ctx, wire.Traffic{Exchange: &intent}); err != nil {
-			return nil, err
-		}
-	}
-	var highestBefore uint64
-	exchange.Before, highestBefore = t.tap.tracker.last(target)
-	resp, err := t.shared.RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	exchange.Response, err = bufferBody(&resp.Body)
-	if err != nil {
-		return nil, err
-	}
-	// A write that stores something gets a version above any that was seen before it began.
-	header := wire.ReadHeader(exchange.Response)
-	exchange.Code, exchange.Unchanged = resp.StatusCode, header.Version != 0 && header.Version <= highestBefore
-	if !dryRun && header.Version != 0 {
-		t.tap.tracker.store(target, header, exchange.Response)
-	}
-	if intercepted {
-		_, err = faults.intercept(ctx, wire.Traffic{Exchange: &exchange})
-		return resp, err
-	}
-	faults.report(wire.Traffic{Exchange: &exchange})
-	return resp, nil
 }
 
 // read sends a request that changes no object, and reports it only if it is forbidden.

@@ -80,7 +80,7 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 		for f := range frames {
 			kind, object := wire.ReadEvent(f.content, protobuf)
 			header := wire.ReadHeader(object)
-			if f.awaitDue(ctx) != nil {
+			if f.awaitDue(ctx) != nil || t.faults.awaitRelease(ctx, target) != nil {
 				continue
 			}
 			if kind == "ERROR" {

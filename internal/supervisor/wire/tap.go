@@ -131,12 +131,35 @@ type Exchange struct {
 	// Unchanged is set if the write changed nothing: the response's resource version is not a new one.
 	Unchanged bool `json:"unchanged,omitempty"`
 	DryRun    bool `json:"dryRun,omitempty"`
+	// Circumstances is set only for a write that is intercepted.
+	Circumstances Circumstances `json:"circumstances"`
+}
+
+// Circumstances say which faults a write can meet.
+type Circumstances struct {
+	// Conditional is set if the request has a resource version, and Watched if the operator watches the resource.
+	Conditional bool `json:"conditional,omitempty"`
+	Watched     bool `json:"watched,omitempty"`
+	// IOBefore is read before the write is sent, and IOAfter before its response is returned. They need Arming.Measure.
+	IOBefore *OtherIO `json:"ioBefore,omitempty"`
+	IOAfter  *OtherIO `json:"ioAfter,omitempty"`
+}
+
+// OtherIO counts the bytes that the operator has exchanged with files, sockets and pipes, other than with the API server
+// and its own log. Only the difference between two readings of one process means anything.
+type OtherIO struct {
+	Read    int64 `json:"read"`
+	Written int64 `json:"written"`
 }
 
 // Arming says what the supervisor intercepts and delays.
 type Arming struct {
 	// Writes intercepts each write twice: before it is sent, and before its response is returned.
 	Writes bool `json:"writes,omitempty"`
+	// Measure adds readings of OtherIO to each intercepted write, which takes some milliseconds.
+	Measure bool `json:"measure,omitempty"`
+	// Held lists the groups and resources whose watch events wait, in their order, until a later Arming leaves them out.
+	Held []Target `json:"held,omitempty"`
 	// Failpoints names the failpoints to intercept.
 	Failpoints []string `json:"failpoints,omitempty"`
 	Delays     *Delays  `json:"delays,omitempty"`
@@ -155,6 +178,14 @@ type Answer struct {
 	Ask uint64 `json:"ask"`
 	// Action is for a failpoint; nil does nothing.
 	Action *Action `json:"action,omitempty"`
+	// Failure is for a write, and takes the place of the API server's response. A write that has not been sent never is.
+	Failure *Failure `json:"failure,omitempty"`
+}
+
+// Failure is an error as the API server would give it: an HTTP status, and a Status object in JSON.
+type Failure struct {
+	Code   int    `json:"code"`
+	Status []byte `json:"status"`
 }
 
 // Action is what a failpoint does: one of gofail's return, sleep, panic and print.

@@ -1,0 +1,139 @@
+package tap
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	clientretry "k8s.io/client-go/util/retry"
+
+	"github.com/devloop-k8s/devloop/internal/kube"
+	"github.com/devloop-k8s/devloop/internal/nsset"
+	"github.com/devloop-k8s/devloop/internal/sleep"
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
+)
+
+const (
+	// longestHiding ends the wait for a next reconcile, since the present one may itself be waiting for the cache.
+	longestHiding = 3 * time.Second
+	// idleFor is how long the operator must leave a namespace alone before no further reconcile is expected there.
+	idleFor = 200 * time.Millisecond
+	// touchedPerResource limits the objects that are touched in order to bring on a reconcile.
+	touchedPerResource = 5
+	// touchManager is the field manager whose entry touch adds or removes.
+	touchManager = "devloop-sweep"
+	// clockSlack allows for a cluster whose clock is behind this machine's.
+	clockSlack = 5 * time.Second
+)
+
+// hideFromCache holds back the events of a write's resource, from before the write is sent until the next reconcile has
+// run. It holds those of every namespace, because a real watch may be late but never changes its order. If no reconcile comes
+// by itself, it touches other objects of the scope, as any client of the cluster might at that moment.
+func (t *Tap) hideFromCache(c *connection, w Write, scope func() (nsset.Set, time.Time)) {
+	resource, began := &wire.Target{Group: w.Group, Resource: w.Resource}, time.Now()
+	change := func(edit func()) {
+		t.mu.Lock()
+		edit()
+		t.mu.Unlock()
+		// If the supervisor cannot be told, drop the connection: the supervisor then disarms itself.
+		if t.rearm(c.ctx, c) != nil {
+			c.drop()
+		}
+	}
+	change(func() { t.held = append(t.held, resource) })
+	go func() {
+		defer change(func() { t.held = slices.DeleteFunc(t.held, func(other *wire.Target) bool { return other == resource }) })
+		ctx, cancel := context.WithTimeout(c.ctx, longestHiding)
+		defer cancel()
+		namespaces, since := scope()
+		if v, reconciled := t.awaitReconcile(ctx, namespaces, began); !reconciled {
+			for _, watch := range v.Watches {
+				if watch.Group != w.Group || watch.Resource != w.Resource {
+					touchWatched(ctx, c.Kube, watch, namespaces, since)
+				}
+			}
+			t.awaitReconcile(ctx, namespaces, began)
+		}
+	}()
+}
+
+// awaitReconcile waits until the operator has reconciled again what it was reconciling at a time. It gives up when ctx ends,
+// or once the operator is idle in the namespaces.
+func (t *Tap) awaitReconcile(ctx context.Context, namespaces nsset.Set, _ time.Time) (last snapshot, reconciled bool) {
+	for active := time.Now(); time.Since(active) < idleFor && sleep.For(ctx, pollInterval) == nil; {
+		v, err := t.snapshot(ctx, namespaces...)
+		if err != nil {
+			break
+		} else if v.Busy > 0 || v.Activity != last.Activity {
+			active = time.Now()
+		}
+		last = v
+	}
+	return last, false
+}
+
+// touchWatched touches the oldest objects of a watch that were made since a time, and are in the namespaces or named
+// after one. An object that cannot be touched only brings on no reconcile, so errors are ignored.
+func touchWatched(ctx context.Context, cluster *kube.Client, w wire.Watch, namespaces nsset.Set, since time.Time) {
+	resource := schema.GroupVersionResource{Group: w.Group, Version: w.Version, Resource: w.Resource}
+	namespaced, err := cluster.Namespaced(resource)
+	if err != nil || (Write{Target: w.Target}).Bookkeeping() {
+		return
+	}
+	places := []string(namespaces)
+	if !namespaced {
+		places = []string{metav1.NamespaceAll}
+	}
+	var objects []metav1.PartialObjectMetadata
+	for _, namespace := range places {
+		found, err := cluster.Metadata.Resource(resource).Namespace(namespace).List(ctx, metav1.ListOptions{LabelSelector: w.Labels, FieldSelector: w.Fields})
+		if err == nil {
+			objects = append(objects, found.Items...)
+		}
+	}
+	objects = slices.DeleteFunc(objects, func(o metav1.PartialObjectMetadata) bool {
+		return o.CreationTimestamp.Time.Before(since.Add(-clockSlack)) || !namespaced && !namespaces.NamedBy(o.Name)
+	})
+	slices.SortStableFunc(objects, func(a, b metav1.PartialObjectMetadata) int {
+		return a.CreationTimestamp.Compare(b.CreationTimestamp.Time)
+	})
+	for _, o := range objects[:min(len(objects), touchedPerResource)] {
+		target := w.Target
+		target.Namespace, target.Name = o.Namespace, o.Name
+		_ = touch(ctx, cluster, target)
+	}
+}
+
+// touch gives an object a new resource version, and so its watchers an event. It changes only the record of field managers,
+// because a label or an annotation could change a generation, or be copied to other objects.
+func touch(ctx context.Context, cluster *kube.Client, target wire.Target) error {
+	resource := schema.GroupVersionResource{Group: target.Group, Version: target.Version, Resource: target.Resource}
+	objects := cluster.Metadata.Resource(resource).Namespace(target.Namespace)
+	return clientretry.RetryOnConflict(clientretry.DefaultRetry, func() error {
+		object, err := objects.Get(ctx, target.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		managers := slices.DeleteFunc(slices.Clone(object.ManagedFields), func(e metav1.ManagedFieldsEntry) bool { return e.Manager == touchManager })
+		if len(managers) == len(object.ManagedFields) {
+			managers = append(managers, metav1.ManagedFieldsEntry{
+				Manager: touchManager, Operation: metav1.ManagedFieldsOperationUpdate, APIVersion: resource.GroupVersion().String(),
+				FieldsType: "FieldsV1", FieldsV1: metav1.NewFieldsV1(`{"f:metadata":{"f:annotations":{"f:devloop.dev/touched":{}}}}`),
+			})
+		} else if len(managers) == 0 {
+			// An empty list would mean no change. One empty entry clears the record.
+			managers = make([]metav1.ManagedFieldsEntry, 1)
+		}
+		patch, err := json.Marshal(struct {
+			Metadata metav1.ObjectMeta `json:"metadata"`
+		}{metav1.ObjectMeta{ResourceVersion: object.ResourceVersion, ManagedFields: managers}})
+		if err == nil {
+			_, err = objects.Patch(ctx, target.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		}
+		return err
+	})
+}
