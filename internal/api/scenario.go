@@ -3,6 +3,8 @@ package api
 import (
 	"strings"
 	"time"
+
+	"github.com/devloop-k8s/devloop/internal/config"
 )
 
 // The paths of the scenario protocol on the loop's socket: JSON over HTTP, all by POST. A refusal
@@ -91,6 +93,8 @@ type Run struct {
 	// PID is the client's process, and Total its number of scenarios, if it knows. Both are for the run's RunStatus.
 	PID   int `json:"pid,omitempty"`
 	Total int `json:"total,omitempty"`
+	// Build asks for an operator with the race detector or coverage. No other run is open beside such a run.
+	Build config.Variant `json:"build,omitzero"`
 }
 
 // CertManager says what issues the cluster's certificates.
@@ -109,6 +113,8 @@ type RunUpdate struct {
 	// ID and CertManager are set in the first.
 	ID          string      `json:"id,omitempty"`
 	CertManager CertManager `json:"certManager,omitempty"`
+	// Build is set in the first too, and says how the operator that runs is instrumented.
+	Build config.Variant `json:"build,omitzero"`
 	// Paused is whether the operator is stopped in the debugger. Every line has the present value.
 	Paused bool `json:"paused,omitempty"`
 	// Busy is whether any of the run's scenarios has its namespace or waits for its turn. Every

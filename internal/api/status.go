@@ -29,9 +29,11 @@ type Status struct {
 	// Paused is set while saves are noticed but not acted on.
 	Paused bool `json:"paused,omitempty"`
 	// Held is set while scenarios keep the build from changing. Profile is the profile that they asked for.
-	Held    bool    `json:"held,omitempty"`
-	Profile string  `json:"profile,omitempty"`
-	Cluster Cluster `json:"cluster"`
+	Held    bool   `json:"held,omitempty"`
+	Profile string `json:"profile,omitempty"`
+	// BuiltFor has the flags --race and --cover, while the operator is built for a test run with those.
+	BuiltFor string  `json:"builtFor,omitempty"`
+	Cluster  Cluster `json:"cluster"`
 	// Operator and Debug, like Mode and Reload, are those of the first operator.
 	Operator Operator `json:"operator"`
 	Debug    Debug    `json:"debug"`
@@ -159,11 +161,11 @@ type Round struct {
 	Operators []NamedOperator `json:"operators,omitempty"`
 }
 
-// ByScenario reports whether a scenario asked for the round, for a restart, a profile, a version or the stock
-// linker's build. Such a round is not a reason to run scenarios again.
+// ByScenario reports whether a scenario asked for the round, for a restart, a profile, a version or another
+// kind of build. Such a round is not a reason to run scenarios again.
 func (r *Round) ByScenario() bool {
-	return len(r.Files) == 0 && (slices.Contains([]string{CauseRestart, CauseDefaultProfile, CauseWorkingVersion, CauseStock}, r.Cause) ||
-		strings.HasPrefix(r.Cause, CauseProfile) || strings.HasPrefix(r.Cause, CauseVersion))
+	return len(r.Files) == 0 && (slices.Contains([]string{CauseRestart, CauseDefaultProfile, CauseWorkingVersion, CauseStock, CausePlain}, r.Cause) ||
+		strings.HasPrefix(r.Cause, CauseProfile) || strings.HasPrefix(r.Cause, CauseVersion) || strings.HasPrefix(r.Cause, CauseVariant))
 }
 
 // RoundOutcome is how a round ended.
@@ -228,6 +230,8 @@ const (
 	CauseVersion        = "version "
 	CauseWorkingVersion = "the working version"
 	CauseStock          = "the stock linker's build"
+	CauseVariant        = "a run with "
+	CausePlain          = "the plain build"
 )
 
 // Shared reports whether the cluster may hold other people's objects.

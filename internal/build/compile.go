@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/failpoint"
 	"github.com/devloop-k8s/devloop/internal/goenv"
 )
@@ -24,8 +25,9 @@ import (
 type Request struct {
 	Recipe   Recipe
 	Platform Platform
-	// Debug keeps debugging information, and leaves the user's own packages unoptimised.
-	Debug bool
+	Variant  config.Variant
+	// InPod is set if the binary is to run in the base image, which may have no C library.
+	InPod bool
 	// Sources are the absolute paths of the files to search for failpoint markers.
 	Sources []string
 	// Reporter, if set, is a file for the main package that reports its reconciles. See Recipe.Reporter.
@@ -37,11 +39,18 @@ type Request struct {
 	// Progress, if set, is called during a long build with the number of packages compiled so far. total is 0 until
 	// it is known. Calls never overlap, and end before Compile returns.
 	Progress func(done, total int)
+	// Warn, if set, is called before an instrumented build that has to compile many dependencies.
+	Warn func(text string)
 }
 
 // key identifies the kind of build.
 func (r Request) key() string {
-	return nameFor(r.Recipe.Main, r.Platform.String(), strconv.FormatBool(r.Debug))
+	return nameFor(r.Recipe.Main, r.Platform.String(), r.Variant.String(), strconv.FormatBool(r.linksLibc()))
+}
+
+// linksLibc reports whether the binary needs its own copy of the C library. A project that turns cgo on has seen to that.
+func (r Request) linksLibc() bool {
+	return r.Variant.Race && r.InPod && (r.Recipe.Base == "" || child.Getenv(r.Recipe.Env, "CGO_ENABLED") != "1")
 }
 
 // Binary is a stored program. The file never changes, and stays until Prune removes it.
@@ -51,7 +60,7 @@ type Binary struct {
 	// compute, the SHA-256 of the Patch and its base's sum.
 	Sum      string
 	Platform Platform
-	Debug    bool
+	Variant  config.Variant
 	// Failpoints maps the name of each compiled-in failpoint to its Go type.
 	Failpoints map[string]string
 	// Notice, if set, warns that the program may fail at run time although it compiled.
@@ -93,13 +102,21 @@ func (b *Builder) Compile(ctx context.Context, r Request) (Binary, error) {
 }
 
 func (b *Builder) newJob(ctx context.Context, r Request) (j *compileJob, err error) {
-	j = &compileJob{
-		Request: r, builder: b, key: r.key(),
-		flags: r.Recipe.BuildFlags(r.Debug), env: b.GoEnv(r.Recipe, r.Platform),
+	if r.linksLibc() {
+		r.Recipe.Ldflags = slices.Concat(r.Recipe.Ldflags, staticLdflags)
 	}
+	call := GoCall{Dir: r.Recipe.Dir, Package: r.Recipe.Package, Flags: r.Recipe.BuildFlags(r.Variant), Env: b.GoEnv(r.Recipe, r.Platform)}
+	call, err = r.Recipe.Instrument(ctx, call, r.Variant)
+	if err != nil {
+		return nil, err
+	}
+	j = &compileJob{Request: r, builder: b, key: r.key(), flags: call.Flags, env: call.Env}
 	j.goSettings, err = goenv.Read(ctx, r.Recipe.Dir, j.env)
 	if err == nil {
 		j.failpoints, err = j.instrument(ctx)
+	}
+	if err == nil && r.Variant.Cover {
+		err = j.addCoverHook()
 	}
 	return j, err
 }
@@ -108,7 +125,7 @@ func (b *Builder) newJob(ctx context.Context, r Request) (j *compileJob, err err
 type compileJob struct {
 	Request
 	builder *Builder
-	// key identifies the kind of build: its main package, its platform, and whether it is for debugging.
+	// key identifies the kind of build: its main package, its platform, and its variant.
 	key        string
 	flags, env []string
 	goSettings goenv.Settings
@@ -117,7 +134,7 @@ type compileJob struct {
 
 // describe adds what the job knows of a binary that it made.
 func (j *compileJob) describe(binary Binary) Binary {
-	binary.Platform, binary.Debug, binary.Failpoints = j.Platform, j.Debug, j.failpoints.types
+	binary.Platform, binary.Variant, binary.Failpoints = j.Platform, j.Variant, j.failpoints.types
 	if !j.goSettings.Cgo() {
 		binary.Notice = sqliteNotice(binary)
 	}
@@ -135,7 +152,7 @@ func (j *compileJob) run(ctx context.Context) (Binary, error) {
 
 // goCommand returns the job's `go build`, with the overlay that has been written to w.
 func (j *compileJob) goCommand(ctx context.Context, w scratchDir, extra ...string) *child.Cmd {
-	args := slices.Concat([]string{"build"}, j.flags, j.failpoints.flags(w), extra, []string{j.Recipe.Package})
+	args := slices.Concat([]string{"build"}, j.flags, j.failpoints.flags(w), j.toolexecFlags(w), extra, []string{j.Recipe.Package})
 	return child.Go(ctx, j.Recipe.Dir, mergeEnv(j.env, w.env()), args...)
 }
 
@@ -146,9 +163,16 @@ func (j *compileJob) goBuild(ctx context.Context, w scratchDir, report func(done
 	}
 	out := w.path("built")
 	j.builder.store.linkLast(j.key, out)
-	output := newProgress(ctx, j.builder.longBuild, report, func(ctx context.Context) ([]byte, error) {
+	dryRun := func(ctx context.Context) ([]byte, error) {
 		return j.goCommand(ctx, w, "-n", "-o", w.path("plan")).CombinedOutput()
-	})
+	}
+	if j.Warn != nil && j.Variant.Instrumented() {
+		script, _ := dryRun(ctx) // If this fails, so does the build.
+		if text := j.Recipe.ColdNotice(script, j.Variant); text != "" {
+			j.Warn(text)
+		}
+	}
+	output := newProgress(ctx, j.builder.longBuild, report, dryRun)
 	cmd := j.goCommand(ctx, w, "-v", "-o", out)
 	cmd.Stdout, cmd.Stderr = output, output
 	err := cmd.Run()

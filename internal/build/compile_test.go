@@ -116,7 +116,7 @@ func TestDebugLeavesOnlyOwnPackagesUnoptimised(t *testing.T) {
 		"cmd/main.go": "package main\n\nimport \"example.test/lib\"\n\nfunc main() { println(lib.Name()) }\n",
 	})
 	r := request(t, b)
-	r.Debug, r.Platform.OS = true, "linux"
+	r.Variant.Debug, r.Platform.OS = true, "linux"
 	r.Recipe.Flags, r.Recipe.Ldflags = []string{"-trimpath"}, []string{"-s", "-w"}
 	file := must(elf.Open(must(b.Compile(t.Context(), r))(t).Path))(t)
 	defer func() { _ = file.Close() }()

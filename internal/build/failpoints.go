@@ -58,7 +58,7 @@ func (j *compileJob) isIncluded(ctx context.Context, file string) bool {
 		return match
 	}
 	const format = "-f={{range .GoFiles}}{{println .}}{{end}}{{range .CgoFiles}}{{println .}}{{end}}"
-	args := slices.Concat([]string{"list", "-e", "-find", format}, j.Recipe.Flags, []string{filepath.Clean(dir)})
+	args := slices.Concat([]string{"list", "-e", "-find", format}, j.flags, []string{filepath.Clean(dir)})
 	// If `go list` fails, the build that follows fails too, and reports why.
 	names, _ := child.Go(ctx, j.Recipe.Dir, j.env, args...).Output()
 	return slices.Contains(strings.Split(string(names), "\n"), name)

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/goenv"
 )
 
@@ -31,16 +32,16 @@ func splitLdflags(args []string) (flags, ldflags []string) {
 	return flags, goenv.Fields(strings.TrimPrefix(goenv.FlagValue(args, "ldflags"), "all="))
 }
 
-// BuildFlags returns the flags with which Compile builds r. Debug and normal builds give dependencies the same flags,
-// so that they share the build cache. So does any other build that uses these flags and GoEnv.
-func (r Recipe) BuildFlags(debug bool) []string {
+// BuildFlags returns the flags with which Compile builds r, before Instrument. They are the same for dependencies in every
+// variant, so that those share the build cache. So does any other build that uses these flags and GoEnv.
+func (r Recipe) BuildFlags(v config.Variant) []string {
 	var flags []string
 	if !goenv.HasFlag(r.GoFlags, "buildvcs") {
 		// Without version control stamps, a new commit of the same code gives the same binary.
 		flags = []string{"-buildvcs=false"}
 	}
 	flags = append(flags, r.Flags...)
-	if debug {
+	if v.Debug {
 		flags = slices.Concat(without(flags, "trimpath"), []string{"-trimpath=false"}, debugGcflags(r.Modules.Ownership()))
 	}
 	// An -ldflags argument overrides those in GOFLAGS. So repeat each of those with its package pattern, and let
@@ -53,7 +54,7 @@ func (r Recipe) BuildFlags(debug bool) []string {
 			pattern, inherited = inherited[:end], inherited[end:]
 		}
 		ldflags := append(goenv.Fields(inherited), r.Ldflags...)
-		if debug {
+		if v.Debug {
 			// Compressed debugging information slows both the linker and Delve.
 			ldflags = append([]string{"-compressdwarf=false"}, without(ldflags, "s", "w")...)
 		} else {

@@ -93,9 +93,16 @@ func (b *Builder) runKo(ctx context.Context, w scratchDir, job koJob) (result ko
 }
 
 // RunChild must be called first by main, and by the TestMain of tests that use a Builder. If a Builder started this
-// process, as ko or as the fake go command, RunChild does that job and returns the exit code and true. args may
+// process, as ko, the fake go command or a Go tool, RunChild does that job and returns the exit code and true. args may
 // start with the program's name or leave it out.
 func RunChild(args, env []string, stdin io.Reader, stdout, stderr io.Writer) (code int, handled bool) {
+	if at := slices.Index(args, toolArg); at >= 0 && at <= 1 && len(args) > at+2 {
+		if err := runTool(args[at+1], args[at+2:], env, stderr); err != nil {
+			_, _ = fmt.Fprintln(stderr, err)
+			return 1, true
+		}
+		return 0, true
+	}
 	file := child.Getenv(env, jobEnv)
 	if file == "" || len(args) == 0 {
 		return 0, false

@@ -52,6 +52,8 @@ func newShortcut(j *compileJob) (_ *shortcut, whyNot string) {
 	switch {
 	case j.Inputs == nil:
 		return nil, "the build's inputs are not known"
+	case j.Variant.Instrumented():
+		return nil, "the build is for " + j.Variant.String()
 	case j.goSettings.Cgo():
 		return nil, "cgo is on"
 	case disk.Exists(filepath.Join(j.Recipe.Main, "default.pgo")):

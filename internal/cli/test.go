@@ -66,6 +66,7 @@ func (c *testCommand) run(ctx context.Context, root config.Root, names []string)
 		// There are no saves to speed up, so run the operator as it will be released, with its probes and limits.
 		c.options.Overrides.DefaultReload = config.ReloadImage
 		c.options.Overrides.Testing = true
+		c.options.Variant = scenario.Options{Race: f.race, Cover: f.cover}.Variant()
 	}
 	c.selection, c.scenarioEnv = scenario.Selection{Names: names, Labels: f.labels}, c.env
 	c.loop = testLoop{environment: c.environment, root: root, debug: f.debugsOperator(), debugInPod: f.pod}
@@ -124,7 +125,7 @@ func (c *testCommand) choose(ctx context.Context, view func(scenario.Event)) (*c
 	if err != nil {
 		return nil, nil, err
 	}
-	chosen, err := scenario.Finder{Env: c.scenarioEnv, Self: c.options.Self, Debug: c.flags.debug, View: view}.Choose(ctx, project, want)
+	chosen, err := scenario.Finder{Env: c.scenarioEnv, Self: c.options.Self, Variant: c.flags.variant(), View: view}.Choose(ctx, project, want)
 	if errors.Is(err, scenario.ErrNoScenarios) && c.flags.list && len(want.Names) == 0 {
 		return project, nil, nil
 	} else if isA[scenario.SelectionError](err) {
@@ -156,10 +157,13 @@ func (c *testCommand) runOptions(ctx context.Context, view func(scenario.Event))
 	project, chosen, err := c.chooseToRun(ctx, view)
 	o := scenario.Options{
 		Project: project, Scenarios: chosen, Env: c.scenarioEnv, Self: c.options.Self, CacheDir: c.options.CacheDir, Envtest: c.envtest.socket,
-		Keep: api.Policy(c.flags.keep), Axes: c.flags.axes,
+		Keep: api.Policy(c.flags.keep), Axes: c.flags.axes, Race: c.flags.race, Cover: c.flags.cover,
 	}
 	if len(chosen) > 0 {
 		c.loop.unneeded = !o.NeedsLoop()
+	}
+	if err == nil && o.Cover != "" {
+		err = emptyProfile(o.Cover)
 	}
 	if err == nil && c.edits != nil {
 		err = c.edits.Include(ctx, chosen)
@@ -286,6 +290,21 @@ func (c *testCommand) truncateReports() error {
 		if err != nil {
 			return usagef("%s: %w", file.flag, err)
 		}
+	}
+	return nil
+}
+
+// emptyProfile does for --cover what truncateReports does for the reports. It spares a file that is no profile, such as a
+// script that was meant as the scenario.
+func emptyProfile(path string) error {
+	const header = "mode: "
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
+		if old, err := os.ReadFile(path); err == nil && !bytes.HasPrefix(old, []byte(header)) {
+			return usagef("--cover: %s exists and is not a coverage profile; remove it, or name another file", path)
+		}
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(header+"atomic\n"), 0o644)); err != nil {
+		return usagef("--cover: %w", err)
 	}
 	return nil
 }

@@ -19,6 +19,9 @@ type testFlags struct {
 	parallel, count                                              int
 	labels, axes                                                 []string
 	loop                                                         loopFlags
+	// race and cover ask for an instrumented operator.
+	race  bool
+	cover string
 	// downLater marks the process that --down starts.
 	downLater bool
 
@@ -47,6 +50,8 @@ func (f *testFlags) register(flags *pflag.FlagSet) {
 	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once; if given, also specs and plain Go tests")
 	flags.IntVar(&f.count, "count", 1, "run each scenario `N` times")
 	flags.BoolVar(&f.update, "update", false, "rewrite golden files")
+	flags.BoolVar(&f.race, "race", false, "build the operator with the race detector, and fail at a data race")
+	flags.StringVar(&f.cover, "cover", "", "write the operator's coverage to `FILE`, for go tool cover")
 	flags.BoolVar(&f.down, "down", false, "run devloop down afterwards, unless the command line or the configuration is wrong")
 	flags.StringVar(&f.junit, "junit", "", "write a JUnit report to `FILE`")
 	flags.StringVar(&f.markdown, "markdown", "", "write the results as Markdown tables to `FILE`")
@@ -75,6 +80,10 @@ func (f *testFlags) check() error {
 		return usagef("--keep: %.80q is not one of failed, all and none", f.keep)
 	case f.pod && !f.debugsOperator():
 		return usagef("--pod needs --debug, and no --mode other than debug")
+	case f.given("cover") && (f.cover == "" || f.cover[0] == '-'):
+		return usagef("--cover needs the name of a file, as in --cover cover.out")
+	case f.variant().Instrumented() && (f.list || f.debug || f.loop.mode == string(config.ModeDebug)):
+		return usagef("--race and --cover cannot be combined with --list, --debug or --mode debug")
 	case f.parallel < 1:
 		return usagef("--parallel must be at least 1")
 	case f.count < 1:
@@ -86,6 +95,11 @@ func (f *testFlags) check() error {
 		}
 	}
 	return nil
+}
+
+// variant returns how the code under test is built.
+func (f *testFlags) variant() config.Variant {
+	return config.Variant{Debug: f.debug, Race: f.race, Cover: f.cover != ""}
 }
 
 // debugsOperator reports whether --debug also covers the operator, which --mode can keep where it is.

@@ -149,14 +149,16 @@ type Operator struct {
 	Debug    Debug
 	// NoTap connects the operator to the API server directly, not through the tap, devloop's proxy.
 	NoTap bool
+	// Variant is what a test run asks of the build. Debug mode adds Debug to it.
+	Variant Variant `yaml:"-"`
 }
 
 // InPod reports whether the operator's process runs in its pod, rather than on this machine.
 func (o Operator) InPod() bool { return o.Mode == ModePod || o.DebugInPod }
 
-// Swaps reports whether a new build replaces only the process in the operator's pod. Under the debugger it always
-// does, since a pod for each build would keep its probes and limits.
-func (o Operator) Swaps() bool { return o.Reload == ReloadSwap || o.DebugInPod }
+// Swaps reports whether a new build replaces only the process in the operator's pod. Under the debugger or the race
+// detector it always does, since a pod for each build would keep its probes and limits.
+func (o Operator) Swaps() bool { return o.Reload == ReloadSwap || o.DebugInPod || o.Variant.Race }
 
 // Settings are added to the arguments and environment of the operator's container.
 type Settings struct {

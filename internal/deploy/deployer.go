@@ -43,6 +43,8 @@ type Options struct {
 	Transient string
 	// Crashes receives every exit of an operator that devloop did not ask for.
 	Crashes *runner.CrashLogs
+	// Findings receives the races and the coverage of instrumented operators. It may be nil.
+	Findings *runner.Findings
 	// Editors receives what the user asks for in a debugger.
 	Editors runner.EditorRequests
 }
@@ -96,7 +98,7 @@ func New(o Options) (*Deployer, error) {
 		life: life, report: o.Report, taps: o.Taps, crashes: o.Crashes, inventory: d.inventory, forwards: d.forwards, runners: map[string]*runner.Runner{},
 		common: runner.Options{
 			Checkout: checkout, Cluster: o.Cluster, Kube: client, Applier: d.applier, Builder: o.Builder, Images: d.images,
-			StateDir: o.StateDir, CacheDir: o.CacheDir, RunDir: o.RunDir, Self: o.Self, Env: o.Env, Editors: o.Editors,
+			StateDir: o.StateDir, CacheDir: o.CacheDir, RunDir: o.RunDir, Self: o.Self, Env: o.Env, Editors: o.Editors, Findings: o.Findings,
 		},
 	}
 	d.env = &liveEnvironment{

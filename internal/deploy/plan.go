@@ -180,6 +180,9 @@ func (pl *planner) planOperator(ctx context.Context, r *release.Release, spec *r
 	if spec.Settings.IsFirst() {
 		spec.Workload = spec.Workload.With(r.Profile.Settings)
 	}
+	if spec.Settings.Variant.Race {
+		spec.Workload = spec.Workload.ReportingRaces()
+	}
 	spec.Routes = findRoutes(objects, spec.Workload)
 	if spec.Settings.NoTap {
 		return nil

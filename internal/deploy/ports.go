@@ -48,6 +48,10 @@ func (pl *planner) planHosts(p *plan, objects []manifest.Object) error {
 		if ports.err != nil {
 			return config.ErrorAbout(spec.Settings.Name, ports.err)
 		}
+		if spec.Settings.Variant.Race {
+			// The settings for the host may have replaced GORACE.
+			spec.OnHost = spec.OnHost.ReportingRaces()
+		}
 		spec.Ports = maps.Clone(ports.chosen)
 		// Another program may listen on a port that the operator did not get, and pods must not reach that one.
 		spec.Served = slices.DeleteFunc(l.served, func(port int) bool { return spec.Ports[port] == 0 })

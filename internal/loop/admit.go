@@ -58,6 +58,10 @@ func admit(w wanted, f facts) admission {
 		case h.granted:
 		case (h.Run || h.ByHand) && len(f.files) > 0:
 			// It waits for the round that builds those files.
+		case variantProblem(h.Variant, f.status) != nil:
+			a.refuse = append(a.refuse, refusal{h, variantProblem(h.Variant, f.status)})
+		case (h.Run || h.ByHand) && (!w.serves(h.Variant) || h.Variant.Instrumented() && taken.run):
+			// It waits for the other tests to end, and then for its variant.
 		case h.Run && w.version != nil:
 			// It waits for the working version.
 		case w.release != nil && !hasProfile(w.release.Profiles, h.Profile):

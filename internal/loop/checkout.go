@@ -8,6 +8,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/release"
 )
 
@@ -24,6 +25,9 @@ type checkout struct {
 	// all of them. They override the configuration until that chooses something new.
 	modes  map[string]api.Request
 	reload config.Reload
+	// variant is what a test run asks of every operator. findings collects what that build finds.
+	variant  config.Variant
+	findings *runner.Findings
 }
 
 func (c *checkout) Changed() []string { return c.builder.Changed() }
@@ -34,6 +38,8 @@ func (c *checkout) Choose(r api.Request) {
 	}
 	c.reload = cmp.Or(r.Reload, c.reload)
 }
+
+func (c *checkout) Instrument(v config.Variant) { c.variant = v }
 
 func (c *checkout) Settings() []config.Operator { return c.builder.Operators(c.decide) }
 
@@ -47,7 +53,7 @@ func (c *checkout) decide(settings config.Operator) config.Operator {
 		settings.Mode, settings.DebugInPod = choice.Mode, choice.Pod
 	}
 	settings.Mode = cmp.Or(settings.Mode, fallback)
-	settings.Reload = cmp.Or(c.reload, settings.Reload)
+	settings.Reload, settings.Variant = cmp.Or(c.reload, settings.Reload), c.variant
 	return settings
 }
 
@@ -95,6 +101,7 @@ func (c *checkout) Build(ctx context.Context, running *release.Release) (*releas
 	for i, o := range built.Operators {
 		built.Operators[i].WaitForDebugger = c.modes[o.Settings.Name].Wait && o.Settings.Mode == config.ModeDebug
 	}
+	c.findings.Expect(built)
 	return built, nil
 }
 

@@ -24,6 +24,8 @@ type facts struct {
 	patchDied bool
 	// testing is whether a `devloop test` uses the loop, and so will ask for a hold after each save.
 	testing bool
+	// testsOnly is whether the loop ends with the run that started it, so that nobody wants a plain build afterwards.
+	testsOnly bool
 }
 
 // decision is what the loop does next.
@@ -40,6 +42,7 @@ type decision struct {
 // decide answers what needs no round, and says whether a round is due. It is pure.
 func decide(s state, f facts) (state, decision) {
 	s, d := decideRound(s, f)
+	s.wanted.used = s.wanted.used || s.wanted.variant.Instrumented() && len(d.grant)+len(d.refuse) > 0
 	if d.next == nil {
 		d.prepare, s.observed.unprepared = s.observed.unprepared, false
 	} else if f.testing || len(f.holds) > 0 {
@@ -56,6 +59,10 @@ func decideRound(s state, f facts) (state, decision) {
 	if s.wanted.version != nil && !slices.ContainsFunc(f.holds, func(h *hold) bool { return h.granted && h.Alone }) {
 		s.wanted.version, s.observed.converged = nil, false
 		return s, decision{next: &trigger{cause: api.CauseWorkingVersion, interrupt: true}}
+	}
+	if variant, due := nextVariant(s.wanted, f); due {
+		s.wanted.variant, s.wanted.used = variant, false
+		return s, decision{next: &trigger{cause: variantCause(variant), files: f.files, build: true}}
 	}
 	// This comes before the requests, which must not be told that all is well.
 	if f.patchDied && s.wanted.patched() && !f.justFailed && (!behind || !watching) {

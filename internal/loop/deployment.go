@@ -221,8 +221,8 @@ func (d *deployment) stageInPods(ctx context.Context, w wanted) (failures error)
 			continue
 		}
 		program, err := o.Program, error(nil)
-		// A debug build will do where the source on disk gives no other.
-		if program.Binary.Platform != node || program.Binary.Debug && w.releaseErr == nil {
+		// Another variant will do where the source on disk gives no other.
+		if program.Binary.Platform != node || program.Binary.Variant != (config.Variant{}) && w.releaseErr == nil {
 			program, err = d.builder.Compile(ctx, o.Settings.Main, node)
 		}
 		if err == nil {

@@ -30,6 +30,8 @@ type source interface {
 	// Choose records the mode and the reload that a command asks for, and Settings returns the outcome for each operator.
 	Choose(api.Request)
 	Settings() []config.Operator
+	// Instrument records the variant that a test run asks for.
+	Instrument(config.Variant)
 	// Scan reads the configuration and the inputs, and runs the generators. With force it trusts no cache.
 	Scan(force bool) error
 	// Build returns a release of what Scan saw. Where its code is that of running, it has the same binaries.
@@ -81,6 +83,8 @@ type driver struct {
 	publisher *publisher
 	users     *users
 	log       *slog.Logger
+	// forOneRun is set if `devloop test` has started the loop for one run.
+	forOneRun bool
 
 	state state
 	// preparing is the work that followed the last round.
@@ -139,7 +143,7 @@ func (d *driver) checkRegularly(ctx context.Context, repair chan<- trigger) erro
 
 // decide gathers the facts, and carries out the decision. It returns the trigger of the next round, if one is due.
 func (d *driver) decide(justFailed bool) *trigger {
-	f := facts{justFailed: justFailed, testing: d.users.testing()}
+	f := facts{justFailed: justFailed, testing: d.users.testing(), testsOnly: d.forOneRun && !d.users.forSaves()}
 	f.requests, f.holds = d.queue.pending()
 	f.files = d.source.Changed()
 	f.status, f.recovering, f.patchDied = d.publisher.forDecision()
@@ -182,6 +186,11 @@ func (d *driver) round(t trigger) (outcome api.RoundOutcome, retry bool) {
 	// Scenarios see one build from start to end, whatever the round has to repair.
 	keepBuild := held && d.state.observed.release != nil
 	t.build, t.stock = t.build && !keepBuild, t.stock || held
+	if t.build && d.state.wanted.variant.Instrumented() {
+		// Races and coverage count from this build on, so a process that already runs the same binary is replaced too.
+		t.restart = []string{""}
+	}
+	d.source.Instrument(d.state.wanted.variant)
 	cause, files := t.describe(d.root)
 	d.publisher.beginRound(cause, files)
 	d.log.Info("round began", "cause", cause, "build", t.build, "repair", t.repair, "force", t.force, "stock", t.stock, "held", held, "requests", len(requests))
@@ -247,6 +256,9 @@ func (d *driver) switchVersion(ctx context.Context, name string) error {
 		problem := *problemOf(api.StageVersion, err)
 		problem.Message = fmt.Sprintf("cannot switch to %s: %s", name, problem.Message)
 		return &problem
+	}
+	if w.variant.Instrumented() {
+		d.publisher.warn(fmt.Sprintf("%s applies only to the code on disk, so %s runs without it", w.variant, name))
 	}
 	w.version, d.state.observed.otherVersion = version, true
 	return nil

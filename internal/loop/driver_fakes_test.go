@@ -168,6 +168,8 @@ func (w *world) Changed() (files []string) {
 	return files
 }
 
+func (w *world) Instrument(config.Variant) {}
+
 func (w *world) Choose(r api.Request) { w.locked(func() { w.mode = cmp.Or(r.Mode, w.mode) }) }
 
 func (w *world) Settings() (settings []config.Operator) {

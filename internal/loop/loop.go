@@ -31,6 +31,8 @@ type Options struct {
 	Overrides config.Overrides
 	// WaitForDebugger keeps a debugged operator at its entry point until an editor continues it.
 	WaitForDebugger bool
+	// Variant is that of the first build, for a loop that a run with --race or --cover starts.
+	Variant config.Variant
 	// Env is the environment of child processes, Self is devloop's executable, and CacheDir is shared by all projects.
 	Env            []string
 	Self, CacheDir string
@@ -149,30 +151,34 @@ func (l *Loop) assemble(project *config.Project, c cluster.Cluster) {
 	o, info := l.options, c.Info()
 	env := append(slices.Clone(o.Env), "KUBECONFIG="+info.Kubeconfig)
 	queue, traffic, crashes := newQueue(l.life, l.publisher.current), tap.NewSet(l.publisher.warn), &runner.CrashLogs{}
+	findings := &runner.Findings{}
 
 	l.deployment = &deployment{life: l.life, stop: l.stop, root: o.Root, publisher: l.publisher}
 	builder := release.NewBuilder(l.life, release.Options{
 		Root: o.Root, Overrides: o.Overrides, Env: env, Self: o.Self, CacheDir: o.CacheDir, Cluster: info,
 		AwaitCluster: l.deployment.awaitCluster, SharedPrograms: deploy.SharedPrograms, Report: l.publisher,
 	}, project)
-	l.checkout = &checkout{life: l.life, builder: builder, cluster: info, overrides: o.Overrides, users: &l.socket.users,
+	l.checkout = &checkout{life: l.life, builder: builder, cluster: info, overrides: o.Overrides, users: &l.socket.users, findings: findings,
 		modes: map[string]api.Request{config.FirstOperator: {Wait: o.WaitForDebugger}}}
 	l.publisher.update(func(s *api.Status) { s.Cluster = info })
 	l.publisher.Operators(l.checkout.Settings())
 
-	l.scenarios = newScenarios(l.life, scenarioOptions{root: o.Root, env: env, publisher: l.publisher, queue: queue, tap: traffic, crashes: crashes})
+	l.scenarios = newScenarios(l.life, scenarioOptions{
+		root: o.Root, env: env, publisher: l.publisher, queue: queue, tap: traffic, crashes: crashes, findings: findings,
+	})
 	l.scenarios.configure(project)
 	l.checkout.configured = l.scenarios.configure
 	l.deployment.builder, l.deployment.scenarios, l.deployment.settings = builder, l.scenarios, l.checkout.Settings
 	l.deployment.options = deploy.Options{
 		Cluster: c, Builder: builder.Packager(), Report: l.publisher, Taps: traffic, Crashes: crashes, Transient: namespace.Transient,
-		StateDir: o.Root.StateDir(), CacheDir: o.CacheDir, RunDir: api.RunDir(), Self: o.Self, Env: env, Editors: queue,
+		StateDir: o.Root.StateDir(), CacheDir: o.CacheDir, RunDir: api.RunDir(), Self: o.Self, Env: env, Editors: queue, Findings: findings,
 	}
 
 	l.debugLog = newDebugLog(o.Root, l.scenarios.server.RedactKnown)
 	l.driver = &driver{
 		life: l.life, root: o.Root.Path, source: l.checkout, changes: builder.Changes(), target: l.deployment,
 		queue: queue, publisher: l.publisher, users: &l.socket.users, log: slog.New(slog.NewTextHandler(l.debugLog, nil)),
+		forOneRun: o.Overrides.Testing, state: state{wanted: wanted{variant: o.Variant}},
 	}
 }
 

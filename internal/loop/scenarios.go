@@ -40,6 +40,7 @@ type scenarioOptions struct {
 	queue     *queue
 	tap       *tap.Set
 	crashes   *runner.CrashLogs
+	findings  *runner.Findings
 }
 
 // scenarios gives the server of test runs what it needs of the loop. It owns one goroutine that follows
@@ -83,10 +84,12 @@ func (s *scenarios) configure(project *config.Project) {
 // operatorStarted records the release that scenarios now run against, the names of its images, and what
 // issues its certificates.
 func (s *scenarios) operatorStarted(r *release.Release, images map[string]string, certManager api.CertManager) {
+	variant := r.Operators[0].Settings.Variant
+	s.publisher.update(func(status *api.Status) { status.BuiltFor = variant.String() })
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.known.Failpoints, s.known.Images, s.known.Namespaces = map[string]string{}, images, namespacesOf(r.Objects)
-	s.known.CertManager = certManager
+	s.known.CertManager, s.known.Variant = certManager, variant
 	for _, o := range slices.Backward(r.Operators) {
 		maps.Copy(s.known.Failpoints, o.Binary.Failpoints)
 	}
@@ -183,6 +186,16 @@ func (s *scenarios) Switch(ctx context.Context, version string) error {
 	return s.ask(ctx, &request{version: &version})
 }
 
+// Finish restarts the operators, since a process delivers its coverage when it ends.
+func (s *scenarios) Finish(ctx context.Context) (api.Counters, error) {
+	// The run's conclusion reports a crash, or that the operator is out of reach. Its counters then count as lost.
+	_, _ = s.crashes.List(ctx)
+	s.findings.Seal()
+	_ = s.Restart(ctx, "")
+	_, _ = s.crashes.List(ctx)
+	return s.findings.Counters(), ctx.Err()
+}
+
 func (s *scenarios) ask(ctx context.Context, r *request) error {
 	status, err := s.queue.ask(ctx, r)
 	if err == nil && status.Problem != nil {
@@ -205,8 +218,8 @@ func (s *scenarios) State() testrun.State {
 	return state
 }
 
-// Crashes returns the operator's recovered panics and its exits. It asks for the exits last, since
-// looking for panics takes longer.
+// Crashes returns the operator's recovered panics, its exits and its data races. It asks for the panics first, since
+// looking for them takes longer.
 func (s *scenarios) Crashes(ctx context.Context) (crashes []testrun.Crash, err error) {
 	for _, p := range s.tap.Panics(ctx) {
 		crash := testrun.Crash{Time: p.Time, Reason: config.About(p.Operator, "the operator panicked: "+p.Message)}
@@ -220,7 +233,10 @@ func (s *scenarios) Crashes(ctx context.Context) (crashes []testrun.Crash, err e
 	}
 	exits, err := s.crashes.List(ctx)
 	for _, exit := range exits {
-		crashes = append(crashes, testrun.Crash(exit))
+		crashes = append(crashes, testrun.Crash{Time: exit.Time, Reason: exit.Reason, Output: exit.Output})
+	}
+	for _, race := range s.findings.Races() {
+		crashes = append(crashes, testrun.Crash{Time: race.Time, Reason: race.Reason, Output: race.Output, Race: true})
 	}
 	return crashes, err
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/deploy/apply"
 	"github.com/devloop-k8s/devloop/internal/deploy/runner"
 	"github.com/devloop-k8s/devloop/internal/release"
@@ -26,6 +27,9 @@ type wanted struct {
 	version *release.Release
 	// profile is the one that scenarios have asked for. It is empty for the default.
 	profile string
+	// variant is the one that a run has asked for. used is set once a run has been granted or refused its present processes.
+	variant config.Variant
+	used    bool
 	// reload is set by a `devloop reload` that came during a hold, and is carried out after it.
 	reload bool
 }

@@ -61,6 +61,18 @@ func (o Operator) With(settings config.Settings) Operator {
 	return o
 }
 
+// ReportingRaces returns the operator with a GORACE that sends reports to its output, where devloop looks for them. It
+// keeps the other options of a GORACE that the container sets as a value.
+func (o Operator) ReportingRaces() Operator {
+	options := "log_path=stderr"
+	for _, variable := range o.Container().Env {
+		if variable.Name == "GORACE" {
+			options = variable.Value + " log_path=stderr"
+		}
+	}
+	return o.With(config.Settings{Env: map[string]string{"GORACE": options}})
+}
+
 // Command returns the container's command, without its args. If the manifest sets none, it returns the base name
 // of entrypoint.
 func (o Operator) Command(entrypoint string) []string {
@@ -85,8 +97,10 @@ type Supervision struct {
 	Swap bool
 	// KeepLimits leaves the container's limits as they were written, which Swap would otherwise lift.
 	KeepLimits bool
-	// Debug goes with Swap, and makes room for Delve: it removes the memory limits, unless KeepLimits is set.
+	// Debug goes with Swap, and makes room for Delve or the race detector: it removes the memory limits, unless KeepLimits is set.
 	Debug bool
+	// Writable gives the container the supervisor's volume, as Swap does.
+	Writable bool
 	// Resources, where set, replace those of the container.
 	Resources *corev1.ResourceRequirements
 	// Tap makes the operator trust the CAs under TrustKey in Secret, so that it can use devloop's API proxy. Set it
@@ -121,6 +135,10 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 			LocalObjectReference: corev1.LocalObjectReference{Name: s.Secret}, Key: name}}})
 	}
 
+	if s.Swap || s.Writable {
+		c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: wire.PodVolume, MountPath: wire.PodStore})
+		spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, emptyDir(wire.PodVolume))
+	}
 	if !s.Swap {
 		if p := c.ReadinessProbe; p != nil {
 			p.InitialDelaySeconds, p.PeriodSeconds, p.SuccessThreshold = 0, 1, 1
@@ -147,8 +165,6 @@ func (o Operator) Supervised(s Supervision) *appsv1.Deployment {
 	if s.Resources != nil {
 		c.Resources = *s.Resources
 	}
-	c.VolumeMounts = append(c.VolumeMounts, corev1.VolumeMount{Name: wire.PodVolume, MountPath: wire.PodStore})
-	spec.Template.Spec.Volumes = append(spec.Template.Spec.Volumes, emptyDir(wire.PodVolume))
 	return o.Deployment
 }
 

@@ -52,7 +52,9 @@ type program struct {
 
 type target struct {
 	platform build.Platform
-	debug    bool
+	variant  config.Variant
+	// inPod is set only for a variant that is linked differently there.
+	inPod bool
 }
 
 // use says what a build is for.
@@ -75,9 +77,10 @@ func newCompiler(ws *workspace) *compiler {
 }
 
 func (c *compiler) targetFor(o config.Operator) target {
-	t := target{platform: HostPlatform, debug: o.Mode == config.ModeDebug}
+	t := target{platform: HostPlatform, variant: o.Variant}
+	t.variant.Debug = o.Mode == config.ModeDebug
 	if o.InPod() {
-		t.platform = c.node
+		t.platform, t.inPod = c.node, o.Variant.Race
 	}
 	return t
 }
@@ -224,13 +227,13 @@ func (c *compiler) compile(ctx context.Context, main string, t target, u use) (P
 		return Program{}, p.err
 	}
 	last, from := p.built[t], p.code.Digest()
-	// The inputs of one platform leave out the packages that only another imports.
-	if last.from != from || t.platform != p.listedFor || !disk.Exists(last.binary.Path) {
+	// The inputs of one platform leave out the packages that only another imports, or only the race detector's build.
+	if last.from != from || t.platform != p.listedFor || t.variant.Race || !disk.Exists(last.binary.Path) {
 		request := p.request(t)
 		request.MayPatch = u.mayPatch
 		if u.shown {
 			defer c.ws.Report.Stage(api.StageBuild)()
-			request.Progress = c.reportProgress
+			request.Progress, request.Warn = c.reportProgress, c.ws.Report.Notice
 		}
 		binary, err := c.compileScanned(ctx, p, request)
 		if err != nil {
@@ -247,7 +250,7 @@ func (c *compiler) compile(ctx context.Context, main string, t target, u use) (P
 		binary, err = c.stock(ctx, binary)
 	}
 	files := map[string]string{}
-	if t.debug {
+	if t.variant.Debug {
 		for _, path := range p.code.Paths() {
 			files[path] = p.code.Sum(path)
 		}
@@ -256,7 +259,7 @@ func (c *compiler) compile(ctx context.Context, main string, t target, u use) (P
 }
 
 func (p *program) request(t target) build.Request {
-	request := build.Request{Recipe: p.recipe, Platform: t.platform, Debug: t.debug}
+	request := build.Request{Recipe: p.recipe, Platform: t.platform, Variant: t.variant, InPod: t.inPod}
 	if p.isOperator {
 		request.Sources = p.code.Containing(failpoint.MarkerPrefix)
 	}

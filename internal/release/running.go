@@ -24,7 +24,7 @@ func (b *Builder) KeepRunning(ctx context.Context, r, running *Release) {
 // sameCode reports whether two programs with different binaries have the same stock binary. It links only if
 // their sources are the same, which proves nothing by itself, since not every input is watched.
 func (c *compiler) sameCode(ctx context.Context, p, q Program) bool {
-	if p.Source != q.Source || p.Binary.Sum == q.Binary.Sum || p.Binary.Platform != q.Binary.Platform || p.Binary.Debug != q.Binary.Debug {
+	if p.Source != q.Source || p.Binary.Sum == q.Binary.Sum || p.Binary.Platform != q.Binary.Platform || p.Binary.Variant != q.Binary.Variant {
 		return false
 	}
 	first, err := c.builder.Stock(ctx, p.Binary)

@@ -54,6 +54,8 @@ func (c *compiler) whyNotPatch(o config.Operator) string {
 		return "build.shortcuts is false"
 	case o.Mode == config.ModeDebug:
 		return "the debugger needs debugging information"
+	case o.Variant.Instrumented():
+		return "the build is for " + o.Variant.String()
 	case o.Mode == config.ModePod && o.Reload == config.ReloadImage:
 		return "each reload makes an image"
 	case c.targetFor(o).platform.OS != "linux":

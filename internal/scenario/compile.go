@@ -47,7 +47,7 @@ type goPackage struct {
 // testBuild is the outcome of compiling a goPackage.
 type testBuild struct {
 	began     time.Time
-	debug     bool
+	variant   config.Variant
 	path, sum string
 	// err is why the tests did not compile.
 	err error
@@ -63,12 +63,14 @@ func (p *goPackage) file(settings string) string {
 
 func (p *goPackage) read() (*testhook.Source, error) {
 	recipe := p.tools.recipe
-	return testhook.Read(p.Package, goenv.Settings{"GOMODCACHE": recipe.ModuleCache}, slices.Concat(recipe.GoFlags, p.tools.flags(p.source, false)))
+	return testhook.Read(p.Package, goenv.Settings{"GOMODCACHE": recipe.ModuleCache}, slices.Concat(recipe.GoFlags, p.tools.flags(p.source, config.Variant{})))
 }
 
 // prepare links the compiled tests into the run's folder, since another run may replace their file.
 func (p *goPackage) prepare(ctx context.Context, r *run, _ []Scenario, changed time.Time) error {
-	return p.withBuild(ctx, r.Debug, changed, r.events.add, func(b testBuild) error {
+	v := r.Variant()
+	v.Debug = r.Debug
+	return p.withBuild(ctx, v, changed, r.events.add, func(b testBuild) error {
 		p.binary = filepath.Join(r.folder, rand.Text()+".test")
 		return disk.LinkOrCopy(b.path, p.binary)
 	})
@@ -76,10 +78,14 @@ func (p *goPackage) prepare(ctx context.Context, r *run, _ []Scenario, changed t
 
 // withBuild compiles the tests, unless it has done that since they last changed, and calls use while no other process
 // can replace the binary. The path is always the same, because the go command skips linking if that file is up to date.
-func (p *goPackage) withBuild(ctx context.Context, debug bool, changed time.Time, view func(Event), use func(testBuild) error) error {
+func (p *goPackage) withBuild(ctx context.Context, v config.Variant, changed time.Time, view func(Event), use func(testBuild) error) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	path := p.file(fmt.Sprint(debug)) + ".test"
+	if p.source.Envtest == "" {
+		// Only an envtest suite has the operator in its own binary.
+		v.Race, v.Cover = false, false
+	}
+	path := p.file(fmt.Sprint(v.Debug, v.Race, v.Cover)) + ".test"
 	if err := errors.Join(disk.MakeIgnored(stateDir(p.project)), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return err
 	}
@@ -92,9 +98,9 @@ func (p *goPackage) withBuild(ctx context.Context, debug bool, changed time.Time
 		view(Event{Type: EventCompiling, Text: p.name()})
 	}
 	replaced := p.last.err == nil && (p.last.sum != build.SavedChecksum(path) || !disk.Exists(path))
-	if replaced || p.last.debug != debug || !p.last.began.After(changed) {
-		p.last = testBuild{began: time.Now(), debug: debug, path: path}
-		p.last.err = p.compile(ctx, debug, path)
+	if replaced || p.last.variant != v || !p.last.began.After(changed) {
+		p.last = testBuild{began: time.Now(), variant: v, path: path}
+		p.last.err = p.compile(ctx, v, path, view)
 		p.last.sum = build.SavedChecksum(path)
 	}
 	if ctx.Err() != nil {
@@ -105,8 +111,12 @@ func (p *goPackage) withBuild(ctx context.Context, debug bool, changed time.Time
 	return use(p.last)
 }
 
-func (p *goPackage) compile(ctx context.Context, debug bool, path string) error {
-	args := append([]string{"test", "-c", "-vet=off", "-o", path}, p.tools.flags(p.source, debug)...)
+func (p *goPackage) compile(ctx context.Context, v config.Variant, path string, view func(Event)) error {
+	call, err := p.tools.recipe.Instrument(ctx, build.GoCall{Dir: p.Dir, Package: ".", Flags: p.tools.flags(p.source, v), Env: p.tools.env, Test: true}, v)
+	if err != nil {
+		return err
+	}
+	args := append([]string{"test", "-c", "-vet=off", "-o", path}, call.Flags...)
 	if p.hooked {
 		syntax, err := p.read()
 		if err != nil {
@@ -119,9 +129,15 @@ func (p *goPackage) compile(ctx context.Context, debug bool, path string) error 
 		args = append(args, overlay...)
 	}
 	build.DropDamaged(path)
-	output, err := child.Go(ctx, p.Dir, p.tools.env, append(args, ".")...).CombinedOutput()
+	if v.Instrumented() {
+		script, _ := child.Go(ctx, p.Dir, call.Env, append(args, "-n", ".")...).CombinedOutput() // If this fails, so does the build.
+		if text := p.tools.recipe.ColdNotice(script, v); text != "" {
+			view(Event{Type: EventNotice, Text: text})
+		}
+	}
+	output, err := child.Go(ctx, p.Dir, call.Env, append(args, ".")...).CombinedOutput()
 	if _, failed := errors.AsType[*exec.ExitError](err); failed {
-		return p.tools.builder.Explain(strings.TrimSpace(string(output)), p.Dir, p.tools.env)
+		return p.tools.builder.Explain(strings.TrimSpace(string(output)), p.Dir, call.Env)
 	} else if err == nil {
 		build.SaveChecksum(path)
 	}
@@ -167,9 +183,9 @@ func newToolchain(ctx context.Context, project *config.Project, env []string, se
 	return toolchain{builder: builder, recipe: recipe, env: builder.GoEnv(recipe, build.Platform{OS: runtime.GOOS, Arch: runtime.GOARCH})}, nil
 }
 
-func (t toolchain) flags(source *config.Scenarios, debug bool) []string {
-	flags := build.WithTags(t.recipe.GoFlags, t.recipe.BuildFlags(debug), source.Tags)
-	if debug {
+func (t toolchain) flags(source *config.Scenarios, v config.Variant) []string {
+	flags := build.WithTags(t.recipe.GoFlags, t.recipe.BuildFlags(v), source.Tags)
+	if v.Debug {
 		// Without a package pattern, -gcflags applies to the package under test, whichever module that is in.
 		flags = append(flags, "-gcflags=-N -l")
 	}

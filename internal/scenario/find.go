@@ -17,8 +17,8 @@ type Finder struct {
 	Env []string
 	// Self is devloop's executable.
 	Self string
-	// Debug compiles for the debugger, so that a run with Options.Debug need not compile again.
-	Debug bool
+	// Variant is what the run's Debug, Race and Cover will ask for, so that it need not compile again.
+	Variant config.Variant
 	// View, if set, gets EventCompiling and EventNotice from Choose.
 	View func(Event)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/child"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/ginkgo"
 	"github.com/devloop-k8s/devloop/internal/shim"
@@ -89,7 +90,7 @@ func (g *ginkgoSuite) scenario(spec ginkgo.Spec) Scenario {
 // list compiles the suite, and makes its listing as fresh as needed.
 func (g *ginkgoSuite) list(ctx context.Context, f Finder, needed freshness) {
 	g.freshness = listedNow
-	g.compileErr = g.withBuild(ctx, f.Debug, time.Time{}, f.View, func(b testBuild) error {
+	g.compileErr = g.withBuild(ctx, f.Variant, time.Time{}, f.View, func(b testBuild) error {
 		if needed == sameBinary && b.sum == g.listedFrom {
 			g.freshness = sameBinary
 			return nil
@@ -135,7 +136,7 @@ func (g *ginkgoSuite) prepare(ctx context.Context, r *run, chosen []Scenario, ch
 	g.processes = min(r.Parallel, len(units(chosen)))
 	dir, err := r.tempDir()
 	if err == nil {
-		g.command, err = g.ParallelCommand(ctx, g.binary, g.processes, dir, g.tools.env, g.tools.flags(g.source, false))
+		g.command, err = g.ParallelCommand(ctx, g.binary, g.processes, dir, g.tools.env, g.tools.flags(g.source, config.Variant{}))
 	}
 	if err != nil && !errors.Is(err, ctx.Err()) {
 		return &obstacle{"Ginkgo's command cannot be built", err.Error()}

@@ -129,6 +129,8 @@ func (x *ginkgoRun) start(ctx context.Context, a *access) ending {
 	argv := g.command
 	if g.processes == 1 {
 		argv = x.job.testCommand(g.binary, append(g.Args(), ginkgoArgs(a.scenario)...))
+	} else {
+		argv = slices.Concat(argv, x.job.coverArgs())
 	}
 	p, err := startProcess(argv, g.Dir, append(slices.Clone(a.env), server.Env()), x.stdout)
 	if err != nil {

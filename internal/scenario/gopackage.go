@@ -198,7 +198,7 @@ func listPackages(ctx context.Context, tools toolchain, base string, source *con
 
 func goList(ctx context.Context, tools toolchain, source *config.Scenarios, dir, pattern string, flags ...string) ([]listed, error) {
 	_, target := source.Suite()
-	args := slices.Concat([]string{"list", "-e", "-test"}, flags, tools.flags(source, false), []string{pattern})
+	args := slices.Concat([]string{"list", "-e", "-test"}, flags, tools.flags(source, config.Variant{}), []string{pattern})
 	cmd := child.Go(ctx, dir, tools.env, args...)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

@@ -98,7 +98,7 @@ func (j *job) debugState() string { return filepath.Join(j.run.folder, "debug.js
 func (j *job) testCommand(binary string, args []string) []string {
 	r := j.run
 	if !r.Debug {
-		return append([]string{binary}, args...)
+		return slices.Concat([]string{binary}, j.coverArgs(), args)
 	}
 	settings := r.Project.Operator.Debug
 	return debug.Command(debug.Launch{

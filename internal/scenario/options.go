@@ -39,6 +39,9 @@ type Options struct {
 	// Debug runs the only scenario, or the specs of one suite, with no timeout. A Go test runs under Delve at DebugAddress.
 	// It starts when an editor has continued it or an operator; see DebugOperator.
 	Debug bool
+	// Race builds the operator with the race detector. Cover, if set, is the file for the operator's coverage.
+	Race  bool
+	Cover string
 	// Drain waits until the namespaces of the scenarios that passed have gone, or are stuck.
 	Drain bool
 	// Drive, if set, decides how often the scenarios run, instead of Count. The report has the last trial.

@@ -144,6 +144,8 @@ type Report struct {
 	Problems []string `json:"problems,omitempty"`
 	// Notes are warnings, such as a stuck finalizer. They do not fail the run.
 	Notes []string `json:"notes,omitempty"`
+	// Coverage is set by --cover.
+	Coverage *Coverage `json:"coverage,omitempty"`
 	// Crashed is whether Problems has a crash of the operator, or says that one cannot be ruled out.
 	Crashed bool `json:"-"`
 

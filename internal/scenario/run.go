@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync"
@@ -41,6 +42,9 @@ type run struct {
 	certManager      api.CertManager
 	// arm, if set, arms the faults of the current trial. It does so only once.
 	arm func() error
+	// lostCounters is from the loop's api.Counters.
+	lostCounters int
+	coverage     *Coverage
 
 	events *eventQueue
 
@@ -99,6 +103,7 @@ func Run(ctx context.Context, o Options, view func(Event)) (Report, error) {
 	}
 	report := NewReport(began, r.results, append(r.problems, unmatchedAxes(o.Axes, r.results)...)...)
 	report.Build, report.Notes, report.started, report.Crashed = r.status.Operator.Build, r.notes, r.started, r.crashed
+	report.Coverage = r.coverage
 	return report, cmp.Or(ctx.Err(), err)
 }
 
@@ -161,6 +166,14 @@ func (r *run) perform(ctx context.Context) (err error) {
 	}
 	r.addFindings(ctx, r.loop)
 	r.addFindings(ctx, r.envtest)
+	if r.Cover != "" {
+		var coverErr error
+		r.coverage, coverErr = r.writeCoverage(ctx)
+		if coverErr != nil {
+			r.crashed = true
+			r.addProblems("--cover: " + coverErr.Error())
+		}
+	}
 	return cmp.Or(err, context.Cause(ctx))
 }
 
@@ -168,6 +181,9 @@ func (r *run) perform(ctx context.Context) (err error) {
 func (r *run) open(ctx context.Context, background *sync.WaitGroup, ended func()) (err error) {
 	follow := func(h *host, update func(api.RunUpdate)) error {
 		request := api.Run{Keep: r.Keep, Parallel: r.Parallel}
+		if h == &r.loop {
+			request.Build = r.Variant()
+		}
 		for _, s := range r.Scenarios {
 			if r.hostOf(s) == h && r.Drive == nil {
 				request.Total += r.Count
@@ -176,6 +192,9 @@ func (r *run) open(ctx context.Context, background *sync.WaitGroup, ended func()
 		first, updates, err := h.client.Run(ctx, request)
 		if err != nil {
 			return err
+		} else if first.Build != request.Build {
+			return fmt.Errorf("the running loop has not built the operator for %s, and may be an older devloop; "+
+				"run `devloop down --keep-cluster`, and try again", request.Build)
 		}
 		h.id, r.certManager = first.ID, cmp.Or(r.certManager, first.CertManager)
 		update(first)
@@ -248,6 +267,12 @@ func (r *run) addFindings(ctx context.Context, h host) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
 	defer cancel()
+	if h == r.loop && r.Variant().Instrumented() {
+		if err := r.finishVariant(ctx); err != nil {
+			r.crashed = true
+			r.addProblems(fmt.Sprintf("cannot get the results of %s from the loop: %v", r.Variant(), err))
+		}
+	}
 	conclusion, err := h.client.Conclude(ctx, h.id)
 	if err != nil {
 		r.addProblems("cannot tell whether the operator crashed: " + err.Error())

@@ -16,13 +16,15 @@ import (
 // crashDelay is how long to wait for a crash that a test's last write may cause.
 const crashDelay = 250 * time.Millisecond
 
-// Crash is an exit of the operator that devloop did not cause, or a panic that the operator recovered.
+// Crash is an exit of the operator that devloop did not cause, a panic that the operator recovered, or a data race.
 type Crash struct {
 	// Time is when the loop noticed the crash.
 	Time   time.Time
 	Reason string
 	// Output is the stack, or the operator's last lines.
 	Output []string
+	// Race is set if Output is a report of the race detector.
+	Race bool
 }
 
 // panicLine returns the line that starts the crash's stack, if it has one.
@@ -31,6 +33,17 @@ func (c Crash) panicLine() string {
 		return c.Output[i]
 	}
 	return ""
+}
+
+// kind is the same for crashes that have one cause. Each process reports a race anew, with other addresses and goroutines.
+func (c Crash) kind() string {
+	kind := c.Reason + c.panicLine()
+	for _, line := range c.Output {
+		if c.Race && strings.HasPrefix(line, "      ") {
+			kind += line
+		}
+	}
+	return kind
 }
 
 // failpointPanic matches the panic of a failpoint's `panic` term, and captures the failpoint's name.
@@ -63,20 +76,19 @@ func unexpected(crashes []Crash, since time.Time, failpoints map[string]string) 
 
 // describeCrashes returns a text for each kind of crash, with the output of its first occurrence.
 func describeCrashes(crashes []Crash) (texts []string) {
-	kind := func(c Crash) string { return c.Reason + c.panicLine() }
 	counts := map[string]int{}
 	for _, c := range crashes {
-		counts[kind(c)]++
+		counts[c.kind()]++
 	}
 	for _, c := range crashes {
 		text := c.Reason
-		switch n := counts[kind(c)]; {
+		switch n := counts[c.kind()]; {
 		case n == 0:
 			continue
 		case n > 1:
 			text += fmt.Sprintf(", %d times", n)
 		}
-		delete(counts, kind(c))
+		delete(counts, c.kind())
 		texts = append(texts, strings.Join(append([]string{text}, c.Output...), "\n"))
 	}
 	return texts
@@ -84,6 +96,14 @@ func describeCrashes(crashes []Crash) (texts []string) {
 
 // finalizerWait is how long a run's conclusion waits for the finalizers of its scenarios' objects.
 const finalizerWait = 2 * time.Second
+
+// finish stops the processes of a run's instrumented operator, once they have finalized the scenarios' objects.
+func (s *Server) finish(ctx context.Context, _ *run, _ struct{}) (api.Counters, error) {
+	finalizing, cancel := context.WithTimeout(ctx, finalizerWait)
+	defer cancel()
+	_ = s.cleaner.awaitFinalizers(finalizing)
+	return s.Loop.Finish(ctx)
+}
 
 // conclude reports the operator's crashes during a run, including those outside any scenario, and the run's notices.
 func (s *Server) conclude(ctx context.Context, r *run, _ struct{}) (api.Conclusion, error) {
@@ -100,6 +120,11 @@ func (s *Server) conclude(ctx context.Context, r *run, _ struct{}) (api.Conclusi
 	}
 
 	crashes := crashesSince(ctx, s.Loop, r.crashMark)
+	if r.detectsRaces {
+		// A race at the operator's start came before the run had its hold.
+		all, _ := s.Loop.Crashes(ctx)
+		crashes = append(slices.DeleteFunc(all, func(c Crash) bool { return !c.Race || c.Time.After(r.crashMark) }), crashes...)
+	}
 	problems := describeCrashes(crashes)
 	if len(crashes) > 0 && len(scenarios) > 0 {
 		if dir := crashEvidence(scenarios, problems); dir != "" {

@@ -36,6 +36,8 @@ type run struct {
 	slots *semaphore.Weighted
 	// crashMark is the time from which the operator's crashes count against the run.
 	crashMark time.Time
+	// detectsRaces is set if the operator's processes were started for this run, with the race detector.
+	detectsRaces bool
 	// trial holds the faults for the scenarios that begin next, if any.
 	trial atomic.Pointer[api.Trial]
 	// warnedOfLimit is guarded by Server.keeping.
@@ -147,6 +149,7 @@ func (g *registry) streamRun(ctx context.Context, request api.Run, crashMark tim
 	g.mu.Lock()
 	r := g.newRun(request.Keep)
 	r.open, r.crashMark, r.began, r.pid, r.total = true, crashMark, time.Now(), request.PID, request.Total
+	r.detectsRaces = request.Build.Race
 	if request.Parallel > 0 {
 		r.slots = semaphore.NewWeighted(int64(request.Parallel))
 	}

@@ -34,6 +34,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 	post(run+api.PathTrial, forRun(s.registry, s.startTrial))
 	post(run+api.PathEndings, forRun(s.registry, s.trialEndings))
 	post(run+api.PathConclusion, forRun(s.registry, s.conclude))
+	withLoop(run+api.PathFinish, forRun(s.registry, s.finish))
 
 	post(api.PathScenarios, handle(s.serveScenario))
 	const one = api.PathScenarios + "/{id}"
@@ -90,7 +91,7 @@ func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request api.
 	if !slices.Contains(api.Policies, request.Keep) {
 		return fmt.Errorf("unknown value %q for what to keep; use failed, all or none", request.Keep)
 	}
-	release, err := s.Loop.Hold(ctx, Hold{Run: true})
+	release, err := s.Loop.Hold(ctx, Hold{Run: true, Variant: request.Build})
 	if err != nil {
 		return err
 	}
@@ -98,7 +99,7 @@ func (s *Server) serveRun(w http.ResponseWriter, req *http.Request, request api.
 	s.secrets.Follow(s.Loop.State().Namespaces...)
 	s.registry.streamRun(ctx, request, crashMark(ctx, s.Loop), func(update api.RunUpdate) {
 		if update.ID != "" {
-			update.CertManager = s.Loop.State().CertManager
+			update.CertManager, update.Build = s.Loop.State().CertManager, s.Loop.State().Variant
 		}
 		send(w, update)
 	})

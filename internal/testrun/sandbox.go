@@ -96,12 +96,13 @@ func (sc *scenario) saveSandbox(ctx context.Context, output string) (dir string,
 // noLoop is the Loop of sandboxes. It grants every hold at once, since their processes cannot disturb each other.
 type noLoop struct{}
 
-func (noLoop) Hold(context.Context, Hold) (func(), error) { return func() {}, nil }
-func (noLoop) Restart(context.Context, string) error      { return errNoCluster }
-func (noLoop) Switch(context.Context, string) error       { return errNoCluster }
-func (noLoop) State() State                               { return State{Provider: "envtest", Mode: "test"} }
-func (noLoop) Log(time.Time) []OperatorLog                { return nil }
-func (noLoop) Crashes(context.Context) ([]Crash, error)   { return nil, nil }
-func (noLoop) Notice(string)                              {}
-func (noLoop) SetKept([]api.Record)                       {}
-func (noLoop) SetRuns([]api.RunStatus)                    {}
+func (noLoop) Hold(context.Context, Hold) (func(), error)   { return func() {}, nil }
+func (noLoop) Restart(context.Context, string) error        { return errNoCluster }
+func (noLoop) Switch(context.Context, string) error         { return errNoCluster }
+func (noLoop) Finish(context.Context) (api.Counters, error) { return api.Counters{}, errNoCluster }
+func (noLoop) State() State                                 { return State{Provider: "envtest", Mode: "test"} }
+func (noLoop) Log(time.Time) []OperatorLog                  { return nil }
+func (noLoop) Crashes(context.Context) ([]Crash, error)     { return nil, nil }
+func (noLoop) Notice(string)                                {}
+func (noLoop) SetKept([]api.Record)                         {}
+func (noLoop) SetRuns([]api.RunStatus)                      {}

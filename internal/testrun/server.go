@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/git"
 	"github.com/devloop-k8s/devloop/internal/namespace"
@@ -29,6 +30,8 @@ type Loop interface {
 	// Restart restarts the named operator, or all of them if the name is empty.
 	Restart(ctx context.Context, operator string) error
 	Switch(ctx context.Context, version string) error
+	// Finish replaces the processes of an instrumented operator, and returns the coverage of all that have run.
+	Finish(ctx context.Context) (api.Counters, error)
 	State() State
 	// Log returns the lines that each operator has logged since a time.
 	Log(since time.Time) []OperatorLog
@@ -51,8 +54,10 @@ type OperatorLog struct {
 // do not change: reloads and changes of mode wait.
 type Hold struct {
 	// Run marks the hold of a whole test run, which is granted once the operator matches the code on
-	// disk. The other fields are for the holds of single scenarios.
+	// disk. The fields after Variant are for the holds of single scenarios.
 	Run bool
+	// Variant is the build that a run wants. If it is instrumented, the run gets new processes, which serve no other test.
+	Variant config.Variant
 	// Alone excludes every other scenario.
 	Alone bool
 	// Profile names an entry of `profiles` in .devloop.yaml, or is empty. The hold is granted once the operator has those settings.
@@ -65,6 +70,8 @@ type Hold struct {
 type State struct {
 	// Build is the start of the binary's SHA-256, Provider the kind of cluster, and Mode pod, host or debug.
 	Build, Provider, Mode string
+	// Variant is what a test run has asked of that build.
+	Variant config.Variant
 	// Pods is whether the cluster can run pods.
 	Pods bool
 	// MaxKept is keep.max in .devloop.yaml, the limit on kept namespaces.

@@ -111,6 +111,8 @@ func (b *fixture) Notice(text string) { b.locked(func() { b.notices = append(b.n
 
 func (b *fixture) SetKept(kept []api.Record) { b.locked(func() { b.kept = kept }) }
 
+func (b *fixture) Finish(context.Context) (api.Counters, error) { return api.Counters{}, nil }
+
 func (b *fixture) SetRuns(runs []api.RunStatus) { b.locked(func() { b.runs = append(b.runs, runs) }) }
 
 func newFixture(t *testing.T) *fixture {

@@ -199,10 +199,14 @@ func describeOperator(o api.Operator) string {
 }
 
 func describeMode(s api.Status) string {
+	text := s.Mode.Spelled(s.DebugInPod)
 	if s.Mode == config.ModePod {
-		return fmt.Sprintf("%s, reloading by %s", s.Mode, s.Reload)
+		text = fmt.Sprintf("%s, reloading by %s", s.Mode, s.Reload)
 	}
-	return s.Mode.Spelled(s.DebugInPod)
+	if s.BuiltFor != "" {
+		text += ", built for " + s.BuiltFor
+	}
+	return text
 }
 
 var checkWords = map[doctor.Status]string{doctor.OK: "ok", doctor.Warning: "WARN", doctor.Failed: "FAIL"}

@@ -236,6 +236,7 @@ func ScenarioSummary(out io.Writer, report scenario.Report) {
 			}
 		}
 	}
+	CoverageSummary(out, report.Coverage)
 	Linef(out, "%s", Tally(report))
 }
 

@@ -10,6 +10,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -147,6 +148,10 @@ func (h *host) start(ctx context.Context, s *surroundings, r resolver, restart R
 	}
 	process := specOf(spec.Program)
 	process.Env, process.Dir = l.Env, spec.Dir
+	if spec.Binary.Variant.Cover {
+		process.CoverFolder = filepath.Join(h.dir, wire.CoverFolder)
+		process.Env = append(slices.Clip(l.Env), wire.EnvCover+"="+process.CoverFolder)
+	}
 	process.Command = view.Command(append([]string{program}, l.Command[1:]...))
 	if spec.Settings.Mode == config.ModeDebug {
 		settings := spec.Settings.Debug

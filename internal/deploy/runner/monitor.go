@@ -55,6 +55,7 @@ type monitor struct {
 	// seen is the sequence number of the latest event. await does not answer before seen reaches awaited.
 	seen, awaited uint64
 	startup       logline.Startup
+	findings      findingsReader
 	output        []string
 	// readyBy is set once the current run is ready, and problem once it has failed. crash is the last crash, which is
 	// remembered while the same build restarts.
@@ -132,13 +133,16 @@ func (m *monitor) follow(events iter.Seq[wire.Event], explain func() string) {
 // observe handles one event. It ignores the events of runs before the one that was current when the monitor started.
 func (m *monitor) observe(e wire.Event) {
 	counts := e.Run >= m.first.Run
-	if counts && e.Status == nil {
+	if counts && e.Status == nil && e.Coverage == nil {
 		m.report.Log(LogLine{Time: e.Time, Text: e.Line, Earlier: e.Seq <= m.first.Seq && time.Since(e.Time) > 5*time.Second})
 	}
 	m.update(func() {
 		m.seen = e.Seq
+		if counts {
+			m.findings.observe(e, m.first.Supervisor)
+		}
 		switch {
-		case !counts:
+		case !counts, e.Coverage != nil:
 		case e.Status == nil:
 			m.startup.Read(e.Line)
 			m.output = append(m.output[max(0, len(m.output)-8*outputLines):], e.Line)
@@ -367,8 +371,8 @@ func (m *monitor) await(ctx context.Context) error {
 	}
 }
 
-// catchUp returns once every crash up to now is in the CrashLog. After an exit that mayRestart allows, it waits to see whether the
-// operator exits again.
+// catchUp returns once every crash up to now is in the CrashLog, and every race in the Findings. After an exit that mayRestart
+// allows, it waits to see whether the operator exits again.
 func (m *monitor) catchUp(ctx context.Context) error {
 	if m.life.Err() != nil {
 		return nil
@@ -380,7 +384,8 @@ func (m *monitor) catchUp(ctx context.Context) error {
 	for {
 		m.mu.Lock()
 		changed := m.changed
-		done := m.explained || statusErr == nil && !m.lost && now.Supervisor == m.first.Supervisor && m.seen >= now.Seq && !m.restarting
+		done := m.explained || statusErr == nil && !m.lost && now.Supervisor == m.first.Supervisor && m.seen >= now.Seq &&
+			!m.restarting && !m.findings.races.InReport()
 		m.mu.Unlock()
 		if done {
 			return nil

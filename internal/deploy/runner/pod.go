@@ -93,6 +93,7 @@ func (r *Runner) relink(ctx context.Context) (fresh, sole bool) {
 				return false, len(pods) == 1
 			}
 		}
+		r.watcher.collectFindings(ctx)
 		r.host.stop()
 		r.watcher.unwatch()
 		r.pods.detach()
@@ -146,6 +147,9 @@ func (r *Runner) ensurePod(ctx context.Context, image string, swapping bool, ord
 	if keepsCPU := !supervised.Container().Resources.Limits.Cpu().IsZero(); swapping && keepsCPU {
 		r.Report.NoticeOnce("the operator's container runs without the kubelet's probes, and keeps its limits because its namespace " +
 			"has a ResourceQuota or a LimitRange; a low CPU limit slows each reload")
+	} else if r.spec.Settings.Variant.Race && r.spec.Settings.InPod() {
+		r.Report.NoticeOnce("the race detector takes several times the memory and the time, so the operator's container runs " +
+			"without the kubelet's probes and its limits")
 	} else if swapping && !r.spec.Settings.DebugInPod && (probed || !written.Resources.Limits.Cpu().IsZero()) {
 		r.Report.NoticeOnce("the operator's container runs without the kubelet's probes and its CPU limit; `--reload image` keeps them")
 	}
@@ -190,9 +194,9 @@ func (r *Runner) supervisedDeployment(image string, swapping, keepLimits bool) *
 	supervision := manifest.Supervision{
 		Image: image, Entrypoint: r.spec.Recipe.Entrypoint(), Secret: r.secret.name, Swap: swapping, KeepLimits: keepLimits,
 		Tap: r.spec.Tap.enabled() && r.spec.Workload.CanTap(), Labels: operatorLabels(r.Checkout, r.Name),
-		Debug: r.spec.Settings.DebugInPod,
+		Debug: r.spec.Settings.DebugInPod || r.spec.Settings.Variant.Race, Writable: r.spec.Settings.Variant.Cover,
 	}
-	if supervision.Debug && keepLimits {
+	if r.spec.Settings.DebugInPod && keepLimits {
 		supervision.Resources = r.delve.resources
 	}
 	deployment := r.spec.Workload.Supervised(supervision)

@@ -55,6 +55,8 @@ type Options struct {
 	Report  Reporter
 	Tap     *tap.Tap
 	Crashes *CrashLog
+	// Findings is shared by all operators. It may be nil.
+	Findings *Findings
 	// Editors receives what the user asks for in a debugger.
 	Editors EditorRequests
 	// RunDir is a private folder whose path is short enough for sockets.

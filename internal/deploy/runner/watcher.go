@@ -51,6 +51,7 @@ func (w *watcher) watch(ctx context.Context, t target, c checks) error {
 	w.unwatch()
 	m := newMonitor(ctx, t.client, w.Report, c, status)
 	m.crashes, m.session, m.distrust = w.Crashes, w.debugged, w.Builder.Distrust
+	m.findings = findingsReader{findings: w.Findings, operator: w.Name}
 	explain := func() string { return "its supervisor was killed" }
 	if t.link != nil {
 		m.pod = t.link.pod.Name
@@ -114,5 +115,23 @@ func (w *watcher) shutDownGracefully(ctx context.Context, spec *Spec, restart Re
 	if running := w.monitor.expected(); restart.Always || running.version != spec.Version {
 		// Ignore the error: the stop that follows would fail in the same way, and is reported.
 		_ = w.monitor.client.Stop(ctx, wire.Stop{Next: wire.Spec{Build: running.build}, Grace: running.grace})
+	}
+	w.collectFindings(ctx)
+}
+
+// collectFindings stops an instrumented operator, and waits for its last races and its coverage. They would be lost
+// if its supervisor were no longer watched by then.
+func (w *watcher) collectFindings(ctx context.Context) {
+	m := w.monitor
+	if m == nil {
+		return
+	}
+	m.mu.Lock()
+	collecting, build := m.findings.into != nil && !m.lost, m.checks.build
+	m.mu.Unlock()
+	if collecting {
+		// After an error the counters are reported as lost.
+		_ = m.client.Stop(ctx, wire.Stop{Next: wire.Spec{Build: build}})
+		_ = m.catchUp(ctx)
 	}
 }

@@ -41,7 +41,7 @@ func newHandler(r *runner, token string) http.Handler {
 	})
 	route("GET", wire.PathTraffic, r.tap.faults.listen)
 	route("POST", wire.PathArm, withBody(r.tap.faults.arm, tapState))
-	route("POST", wire.PathAnswer, withBody(r.tap.faults.answer, tapState))
+	route("POST", wire.PathAnswer, withBody(r.answer, tapState))
 	if r.store != nil {
 		for path, s := range map[string]*store{wire.PathBinaries: r.store, wire.PathBinaries + wire.Delves: r.store.delves()} {
 			route("HEAD", path+"{sum}", func(w http.ResponseWriter, req *http.Request) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
@@ -21,11 +22,27 @@ type journal struct {
 	// status is the latest status event, which no reader may miss.
 	status wire.Event
 	grew   chan struct{}
+	// sent is the latest event that has been sent to a reader.
+	sent atomic.Uint64
 }
 
 func newJournal() *journal { return &journal{grew: make(chan struct{})} }
 
-func eventSize(e wire.Event) int { return len(e.Line) + 80 }
+func eventSize(e wire.Event) int {
+	size := len(e.Line) + 80
+	for _, content := range e.Coverage {
+		size += len(content)
+	}
+	// The coverage of a large operator must not push itself, or the operator's last lines, out of the journal.
+	return min(size, journalBytes/4)
+}
+
+// awaitSent returns once a reader has been sent every event, or after the timeout.
+func (j *journal) awaitSent(timeout time.Duration) {
+	for limit := time.Now().Add(timeout); j.sent.Load() < j.latest() && time.Now().Before(limit); {
+		time.Sleep(time.Millisecond)
+	}
+}
 
 func (j *journal) add(e wire.Event) {
 	j.mu.Lock()
@@ -75,6 +92,7 @@ func (j *journal) serve(w http.ResponseWriter, req *http.Request) {
 			seq = e.Seq
 		}
 		_ = http.NewResponseController(w).Flush()
+		j.sent.Store(seq)
 		select {
 		case <-grew:
 		case <-req.Context().Done():

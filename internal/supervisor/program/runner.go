@@ -62,6 +62,8 @@ type process struct {
 	guard *guard
 	// debugged is set if the process is a pod's Delve.
 	debugged bool
+	// coverFolder is the runner's at the start.
+	coverFolder string
 	// gone closes once the process group has ended and its output is in the journal.
 	gone chan struct{}
 	// dead is set as soon as the process has ended, and reported closes once the status says so.
@@ -95,6 +97,7 @@ func (r *runner) kill(resume time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.current != nil {
+		r.current.saveCounters()
 		r.current.signal(syscall.SIGKILL)
 	}
 	r.terminate(0)
@@ -126,6 +129,10 @@ func (r *runner) close() {
 	defer r.mu.Unlock()
 	r.terminate(0)
 	r.closed = true
+	if r.followers > 0 {
+		// The operator's last words may be a data race, or its coverage.
+		r.journal.awaitSent(time.Second)
+	}
 }
 
 // snapshot returns the status. If the process has just died, it waits for the status that says so.
@@ -149,10 +156,12 @@ func (r *runner) terminate(grace time.Duration) {
 	r.startPending = false
 	if p := r.current; p != nil {
 		r.current = nil
+		p.saveCounters()
 		p.signal(syscall.SIGTERM)
 		select {
 		case <-p.gone:
 		case <-time.After(max(grace, p.grace)):
+			p.saveCounters()
 			p.signal(syscall.SIGKILL)
 			<-p.gone
 		}
@@ -191,6 +200,8 @@ func (r *runner) launch() {
 			return
 		}
 	}
+	// A container that was killed may have left the folder.
+	_ = os.RemoveAll(r.coverFolder())
 	output, guard, err := spawn(cmd, r.store == nil)
 	if err != nil {
 		r.exited(status, err.Error(), 0)
@@ -200,7 +211,7 @@ func (r *runner) launch() {
 	r.tap.meter.pid.Store(int64(status.PID))
 	grace := max(r.spec.Grace, defaultGrace)
 	p := &process{pid: status.PID, grace: grace, guard: guard, debugged: debugged, gone: make(chan struct{}), reported: make(chan struct{})}
-	r.current = p
+	p.coverFolder, r.current = r.coverFolder(), p
 	r.publish(status)
 	go r.supervise(p, cmd, output, status)
 }
@@ -261,6 +272,9 @@ func (r *runner) supervise(p *process, cmd *exec.Cmd, output *os.File, status wi
 	<-drained
 	_ = output.Close()
 	reapOrphans()
+	if files := takeCoverage(p.coverFolder); len(files) > 0 {
+		r.journal.add(wire.Event{Run: status.Run, Coverage: files})
+	}
 	close(p.gone)
 
 	r.mu.Lock()

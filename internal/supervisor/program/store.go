@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
 // store holds a pod's binaries by their sums: the image's, and those delivered since. Its folder
@@ -86,7 +88,7 @@ func (s *store) accept(path, got, sum string) error {
 }
 
 func (s *store) removeAllBut(names ...string) {
-	names = append(names, s.base, baseCopy)
+	names = append(names, s.base, baseCopy, wire.CoverFolder)
 	entries, _ := os.ReadDir(s.dir)
 	for _, e := range entries {
 		if !slices.Contains(names, e.Name()) {

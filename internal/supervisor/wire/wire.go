@@ -75,6 +75,8 @@ type Spec struct {
 	Command []string `json:"command,omitempty"`
 	Env     []string `json:"env,omitempty"`
 	Dir     string   `json:"dir,omitempty"`
+	// CoverFolder is for the host, and is the value of EnvCover in Env.
+	CoverFolder string `json:"coverFolder,omitempty"`
 	// Grace is the time between SIGTERM and SIGKILL; zero means the default.
 	Grace time.Duration `json:"grace,omitempty"`
 	// Delve is for a pod. It lasts only while a loop follows the pod's events.
@@ -150,14 +152,16 @@ type Status struct {
 	Supervisor int64 `json:"supervisor,omitempty"`
 }
 
-// Event is a new Status or, if Status is nil, a line of the operator's output. All output of a run comes before the run's
-// final status.
+// Event is a new Status, or the Coverage of a run that has ended, or else a line of the operator's output. All else of a
+// run comes before the run's final status.
 type Event struct {
 	Seq    uint64    `json:"seq"`
 	Time   time.Time `json:"time"`
 	Run    int       `json:"run"`
 	Line   string    `json:"line,omitempty"`
 	Status *Status   `json:"status,omitempty"`
+	// Coverage holds the files of Go's coverage runtime, by name.
+	Coverage map[string][]byte `json:"coverage,omitempty"`
 }
 
 // Relay lists the ports on which a pod accepts connections for an operator that runs on the host.

@@ -120,6 +120,9 @@ func (l *loopState) header(width int) []string {
 	if s.Profile != "" {
 		flags = dotted(flags, "profile "+clean(s.Profile))
 	}
+	if s.BuiltFor != "" {
+		flags = dotted(flags, "built for "+clean(s.BuiltFor))
+	}
 	name := strong.Render(cut(clean(filepath.Base(s.Project)), 20)) + " "
 	state, place := " "+dotted(l.verdict(), build), dotted(mode, flags, cluster)
 	rows := []string{spread(state, name, width), " " + place}

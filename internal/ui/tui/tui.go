@@ -128,7 +128,7 @@ func (p *project) Run(ctx context.Context, ids []string, debug bool, report func
 	if err != nil {
 		return scenario.Report{}, err
 	}
-	chosen, err := scenario.Finder{Env: p.options.Env, Self: p.options.Self, Debug: debug, View: report}.Choose(ctx, loaded, scenario.Selection{IDs: ids})
+	chosen, err := scenario.Finder{Env: p.options.Env, Self: p.options.Self, Variant: config.Variant{Debug: debug}, View: report}.Choose(ctx, loaded, scenario.Selection{IDs: ids})
 	if err != nil {
 		return scenario.Report{}, err
 	} else if len(chosen) == 0 {
