@@ -46,6 +46,9 @@ func runWithFaults(ctx context.Context, c *testCommand) error {
 	if c.dir != "." {
 		r.replayFlags = []string{"-C", c.dir}
 	}
+	if c.flags.race {
+		r.replayFlags = append(r.replayFlags, "--race")
+	}
 	if len(c.flags.labels) > 0 && len(o.Scenarios) > 1 {
 		r.replayFlags = append(r.replayFlags, "--label", strings.Join(c.flags.labels, ","))
 	}
@@ -71,6 +74,8 @@ func (r faultRun) sweep(ctx context.Context, crashAt *api.Point) error {
 	if err != nil {
 		report.OK, report.Problem = false, problemOf(err)
 	}
+	report.Coverage = r.test.loop.coverage
+	ui.CoverageSummary(r.test.textOutput(), report.Coverage)
 	ui.SweepSummary(r.test.textOutput(), report)
 	return finishFaultRun(r, &report, report.Texts(), report.OK, err)
 }
@@ -101,6 +106,8 @@ func (r faultRun) stress(ctx context.Context) error {
 			report.Verdict = ""
 		}
 	}
+	report.Coverage = r.test.loop.coverage
+	ui.CoverageSummary(r.test.textOutput(), report.Coverage)
 	ui.StressSummary(r.test.textOutput(), report)
 	return finishFaultRun(r, &report, report.Texts(), report.OK, err)
 }

@@ -62,6 +62,13 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"  - On a cluster that is not kind's, the proxy answers e2e-framework's wait for kind's control-plane pods.\n" +
 	"  - Watches over a WebSocket still show what is hidden. A client that sends CBOR cannot delete, and its creates are\n" +
 	"    not recorded.\n\n" +
+	"--race and --cover build every operator anew, and an envtest suite's own binary:\n" +
+	"  - The run gets new processes, and other runs wait for it. A running loop then goes back to the plain build.\n" +
+	"  - Another version that a scenario switches to, and the programs under images, stay plain.\n" +
+	"  - On Linux --race needs a C compiler, and for a pod one for the nodes' platform, with a static C library. The pod\n" +
+	"    loses its probes and limits, unless a ResourceQuota or a LimitRange applies. GORACE's log_path is ignored.\n" +
+	"  - A process reports each race once, so of several scenarios that cause it only the first fails.\n" +
+	"  - --cover counts your own modules' packages. It loses the counters of a process that crashes by itself.\n\n" +
 	"--stress also delays an envtest test's own requests, by up to 0.4 s each, so it fails an Eventually with a very short\n" +
 	"timeout. Each of its runs starts a new control plane. The specs that run only because a later one needs them get no\n" +
 	"faults.\n\n" +

@@ -28,6 +28,8 @@ type testLoop struct {
 	// debug puts the operator under the debugger, and undoDebug, if set, moves it back.
 	debug, debugInPod bool
 	undoDebug         func() (note string)
+	// coverage is that of the latest run.
+	coverage *scenario.Coverage
 }
 
 // join opens the session, unless it is open or unneeded. A running loop must already match --mode, --reload and --cluster.
@@ -63,7 +65,8 @@ func (l *testLoop) failure(runErr error) error {
 }
 
 // run calls scenario.Run, and shows the loop's steps until the operator is ready for the scenarios.
-func (l *testLoop) run(ctx context.Context, o scenario.Options, view func(scenario.Event)) (scenario.Report, error) {
+func (l *testLoop) run(ctx context.Context, o scenario.Options, view func(scenario.Event)) (report scenario.Report, _ error) {
+	defer func() { l.coverage = report.Coverage }()
 	if l.unneeded {
 		return scenario.Run(ctx, o, view)
 	}

@@ -61,6 +61,8 @@ type StressReport struct {
 	Replay  string        `json:"replay,omitempty"`
 	// Problem is why the stress was not completed.
 	Problem string `json:"problem,omitempty"`
+	// Coverage is set by --cover.
+	Coverage *Coverage `json:"coverage,omitempty"`
 }
 
 // NewStressReport returns the report of a stress that has yet to run anything.

@@ -92,6 +92,8 @@ type SweepReport struct {
 	// Problem is why the sweep was not completed, and CleanFailure the run behind it, if any.
 	Problem      string        `json:"problem,omitempty"`
 	CleanFailure *TrialFailure `json:"cleanFailure,omitempty"`
+	// Coverage is set by --cover.
+	Coverage *Coverage `json:"coverage,omitempty"`
 }
 
 // NewSweepReport returns the report of a sweep that has yet to try anything.
