@@ -50,7 +50,7 @@ test: $(GOTESTSUM)
 	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m -skip '^Test($(SLOW))$$' $(TEST_FLAGS) ./...
 
 # Runs the longest end-to-end tests, for which CI has no time. Run it before a release, and after a change to the loop or to deploy.
-SLOW := Kind|ChartOnKind|ExistingKind|RecoveryOnKind|Recovery|Etcd|Tap|Upgrade
+SLOW := Kind|ChartOnKind|ExistingKind|RecoveryOnKind|Recovery|Etcd|Tap|Upgrade|RacesAndCoverage
 test-slow: $(GOTESTSUM)
 	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m -run '^Test($(SLOW))$$' $(TEST_FLAGS) ./test
 
