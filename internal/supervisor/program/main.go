@@ -52,6 +52,7 @@ func run(args []string) error {
 	defer cancel()
 
 	t := &tap{faults: newFaults(), tracker: newTracker()}
+	t.faults.reporters.meter = &t.meter
 	r := &runner{journal: newJournal(), tap: t, echo: io.Discard, status: wire.Status{State: wire.Stopped}}
 	defer r.close()
 	failpoints, err := r.tap.faults.serveFailpoints()

@@ -16,6 +16,9 @@ const reportBytes = 4 << 20
 
 // reporters reads the reports of reconciles from the operator's processes.
 type reporters struct {
+	// meter, if set, is told of the reports' bytes, which are not the operator's own work.
+	meter *meter
+
 	mu   sync.Mutex
 	open map[*reporter]bool
 	// buffer is for one read.
@@ -72,6 +75,9 @@ func (f *faults) catchUp() {
 func (f *faults) readReports(r *reporter, fd uintptr) (more, ended bool) {
 	n, err := syscall.Read(int(fd), f.reporters.buffer[:])
 	r.partial = append(r.partial, f.reporters.buffer[:max(n, 0)]...)
+	if m := f.reporters.meter; m != nil && n > 0 {
+		m.received.Add(int64(n))
+	}
 	for {
 		line, rest, whole := bytes.Cut(r.partial, []byte("\n"))
 		if !whole {
