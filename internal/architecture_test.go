@@ -17,7 +17,7 @@ import (
 // The engine runs in the loop's process, and clients run in a command's. Only cli may import both.
 var (
 	engine  = []string{"loop", "release", "deploy", "deploy/apply", "deploy/helm", "deploy/runner", "testrun", "tap", "envtest"}
-	clients = []string{"scenario", "ui", "ui/tui", "doctor"}
+	clients = []string{"scenario", "fault", "ui", "ui/tui", "doctor"}
 )
 
 const maxMethods = 25

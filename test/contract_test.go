@@ -20,6 +20,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/doctor"
+	"github.com/devloop-k8s/devloop/internal/fault"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
@@ -96,10 +97,10 @@ func TestContractOutput(t *testing.T) {
 		"optional/event.json":           roundTrip[api.Event],
 		"output/report.json":            roundTrip[scenario.Report],
 		"optional/report.json":          roundTrip[scenario.Report],
-		"output/sweep.json":             roundTrip[scenario.SweepReport],
-		"optional/sweep.json":           roundTrip[scenario.SweepReport],
-		"output/stress.json":            roundTrip[scenario.StressReport],
-		"optional/stress.json":          roundTrip[scenario.StressReport],
+		"output/sweep.json":             roundTrip[fault.SweepReport],
+		"optional/sweep.json":           roundTrip[fault.SweepReport],
+		"output/stress.json":            roundTrip[fault.StressReport],
+		"optional/stress.json":          roundTrip[fault.StressReport],
 		"output/doctor.json":            roundTrip[doctor.Report],
 		"optional/doctor.json":          roundTrip[doctor.Report],
 	} {
@@ -161,8 +162,8 @@ func TestContractWords(t *testing.T) {
 			"starting running unready crashed waiting paused stopped unknown"},
 		{fmt.Sprintln(api.StageUnconfirmed), "held"},
 		{fmt.Sprintln(scenario.Passed, scenario.Failed, scenario.Skipped, scenario.NotRun), "passed failed skipped not-run"},
-		{fmt.Sprintln(scenario.PointSurvived, scenario.PointDiffers, scenario.PointUnsettled, scenario.PointNotReached), "survived differs unsettled not-reached"},
-		{fmt.Sprintln(scenario.StressFlaky, scenario.StressFailed), "flaky failed"},
+		{fmt.Sprintln(fault.Survived, fault.Differs, fault.Unsettled, fault.NotReached), "survived differs unsettled not-reached"},
+		{fmt.Sprintln(fault.StressFlaky, fault.StressFailed), "flaky failed"},
 		{fmt.Sprintln(api.Passed, api.Failed, api.Skipped, api.Before, api.After), "passed failed skipped before after"},
 		{fmt.Sprintln(api.PathScenarios, api.PathBusy, api.PathEvidence, api.PathEnd, api.PathRestart, api.PathSwitch),
 			"/v1/scenarios /v1/busy /evidence /end /restart /switch"},

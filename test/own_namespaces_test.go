@@ -27,9 +27,10 @@ func testOwnNamespaces(t *testing.T, p *project) {
 	must(t, err)
 	// A script finds the loop by its environment, even outside the project.
 	script := &project{t: t, dir: t.TempDir(), env: append(slices.Clone(p.env), api.EnvSocket+"="+api.SocketPath(root), api.EnvNamespace+"="+setup.Namespace)}
+	runName := run.ID
 	// begin starts a spec that puts each Appliance in a namespace of its own.
 	begin := func(spec string, appliances ...string) (g api.Grant, namespaces []string) {
-		g, err := loop.Begin(ctx, api.Begin{Within: setup.ID, Test: spec, Name: spec})
+		g, err := loop.Begin(ctx, api.Begin{Run: runName, Within: setup.ID, Test: spec, Name: spec})
 		must(t, err)
 		for _, name := range appliances {
 			made, err := p.kube().CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{GenerateName: "own-"}}, metav1.CreateOptions{})
@@ -71,7 +72,8 @@ func testOwnNamespaces(t *testing.T, p *project) {
 	}
 	contains(t, p.try("clean", "fails").String(), "a running suite still uses it")
 
-	must(t, loop.Try(ctx, run.ID, api.Trial{Faults: api.RunFaults{Trace: true}}))
+	must(t, loop.Try(ctx, run.ID, api.Trial{Number: 1, Faults: api.RunFaults{Trace: true}}))
+	runName = api.RunName(run.ID, 1, "")
 	g, _ = begin("is-traced", "chain", "chain")
 	var points []string
 	for _, step := range end(g, api.Passed).Steps {

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/devloop-k8s/devloop/internal/config"
-	"github.com/devloop-k8s/devloop/internal/scenario"
+	"github.com/devloop-k8s/devloop/internal/fault"
 )
 
 const suitesVersion = "suites.test/v1"
@@ -77,21 +77,18 @@ func TestExistingSuites(t *testing.T) {
 
 	p.step("one spec is swept and stressed", func(t *testing.T, p *project) {
 		const spec = "a-widget-gets-its-key-in-the-given-namespace"
-		sweep, _ := reportOf[scenario.SweepReport](p, 1, "--crash-sweep", spec)
-		var found []string
-		for _, point := range sweep.Points {
-			if point.Verdict != scenario.PointSurvived {
-				found = append(found, point.Point+" "+string(point.Verdict))
-				contains(t, point.Replay, spec)
-			}
+		sweep, _ := reportOf[fault.SweepReport](p, 1, "--crash-sweep", spec)
+		found := findings(sweep)
+		for _, point := range found {
+			contains(t, string(point.Verdict)+" "+point.Replay, "failed devloop test", spec)
 		}
-		wantInOrder(t, "the findings", found, "after:create:configmaps:one-lock:1 failed", "before:create:configmaps:one-key:1 failed")
-		if sweep.Survived != 4 {
+		wantInOrder(t, "the findings", coveredPoints(found), "after:create:configmaps:one-lock:1", "before:create:configmaps:one-key:1")
+		if len(coveredPoints(sweep.Points)) != 6 {
 			t.Errorf("the report is %+v", sweep)
 		}
 		// The spec must pass in the run with no delays that follows, so no event may still be held back then.
-		stress, _ := reportOf[scenario.StressReport](p.with("PATIENCE=8s"), 1, "--stress", "--delay", "1h", spec)
-		if stress.Verdict != scenario.StressFlaky {
+		stress, _ := reportOf[fault.StressReport](p.with("PATIENCE=8s"), 1, "--stress", "--delay", "1h", spec)
+		if stress.Verdict != fault.StressFlaky {
 			t.Errorf("the report is %+v", stress)
 		}
 	})
@@ -150,8 +147,8 @@ func envtestSuite(t *testing.T, p *project) {
 	contains(t, evidence.read("writes.log"), "create widgets", "bad-key")
 	contains(t, p.devloop("inspect", "reconciler-makes-a-door"), `"bad-door" not found`, "bad-key")
 
-	stress, _ := reportOf[scenario.StressReport](p, 1, "--stress", "--delay", "1h", "internal/controller:reconciler-trusts-the-cache")
-	if stress.Verdict != scenario.StressFlaky {
+	stress, _ := reportOf[fault.StressReport](p, 1, "--stress", "--delay", "1h", "internal/controller:reconciler-trusts-the-cache")
+	if stress.Verdict != fault.StressFlaky {
 		t.Fatalf("the report is %+v", stress)
 	}
 	contains(t, stress.Failure.Output, "the cache is behind")

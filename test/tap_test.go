@@ -16,8 +16,8 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/fault"
 	"github.com/devloop-k8s/devloop/internal/kube"
-	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
@@ -132,7 +132,7 @@ func TestTap(t *testing.T) {
 		p.devloop("test", "stated-quiet")
 		contains(t, p.fails(1, "settle", "-n", "kube-public"), "--quiet-period")
 		p.devloop("settle", "-n", "kube-public", "--quiet-period", "100ms")
-		sweep, _ := reportOf[scenario.SweepReport](p, 0, "--crash-at", "after:update:appliances.demo.devloop.dev/status:chain:2", "without-settle")
+		sweep, _ := reportOf[fault.SweepReport](p, 0, "--crash-at", "after:update:appliances.demo.devloop.dev/status:chain:2", "without-settle")
 		if sweep.Survived != 1 || sweep.QuietSeconds != 1 {
 			t.Errorf("the sweep's report is %+v", sweep)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
+	"github.com/devloop-k8s/devloop/internal/fault"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/testenv"
 )
@@ -111,7 +112,7 @@ func variantsOnHost(t *testing.T) {
 		p.wantCovered("!before a restart")
 	})
 	p.step("a sweep has coverage", func(t *testing.T, p *project) {
-		report, _ := reportOf[scenario.SweepReport](p, 0, "--cover", "cover.out", "--crash-at", "after:update:appliances.demo.devloop.dev/status:plain:1", "plain")
+		report, _ := reportOf[fault.SweepReport](p, 0, "--cover", "cover.out", "--crash-at", "after:update:appliances.demo.devloop.dev/status:plain:1", "plain")
 		wantNoLoss(t, report.Coverage)
 	})
 	p.step("a clean operator passes, while another variant waits", func(t *testing.T, p *project) {

@@ -243,9 +243,14 @@ func (c *Client) Try(ctx context.Context, run string, t Trial) error {
 	return err
 }
 
-// Endings returns how a run's scenarios have ended since the last Try.
-func (c *Client) Endings(ctx context.Context, run string) ([]Ending, error) {
-	return Call[[]Ending](ctx, c, PathRuns+"/"+url.PathEscape(run)+PathEndings, struct{}{})
+// Subject returns the digest of PathSubject.
+func (c *Client) Subject(ctx context.Context, run string) (string, error) {
+	return Call[string](ctx, c, PathRuns+"/"+url.PathEscape(run)+PathSubject, struct{}{})
+}
+
+// Endings returns how the scenarios of a trial have ended.
+func (c *Client) Endings(ctx context.Context, run string, trial int) ([]Ending, error) {
+	return Call[[]Ending](ctx, c, PathRuns+"/"+url.PathEscape(run)+PathEndings, trial)
 }
 
 // Timeline returns the operator's writes that concern a namespace, for as long as the loop has them.

@@ -56,22 +56,39 @@ type FaultState struct {
 }
 
 // The paths by which one run, with one hold on the operator, tries a scenario under one fault
-// after another. They follow PathRuns + "/" + the run's ID, and are for when none of its scenarios runs.
+// after another. They follow PathRuns + "/" + the run's ID.
 const (
-	// PathTrial takes a Trial, which applies to the scenarios that begin afterwards.
+	// PathTrial takes a Trial, which applies to the scenarios whose Begin has its Number.
 	PathTrial = "/trial"
-	// PathEndings answers with an Ending for each scenario since the last Trial, oldest first.
+	// PathEndings takes the Number of a Trial whose process has ended, and answers once with an Ending for each of its
+	// scenarios, oldest first.
 	PathEndings = "/endings"
 )
 
-// Trial is the faults of a run's next scenarios. With Trace or CrashAt, one that passes is left to
+// Trial is the faults of one pass through a run's scenarios. With Trace or At, one that passes is left to
 // settle with its faults still armed, and its end state is taken.
 type Trial struct {
+	// Number counts from 1 in a run.
+	Number int       `json:"number"`
 	Faults RunFaults `json:"faults"`
 	// Baseline fails a scenario that ends differently, or does not settle.
 	Baseline *Baseline `json:"baseline,omitempty"`
 	// Restless shortens the wait for the operator to settle. It is for a scenario after which the operator never does.
 	Restless bool `json:"restless,omitempty"`
+	// Replay is a command for the evidence, which repeats the trial.
+	Replay string `json:"replay,omitempty"`
+	// Group is zero for a trial whose scenarios run alone.
+	Group Group `json:"group,omitzero"`
+}
+
+// Group is some trials that run side by side, with no other scenario. Their failures keep no namespace, because the client
+// tries those again alone. Trials that crash the operator wait for each other at their points, and share one crash.
+type Group struct {
+	// First is the Number of the first of Size trials.
+	First int `json:"first"`
+	Size  int `json:"size"`
+	// Wait is how long the first trial to reach its crash waits for the others.
+	Wait time.Duration `json:"wait"`
 }
 
 // Ending is how a scenario of a Trial ended. What it adds is too large for a Record, which is
@@ -86,13 +103,21 @@ type Ending struct {
 	Unread    string `json:"unread,omitempty"`
 	// Quiet is set if the operator has no metrics. The end state was taken after that long with no traffic.
 	Quiet time.Duration `json:"quiet,omitempty"`
+	// Alone is set if the scenario asked to run alone. Workers, with Trace, is how many copies of it can wait at a write at
+	// once, without keeping each other from getting there.
+	Alone   bool `json:"alone,omitempty"`
+	Workers int  `json:"workers,omitempty"`
+	// Overtaken is set if the crash of its Group came while the scenario was still on its way to its point.
+	Overtaken bool `json:"overtaken,omitempty"`
+	// Impossible is why the fault could not be injected at its point.
+	Impossible string `json:"impossible,omitempty"`
 }
 
-// RunFaults are armed for each scenario of a Trial, from its Begin to its End. Each then runs alone.
+// RunFaults are armed for each scenario of a Trial, from its Begin to its End.
 type RunFaults struct {
 	Delays *Delays `json:"delays,omitempty"`
-	// CrashAt kills the operator there, once, and starts it again.
-	CrashAt *Point `json:"crashAt,omitempty"`
+	// At injects a fault there, once. After a crash the operator is started again.
+	At *Point `json:"at,omitempty"`
 	// Trace asks for each Record's Steps.
 	Trace bool `json:"trace,omitempty"`
 }
@@ -105,13 +130,13 @@ type Delays struct {
 	Fixed time.Duration `json:"fixed,omitempty"`
 }
 
-// Point is the moment before or after one of the operator's writes. It is the same in every run of a scenario.
+// Point is a fault at one of the operator's writes. It is the same in every run of a scenario.
 type Point struct {
-	Moment      Moment `json:"moment,omitempty"`
-	Verb        string `json:"verb"`
-	Group       string `json:"group,omitempty"`
-	Resource    string `json:"resource"`
-	Subresource string `json:"subresource,omitempty"`
+	Fault       Injection `json:"fault,omitempty"`
+	Verb        string    `json:"verb"`
+	Group       string    `json:"group,omitempty"`
+	Resource    string    `json:"resource"`
+	Subresource string    `json:"subresource,omitempty"`
 	// Name has "NAMESPACE" for the scenario's first namespace, "NAMESPACE2" for the second, and so on. Outside
 	// the first, it starts with the namespace and a slash. A generated name is its prefix and "*".
 	Name string `json:"name,omitempty"`
@@ -121,10 +146,18 @@ type Point struct {
 
 // Step is a write by which the operator changed something that concerns the scenario's namespace.
 type Step struct {
-	// Point has no Moment.
+	// Point has no Fault.
 	Point Point `json:"point"`
 	// Text is its line in the timeline.
 	Text string `json:"text"`
+	// Seconds is how long after the scenario's start it came.
+	Seconds float64 `json:"seconds,omitempty"`
+	// Conditional is set if the request had a resource version, and Watched if the operator watches the resource.
+	Conditional bool `json:"conditional,omitempty"`
+	Watched     bool `json:"watched,omitempty"`
+	// Direct is set if it came straight after the previous step, and the operator wrote nothing between the two: not to
+	// the API server, nor to any file, socket or pipe but its log.
+	Direct bool `json:"direct,omitempty"`
 }
 
 // Baseline is how a scenario ends when nothing disturbs it.

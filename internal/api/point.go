@@ -16,9 +16,9 @@ var (
 	unsafeInName = regexp.MustCompile(`[^A-Za-z0-9._/-]+`)
 )
 
-// String gives MOMENT:VERB:RESOURCE[.GROUP][/SUBRESOURCE]:NAME:NTH, which needs no quotes in a
+// String gives FAULT:VERB:RESOURCE[.GROUP][/SUBRESOURCE]:NAME:NTH, which needs no quotes in a
 // shell: the "*" of a generated name is written "+", and other odd characters as in a URL. An
-// empty Moment is left out.
+// empty Fault is left out.
 func (p Point) String() string {
 	stem, generated := strings.CutSuffix(p.Name, "*")
 	name := unsafeInName.ReplaceAllStringFunc(stem, func(odd string) (escaped string) {
@@ -30,19 +30,19 @@ func (p Point) String() string {
 	if generated {
 		name += "+"
 	}
-	return strings.TrimPrefix(fmt.Sprintf("%s:%s:%s:%s:%d", p.Moment, p.Verb, JoinResource(p.Resource, p.Group, p.Subresource), name, p.Nth), ":")
+	return strings.TrimPrefix(fmt.Sprintf("%s:%s:%s:%s:%d", p.Fault, p.Verb, JoinResource(p.Resource, p.Group, p.Subresource), name, p.Nth), ":")
 }
 
-// ParsePoint reads what Point.String gives for a point that has a Moment.
+// ParsePoint reads what Point.String gives for a point that has a Fault.
 func ParsePoint(text string) (Point, error) {
 	bad := func(reason error) (Point, error) {
-		return Point{}, fmt.Errorf("%q is not a crash point: %w; one looks like after:create:deployments.apps:web:1", text, reason)
+		return Point{}, fmt.Errorf("%q is not a point of a sweep: %w; one looks like after:create:deployments.apps:web:1", text, reason)
 	}
 	parts := strings.Split(text, ":")
 	if len(parts) != 5 {
 		return bad(fmt.Errorf("it has %d parts between colons, not 5", len(parts)))
 	}
-	p := Point{Moment: Moment(parts[0]), Verb: parts[1]}
+	p := Point{Fault: Injection(parts[0]), Verb: parts[1]}
 	p.Resource, p.Group, p.Subresource = splitResource(parts[2])
 	name := parts[3]
 	if stem, generated := strings.CutSuffix(name, "+"); generated {
@@ -63,11 +63,11 @@ func ParsePoint(text string) (Point, error) {
 	return p, nil
 }
 
-// Check returns an error unless the point names a moment, a write and which of those writes is meant.
+// Check returns an error unless the point names a fault, a write and which of those writes is meant.
 func (p Point) Check() error {
 	switch {
-	case p.Moment != Before && p.Moment != After:
-		return fmt.Errorf("the moment is %q, not before or after", p.Moment)
+	case !slices.Contains(Injections, p.Fault):
+		return fmt.Errorf("the fault is %q, not before or after for a crash, or conflict, refused, lost or stale", p.Fault)
 	case !slices.Contains(writeVerbs, p.Verb):
 		return fmt.Errorf("the verb is %q, not one of %s", p.Verb, strings.Join(writeVerbs, ", "))
 	case p.Resource == "":
@@ -92,8 +92,10 @@ func splitResource(text string) (resource, group, subresource string) {
 // Check returns an error if no write could ever match the choice.
 func (w *WriteChoice) Check() error {
 	resource, _, _ := splitResource(w.Resource)
-	err := Point{Moment: w.Moment, Verb: cmp.Or(w.Verb, writeVerbs[0]), Resource: resource, Nth: cmp.Or(w.Nth, 1)}.Check()
-	if resource == "" || resource != strings.ToLower(resource) {
+	err := Point{Fault: Injection(w.Moment), Verb: cmp.Or(w.Verb, writeVerbs[0]), Resource: resource, Nth: cmp.Or(w.Nth, 1)}.Check()
+	if w.Moment != Before && w.Moment != After {
+		err = fmt.Errorf("the moment is %q, not before or after", w.Moment)
+	} else if resource == "" || resource != strings.ToLower(resource) {
 		err = fmt.Errorf(`the resource is %q, not a plural in lower case such as "configmaps" or "widgets/status"`, w.Resource)
 	}
 	if err != nil {

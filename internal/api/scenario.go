@@ -1,6 +1,7 @@
 package api
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,6 +24,9 @@ const (
 	PathBusy = "/v1/busy"
 	// PathConclusion follows PathRuns + "/" + the run's ID, and answers with a Conclusion.
 	PathConclusion = "/conclusion"
+	// PathSubject follows PathRuns + "/" + the run's ID, and answers with a digest of the release that runs, and of the
+	// cluster. End states can be compared for as long as that stays the same.
+	PathSubject = "/subject"
 	// PathRedactReport takes a Redaction of the texts in a run's report, and answers with a Redacted.
 	PathRedactReport = "/v1/redact"
 	// The rest follow PathScenarios + "/" + Grant.ID.
@@ -53,7 +57,7 @@ const (
 	// EnvSocket is the loop's socket. Without it, the e2e module looks upward from its folder
 	// for .devloop/loop.json, which holds {"version": 1, "socket": PATH} while a loop runs.
 	EnvSocket = "DEVLOOP_SOCKET"
-	// EnvRun is the Run's ID.
+	// EnvRun names the run; see RunName.
 	EnvRun = "DEVLOOP_RUN"
 	// EnvNamespace is set, with KUBECONFIG, for a process that is one scenario.
 	EnvNamespace = "DEVLOOP_NAMESPACE"
@@ -159,7 +163,7 @@ type Drained struct {
 
 // Begin asks for a namespace and a hold.
 type Begin struct {
-	// Run is empty for a test that `devloop test` did not start. A Record's Variant may follow the run's ID.
+	// Run is empty for a test that `devloop test` did not start. Otherwise it is from RunName.
 	Run string `json:"run,omitempty"`
 	// Test is the Go test's full name, subtests included, or a command scenario's name.
 	Test string `json:"test"`
@@ -178,6 +182,9 @@ type Begin struct {
 	// when the first of those begins. It has no faults and no timings, and is among a Trial's endings only if it fails.
 	// End it last, as Failed only if the process failed outside those scenarios.
 	Setup bool `json:"setup,omitempty"`
+	// Needed marks a scenario that runs only because a later one needs it. It has no faults, and is among a Trial's endings
+	// only if it fails.
+	Needed bool `json:"needed,omitempty"`
 	// Within is the ID of a running Setup scenario. This one then shares its namespace and kubeconfig, and by
 	// default its Run, Dir and Profile.
 	Within string `json:"within,omitempty"`
@@ -193,10 +200,20 @@ type Use struct {
 	Made bool `json:"made,omitempty"`
 }
 
-// RunAndVariant splits Run into the run's ID and the Variant.
-func (b Begin) RunAndVariant() (run, variant string) {
-	run, _, _ = strings.Cut(b.Run, "#")
-	return run, b.Run[len(run):]
+// RunName returns the value of EnvRun and of a Begin's Run. trial is a Trial's Number or 0, and variant is a Record's.
+func RunName(id string, trial int, variant string) string {
+	if trial > 0 {
+		id += "." + strconv.Itoa(trial)
+	}
+	return id + variant
+}
+
+// SplitRun returns the arguments of RunName.
+func (b Begin) SplitRun() (id string, trial int, variant string) {
+	name, _, _ := strings.Cut(b.Run, "#")
+	id, number, _ := strings.Cut(name, ".")
+	trial, _ = strconv.Atoi(number)
+	return id, trial, b.Run[len(name):]
 }
 
 // Update is a line of a scenario's stream.
@@ -254,7 +271,8 @@ type Timing struct {
 type Record struct {
 	ID  string `json:"id"`
 	Run string `json:"run,omitempty"`
-	// Setup and Within are from its Begin.
+	// Trial, Setup and Within are from its Begin.
+	Trial  int    `json:"trial,omitempty"`
 	Setup  bool   `json:"setup,omitempty"`
 	Within string `json:"within,omitempty"`
 	// Test and Dir are from its Begin. Scenario is its name for people: "scale-up" for TestScaleUp.
@@ -274,9 +292,10 @@ type Record struct {
 	Timings  []Timing `json:"timings,omitempty"`
 	Kept     bool     `json:"kept,omitempty"`
 	Evidence string   `json:"evidence,omitempty"`
-	// Reached is whether the operator was crashed at the Trial's CrashAt. Steps are set if the Trial asked for a Trace.
-	Reached bool   `json:"reached,omitempty"`
-	Steps   []Step `json:"steps,omitempty"`
+	// Reached is whether the Trial's fault was injected, and Injected then describes it. Steps are set if the Trial asked for a Trace.
+	Reached  bool      `json:"reached,omitempty"`
+	Injected *Injected `json:"injected,omitempty"`
+	Steps    []Step    `json:"steps,omitempty"`
 	// Unmet lists what fails the scenario whatever its End said: a fault that never fired, an operator that
 	// crashed unasked or did not come back from a crash, or a build older than the code on disk.
 	Unmet []string `json:"unmet,omitempty"`

@@ -8,11 +8,12 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/fault"
 	"github.com/devloop-k8s/devloop/internal/scenario"
 	"github.com/devloop-k8s/devloop/internal/ui"
 )
 
-// faultRun is a crash sweep or a stress run of one scenario, or of one suite.
+// faultRun is a sweep or a stress run of one scenario, or of one suite.
 type faultRun struct {
 	test    *testCommand
 	options scenario.Options
@@ -25,13 +26,14 @@ type faultRun struct {
 }
 
 func runWithFaults(ctx context.Context, c *testCommand) error {
-	var crashAt *api.Point
-	if c.flags.given("crash-at") {
-		point, err := api.ParsePoint(c.flags.crashAt)
-		if err != nil {
-			return usagef("--crash-at: %w", err)
-		}
-		crashAt = &point
+	sweep, err := sweepOf(&c.flags)
+	if err != nil {
+		return err
+	}
+	// A sweep's shard is one of its points, and not of the scenarios.
+	sweep.Shard, c.selection.Shard = c.selection.Shard, scenario.Shard{}
+	if err := c.truncateReports(); err != nil {
+		return err
 	}
 	view := ui.ScenarioLines(c.Err, c.inColour(c.Err), c.flags.verbose)
 	o, err := c.runOptions(ctx, view)
@@ -40,7 +42,7 @@ func runWithFaults(ctx context.Context, c *testCommand) error {
 	}
 	subject, ok := o.Subject(c.selection.Names)
 	if !ok {
-		return usagef("a crash sweep or a stress takes one scenario, or one Ginkgo or envtest suite; name one of those that `devloop test --list` shows")
+		return usagef("a sweep or a stress takes one scenario, or one Ginkgo or envtest suite; name one of those that `devloop test --list` shows")
 	}
 	r := faultRun{test: c, options: o, subject: subject, view: view, redactor: o.Redactor(ctx, time.Now())}
 	if c.dir != "." {
@@ -55,7 +57,7 @@ func runWithFaults(ctx context.Context, c *testCommand) error {
 	if c.flags.stress {
 		err = r.stress(ctx)
 	} else {
-		err = r.sweep(ctx, crashAt)
+		err = r.sweep(ctx, sweep)
 	}
 	if ctx.Err() != nil {
 		c.progressf("Interrupted before the end, so nothing is known of the rest.")
@@ -63,12 +65,32 @@ func runWithFaults(ctx context.Context, c *testCommand) error {
 	return err
 }
 
-func (r faultRun) sweep(ctx context.Context, crashAt *api.Point) error {
-	f, chosen := &r.test.flags, r.subject
-	sweep := scenario.Sweep{Scenario: chosen, At: crashAt, Ignore: f.ignore, Timeout: f.patience, Flags: r.replayFlags}
-	report := scenario.NewSweepReport(chosen.Name)
-	err := r.drive(ctx, func(ctx context.Context, try scenario.Try) (err error) {
-		report, err = sweep.Run(ctx, try, ui.FaultProgress(r.test.Err))
+// sweepOf returns the part of a sweep that the flags decide.
+func sweepOf(f *testFlags) (sweep fault.Sweep, err error) {
+	sweep = fault.Sweep{Only: f.points, Ignore: f.ignore, Timeout: f.patience, FailFast: f.failFast, Resume: f.resume}
+	if f.given("parallel") {
+		sweep.Width = f.parallel
+	}
+	switch f.faultModes()[0] {
+	case "crash-sweep":
+		sweep.Kinds = []api.SweepKind{api.SweepCrash}
+	case "sweep":
+		sweep.Kinds, err = api.ParseSweepKinds(f.sweep)
+	case "fault-at", "crash-at":
+		sweep.At = new(api.Point)
+		*sweep.At, err = api.ParsePoint(f.faultAt)
+	}
+	if err != nil {
+		return sweep, usagef("--%s: %w", f.faultModes()[0], err)
+	}
+	return sweep, nil
+}
+
+func (r faultRun) sweep(ctx context.Context, sweep fault.Sweep) error {
+	sweep.Scenario, sweep.Flags, sweep.Store = r.subject, r.replayFlags, fault.Store{Path: r.options.SweepFile(), Redact: r.redactor.Apply}
+	report := sweep.NewReport()
+	err := r.drive(ctx, func(ctx context.Context, trials scenario.Trials) (err error) {
+		report, err = sweep.Run(ctx, trials, ui.FaultProgress(r.test.Err))
 		return err
 	})
 	if err != nil {
@@ -77,12 +99,13 @@ func (r faultRun) sweep(ctx context.Context, crashAt *api.Point) error {
 	report.Coverage = r.test.loop.coverage
 	ui.CoverageSummary(r.test.textOutput(), report.Coverage)
 	ui.SweepSummary(r.test.textOutput(), report)
-	return finishFaultRun(r, &report, report.Texts(), report.OK, err)
+	r.redact(report.Texts())
+	return finishFaultRun(r, report, report.OK, errors.Join(err, r.test.writeReports(report.AsRun())))
 }
 
 func (r faultRun) stress(ctx context.Context) error {
 	f, chosen := &r.test.flags, r.subject
-	stress := scenario.Stress{Name: chosen.Name, Flags: r.replayFlags, Runs: scenario.DefaultStressRuns, Seed: f.seed, Delay: f.delay}
+	stress := fault.Stress{Name: chosen.Name, Flags: r.replayFlags, Runs: fault.DefaultStressRuns, Seed: f.seed, Delay: f.delay}
 	if len(chosen.Only) > 0 {
 		stress.Name += "/" + chosen.Only[0]
 	}
@@ -95,21 +118,22 @@ func (r faultRun) stress(ctx context.Context) error {
 	if !f.given("seed") && f.delay == 0 {
 		stress.Seed = uint64(rand.Uint32())
 	}
-	report := scenario.NewStressReport(stress.Name)
-	err := r.drive(ctx, func(ctx context.Context, try scenario.Try) (err error) {
-		report, err = stress.Run(ctx, try, ui.FaultProgress(r.test.Err))
+	report := fault.NewStressReport(stress.Name)
+	err := r.drive(ctx, func(ctx context.Context, trials scenario.Trials) (err error) {
+		report, err = stress.Run(ctx, trials, ui.FaultProgress(r.test.Err))
 		return err
 	})
 	if err != nil {
 		report.OK, report.Problem = false, problemOf(err)
-		if report.Verdict == scenario.StressPassed {
+		if report.Verdict == fault.StressPassed {
 			report.Verdict = ""
 		}
 	}
 	report.Coverage = r.test.loop.coverage
 	ui.CoverageSummary(r.test.textOutput(), report.Coverage)
 	ui.StressSummary(r.test.textOutput(), report)
-	return finishFaultRun(r, &report, report.Texts(), report.OK, err)
+	r.redact(report.Texts())
+	return finishFaultRun(r, report, report.OK, err)
 }
 
 // drive runs the scenario under a driver. It hides the result of each trial, which the driver reports.
@@ -135,13 +159,18 @@ func (r faultRun) drive(ctx context.Context, driver scenario.Driver) error {
 	return err
 }
 
-// finishFaultRun returns the command's error. With --json, it first redacts texts, which point into
-// report, and prints the report.
-func finishFaultRun[Report scenario.SweepReport | scenario.StressReport](r faultRun, report *Report, texts []*string, ok bool, err error) error {
+// redact redacts the texts of a report, if that is to be printed as JSON or written to a file.
+func (r faultRun) redact(texts []*string) {
+	if f := &r.test.flags; !f.json && len(f.reportFiles()) == 0 {
+		return
+	} else if err := r.redactor.Apply(texts...); err != nil {
+		r.test.progressf("note: output is left out of the report, since Secrets could not be redacted: %v", err)
+	}
+}
+
+// finishFaultRun prints a redacted report if --json asks for it, and returns the command's error.
+func finishFaultRun[Report fault.SweepReport | fault.StressReport](r faultRun, report Report, ok bool, err error) error {
 	if r.test.flags.json {
-		if redactErr := r.redactor.Apply(texts...); redactErr != nil {
-			r.test.progressf("note: output is left out of the report, since Secrets could not be redacted: %v", redactErr)
-		}
 		err = errors.Join(err, writeJSON(r.test.Out, report))
 	}
 	if err == nil && !ok {

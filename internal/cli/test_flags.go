@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -25,12 +26,12 @@ type testFlags struct {
 	// downLater marks the process that --down starts.
 	downLater bool
 
-	// These are for crash sweeps and stress runs.
-	sweep, stress   bool
-	crashAt         string
-	ignore          []string
-	seed            uint64
-	delay, patience time.Duration
+	// These are for sweeps and stress runs.
+	crashSweep, stress, failFast, resume bool
+	faultAt                              string
+	sweep, points, ignore                []string
+	seed                                 uint64
+	delay, patience                      time.Duration
 
 	// given reports whether a flag is on the command line.
 	given func(name string) bool
@@ -42,12 +43,12 @@ func (f *testFlags) register(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.failed, "failed", false, "run only the scenarios that failed and have not passed since")
 	flags.StringSliceVar(&f.labels, "label", nil, "run only the scenarios with this `LABEL`; !LABEL runs those without it")
 	flags.StringSliceVar(&f.axes, "axis", nil, "run only the matrix combinations with this `AXIS=VALUE`")
-	flags.StringVar(&f.shard, "shard", "", "run only shard `I/N`: every Nth scenario, from the Ith")
+	flags.StringVar(&f.shard, "shard", "", "run only shard `I/N`: every Nth scenario, from the Ith, or part of a sweep's points")
 	flags.BoolVar(&f.watch, "watch", false, "run the scenarios again whenever the operator is reloaded or a test is edited")
 	flags.BoolVar(&f.debug, "debug", false, "debug one scenario, by default the latest failure, and the operator")
 	flags.BoolVar(&f.pod, "pod", false, "with --debug, debug the operator in its pod")
 	flags.StringVar(&f.keep, "keep", string(api.KeepFailed), "which namespaces to keep: failed, all or none")
-	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once; if given, also specs and plain Go tests")
+	flags.IntVar(&f.parallel, "parallel", scenario.DefaultParallel, "run up to `N` scenarios at once; if given, also specs and plain Go tests. A sweep runs up to 4 points")
 	flags.IntVar(&f.count, "count", 1, "run each scenario `N` times")
 	flags.BoolVar(&f.update, "update", false, "rewrite golden files")
 	flags.BoolVar(&f.race, "race", false, "build the operator with the race detector, and fail at a data race")
@@ -62,10 +63,15 @@ func (f *testFlags) register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.loop.reload, "reload", "", "unless devloop up is running, how code reaches the pod: image or swap "+
 		"(default image, but swap with --watch)")
 	flags.StringVar(&f.upgradeFrom, "upgrade-from", "", "the git `REF`, or a name under 'versions' in .devloop.yaml, that upgrade scenarios start from")
-	flags.BoolVar(&f.sweep, "crash-sweep", false, "rerun one scenario, crashing the operator just before and just after each of its writes")
-	flags.StringVar(&f.crashAt, "crash-at", "", "replay one `POINT` of a crash sweep")
-	flags.StringArrayVar(&f.ignore, "ignore", nil, "in a crash sweep, do not compare this field `PATH`, Kind/name or 'Kind/name PATH' in the final objects")
-	flags.DurationVar(&f.patience, "patience", 0, "in a crash sweep, the `TIME` that a run may take (default 20s plus three times a run with no crash)")
+	flags.StringSliceVar(&f.sweep, "sweep", nil, "rerun one scenario with a fault at each of the operator's writes; `KINDS` are crash, error and stale")
+	flags.BoolVar(&f.crashSweep, "crash-sweep", false, "the same as --sweep crash")
+	flags.StringVar(&f.faultAt, "fault-at", "", "replay one `POINT` of a sweep")
+	flags.StringVar(&f.faultAt, "crash-at", "", "the same as --fault-at `POINT`")
+	flags.StringArrayVar(&f.points, "points", nil, "in a sweep, try only the points that contain this `GLOB`")
+	flags.BoolVar(&f.failFast, "fail-fast", false, "stop a sweep at its first finding")
+	flags.BoolVar(&f.resume, "resume", false, "in a sweep, skip the points that have a verdict for this operator and test")
+	flags.StringArrayVar(&f.ignore, "ignore", nil, "in a sweep, do not compare this field `PATH`, Kind/name or 'Kind/name PATH' in the final objects")
+	flags.DurationVar(&f.patience, "patience", 0, "in a sweep, the `TIME` that a run may take (default 20s plus three times a run with no fault)")
 	flags.BoolVar(&f.stress, "stress", false, "repeat one scenario or suite with the operator's API traffic delayed, "+
 		"until it fails or has passed --count times (default 100)")
 	flags.Uint64Var(&f.seed, "seed", 0, "with --stress, start from the delays of seed `N` (default a random one)")
@@ -107,31 +113,44 @@ func (f *testFlags) debugsOperator() bool {
 	return f.debug && (f.loop.mode == "" || f.loop.mode == string(config.ModeDebug))
 }
 
-// injectsFaults reports whether the flags ask for a crash sweep, one crash point or a stress run.
-func (f *testFlags) injectsFaults() bool { return f.sweep || f.stress || f.given("crash-at") }
+// faultModes has, for each flag that asks for faults, the flags of faultFlags that may go with it.
+var faultModes = map[string][]string{
+	"stress": {"seed", "delay", "count"}, "sweep": sweepFlags, "crash-sweep": sweepFlags, "fault-at": replayFlags, "crash-at": replayFlags,
+}
 
-// checkFaults checks the flags of crash sweeps and stress runs.
+var (
+	replayFlags = []string{"ignore", "patience", "junit", "markdown"}
+	sweepFlags  = append([]string{"points", "fail-fast", "resume", "shard", "parallel"}, replayFlags...)
+	// faultFlags go with only some of the faultModes, or with none.
+	faultFlags = slices.Concat(sweepFlags, []string{"seed", "delay", "count", "list", "failed", "watch", "debug", "update", "upgrade-from"})
+)
+
+// faultModes returns the flags that ask for a sweep, one point of a sweep, or a stress run.
+func (f *testFlags) faultModes() []string {
+	off := map[string]bool{"stress": !f.stress, "crash-sweep": !f.crashSweep}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(faultModes)), func(name string) bool { return !f.given(name) || off[name] })
+}
+
+func (f *testFlags) injectsFaults() bool { return len(f.faultModes()) > 0 }
+
+// checkFaults checks the flags of sweeps and stress runs.
 func (f *testFlags) checkFaults() error {
-	var mode string
-	incompatible := []string{
-		"crash-sweep", "crash-at", "stress", "list", "failed", "shard", "watch", "debug", "update", "junit", "markdown", "parallel", "upgrade-from",
-	}
+	modes := f.faultModes()
 	switch {
-	case f.stress:
-		mode, incompatible = "stress", append(incompatible, "ignore", "patience")
-	case f.sweep:
-		mode, incompatible = "crash-sweep", append(incompatible, "seed", "delay", "count")
-	case f.given("crash-at"):
-		mode, incompatible = "crash-at", append(incompatible, "seed", "delay", "count")
+	case len(modes) > 1:
+		return usagef("--%s cannot be combined with --%s", modes[0], modes[1])
+	case len(modes) == 1:
 	case f.given("seed") || f.given("delay"):
 		return usagef("--seed and --delay need --stress")
 	case f.given("ignore") || f.given("patience"):
-		return usagef("--ignore and --patience need --crash-sweep or --crash-at")
+		return usagef("--ignore and --patience need --sweep or --fault-at")
+	case f.given("points") || f.failFast || f.resume:
+		return usagef("--points, --fail-fast and --resume need --sweep")
 	default:
 		return nil
 	}
-	if i := slices.IndexFunc(incompatible, func(name string) bool { return name != mode && f.given(name) }); i >= 0 {
-		return usagef("--%s cannot be combined with --%s", mode, incompatible[i])
+	if i := slices.IndexFunc(faultFlags, func(name string) bool { return f.given(name) && !slices.Contains(faultModes[modes[0]], name) }); i >= 0 {
+		return usagef("--%s cannot be combined with --%s", modes[0], faultFlags[i])
 	}
 	switch {
 	case f.given("seed") && f.given("delay"):

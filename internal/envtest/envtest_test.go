@@ -93,10 +93,12 @@ func newRunner(t *testing.T) runner {
 	return runner{Client: client, root: root, run: first.ID}
 }
 
-func (r runner) delayWatches(t *testing.T) {
-	if err := r.Try(t.Context(), r.run, api.Trial{Faults: api.RunFaults{Delays: &api.Delays{Fixed: time.Hour}}}); err != nil {
+// delayWatches opens trial 1, and returns the Run for its scenarios.
+func (r runner) delayWatches(t *testing.T) string {
+	if err := r.Try(t.Context(), r.run, api.Trial{Number: 1, Faults: api.RunFaults{Delays: &api.Delays{Fixed: time.Hour}}}); err != nil {
 		t.Fatal(err)
 	}
+	return api.RunName(r.run, 1, "")
 }
 
 // suite is a process of testdata/suite_test.go.
@@ -160,10 +162,11 @@ func TestASuiteRunsThroughTheTap(t *testing.T) {
 	r, ctx := newRunner(t), t.Context()
 	setup := must(r.Begin(ctx, api.Begin{Run: r.run, Test: "suite", Setup: true}))(t)
 	s := startSuite(t, setup, "Users|Settle|FailsAndCleansUp|TrustsTheCache")
+	run := r.run
 	next := func(test string, outcome api.Outcome) api.Record {
 		t.Helper()
 		s.await(t, "before "+test)
-		grant := must(r.Begin(ctx, api.Begin{Test: test, Within: setup.ID}))(t)
+		grant := must(r.Begin(ctx, api.Begin{Run: run, Test: test, Within: setup.ID}))(t)
 		s.resume()
 		defer s.resume()
 		return must(r.End(ctx, grant.ID, api.End{Outcome: outcome, Output: s.await(t, string(outcome))}))(t)
@@ -190,9 +193,9 @@ func TestASuiteRunsThroughTheTap(t *testing.T) {
 	}
 
 	next("TestTrustsTheCache", api.Passed)
-	r.delayWatches(t)
+	run = r.delayWatches(t)
 	stressed := next("TestTrustsTheCache", api.Failed)
-	if endings := must(r.Endings(ctx, r.run))(t); len(endings) != 1 || endings[0].Evidence != stressed.Evidence {
+	if endings := must(r.Endings(ctx, r.run, 1))(t); len(endings) != 1 || endings[0].Evidence != stressed.Evidence {
 		t.Errorf("the trial ended with %+v", endings)
 	}
 	if objects := sections(t, stressed)[evidence.TitleObjects]; !strings.HasPrefix(objects, "ConfigMap/fresh-") || strings.Contains(objects, "login") {
@@ -218,8 +221,7 @@ func TestASuiteRunsThroughTheTap(t *testing.T) {
 
 func TestAKilledSuiteLeavesEvidenceAndNoProcess(t *testing.T) {
 	r, ctx := newRunner(t), t.Context()
-	r.delayWatches(t)
-	grant := must(r.Begin(ctx, api.Begin{Run: r.run, Test: "TestTwoEnvironments"}))(t)
+	grant := must(r.Begin(ctx, api.Begin{Run: r.delayWatches(t), Test: "TestTwoEnvironments"}))(t)
 	s := startSuite(t, grant, "TwoEnvironments")
 	s.await(t, "with no event")
 	if s.leftovers() == nil {
@@ -238,14 +240,13 @@ func TestAKilledSuiteLeavesEvidenceAndNoProcess(t *testing.T) {
 
 func TestWhatCannotBeDoneIsRefused(t *testing.T) {
 	r, ctx := newRunner(t), t.Context()
-	wantText(t, "a sweep's error", fmt.Sprint(r.Try(ctx, r.run, api.Trial{Faults: api.RunFaults{Trace: true}})), "cannot be swept")
-	r.delayWatches(t)
-	grant := must(r.Begin(ctx, api.Begin{Run: r.run, Test: "TestWithNoEnvironment", Alone: true}))(t)
+	wantText(t, "a sweep's error", fmt.Sprint(r.Try(ctx, r.run, api.Trial{Number: 1, Faults: api.RunFaults{Trace: true}})), "cannot be swept")
+	grant := must(r.Begin(ctx, api.Begin{Run: r.delayWatches(t), Test: "TestWithNoEnvironment", Alone: true}))(t)
 	_, err := api.Call[api.FaultState](ctx, r.Client, api.PathScenarios+"/"+grant.ID+api.PathArm, api.Fault{Failpoint: "Any"})
 	wantText(t, "a fault's error", fmt.Sprint(err), "runs its own API server and manager")
 	wantText(t, "Settle's answer", must(r.Settle(ctx, grant.ID, api.SettleRequest{}, func(string) {}))(t).Impossible, "started no API server")
 	must(r.End(ctx, grant.ID, api.End{Outcome: api.Passed}))(t)
-	_, err = r.Endings(ctx, r.run)
+	_, err = r.Endings(ctx, r.run, 1)
 	wantText(t, "a stress's error", fmt.Sprint(err), "nothing was delayed")
 	must(r.Drain(ctx))(t)
 	if c := must(r.Conclude(ctx, r.run))(t); len(c.Problems) > 0 {

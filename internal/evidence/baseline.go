@@ -42,7 +42,7 @@ func CheckIgnore(text string) error {
 	return err
 }
 
-// Compare lists where got, the objects that a run with a crash left, differs from what two runs with no crash
+// Compare lists where got, the objects that a run with a fault left, differs from what two runs with no fault
 // (the clean runs) agree on. If a field's value varies between the clean runs, it is reported only when it is absent
 // or empty in got. A field that only one clean run has is never reported.
 func Compare(b api.Baseline, got api.EndState) (differences []api.Difference) {

@@ -83,7 +83,7 @@ func endIn(t *testing.T, namespace, text string, secrets ...string) api.EndState
 		}
 		objects = append(objects, o)
 	}
-	return endStateOf(objects, Scope{Namespaces: []string{namespace}}, hiding(secrets...))
+	return endStateOf(objects, Scope{Namespaces: []string{namespace}}, hiding(secrets...), "key")
 }
 
 func widgetWith(rest string) string {

@@ -46,9 +46,30 @@ var (
 	writeCount = regexp.MustCompile(`\.(observedGeneration|resourceVersion)$`)
 	// ownGeneration matches the fields that say which generation the object's status describes.
 	ownGeneration = regexp.MustCompile(`^status\.(conditions\[[^]]*]\.)?observedGeneration$`)
-	// hashKey keeps a short password from being guessed from its hash. It never leaves the loop.
-	hashKey = []byte(rand.Text())
+	// loopKey lasts as long as the loop, and never leaves it.
+	loopKey = rand.Text()
 )
+
+// hashKey keeps a short password from being guessed from its hash. A credential serves best: it outlasts the loop, so that
+// stored end states stay comparable, and whoever has it can read the Secrets anyway.
+func hashKey(client *kube.Client) string {
+	return cmp.Or(string(client.Config.KeyData), client.Config.BearerToken, loopKey)
+}
+
+func keyedHash(key, text string) string {
+	hash := hmac.New(sha256.New, []byte(key))
+	hash.Write([]byte(text))
+	return fmt.Sprintf("%x", hash.Sum(nil)[:8])
+}
+
+// Digest returns a hash of a text with the key of the cluster's end states, so it changes when those stop being comparable.
+func (r Reader) Digest(text string) (string, error) {
+	client, err := r.Connect()
+	if err != nil {
+		return "", err
+	}
+	return keyedHash(hashKey(client), text), nil
+}
 
 // EndState returns the objects of the scope in a form that can be compared between runs.
 // Unlike Snapshot, it fails if anything cannot be read.
@@ -67,7 +88,7 @@ func (r Reader) EndState(ctx context.Context, watched *Secrets, scope Scope) (ap
 	} else if len(s.Gaps) > 0 {
 		return nil, errors.New(secrets.Text(slices.Min(s.Gaps)))
 	}
-	return endStateOf(withoutDeleted(s.Objects, scope), scope, secrets), nil
+	return endStateOf(withoutDeleted(s.Objects, scope), scope, secrets, hashKey(client)), nil
 }
 
 // withoutDeleted leaves out each namespace that the test has deleted, with its objects, since they go in their own time.
@@ -87,8 +108,9 @@ func isNamespace(o *unstructured.Unstructured) bool {
 	return o.GetAPIVersion() == "v1" && o.GetKind() == "Namespace"
 }
 
-func endStateOf(objects []*unstructured.Unstructured, scope Scope, secrets *Redactor) api.EndState {
+func endStateOf(objects []*unstructured.Unstructured, scope Scope, secrets *Redactor, key string) api.EndState {
 	state, n := api.EndState{}, newNormaliser(objects, scope, secrets)
+	n.key = key
 	for _, o := range objects {
 		if derived(o) {
 			continue
@@ -117,6 +139,8 @@ func endStateOf(objects []*unstructured.Unstructured, scope Scope, secrets *Reda
 type normaliser struct {
 	anonymise func(text string) string
 	secrets   *Redactor
+	// key is that of the hashes.
+	key string
 	// names replaces the random part of generated names. uids replaces a UID with its object's name.
 	// copies replaces a long Secret value with the name and key of the first Secret that has it.
 	names, uids, copies *strings.Replacer
@@ -144,7 +168,8 @@ func newNormaliser(objects []*unstructured.Unstructured, scope Scope, secrets *R
 		}
 	}
 	return &normaliser{
-		scope.Anonymiser("<namespace", ">"), secrets, strings.NewReplacer(names...), strings.NewReplacer(uids...), strings.NewReplacer(copies...),
+		anonymise: scope.Anonymiser("<namespace", ">"), secrets: secrets,
+		names: strings.NewReplacer(names...), uids: strings.NewReplacer(uids...), copies: strings.NewReplacer(copies...),
 	}
 }
 
@@ -199,9 +224,7 @@ func (n *normaliser) values(o *unstructured.Unstructured, path string, leaf any)
 }
 
 func (n *normaliser) hash(text string) string {
-	hash := hmac.New(sha256.New, hashKey)
-	hash.Write([]byte(n.stable(text)))
-	return fmt.Sprintf("<hash %x>", hash.Sum(nil)[:8])
+	return "<hash " + keyedHash(n.key, n.stable(text)) + ">"
 }
 
 func encode(leaf any) string {

@@ -70,6 +70,9 @@ const (
 	TitleYAML     = "Objects as YAML"
 )
 
+// titleInjected is that of the first section of a failure in a sweep.
+const titleInjected = "Injected fault"
+
 func evidenceRoot(stateDir string) string { return filepath.Join(stateDir, "evidence") }
 
 // Failure is what Save writes. Save redacts all of it.
@@ -222,6 +225,9 @@ func Sections(r api.Record) ([]Section, error) {
 			content = []byte(err.Error())
 		}
 		add(title, string(content))
+	}
+	if fault := summary.Injected; fault != nil {
+		add(titleInjected, fmt.Sprintf("%s %s\nreplay: %s", fault.Time.Format("15:04:05.000"), fault.Text, fault.Replay))
 	}
 	addFile(TitleOutput, fileOutput)
 	addFile(TitleOperator, fileOperator)

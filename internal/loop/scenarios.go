@@ -89,7 +89,7 @@ func (s *scenarios) operatorStarted(r *release.Release, images map[string]string
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.known.Failpoints, s.known.Images, s.known.Namespaces = map[string]string{}, images, namespacesOf(r.Objects)
-	s.known.CertManager, s.known.Variant = certManager, variant
+	s.known.CertManager, s.known.Variant, s.known.Release = certManager, variant, r.Digest
 	for _, o := range slices.Backward(r.Operators) {
 		maps.Copy(s.known.Failpoints, o.Binary.Failpoints)
 	}

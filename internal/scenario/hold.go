@@ -38,7 +38,7 @@ type hold struct {
 
 // begin asks for a scenario's hold. An interrupt cancels the wait. Once granted, the hold lasts until it is released.
 func (j *job) begin(ctx context.Context, s Scenario, request api.Begin) (*hold, error) {
-	request.Run, request.Test, request.Dir = j.host().id+s.variantSuffix(), s.Test, s.Dir
+	request.Run, request.Test, request.Dir, request.Needed = j.runName(s), s.Test, s.Dir, s.needed
 	// The loop adds the variant itself.
 	request.Name, request.Debugged = strings.TrimSuffix(s.recordedName(), s.variantSuffix()), j.run.Debug && !request.Setup
 	if !s.inCluster() {
@@ -47,14 +47,11 @@ func (j *job) begin(ctx context.Context, s Scenario, request api.Begin) (*hold, 
 	holding, release := context.WithCancel(context.WithoutCancel(ctx))
 	defer context.AfterFunc(ctx, release)()
 	h := &hold{job: j, release: release}
-	var err error
 	if !request.Setup {
 		h.name = s.recordedName()
-		err = j.run.armFor(s)
 	}
-	if err == nil {
-		h.Grant, err = j.host().client.BeginWatching(holding, request, h.paused.Store)
-	}
+	var err error
+	h.Grant, err = j.host().client.BeginWatching(holding, request, h.paused.Store)
 	if err != nil {
 		release()
 		what := map[bool]string{true: "it got no namespace: ", false: "it got no control plane: "}[s.inCluster()]

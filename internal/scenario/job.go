@@ -27,6 +27,19 @@ type job struct {
 
 func (j *job) host() *host { return j.run.hostOf(j.scenarios[0]) }
 
+// trial returns the number of the job's trial, or 0 if the run has no Driver.
+func (j *job) trial() int {
+	if j.run.Drive == nil {
+		return 0
+	}
+	return j.iteration
+}
+
+// runName is what a scenario's Begin must say, for the host to know its run and its trial.
+func (j *job) runName(s Scenario) string {
+	return api.RunName(j.host().id, j.trial(), s.variantSuffix())
+}
+
 // emit adds an event about a scenario. The event's Name may already hold a subtest's.
 func (j *job) emit(s Scenario, event Event) {
 	event.Scenario, event.Name = s.ID, s.Name+event.Name
@@ -74,7 +87,7 @@ func (j *job) environment(s Scenario, grant api.Grant, kubeconfig string) []stri
 	r, h := j.run, j.host()
 	// A later entry wins, so the configuration's env overrides an image's variable.
 	env := slices.Concat(withoutReserved(r.Env), child.Environ(grant.Images), withoutReserved(child.Environ(s.source.Env)))
-	env = append(env, "PWD="+s.Dir, "KUBECONFIG="+kubeconfig, api.EnvSocket+"="+h.socket, api.EnvRun+"="+h.id+s.variantSuffix())
+	env = append(env, "PWD="+s.Dir, "KUBECONFIG="+kubeconfig, api.EnvSocket+"="+h.socket, api.EnvRun+"="+j.runName(s))
 	if grant.Namespace != "" {
 		env = append(env, api.EnvNamespace+"="+grant.Namespace)
 	}

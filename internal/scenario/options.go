@@ -44,7 +44,7 @@ type Options struct {
 	Cover string
 	// Drain waits until the namespaces of the scenarios that passed have gone, or are stuck.
 	Drain bool
-	// Drive, if set, decides how often the scenarios run, instead of Count. The report has the last trial.
+	// Drive, if set, decides how often the scenarios run, instead of Count. The report has the last trials.
 	Drive Driver
 }
 

@@ -176,36 +176,6 @@ func (r Redactor) names(results []Result) []Result {
 	return results
 }
 
-// Texts points to the parts of the report that a test or the operator wrote, for Redactor.Apply.
-func (r *SweepReport) Texts() []*string {
-	texts := append(failureTexts(r.CleanFailure), &r.Problem)
-	for i := range r.Varying {
-		texts = append(texts, &r.Varying[i])
-	}
-	for i := range r.Points {
-		point := &r.Points[i]
-		texts = append(texts, failureTexts(point.Failure)...)
-		if strings.Contains(point.Name, "/") {
-			// The test chose the subtest's name, so the name may hold a Secret's value.
-			texts = append(texts, &point.Name, &point.Replay)
-		}
-		for j := range point.Differences {
-			texts = append(texts, &point.Differences[j].Clean, &point.Differences[j].Got)
-		}
-	}
-	return texts
-}
-
-// Texts points to the parts of the report that a test or the operator wrote, for Redactor.Apply.
-func (r *StressReport) Texts() []*string { return append(failureTexts(r.Failure), &r.Problem) }
-
-func failureTexts(f *TrialFailure) []*string {
-	if f == nil {
-		return nil
-	}
-	return appendTexts(nil, &f.Reason, &f.Output, f.ReconcileError)
-}
-
 func appendTexts(texts []*string, reason, output *string, repeated *api.ReconcileError) []*string {
 	if repeated != nil {
 		texts = append(texts, &repeated.Message)

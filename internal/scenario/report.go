@@ -84,8 +84,8 @@ func (r Result) Cases() []Result {
 	})
 }
 
-// allCasesSkipped reports whether the scenario, or every one of its subtests, was skipped.
-func (r Result) allCasesSkipped() bool {
+// AllCasesSkipped reports whether the scenario, or every one of its subtests, was skipped.
+func (r Result) AllCasesSkipped() bool {
 	return !slices.ContainsFunc(r.Cases(), func(c Result) bool { return c.Status != Skipped })
 }
 

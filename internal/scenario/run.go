@@ -40,8 +40,6 @@ type run struct {
 	started, crashed bool
 	status           api.Status
 	certManager      api.CertManager
-	// arm, if set, arms the faults of the current trial. It does so only once.
-	arm func() error
 	// lostCounters is from the loop's api.Counters.
 	lostCounters int
 	coverage     *Coverage
@@ -184,6 +182,10 @@ func (r *run) open(ctx context.Context, background *sync.WaitGroup, ended func()
 		if h == &r.loop {
 			request.Build = r.Variant()
 		}
+		if r.Drive != nil {
+			// The driver decides how many trials run at once.
+			request.Parallel = 0
+		}
 		for _, s := range r.Scenarios {
 			if r.hostOf(s) == h && r.Drive == nil {
 				request.Total += r.Count
@@ -316,6 +318,7 @@ func (r *run) update(u api.RunUpdate) {
 	var owner *libraryRun
 	for _, e := range r.libraries {
 		s, has := e.job.scenario(u.Scenario.Test)
+		has = has && e.job.trial() == u.Scenario.Trial
 		// The folder only breaks a tie, because TestMain may have changed the working directory.
 		if has && s.variantSuffix() == u.Scenario.Variant && (owner == nil || e.job.scenarios[0].Dir == u.Scenario.Dir) {
 			owner = e

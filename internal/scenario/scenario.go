@@ -1,5 +1,5 @@
-// Package scenario finds a project's e2e tests and runs them: once, after each edit, or repeatedly under
-// injected faults. It runs in the client's process, asks the loop for namespaces and holds, and prints
+// Package scenario finds a project's e2e tests and runs them: once, after each edit, or in the trials
+// that a Driver asks for. It runs in the client's process, asks the loop for namespaces and holds, and prints
 // nothing: views show its events.
 //
 // Each kind of suite implements the interface suite, which says how its scenarios are grouped into processes, and runs

@@ -3,15 +3,19 @@ package scenario
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/shell"
+	"github.com/devloop-k8s/devloop/internal/version"
+	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
 // Trial is one run of a scenario under faults.
@@ -30,12 +34,26 @@ type Attempt struct {
 	Endings []api.Ending
 }
 
-// Try runs one trial. It returns an error if the trial could not be completed, but not if the scenario failed.
-type Try func(context.Context, Trial) (Attempt, error)
+// Trials is what a Driver can ask of its run.
+type Trials struct {
+	// Try runs trials side by side, as one api.Group. It returns an error if one could not be completed, but not if a
+	// scenario failed.
+	Try func(context.Context, ...Trial) ([]Attempt, error)
+	// Digest returns a digest of the operator, the cluster and the scenarios, with their files and their environment.
+	Digest func(context.Context) (string, error)
+}
 
-// Driver decides how often a scenario runs, and under which faults. Its trials run one at a time,
-// and share one compilation and one hold on the operator.
-type Driver func(context.Context, Try) error
+// TryOne runs one trial alone.
+func (t Trials) TryOne(ctx context.Context, trial Trial) (Attempt, error) {
+	attempts, err := t.Try(ctx, trial)
+	if err != nil {
+		return Attempt{}, err
+	}
+	return attempts[0], nil
+}
+
+// Driver decides how often a scenario runs, and under which faults. Its trials share one compilation and one hold on the operator.
+type Driver func(context.Context, Trials) error
 
 // Subject returns what a Driver would test: the only scenario that was chosen, or else one that stands for the chosen
 // specs, or envtest tests, of one package. Its Name is then the only one of the Selection's names, or the package's folder.
@@ -54,43 +72,93 @@ func (o Options) Subject(names []string) (subject Scenario, ok bool) {
 	return subject, len(names) <= 1 && !slices.ContainsFunc(chosen, apart)
 }
 
-func (r *run) drive(ctx context.Context, sc *schedule) error {
-	h, iteration := r.hostOf(r.Scenarios[0]), 0
-	return r.Drive(ctx, func(ctx context.Context, t Trial) (Attempt, error) {
-		// The specs that come first only because a later one needs them run with no faults.
-		scenarios, arm := t.narrow(r.Scenarios), sync.OnceValue(func() error { return h.client.Try(ctx, h.id, t.Trial) })
-		first := arm
-		if slices.ContainsFunc(scenarios, func(s Scenario) bool { return s.needed }) {
-			first = func() error { return h.client.Try(ctx, h.id, api.Trial{}) }
-		}
-		if err := first(); err != nil {
-			return Attempt{}, cmp.Or(context.Cause(ctx), err)
-		}
-		iteration++
-		r.results, r.arm = nil, arm
-		sc.iterate(ctx, scenarios, iteration, false)
-		problems := append(r.problems, unmatchedAxes(r.Axes, r.results)...)
-		r.problems = nil
-		if ctx.Err() != nil {
-			return Attempt{}, context.Cause(ctx)
-		}
-		result := decisive(scenarios, r.results)
-		if len(problems) > 0 {
-			return Attempt{}, errors.New(strings.Join(problems, "\n"))
-		} else if result.Status == NotRun {
-			return Attempt{}, fmt.Errorf("%s did not run: %s", result.Name, result.Reason)
-		}
-		endings, err := h.client.Endings(ctx, h.id)
-		return Attempt{Result: result, Endings: endings}, err
-	})
+// SweepFile returns where to keep what sweeps have learnt of the chosen scenarios.
+func (o Options) SweepFile() string {
+	hash := sha256.New()
+	for _, s := range o.Scenarios {
+		_, _ = fmt.Fprintf(hash, "%q %q %t\n", s.ID, s.Only, s.needed)
+	}
+	_, _ = fmt.Fprintf(hash, "%q", o.Axes)
+	return filepath.Join(stateDir(o.Project), "sweeps", fmt.Sprintf("%x.json", hash.Sum(nil)[:8]))
 }
 
-// armFor arms the faults of the current trial, if there is one, before a scenario begins that is under test.
-func (r *run) armFor(s Scenario) error {
-	if r.arm == nil || s.needed {
-		return nil
+// driven is a run under a Driver. Each trial is one iteration, and has that iteration's number.
+type driven struct {
+	*run
+	schedule *schedule
+	trials   int
+}
+
+func (r *run) drive(ctx context.Context, sc *schedule) error {
+	d := &driven{run: r, schedule: sc}
+	return r.Drive(ctx, Trials{Try: d.try, Digest: d.digest})
+}
+
+func (d *driven) try(ctx context.Context, trials ...Trial) ([]Attempt, error) {
+	h, first := d.hostOf(d.Scenarios[0]), d.trials+1
+	d.trials, d.results = d.trials+len(trials), nil
+	for i, t := range trials {
+		t.Number, t.Group.First, t.Group.Size = first+i, first, len(trials)
+		if err := h.client.Try(ctx, h.id, t.Trial); err != nil {
+			return nil, cmp.Or(context.Cause(ctx), err)
+		}
 	}
-	return r.arm()
+	attempts := make([]Attempt, len(trials))
+	var running errgroup.Group
+	for i, t := range trials {
+		running.Go(func() (err error) {
+			attempts[i], err = d.attempt(ctx, t, first+i)
+			return err
+		})
+	}
+	err := running.Wait()
+	if len(d.problems) > 0 {
+		err, d.problems = errors.New(strings.Join(d.problems, "\n")), nil
+	}
+	return attempts, cmp.Or(context.Cause(ctx), err)
+}
+
+// attempt runs a trial that the host knows by its number.
+func (d *driven) attempt(ctx context.Context, t Trial, number int) (Attempt, error) {
+	h, scenarios := d.hostOf(d.Scenarios[0]), t.narrow(d.Scenarios)
+	d.schedule.iterate(ctx, scenarios, number, false)
+	d.mu.Lock()
+	results := slices.DeleteFunc(slices.Clone(d.results), func(r Result) bool { return r.Iteration != number })
+	d.mu.Unlock()
+	if t.Test == "" {
+		d.addProblems(unmatchedAxes(d.Axes, results)...)
+	}
+	endings, err := h.client.Endings(ctx, h.id, number)
+	result := decisive(scenarios, results)
+	if result.Status == NotRun {
+		err = fmt.Errorf("%s did not run: %s", result.Name, result.Reason)
+	}
+	return Attempt{Result: result, Endings: endings}, err
+}
+
+// volatile are the variables that a shell changes between two commands that are alike.
+var volatile = []string{"_", "PWD", "OLDPWD", "SHLVL", "LINES", "COLUMNS"}
+
+func (d *driven) digest(ctx context.Context) (string, error) {
+	operator, err := d.loop.client.Subject(ctx, d.loop.id)
+	if err != nil {
+		return "", err
+	}
+	files, err := findInputs(ctx, d.Project, nil, d.Env)
+	if err != nil {
+		return "", err
+	}
+	// A test may read any manifest or run any script, and a command may run any Go code.
+	patterns := []string{"**/*.{yaml,yml,sh,bash,py,mk}", "**/Makefile"}
+	if d.Scenarios[0].Kind == Command {
+		patterns = append(patterns, "**/*.go", "**/*_test.go")
+	}
+	content := watch.NewScanner().Scan(watch.Union(files.code, files.data, watch.Globs(d.Project.Root, patterns...))).Digest()
+	env := slices.DeleteFunc(slices.Sorted(slices.Values(d.Env)), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(volatile, name)
+	})
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %s %s %q", version.String(), operator, content, env))), nil
 }
 
 // narrow returns the scenarios of a run as the trial runs them.
@@ -126,54 +194,4 @@ func decisive(scenarios []Scenario, results []Result) Result {
 		}
 	}
 	return resultOf(scenarios[0], 0, NotRun, notStarted)
-}
-
-// faultReportFormat is the version of the JSON of a SweepReport and a StressReport. Within a version, fields are only added.
-const faultReportFormat = 1
-
-// TrialFailure describes a failed trial, and where its evidence is.
-type TrialFailure struct {
-	ReconcileError *api.ReconcileError `json:"reconcileError,omitempty"`
-	// Reason is how the trial failed, if Output does not show that.
-	Reason    string `json:"reason,omitempty"`
-	Output    string `json:"output,omitempty"`
-	Namespace string `json:"namespace,omitempty"`
-	Kept      bool   `json:"kept,omitempty"`
-	Evidence  string `json:"evidence,omitempty"`
-	// KeptNamespaces is as in a Result.
-	KeptNamespaces []string `json:"keptNamespaces,omitempty"`
-}
-
-// failureOf returns nil for an attempt that did not fail.
-func failureOf(a Attempt) *TrialFailure {
-	i := slices.IndexFunc(a.Endings, func(e api.Ending) bool { return e.Outcome == api.Failed })
-	if i < 0 && a.Result.Status != Failed {
-		return nil
-	}
-	var f TrialFailure
-	var reasons []string
-	for _, r := range a.Result.All() {
-		if r.Status == Failed {
-			f.Output, reasons = f.Output+r.Output, append(reasons, r.Reason)
-			f.ReconcileError = cmp.Or(f.ReconcileError, r.ReconcileError)
-		}
-	}
-	if i >= 0 {
-		e := a.Endings[i]
-		f.Namespace, f.Kept, f.Evidence, f.KeptNamespaces = e.Namespace, e.Kept, e.Evidence, e.KeptNamespaces
-		reasons = append(reasons, e.Unmet...)
-		if e.Unread != "" {
-			reasons = append(reasons, "the end state cannot be read: "+e.Unread)
-		}
-	}
-	f.Reason = strings.Join(slices.Compact(slices.DeleteFunc(reasons, func(reason string) bool { return reason == "" })), "; ")
-	return &f
-}
-
-// testCommand returns a `devloop test` command line, quoted for a shell. The last of args is the scenario.
-func testCommand(args ...string) string {
-	if last := len(args) - 1; strings.HasPrefix(args[last], "-") {
-		args = slices.Concat(args[:last], []string{"--"}, args[last:])
-	}
-	return "devloop test " + shell.Command(args...)
 }

@@ -160,7 +160,7 @@ func checkPass(s Scenario, r *Result) {
 	switch {
 	case missing >= 0:
 		r.Status, r.Reason = NotRun, fmt.Sprintf("it has no subtest that matches %q", s.Only[missing])
-	case r.allCasesSkipped():
+	case r.AllCasesSkipped():
 		r.Status, r.Reason = Skipped, "all of its subtests were skipped"
 	}
 }

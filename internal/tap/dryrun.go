@@ -19,7 +19,7 @@ const dryRunTimeout = 45 * time.Second
 func dryRun(ctx context.Context, source *Source, e wire.Exchange) Write {
 	ctx, cancel := context.WithTimeout(ctx, dryRunTimeout)
 	defer cancel()
-	unknown := Write{Verb: verbOf(&e), Target: e.Target, Effective: true, Circumstances: e.Circumstances}
+	unknown := Write{Time: time.Now(), Verb: verbOf(&e), Target: e.Target, Effective: true, Circumstances: e.Circumstances}
 	uri, err := url.ParseRequestURI(e.URI)
 	if err != nil || unknown.Bookkeeping() {
 		return unknown

@@ -108,7 +108,7 @@ func (s *Server) finish(ctx context.Context, _ *run, _ struct{}) (api.Counters, 
 // conclude reports the operator's crashes during a run, including those outside any scenario, and the run's notices.
 func (s *Server) conclude(ctx context.Context, r *run, _ struct{}) (api.Conclusion, error) {
 	scenarios, lastEnd := s.registry.filter(func(sc *scenario) bool { return sc.run == r && !sc.progress.ended.IsZero() })
-	inTrial := r.trial.Load() != nil
+	inTrial := r.trials.used()
 	if err := sleep.For(ctx, max(0, crashDelay-time.Since(lastEnd))); err != nil {
 		return api.Conclusion{}, err
 	}

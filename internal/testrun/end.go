@@ -91,18 +91,15 @@ func (sc *scenario) end(end api.End) api.Record {
 
 // closeFaults disarms the faults, and fails the scenario if one of them did not fire. The caller holds sc.mu.
 func (sc *scenario) closeFaults(end api.End) api.End {
-	result, first := sc.faults.close()
+	unmet, first := sc.faults.close()
 	if !first {
 		return end
 	}
-	sc.record.Reached = result.reached
-	if sc.trial != nil && sc.trial.Faults.Trace {
-		sc.record.Steps = result.steps
-	}
+	sc.closeTrial()
 	if !completed(end) {
 		return end
 	}
-	sc.record.Unmet = append(sc.record.Unmet, result.unmet...)
+	sc.record.Unmet = append(sc.record.Unmet, unmet...)
 	return failFor(end, sc.record.Unmet)
 }
 
@@ -142,7 +139,7 @@ func (sc *scenario) keepOrRemove() {
 	s, r := sc.server, &sc.record
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.life), stepTimeout)
 	defer cancel()
-	if !sc.run.keeps(r.Outcome) {
+	if !sc.keeps(r.Outcome) {
 		r.KeptNamespaces = nil
 	}
 	r.Kept = len(r.KeptNamespaces) > 0
@@ -177,6 +174,7 @@ func (sc *scenario) saveEarlyEvidence(_ context.Context, end api.End) (api.Recor
 	defer sc.mu.Unlock()
 	if sc.record.Outcome == "" && sc.record.Evidence == "" {
 		sc.record.Seconds = time.Since(sc.began).Seconds()
+		sc.recordInjection()
 		sc.locate(api.Failed)
 	}
 	err := sc.saveEvidence(end.Output)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -27,32 +26,11 @@ type faults struct {
 	disarms []func()
 	// armed holds the faults that the test armed itself. A fault's ID is its index.
 	armed []*armedFault
-	// tracer records the writes for a trial, and reached is set once the trial's crash point has fired.
-	tracer  *tracer
-	reached bool
 	// crashes counts all crashes, and down those after which the operator has not restarted yet.
 	crashes, down int
 	// restarted is when the last restart finished. crashErr is set if a crash or a restart failed.
 	restarted time.Time
 	crashErr  error
-}
-
-// armTrial arms the faults that a trial sets for every scenario.
-func (f *faults) armTrial(ctx context.Context, wanted api.RunFaults) error {
-	hooks := tap.Faults{Delays: (*wire.Delays)(wanted.Delays)}
-	if wanted.CrashAt != nil || wanted.Trace {
-		hooks.AtWrite = func(moment api.Moment, w tap.Write) tap.Reaction {
-			f.mu.Lock()
-			defer f.mu.Unlock()
-			point, isStep := f.tracer.observe(moment, w)
-			if !isStep || f.reached || wanted.CrashAt == nil || point != *wanted.CrashAt {
-				return tap.Proceed
-			}
-			f.reached = f.beginCrash()
-			return crashIf(f.reached)
-		}
-	}
-	return f.install(ctx, hooks)
 }
 
 // add arms a fault for the test. It replaces any earlier fault on the same failpoint.
@@ -94,7 +72,7 @@ func crashIf(crash bool) tap.Reaction {
 
 // install gives hooks to the tap until the scenario ends.
 func (f *faults) install(ctx context.Context, hooks tap.Faults) error {
-	hooks.Crashed = func(operator string, err error) { go f.restart(operator, err) }
+	hooks.Crashed = func(operator string, err error) { go restart([]*faults{f}, operator, err) }
 	disarm, err := f.tap.Arm(ctx, hooks)
 	if err != nil {
 		return err
@@ -150,38 +128,38 @@ func (f *faults) beginCrash() bool {
 	return true
 }
 
-// restart restarts the operator after a crash. It runs in its own goroutine, which close waits for.
-func (f *faults) restart(operator string, killErr error) {
-	f.mu.Lock()
-	crashes := f.crashes
-	f.mu.Unlock()
+// restart restarts the operator after a crash, for all the faults that have begun that crash. It runs in its own goroutine,
+// which close waits for.
+func restart(crashed []*faults, operator string, killErr error) {
+	counts := make([]int, len(crashed))
+	for i, f := range crashed {
+		f.mu.Lock()
+		counts[i] = f.crashes
+		f.mu.Unlock()
+	}
 	var restartErr error
 	if killErr == nil {
-		restartErr = f.loop.Restart(f.life, operator)
+		restartErr = crashed[0].loop.Restart(crashed[0].life, operator)
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if killErr != nil {
-		f.crashErr = fmt.Errorf("the operator could not be crashed: %w", killErr)
-	} else if restartErr != nil && f.crashes == crashes {
-		// A restart that the next crash interrupted does not count as a failure.
-		f.crashErr = fmt.Errorf("the operator did not come back from its crash: %w", restartErr)
+	for i, f := range crashed {
+		f.mu.Lock()
+		if killErr != nil {
+			f.crashErr = fmt.Errorf("the operator could not be crashed: %w", killErr)
+		} else if restartErr != nil && f.crashes == counts[i] {
+			// A restart that the next crash interrupted does not count as a failure.
+			f.crashErr = fmt.Errorf("the operator did not come back from its crash: %w", restartErr)
+		}
+		f.down--
+		f.restarted = time.Now()
+		f.changes.broadcast()
+		f.mu.Unlock()
 	}
-	f.down--
-	f.restarted = time.Now()
-	f.changes.broadcast()
 }
 
 func (f *faults) operatorDown() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.down > 0
-}
-
-func (f *faults) crashPointReached() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.reached
 }
 
 // awaitRestart returns once the operator is running, and says whether it has been down since a time.
@@ -212,22 +190,13 @@ func (f *faults) query(ctx context.Context, query api.FaultQuery) (state api.Fau
 	return state, cmp.Or(stopped, err)
 }
 
-// faultResult is what a scenario's faults did.
-type faultResult struct {
-	// reached and steps are for a trial: whether its crash point fired, and the operator's writes.
-	reached bool
-	steps   []api.Step
-	// unmet describes each fault that did not work.
-	unmet []string
-}
-
-// close disarms the faults, and waits for the operator to be running. Only the first call has a result.
-func (f *faults) close() (result faultResult, first bool) {
+// close disarms the faults, and waits for the operator to be running. The first call describes each fault that did not work.
+func (f *faults) close() (unmet []string, first bool) {
 	f.mu.Lock()
 	closed, installed := f.closed, len(f.disarms) > 0
 	f.mu.Unlock()
 	if closed {
-		return result, false
+		return nil, false
 	}
 	if installed {
 		// The test may have seen the effect of a write that the tap has not reported yet. Writes waits for it.
@@ -246,14 +215,13 @@ func (f *faults) close() (result faultResult, first bool) {
 
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	result = faultResult{reached: f.reached, steps: slices.Clone(f.tracer.steps)}
 	if f.crashErr != nil {
-		result.unmet = append(result.unmet, f.crashErr.Error())
+		unmet = append(unmet, f.crashErr.Error())
 	}
 	for _, a := range f.armed {
 		if a.missed() {
-			result.unmet = append(result.unmet, a.explainMiss())
+			unmet = append(unmet, a.explainMiss())
 		}
 	}
-	return result, true
+	return unmet, true
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
@@ -15,12 +16,12 @@ func TestPointText(t *testing.T) {
 	plain := regexp.MustCompile(`^[\w.:/%+-]+$`)
 	for text, p := range map[string]api.Point{
 		"before:update:widgets.example.com/status:db:2": {
-			Moment: api.Before, Verb: "update", Group: "example.com", Resource: "widgets", Subresource: "status", Name: "db", Nth: 2,
+			Fault: api.CrashBefore, Verb: "update", Group: "example.com", Resource: "widgets", Subresource: "status", Name: "db", Nth: 2,
 		},
-		"after:create:pods:db-+:1":       {Moment: api.After, Verb: "create", Resource: "pods", Name: "db-*", Nth: 1},
-		"after:deletecollection:pods::1": {Moment: api.After, Verb: "deletecollection", Resource: "pods", Nth: 1},
+		"after:create:pods:db-+:1":       {Fault: api.CrashAfter, Verb: "create", Resource: "pods", Name: "db-*", Nth: 1},
+		"after:deletecollection:pods::1": {Fault: api.CrashAfter, Verb: "deletecollection", Resource: "pods", Nth: 1},
 		"after:delete:roles.rbac:a%3ANAMESPACE%20b%2B:10": {
-			Moment: api.After, Verb: "delete", Group: "rbac", Resource: "roles", Name: "a:NAMESPACE b+", Nth: 10,
+			Fault: api.CrashAfter, Verb: "delete", Group: "rbac", Resource: "roles", Name: "a:NAMESPACE b+", Nth: 10,
 		},
 	} {
 		if got, err := api.ParsePoint(text); err != nil || got != p || p.String() != text || !plain.MatchString(text) {
@@ -57,7 +58,6 @@ func TestTracer(t *testing.T) {
 	} {
 		before, _ := tracer.observe(api.Before, w)
 		after, _ := tracer.observe(api.After, w)
-		before.Moment = after.Moment
 		if before != after {
 			t.Errorf("%s was named %s before the write", after, before)
 		}
@@ -68,6 +68,40 @@ func TestTracer(t *testing.T) {
 	}
 	if want := []string{"create:pods:db-+:1", "create:pods:db-+:2", "delete:pods:db-+:1", "create:clusterroles:NAMESPACE-reader:1"}; !slices.Equal(got, want) {
 		t.Errorf("the steps are %q, want %q", got, want)
+	}
+}
+
+func TestAStepIsDirectOnlyIfNothingWasWrittenSinceTheLast(t *testing.T) {
+	began := time.Now()
+	write := func(name string, after time.Duration, io *wire.OtherIO) tap.Write {
+		w := writeTo("create", "pods", "ns", name, "")
+		w.Time, w.Circumstances = began.Add(after), wire.Circumstances{IOBefore: io, IOAfter: io}
+		return w
+	}
+	unchanged := &wire.OtherIO{Read: 100, Written: 100}
+	for name, c := range map[string]struct {
+		between []tap.Write
+		second  tap.Write
+		want    bool
+	}{
+		"nothing":                      {nil, write("b", 0, unchanged), true},
+		"a file is read":               {nil, write("b", 0, &wire.OtherIO{Read: 900, Written: 100}), true},
+		"the poller is woken":          {nil, write("b", 0, &wire.OtherIO{Read: 116, Written: 116}), true},
+		"an event":                     {[]tap.Write{writeTo("create", "events", "ns", "e", "")}, write("b", 0, unchanged), true},
+		"eight bytes go to a file":     {nil, write("b", 0, &wire.OtherIO{Read: 100, Written: 108}), false},
+		"a server echoes":              {nil, write("b", 0, &wire.OtherIO{Read: 104, Written: 104}), false},
+		"the system has no counts":     {nil, write("b", 0, nil), false},
+		"time passes":                  {nil, write("b", time.Second, unchanged), false},
+		"another namespace is changed": {[]tap.Write{writeTo("create", "pods", "shared", "p", "")}, write("b", 0, unchanged), false},
+	} {
+		tracer := newTracer((&usage{given: "ns"}).scope)
+		for _, w := range slices.Concat([]tap.Write{write("a", 0, unchanged)}, c.between, []tap.Write{c.second}) {
+			tracer.observe(api.Before, w)
+			tracer.observe(api.After, w)
+		}
+		if got := tracer.steps; len(got) != 2 || got[0].Direct || got[1].Direct != c.want {
+			t.Errorf("with %s between two writes, the steps are %+v", name, got)
+		}
 	}
 }
 

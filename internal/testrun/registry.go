@@ -38,8 +38,7 @@ type run struct {
 	crashMark time.Time
 	// detectsRaces is set if the operator's processes were started for this run, with the race detector.
 	detectsRaces bool
-	// trial holds the faults for the scenarios that begin next, if any.
-	trial atomic.Pointer[api.Trial]
+	trials       trials
 	// warnedOfLimit is guarded by Server.keeping.
 	warnedOfLimit bool
 
@@ -127,6 +126,13 @@ func (g *registry) tellRuns(text string) {
 		}
 		g.tell(r, api.RunUpdate{Notice: text})
 	}
+}
+
+// tellRun shows a text to one run's user, and leaves it out of the run's notes.
+func (g *registry) tellRun(r *run, text string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.tell(r, api.RunUpdate{Notice: text})
 }
 
 func (g *registry) notesOf(r *run) []string {

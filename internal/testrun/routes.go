@@ -33,6 +33,7 @@ func (s *Server) Register(mux *http.ServeMux) {
 	const run = api.PathRuns + "/{id}"
 	post(run+api.PathTrial, forRun(s.registry, s.startTrial))
 	post(run+api.PathEndings, forRun(s.registry, s.trialEndings))
+	withLoop(run+api.PathSubject, forRun(s.registry, s.subject))
 	post(run+api.PathConclusion, forRun(s.registry, s.conclude))
 	withLoop(run+api.PathFinish, forRun(s.registry, s.finish))
 
@@ -121,7 +122,7 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, request
 		request.Run, request.Dir = cmp.Or(request.Run, outer.request.Run), cmp.Or(request.Dir, outer.request.Dir)
 		request.Profile = cmp.Or(request.Profile, outer.request.Profile)
 	}
-	id, _ := request.RunAndVariant()
+	id, number, _ := request.SplitRun()
 	r, leave, err := s.registry.join(id)
 	if err != nil {
 		return err
@@ -130,10 +131,16 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, request
 	if outer != nil {
 		s.yieldSetups(r, request)
 	}
-	t := newTurn(ctx, s.Loop, r)
+	trial, hold := r.trials.get(number), s.Loop.Hold
+	if trial == nil && number > 0 {
+		return errRunEnded
+	} else if trial != nil && trial.group != nil {
+		hold = trial.group.hold
+	}
+	t := newTurn(ctx, hold, r)
 	defer t.end()
 	// A trial's faults affect the whole operator.
-	alone := request.Alone || r.trial.Load() != nil && !request.Setup
+	alone := request.Alone || trial != nil && !request.Setup
 	if err := t.take(Hold{Alone: alone, Profile: request.Profile, ByHand: request.Run == ""}); err != nil {
 		return err
 	}
@@ -145,8 +152,8 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, request
 	}
 	// If the stream closes with no outcome, the scenario is abandoned.
 	defer sc.end(api.End{Outcome: api.Abandoned})
-	if sc.trial != nil && !request.Setup {
-		if err := sc.faults.armTrial(ctx, sc.trial.Faults); err != nil {
+	if sc.underTrial() {
+		if err := sc.armTrial(ctx); err != nil {
 			return err
 		}
 	}
@@ -176,6 +183,7 @@ func (s *Server) serveSettle(w http.ResponseWriter, req *http.Request, request a
 			return sc.sandbox.Settle(ctx, settling, request.MetricsSocket)
 		}
 	} else if sc != nil {
+		sc.settles.Store(true)
 		scope := sc.usage.observed()
 		settling.Namespaces, settling.Since = scope.Namespaces, scope.Since
 	} else if name := cmp.Or(req.PathValue("id"), request.Namespace); name != "" {

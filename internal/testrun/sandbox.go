@@ -15,7 +15,7 @@ import (
 
 var (
 	errNoCluster = errors.New("an envtest suite runs its own API server and manager, so this needs a test that runs against `devloop up`")
-	errNoSweep   = errors.New("an envtest suite cannot be swept: its manager runs inside the test's process, which a crash would end too; " +
+	errNoSweep   = errors.New("an envtest suite cannot be swept: its manager runs inside the test's process, where devloop cannot restart it or tell its writes from the test's; " +
 		"use --stress, or sweep an e2e scenario")
 )
 

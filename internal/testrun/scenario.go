@@ -22,9 +22,10 @@ const stepTimeout = time.Minute
 type scenario struct {
 	server *Server
 	run    *run
-	// trial is the run's trial when the scenario began, or nil.
-	trial   *api.Trial
-	request api.Begin
+	// trial is nil outside a sweep or a stress. injector injects its fault, and records the writes.
+	trial    *trial
+	injector *injector
+	request  api.Begin
 	// state is the loop's state when the scenario began.
 	state    State
 	id, name string
@@ -41,6 +42,8 @@ type scenario struct {
 	sandbox Sandbox
 	// yielded is set once a scenario has begun within this one.
 	yielded atomic.Bool
+	// settles is set once the test has waited for the operator to settle, and needsAlone once it has asked to run alone.
+	settles, needsAlone atomic.Bool
 	// progress is guarded by registry.mu.
 	progress progress
 
@@ -61,7 +64,7 @@ func (s *Server) beginScenario(connected context.Context, r *run, t *turn, outer
 	}
 	ctx, cancel := context.WithTimeout(s.life, stepTimeout)
 	defer cancel()
-	_, variant := request.RunAndVariant()
+	_, number, variant := request.SplitRun()
 	top, _, _ := strings.Cut(request.Test, "/")
 	name := api.ScenarioName(top) + variant + request.Test[len(top):]
 	if request.Name != "" {
@@ -78,19 +81,20 @@ func (s *Server) beginScenario(connected context.Context, r *run, t *turn, outer
 	for {
 		id := namespace.NewName(name)
 		sc := &scenario{
-			server: s, run: r, trial: r.trial.Load(), request: request, state: state, id: id, name: name, began: time.Now(), crashMark: mark,
+			server: s, run: r, trial: r.trials.get(number), request: request, state: state, id: id, name: name, began: time.Now(), crashMark: mark,
 			connected: connected, turn: t, grant: api.Grant{ID: id, Namespace: id, Pods: state.Pods, Images: state.Images, Stale: staleText(state)},
 		}
 		sc.usage = &usage{given: id, since: sc.began}
 		if outer != nil {
 			sc.usage, sc.grant.Namespace, sc.grant.Kubeconfig = outer.usage.within(), outer.grant.Namespace, outer.grant.Kubeconfig
 		}
-		sc.faults = &faults{life: s.life, loop: s.Loop, tap: s.Tap, changes: s.changes, tracer: newTracer(sc.usage.scope)}
+		sc.faults = &faults{life: s.life, loop: s.Loop, tap: s.Tap, changes: s.changes}
+		sc.injector = &injector{faults: sc.faults, trial: sc.trial, tracer: newTracer(sc.usage.scope)}
 		if sandbox != nil {
 			sc.sandbox, sc.faults.tap, sc.grant.Namespace = sandbox, sandbox, ""
 		}
 		record := api.Record{
-			ID: id, Run: r.id, Test: request.Test, Dir: request.Dir, Scenario: name, Namespace: sc.grant.Namespace,
+			ID: id, Run: r.id, Trial: number, Test: request.Test, Dir: request.Dir, Scenario: name, Namespace: sc.grant.Namespace,
 			Build: state.Build, Began: sc.began, Variant: variant, Timeout: request.Timeout, Setup: request.Setup, Within: request.Within,
 		}
 		sc.record = record
@@ -132,6 +136,7 @@ func (sc *scenario) createNamespace(ctx context.Context, record api.Record) erro
 // becomeAlone exchanges the scenario's hold for one that excludes the others. The wait outlasts the request, since
 // the scenario would otherwise run on with no hold.
 func (sc *scenario) becomeAlone(context.Context, struct{}) (none struct{}, err error) {
+	sc.needsAlone.Store(true)
 	if sc.request.Within != "" {
 		sc.server.yieldSetups(sc.run, sc.request)
 	}
@@ -152,6 +157,7 @@ func (s *Server) yieldSetups(r *run, inner api.Begin) {
 
 // requireAlone refuses an action that affects other scenarios, unless this one runs alone and has not ended.
 func (sc *scenario) requireAlone(action string) (api.Record, error) {
+	sc.needsAlone.Store(true)
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
 	if !sc.turn.alone.Load() || sc.record.Outcome != "" {

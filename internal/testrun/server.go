@@ -7,7 +7,7 @@
 //
 // For envtest suites, a Server runs in `devloop test` instead, and gives each test process a Sandbox in place of a namespace.
 //
-// Each part has its own lock. They are taken in this order: scenario, Server.keeping, cleaner, registry, faults, usage.
+// Each part has its own lock. They are taken in this order: scenario, Server.keeping, cleaner, registry, faults, group, usage.
 package testrun
 
 import (
@@ -72,6 +72,8 @@ type State struct {
 	Build, Provider, Mode string
 	// Variant is what a test run has asked of that build.
 	Variant config.Variant
+	// Release returns a digest of the binaries, settings and objects that run.
+	Release func() string
 	// Pods is whether the cluster can run pods.
 	Pods bool
 	// MaxKept is keep.max in .devloop.yaml, the limit on kept namespaces.

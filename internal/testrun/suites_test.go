@@ -337,12 +337,12 @@ func testBecomingAlone(t *testing.T, b *fixture) {
 // No operator is attached here, so a scenario that is given the trial's faults, or waits for its end state, fails.
 func testSetupInATrial(t *testing.T, b *fixture) {
 	ctx, run := t.Context(), b.openRun(api.Run{Keep: api.KeepNone})
-	b.server.registry.openRun(run).trial.Store(&api.Trial{Faults: api.RunFaults{Trace: true}})
+	b.server.registry.openRun(run).trials.add(b.server, api.Trial{Number: 1, Faults: api.RunFaults{Trace: true}})
 	for _, outcome := range []api.Outcome{api.Passed, api.Failed} {
-		setup := b.begin(ctx, api.Begin{Run: run, Test: "set-up " + string(outcome), Setup: true})
+		setup := b.begin(ctx, api.Begin{Run: api.RunName(run, 1, ""), Test: "set-up " + string(outcome), Setup: true})
 		same(t, b.end(setup, api.End{Outcome: outcome}).Outcome, outcome)
 	}
-	endings, err := b.client.Endings(ctx, run)
+	endings, err := b.client.Endings(ctx, run, 1)
 	must(t, err)
 	if len(endings) != 1 || endings[0].Test != "set-up failed" {
 		t.Errorf("the endings are %+v", endings)

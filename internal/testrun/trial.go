@@ -2,56 +2,106 @@ package testrun
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"reflect"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/sleep"
-	"github.com/devloop-k8s/devloop/internal/tap"
 )
 
 const (
-	// settleTimeout is how long the operator may take to settle once a scenario has passed.
-	settleTimeout = 20 * time.Second
-	// quietWithoutMetrics is the time without API traffic after which an operator with no metrics counts as settled.
-	quietWithoutMetrics = time.Second
-	// Settling does not cover a long RequeueAfter or the garbage collector. So an end state that is not
-	// the expected one is read up to maxReads times, readInterval apart.
-	maxReads     = 4
-	readInterval = 500 * time.Millisecond
+	// An error is a suspicion once it is still being repeated after suspectAfter. The log is read every suspicionInterval.
+	suspectAfter      = 2 * time.Second
+	suspicionInterval = time.Second
 )
 
-// startTrial sets the faults for the scenarios that the run begins from now on, unless they could not be armed.
-func (s *Server) startTrial(ctx context.Context, r *run, trial api.Trial) (none struct{}, err error) {
-	if point := trial.Faults.CrashAt; point != nil {
-		if err := point.Check(); err != nil {
-			return none, fmt.Errorf("%s is not a crash point: %w", point, err)
-		}
-	}
-	if !s.sandboxed() {
-		// Writes fails if the tap is off.
-		_, err = s.Tap.Writes(ctx, time.Now())
-	} else if trial.Faults != (api.RunFaults{Delays: trial.Faults.Delays}) {
-		err = errNoSweep
-	}
-	if err != nil {
-		return none, err
-	}
-	r.trial.Store(&trial)
-	return none, nil
+// trial is one pass of a sweep or a stress through its scenarios.
+type trial struct {
+	api.Trial
+	// group is nil for a trial that runs alone.
+	group *group
 }
 
-// trialEndings returns how the scenarios of a run's current trial ended, in the order in which they began.
-func (s *Server) trialEndings(_ context.Context, r *run, _ struct{}) (endings []api.Ending, err error) {
-	trial := r.trial.Load()
-	if trial == nil {
+// trials holds the open trials of a run by their numbers. The zero value is ready to use.
+type trials struct {
+	mu   sync.Mutex
+	open map[int]*trial
+	// latest is the latest group. A run has one at a time.
+	latest *group
+}
+
+func (all *trials) add(s *Server, request api.Trial) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	t := &trial{Trial: request}
+	if request.Group.Size > 1 {
+		if all.latest == nil || all.latest.Group != request.Group {
+			all.latest = newGroup(s, request.Group)
+		}
+		t.group = all.latest
+	}
+	if all.open == nil {
+		all.open = map[int]*trial{}
+	}
+	all.open[t.Number] = t
+}
+
+// get returns nil if no open trial has the number.
+func (all *trials) get(number int) *trial {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.open[number]
+}
+
+func (all *trials) remove(number int) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	delete(all.open, number)
+}
+
+// used reports whether the run has ever had a trial.
+func (all *trials) used() bool {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	return all.open != nil
+}
+
+// startTrial opens a trial, unless its faults could not be armed.
+func (s *Server) startTrial(ctx context.Context, r *run, request api.Trial) (none struct{}, err error) {
+	if point := request.Faults.At; point != nil {
+		if err := point.Check(); err != nil {
+			return none, fmt.Errorf("%s is not a point of a sweep: %w", point, err)
+		}
+	}
+	if request.Number < 1 {
+		err = fmt.Errorf("trials are counted from 1, not from %d", request.Number)
+	} else if !s.sandboxed() {
+		// Writes fails if the tap is off.
+		_, err = s.Tap.Writes(ctx, time.Now())
+	} else if request.Faults != (api.RunFaults{Delays: request.Faults.Delays}) {
+		err = errNoSweep
+	}
+	if err == nil {
+		r.trials.add(s, request)
+	}
+	return none, err
+}
+
+// trialEndings closes a trial, and returns how its scenarios ended, in the order in which they began.
+func (s *Server) trialEndings(_ context.Context, r *run, number int) (endings []api.Ending, err error) {
+	t := r.trials.get(number)
+	if t == nil {
 		return nil, errRunEnded
 	}
-	scenarios, _ := s.registry.filter(func(sc *scenario) bool { return sc.trial == trial })
+	r.trials.remove(number)
+	if t.group != nil {
+		t.group.leave(number)
+	}
+	scenarios, _ := s.registry.filter(func(sc *scenario) bool { return sc.trial == t })
 	// A package may have unit tests beside those that start an API server.
 	delayed := slices.ContainsFunc(scenarios, func(sc *scenario) bool { return sc.sandbox == nil || sc.sandbox.Started() })
 	for _, sc := range scenarios {
@@ -60,7 +110,7 @@ func (s *Server) trialEndings(_ context.Context, r *run, _ struct{}) (endings []
 			return nil, fmt.Errorf("nothing was delayed: %w", ErrUntapped)
 		}
 		ending.Record = record
-		if !record.Setup || record.Outcome == api.Failed {
+		if sc.underTrial() || record.Outcome == api.Failed {
 			endings = append(endings, ending)
 		}
 	}
@@ -68,78 +118,82 @@ func (s *Server) trialEndings(_ context.Context, r *run, _ struct{}) (endings []
 	return endings, nil
 }
 
-// checkEndState fails a scenario of a crash sweep that passed but left the wrong state. It runs before the
-// namespace is removed, so that the failure can be kept, and before the faults are disarmed. The caller holds sc.mu.
-func (sc *scenario) checkEndState(end api.End) api.End {
-	t := sc.trial
-	inSweep := t != nil && !sc.request.Setup && (t.Faults.Trace || t.Faults.CrashAt != nil)
-	if !inSweep || end.Outcome != api.Passed || sc.record.Outcome != "" {
-		return end
-	}
-	sc.ending = sc.awaitEndState()
-	var wrong []string
-	if sc.ending.Unread != "" {
-		wrong = append(wrong, "the end state cannot be read: "+sc.ending.Unread)
-	}
-	if sc.ending.Unsettled != "" && t.Baseline != nil {
-		wrong = append(wrong, sc.ending.Unsettled)
-	}
-	for _, d := range sc.ending.Differences {
-		wrong = append(wrong, "the end state differs: "+d.String())
-	}
-	return failFor(end, wrong)
+// subject returns a digest of what a run's trials are tried on.
+func (s *Server) subject(context.Context, *run, struct{}) (string, error) {
+	state := s.Loop.State()
+	return s.Cluster.Reader().Digest(state.Mode + " " + state.Release())
 }
 
-// awaitEndState reads the end state until it matches the baseline or, if there is none, the previous read.
-func (sc *scenario) awaitEndState() (ending api.Ending) {
-	s, t := sc.server, sc.trial
-	// The e2e library waits two minutes for the answer to an End.
-	ctx, cancel := context.WithTimeout(s.life, stepTimeout)
-	defer cancel()
-	timeout := settleTimeout
-	if t.Restless {
-		timeout = maxReads * readInterval
+// underTrial reports whether the scenario gets a trial's faults.
+func (sc *scenario) underTrial() bool {
+	return sc.trial != nil && !sc.request.Setup && !sc.request.Needed
+}
+
+// armTrial arms the faults that the trial sets for every scenario.
+func (sc *scenario) armTrial(ctx context.Context) error {
+	if sc.trial.Faults.At != nil {
+		go sc.suspect()
 	}
-	for read := 1; ; read++ {
-		began := time.Now()
-		scope := sc.usage.compared()
-		quiet, unsettled := settleOrQuiet(ctx, s.Tap, tap.Settling{Namespaces: scope.Namespaces, Since: scope.Since}, timeout)
-		state, err := s.Cluster.Reader().EndState(ctx, s.secrets, scope)
-		// If the operator crashed meanwhile, this read does not count.
-		if restart, err := sc.faults.awaitRestart(ctx, began); restart.WasDown && err == nil && ctx.Err() == nil {
-			read--
+	return sc.faults.install(ctx, sc.injector.hooks())
+}
+
+// closeTrial records what the trial did, once its faults are disarmed. The caller holds sc.mu.
+func (sc *scenario) closeTrial() {
+	if !sc.underTrial() {
+		return
+	}
+	sc.injector.giveUp()
+	sc.recordInjection()
+	result, e := sc.injector.result(), &sc.ending
+	e.Overtaken, e.Impossible, e.Alone = result.overtaken, result.impossible, sc.request.Alone || sc.needsAlone.Load()
+	if !sc.trial.Faults.Trace {
+		return
+	}
+	sc.record.Steps, e.Workers = result.steps, 1
+	// A test's Settle would never return while another scenario's reconcile waits at a write.
+	if !sc.settles.Load() && !sc.server.Tap.Several() {
+		ctx, cancel := context.WithTimeout(sc.server.life, stepTimeout)
+		defer cancel()
+		e.Workers = sc.server.Tap.Of(config.FirstOperator).Workers(ctx, sc.began)
+	}
+}
+
+// recordInjection adds the trial's fault to the record, if it has been injected. The record is stored on a kept namespace and
+// in the evidence, so its texts are redacted here. The caller holds sc.mu.
+func (sc *scenario) recordInjection() {
+	injected := sc.injector.result().injected
+	if injected == nil {
+		return
+	}
+	secrets := sc.server.secrets.Known(sc.usage.ofProcess())
+	sc.record.Reached, sc.record.Injected = true, &api.Injected{
+		Point: secrets.Name(injected.Point), Text: secrets.Name(injected.Text), Replay: secrets.Name(injected.Replay), Time: injected.Time,
+	}
+}
+
+// suspect tells the run, once, of an error that the operator keeps repeating after the trial's fault. It decides nothing, since
+// a correct operator may return errors while it waits.
+func (sc *scenario) suspect() {
+	s := sc.server
+	var first *api.ReconcileError
+	var firstSeen time.Time
+	for sleep.For(sc.connected, suspicionInterval) == nil {
+		injected := sc.injector.result().injected
+		if injected == nil {
 			continue
 		}
-		previous := ending.State
-		ending = api.Ending{Quiet: quiet}
-		if unsettled != nil && !t.Restless {
-			ending.Unsettled = fmt.Sprintf("%s after the scenario's end, %v", timeout, unsettled)
-		}
-		expected := false
+		namespaces := sc.usage.scope().Namespaces
+		_, lines := logsAbout(namespaces, s.Loop.Log(injected.Time))
+		repeated := evidence.RepeatedError(lines, namespaces, s.secrets.Known(sc.usage.ofProcess()))
 		switch {
-		case err != nil:
-			ending.Unread = err.Error()
-		case t.Baseline != nil:
-			ending.Differences = evidence.Compare(*t.Baseline, state)
-			// If the crash point has not been reached, read once more: the write may still come.
-			expected = len(ending.Differences) == 0 && (sc.faults.crashPointReached() || read > 1)
-		default:
-			ending.State, expected = state, reflect.DeepEqual(state, previous)
-		}
-		if expected || unsettled != nil && err == nil || read == maxReads || sleep.For(ctx, readInterval) != nil {
-			return ending
+		case repeated == nil || first == nil || repeated.Object != first.Object:
+			first, firstSeen = repeated, time.Now()
+		case time.Since(firstSeen) < suspectAfter:
+			first = repeated
+		case repeated.Count > first.Count:
+			s.registry.tellRun(sc.run, fmt.Sprintf("suspicion at %s of %s, whose verdict is still to come: the operator keeps failing: %s",
+				injected.Point, sc.name, repeated))
+			return
 		}
 	}
-}
-
-// settleOrQuiet waits for the operator to settle. If the operator has no metrics, it waits for a time
-// without traffic instead, and returns that time for the sweep's report.
-func settleOrQuiet(ctx context.Context, t *tap.Set, settling tap.Settling, timeout time.Duration) (quiet time.Duration, err error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	if err := t.Settle(ctx, settling); !errors.Is(err, tap.ErrNoMetrics) {
-		return 0, err
-	}
-	settling.Quiet = quietWithoutMetrics
-	return quietWithoutMetrics, t.Settle(ctx, settling)
 }

@@ -9,9 +9,12 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
+// holder is as Loop's Hold.
+type holder func(context.Context, Hold) (release func(), err error)
+
 // turn is a scenario's hold on the operator, with its slot in the run. It is safe for concurrent use.
 type turn struct {
-	loop  Loop
+	hold  holder
 	slots *semaphore.Weighted
 	// life ends with the turn, and with it any wait.
 	life   context.Context
@@ -25,8 +28,8 @@ type turn struct {
 }
 
 // newTurn returns a turn that holds nothing yet. The caller must call end.
-func newTurn(ctx context.Context, loop Loop, r *run) *turn {
-	t := &turn{loop: loop, slots: r.slots}
+func newTurn(ctx context.Context, hold holder, r *run) *turn {
+	t := &turn{hold: hold, slots: r.slots}
 	t.life, t.cancel = context.WithCancel(ctx)
 	return t
 }
@@ -42,7 +45,7 @@ func (t *turn) take(h Hold) error {
 		return nil
 	}
 	t.giveUp()
-	release, err := t.loop.Hold(t.life, h)
+	release, err := t.hold(t.life, h)
 	if err != nil {
 		return err
 	}

@@ -171,7 +171,7 @@ func (sc *scenario) locate(outcome api.Outcome) {
 	if r.Evidence != "" || sc.sandbox != nil {
 		return
 	}
-	own, keeps := scope.Own(), sc.run.keeps(outcome)
+	own, keeps := scope.Own(), sc.keeps(outcome)
 	if wrote && (keeps || outcome == api.Failed) {
 		ctx, cancel := context.WithTimeout(sc.server.life, stepTimeout)
 		defer cancel()
@@ -191,6 +191,7 @@ func (sc *scenario) locate(outcome api.Outcome) {
 	}
 }
 
-func (r *run) keeps(outcome api.Outcome) bool {
-	return r.policy == api.KeepAll || r.policy == api.KeepFailed && outcome == api.Failed
+func (sc *scenario) keeps(outcome api.Outcome) bool {
+	grouped := sc.trial != nil && sc.trial.group != nil
+	return sc.run.policy == api.KeepAll || sc.run.policy == api.KeepFailed && outcome == api.Failed && !grouped
 }

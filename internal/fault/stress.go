@@ -1,4 +1,4 @@
-package scenario
+package fault
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
 // DefaultStressRuns is enough passes in a row to put the failure rate below 3%, at Confidence.
@@ -55,23 +56,26 @@ type StressReport struct {
 	RateAtMost float64 `json:"rateAtMost"`
 	Confidence float64 `json:"confidence"`
 	// Seed is the seed of the run that failed, or else of the first run. It has no effect with a Delay.
-	Seed    uint64        `json:"seed"`
-	Delay   string        `json:"delay,omitempty"`
-	Failure *TrialFailure `json:"failure,omitempty"`
-	Replay  string        `json:"replay,omitempty"`
+	Seed    uint64   `json:"seed"`
+	Delay   string   `json:"delay,omitempty"`
+	Failure *Failure `json:"failure,omitempty"`
+	Replay  string   `json:"replay,omitempty"`
 	// Problem is why the stress was not completed.
 	Problem string `json:"problem,omitempty"`
 	// Coverage is set by --cover.
-	Coverage *Coverage `json:"coverage,omitempty"`
+	Coverage *scenario.Coverage `json:"coverage,omitempty"`
 }
 
 // NewStressReport returns the report of a stress that has yet to run anything.
 func NewStressReport(name string) StressReport {
-	return StressReport{Version: faultReportFormat, Scenario: name, RateAtMost: 1, Confidence: Confidence}
+	return StressReport{Version: reportFormat, Scenario: name, RateAtMost: 1, Confidence: Confidence}
 }
 
+// Texts points to the parts of the report that a test or the operator wrote, for a scenario.Redactor.
+func (r *StressReport) Texts() []*string { return append(r.Failure.texts(), &r.Problem) }
+
 // Run repeats the scenario. After an error, the report has the runs so far.
-func (s Stress) Run(ctx context.Context, try Try, progress func(Progress)) (report StressReport, err error) {
+func (s Stress) Run(ctx context.Context, trials scenario.Trials, progress func(Progress)) (report StressReport, err error) {
 	began, report := time.Now(), NewStressReport(s.Name)
 	defer func() {
 		report.Seconds = time.Since(began).Seconds()
@@ -88,7 +92,7 @@ func (s Stress) Run(ctx context.Context, try Try, progress func(Progress)) (repo
 	var times []time.Duration
 	for report.Runs < s.Runs {
 		start, seed := time.Now(), s.Seed+uint64(report.Runs)
-		report.Failure, err = s.once(ctx, try, &api.Delays{Seed: seed, Fixed: s.Delay})
+		report.Failure, err = s.once(ctx, trials, &api.Delays{Seed: seed, Fixed: s.Delay})
 		if err != nil {
 			return report, err
 		}
@@ -108,15 +112,15 @@ func (s Stress) Run(ctx context.Context, try Try, progress func(Progress)) (repo
 		report.Verdict = StressFlaky
 	default:
 		progress(Progress{Note: "the first run failed; trying it with no delays"})
-		report.Verdict, err = s.control(ctx, try)
+		report.Verdict, err = s.control(ctx, trials)
 	}
 	return report, err
 }
 
 // control runs the scenario without delays, to tell a flaky scenario from one that always fails.
-func (s Stress) control(ctx context.Context, try Try) (StressVerdict, error) {
+func (s Stress) control(ctx context.Context, trials scenario.Trials) (StressVerdict, error) {
 	for range controlRuns {
-		if failure, err := s.once(ctx, try, nil); err != nil {
+		if failure, err := s.once(ctx, trials, nil); err != nil {
 			return "", err
 		} else if failure == nil {
 			return StressFlaky, nil
@@ -125,13 +129,13 @@ func (s Stress) control(ctx context.Context, try Try) (StressVerdict, error) {
 	return StressFailed, nil
 }
 
-func (s Stress) once(ctx context.Context, try Try, delays *api.Delays) (*TrialFailure, error) {
-	attempt, err := try(ctx, Trial{Trial: api.Trial{Faults: api.RunFaults{Delays: delays}}})
+func (s Stress) once(ctx context.Context, trials scenario.Trials, delays *api.Delays) (*Failure, error) {
+	attempt, err := trials.TryOne(ctx, scenario.Trial{Trial: api.Trial{Faults: api.RunFaults{Delays: delays}}})
 	if err != nil {
 		return nil, err
 	} else if failure := failureOf(attempt); failure != nil {
 		return failure, nil
-	} else if attempt.Result.allCasesSkipped() {
+	} else if attempt.Result.AllCasesSkipped() {
 		return nil, fmt.Errorf("%s was skipped, so nothing was tested; `%s` says why", s.Name, testCommand(s.Name))
 	} else if len(attempt.Endings) == 0 {
 		return nil, fmt.Errorf("%s asked for no namespace, so nothing was delayed; call e2e.New in it", s.Name)
@@ -154,9 +158,4 @@ const Confidence = 0.95
 // 1 - Confidence, and 1 for no passes. It is exact, whether the runs were ended by their count or by the first failure.
 func upperBound(passes int) float64 {
 	return -math.Expm1(math.Log(1-Confidence) / float64(passes))
-}
-
-// estimate predicts how long this many runs will take. It uses the median, because a run that was stuck says little about the others.
-func estimate(times []time.Duration, runs int) time.Duration {
-	return slices.Sorted(slices.Values(times))[(len(times)-1)/2] * time.Duration(runs)
 }

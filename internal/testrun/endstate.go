@@ -1,0 +1,105 @@
+package testrun
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/devloop-k8s/devloop/internal/api"
+	"github.com/devloop-k8s/devloop/internal/evidence"
+	"github.com/devloop-k8s/devloop/internal/sleep"
+	"github.com/devloop-k8s/devloop/internal/tap"
+)
+
+const (
+	// settleTimeout is how long the operator may take to settle once a scenario has passed.
+	settleTimeout = 20 * time.Second
+	// quietWithoutMetrics is the time without API traffic after which an operator with no metrics counts as settled.
+	quietWithoutMetrics = time.Second
+	// Settling does not cover a long RequeueAfter or the garbage collector. So an end state that is not
+	// the expected one is read up to maxReads times, readInterval apart.
+	maxReads     = 4
+	readInterval = 500 * time.Millisecond
+	// lateWriteWait is how long after the end of its test a scenario's group still waits for it to reach its point.
+	lateWriteWait = time.Second
+)
+
+// checkEndState fails a scenario of a sweep that passed but left the wrong state. It runs before the
+// namespace is removed, so that the failure can be kept, and before the faults are disarmed. The caller holds sc.mu.
+func (sc *scenario) checkEndState(end api.End) api.End {
+	t := sc.trial
+	inSweep := sc.underTrial() && (t.Faults.Trace || t.Faults.At != nil)
+	if !inSweep || end.Outcome != api.Passed || sc.record.Outcome != "" {
+		return end
+	}
+	// The operator cannot settle while others of the group wait at their points, so they must not wait for this scenario.
+	defer time.AfterFunc(lateWriteWait, sc.injector.giveUp).Stop()
+	sc.ending = sc.awaitEndState()
+	var wrong []string
+	if sc.ending.Unread != "" {
+		wrong = append(wrong, "the end state cannot be read: "+sc.ending.Unread)
+	}
+	if sc.ending.Unsettled != "" && t.Baseline != nil {
+		wrong = append(wrong, sc.ending.Unsettled)
+	}
+	for _, d := range sc.ending.Differences {
+		wrong = append(wrong, "the end state differs: "+d.String())
+	}
+	return failFor(end, wrong)
+}
+
+// awaitEndState reads the end state until it matches the baseline or, if there is none, the previous read.
+func (sc *scenario) awaitEndState() (ending api.Ending) {
+	s, t := sc.server, sc.trial
+	// The e2e library waits two minutes for the answer to an End.
+	ctx, cancel := context.WithTimeout(s.life, stepTimeout)
+	defer cancel()
+	timeout := settleTimeout
+	if t.Restless {
+		timeout = maxReads * readInterval
+	}
+	for read := 1; ; read++ {
+		began := time.Now()
+		scope := sc.usage.compared()
+		quiet, unsettled := settleOrQuiet(ctx, s.Tap, tap.Settling{Namespaces: scope.Namespaces, Since: scope.Since}, timeout)
+		state, err := s.Cluster.Reader().EndState(ctx, s.secrets, scope)
+		// If the operator crashed meanwhile, this read does not count.
+		if restart, err := sc.faults.awaitRestart(ctx, began); restart.WasDown && err == nil && ctx.Err() == nil {
+			read--
+			continue
+		}
+		previous := ending.State
+		ending = api.Ending{Quiet: quiet}
+		if unsettled != nil && !t.Restless {
+			ending.Unsettled = fmt.Sprintf("%s after the scenario's end, %v", timeout, unsettled)
+		}
+		expected := false
+		switch {
+		case err != nil:
+			ending.Unread = err.Error()
+		case t.Baseline != nil:
+			ending.Differences = evidence.Compare(*t.Baseline, state)
+			// If the point has not been reached, read once more: the write may still come.
+			expected = len(ending.Differences) == 0 && (sc.injector.result().injected != nil || read > 1)
+		default:
+			ending.State, expected = state, reflect.DeepEqual(state, previous)
+		}
+		if expected || unsettled != nil && err == nil || read == maxReads || sleep.For(ctx, readInterval) != nil {
+			return ending
+		}
+	}
+}
+
+// settleOrQuiet waits for the operator to settle. If the operator has no metrics, it waits for a time
+// without traffic instead, and returns that time for the sweep's report.
+func settleOrQuiet(ctx context.Context, t *tap.Set, settling tap.Settling, timeout time.Duration) (quiet time.Duration, err error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err := t.Settle(ctx, settling); !errors.Is(err, tap.ErrNoMetrics) {
+		return 0, err
+	}
+	settling.Quiet = quietWithoutMetrics
+	return quietWithoutMetrics, t.Settle(ctx, settling)
+}
