@@ -16,7 +16,7 @@ import (
 
 // The engine runs in the loop's process, and clients run in a command's. Only cli may import both.
 var (
-	engine  = []string{"loop", "release", "deploy", "deploy/apply", "deploy/helm", "deploy/runner", "testrun", "tap", "envtest"}
+	engine  = []string{"loop", "release", "deploy", "deploy/apply", "deploy/helm", "deploy/runner", "testrun", "tap", "why", "envtest"}
 	clients = []string{"scenario", "fault", "ui", "ui/tui", "doctor"}
 )
 

@@ -61,7 +61,7 @@ func TestFailpoints(t *testing.T) {
 		contains(t, p.sh("go", "test", "-vet=off", "-v", "./test/join"), "--- PASS: TestFailpoint", "--- PASS: TestCrashInItsOwnNamespace")
 	})
 
-	p.step("a fault that cannot do its work fails the scenario", func(t *testing.T, p *project) {
+	failed := p.step("a fault that cannot do its work fails the scenario", func(t *testing.T, p *project) {
 		results := p.scenarios(1, "bad-*")
 		for name, parts := range map[string][]string{
 			"bad-never-hit":     {"failpoint AfterRoleDeleted was armed and never hit"},
@@ -76,6 +76,8 @@ func TestFailpoints(t *testing.T) {
 			contains(t, results[name].Output, parts...)
 		}
 	})
+
+	p.after(failed).step("why explains reconciles, in the evidence too", testWhy)
 
 	p.step("a bad marker is a build problem", func(t *testing.T, p *project) {
 		if p.read(controllerFile) != source || p.read("go.mod") != module {

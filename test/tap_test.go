@@ -9,8 +9,10 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	applycorev1 "k8s.io/client-go/applyconfigurations/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
@@ -156,6 +158,21 @@ func BenchmarkTap(b *testing.B) {
 	p.devloop("up", "--detach", "--cluster", "embedded")
 	p.mustApply("{apiVersion: v1, kind: ConfigMap, metadata: {name: target}}")
 	p.grantOperator("edit")
+	compareRequests(b, p, "few")
+
+	var settles samples
+	for _, match := range regexp.MustCompile(`timing settle: ([\d.]+s)`).FindAllStringSubmatch(p.try("test", "latency", "--verbose").String(), -1) {
+		took, err := time.ParseDuration(match[1])
+		must(b, err)
+		settles = append(settles, took)
+	}
+	fmt.Println("Settle after a write, the operator's work included:", settles)
+
+	benchmarkManyObjects(b, p)
+}
+
+// compareRequests measures what the tap adds, while the operator watches some number of objects.
+func compareRequests(b *testing.B, p *project, objects string) {
 	tapped := p.asOperator()
 	straight := rest.CopyConfig(tapped.Config)
 	straight.Host = p.kube().Config.Host
@@ -177,17 +194,60 @@ func BenchmarkTap(b *testing.B) {
 			must(b, err)
 		}
 		added := took[1].median() - took[0].median()
-		fmt.Printf("the tap adds %v to the median %s of %v; target 1ms\n", added, request, took[0].median())
+		fmt.Printf("with %s objects the tap adds %v to the median %s of %v; target 1ms\n", objects, added, request, took[0].median())
 		if added > time.Millisecond {
 			b.Errorf("the tap missed its target for %s", request)
 		}
 	}
+}
 
-	var settles samples
-	for _, match := range regexp.MustCompile(`timing settle: ([\d.]+s)`).FindAllStringSubmatch(p.try("test", "latency", "--verbose").String(), -1) {
-		took, err := time.ParseDuration(match[1])
-		must(b, err)
-		settles = append(settles, took)
+// benchmarkManyObjects has a new loop list 10,000 ConfigMaps of 1 KB, and then changes each until the timeline has filled.
+func benchmarkManyObjects(b *testing.B, p *project) {
+	const objects = 10000
+	applyAll := func(round int) {
+		configMaps := p.kube().CoreV1().ConfigMaps("kube-public")
+		var group errgroup.Group
+		group.SetLimit(8)
+		for i := range objects {
+			group.Go(func() error {
+				data := map[string]string{"round": fmt.Sprint(round), "text": strings.Repeat("x", 1000)}
+				_, err := configMaps.Apply(b.Context(), applycorev1.ConfigMap(fmt.Sprint("many-", i), "kube-public").WithData(data), metav1.ApplyOptions{FieldManager: "test"})
+				return err
+			})
+		}
+		must(b, group.Wait())
 	}
-	fmt.Println("Settle after a write, the operator's work included:", settles)
+	// memory prints and checks the resident memory of the loop and the supervisor, once they have caught up.
+	memory := func(when string) {
+		p.devloop("why", "appliance/listed", "-n", "kube-system")
+		number := func(pid int, name string) int {
+			status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+			must(b, err)
+			_, rest, _ := strings.Cut(string(status), "\n"+name+":")
+			return sumOfFields(b, rest, 0)
+		}
+		s := p.status()
+		loop, supervisor := number(s.PID, "RssAnon")>>10, number(number(s.Operator.PID, "PPid"), "RssAnon")>>10
+		fmt.Printf("%s, the loop has %d MiB and the supervisor %d MiB; targets 200 and 64\n", when, loop, supervisor)
+		if loop > 200 || supervisor > 64 {
+			b.Errorf("memory missed its target %s", when)
+		}
+	}
+	// The objects of kube-system come last in a list.
+	p.mustApply(strings.Replace(appliance("listed", "{components: {metrics: {enabled: true}}}"), "name: listed", "name: listed, namespace: kube-system", 1))
+	memory("with few objects")
+	applyAll(0)
+	p.devloop("down", "--keep-cluster")
+	p.devloop("up", "--detach")
+	memory("with 10,000 listed objects")
+	_, err := p.kube().CoreV1().ConfigMaps("kube-system").Patch(b.Context(), "listed-metrics", "application/merge-patch+json",
+		[]byte(`{"data":{"size":"odd"}}`), metav1.PatchOptions{FieldManager: "editor"})
+	must(b, err)
+	p.devloop("settle", "-n", "kube-system")
+	contains(b, p.devloop("why", "appliance/listed", "-n", "kube-system"), "update of configmaps/listed-metrics by editor: data.size")
+	compareRequests(b, p, "10,000")
+	for round := 1; round <= 3; round++ {
+		applyAll(round)
+		memory(fmt.Sprintf("after %d more changes", round*objects))
+	}
 }

@@ -133,7 +133,7 @@ func newRootCommand(e *environment) *cobra.Command {
 	root.AddCommand(
 		newUpCommand(e), newDownCommand(e), newReloadCommand(e), newModeCommand(e),
 		newStatusCommand(e), newLogsCommand(e), newKubeconfigCommand(e), newDoctorCommand(e), newVersionCommand(e),
-		newTestCommand(e), newSettleCommand(e), newInspectCommand(e), newCleanCommand(e), newTimingsCommand(e),
+		newTestCommand(e), newSettleCommand(e), newWhyCommand(e), newInspectCommand(e), newCleanCommand(e), newTimingsCommand(e),
 		newInitCommand(e), newIDECommand(e), newSchemaCommand(e),
 	)
 	completer{e}.register(root)

@@ -45,6 +45,7 @@ func newInspectCommand(e *environment) *cobra.Command {
 			"  output.log    the last 1 MiB of the test's output\n" +
 			"  operator.log  the operator's raw lines about the namespaces, and its panics\n" +
 			"  writes.log    the operator's writes, with the fields that each changed\n" +
+			"  reconciles.log  each object's reconciles, as `devloop why` shows them\n" +
 			"  objects.yaml  the namespaces' objects, and cluster-scoped ones that name them\n" +
 			"  events.log    their events\n" +
 			"  pods/         each container's last 5,000 lines; with several namespaces, in a folder for each\n" +

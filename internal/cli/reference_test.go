@@ -167,7 +167,7 @@ func jsonReference(t *testing.T) string {
 			r.all[name+"."+typ.Name] = typ
 		}
 	}
-	return r.tables("api.Status", "api.Event", "scenario.Report", "scenario.Scenario", "fault.SweepReport", "fault.StressReport", "doctor.Report")
+	return r.tables("api.Status", "api.Event", "scenario.Report", "scenario.Scenario", "fault.SweepReport", "fault.StressReport", "doctor.Report", "api.Why")
 }
 
 // jsonTypes describes the JSON of Go types from their source. Its maps have keys such as "api.Status".

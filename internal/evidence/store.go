@@ -21,13 +21,14 @@ import (
 
 // The files of a failure's evidence.
 const (
-	fileSummary  = "summary.json"
-	fileOutput   = "output.log"
-	fileOperator = "operator.log"
-	fileWrites   = "writes.log"
-	fileEvents   = "events.log"
-	fileObjects  = "objects.yaml"
-	folderPods   = "pods"
+	fileSummary    = "summary.json"
+	fileOutput     = "output.log"
+	fileOperator   = "operator.log"
+	fileWrites     = "writes.log"
+	fileReconciles = "reconciles.log"
+	fileEvents     = "events.log"
+	fileObjects    = "objects.yaml"
+	folderPods     = "pods"
 )
 
 const (
@@ -62,12 +63,13 @@ type Section struct{ Title, Text string }
 
 // The titles of the sections that every failure has, in their order. Pod logs follow them.
 const (
-	TitleOutput   = "Test output"
-	TitleOperator = "Operator log"
-	TitleWrites   = "Operator's writes"
-	TitleEvents   = "Events"
-	TitleObjects  = "Objects"
-	TitleYAML     = "Objects as YAML"
+	TitleOutput     = "Test output"
+	TitleOperator   = "Operator log"
+	TitleWrites     = "Operator's writes"
+	TitleReconciles = "Reconciles"
+	TitleEvents     = "Events"
+	TitleObjects    = "Objects"
+	TitleYAML       = "Objects as YAML"
 )
 
 // titleInjected is that of the first section of a failure in a sweep.
@@ -81,6 +83,8 @@ type Failure struct {
 	Snapshot *Snapshot
 	// Output is the test's output, and Writes the timeline of the operator's writes.
 	Output, OperatorLog, Writes string
+	// Reconciles are those of the objects in the namespaces.
+	Reconciles []api.Why
 }
 
 // Save writes a failure to a new folder, and returns its path. The summary is written last, because
@@ -113,6 +117,9 @@ func Save(stateDir string, f Failure, secrets *Redactor) (dir string, err error)
 	}
 	texts := map[string]string{fileOutput: f.Output, fileOperator: f.OperatorLog, fileWrites: f.Writes}
 	texts[fileEvents] = strings.Join(append(s.Events, ""), "\n")
+	if len(f.Reconciles) > 0 {
+		texts[fileReconciles] = reconcilesText(f.Reconciles, secrets)
+	}
 	for name, text := range s.logs {
 		texts[filepath.Join(folderPods, name)] = text
 	}
@@ -232,6 +239,9 @@ func Sections(r api.Record) ([]Section, error) {
 	addFile(TitleOutput, fileOutput)
 	addFile(TitleOperator, fileOperator)
 	addFile(TitleWrites, fileWrites)
+	if disk.Exists(filepath.Join(r.Evidence, fileReconciles)) {
+		addFile(TitleReconciles, fileReconciles)
+	}
 	addFile(TitleEvents, fileEvents)
 	add(TitleObjects, strings.Join(summary.Objects, "\n"))
 	addFile(TitleYAML, fileObjects)

@@ -2,6 +2,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -37,7 +39,9 @@ type Client struct {
 	Dynamic  dynamic.Interface
 	Metadata metadata.Interface
 	Config   *rest.Config
-	mapper   meta.ResettableRESTMapper
+	// Namespace is that of the kubeconfig's context, or else "default".
+	Namespace string
+	mapper    meta.ResettableRESTMapper
 }
 
 // Connect reads a kubeconfig. It sends no request.
@@ -69,7 +73,11 @@ func Connect(kubeconfig string) (*Client, error) {
 		return nil, err
 	}
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(memory.NewMemCacheClient(typed.Discovery()))
-	return &Client{Interface: typed, Dynamic: dyn, Metadata: headers, Config: config, mapper: mapper}, nil
+	namespace := metav1.NamespaceDefault
+	if file, err := clientcmd.Load(content); err == nil && file.Contexts[file.CurrentContext] != nil {
+		namespace = cmp.Or(file.Contexts[file.CurrentContext].Namespace, namespace)
+	}
+	return &Client{Namespace: namespace, Interface: typed, Dynamic: dyn, Metadata: headers, Config: config, mapper: mapper}, nil
 }
 
 // Ping returns nil if the API server is ready. It allows a slow server 30 seconds, as during a cold build, because the
@@ -97,13 +105,41 @@ func (c *Client) Mapping(gvk schema.GroupVersionKind) (*meta.RESTMapping, error)
 	return mapping, err
 }
 
-// Namespaced reports whether a resource's objects live in namespaces.
-func (c *Client) Namespaced(resource schema.GroupVersionResource) (bool, error) {
+// Resolve finds a kind by what kubectl takes for one: its name, plural or short name, in any case, with or without a group.
+func (c *Client) Resolve(word string) (*meta.RESTMapping, error) {
+	// A kind that is newer than the cache could otherwise lose to an older one of the same name.
+	c.mapper.Reset()
+	mapper := restmapper.NewShortcutExpander(c.mapper, c.Discovery(), nil)
+	versioned, resource := schema.ParseResourceArg(strings.ToLower(word))
+	kind, err := mapper.KindFor(resource.WithVersion(""))
+	if err != nil && versioned != nil {
+		kind, err = mapper.KindFor(*versioned)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c.Mapping(kind)
+}
+
+// kindFor returns a resource's kind, refreshing discovery once if the resource is unknown.
+func (c *Client) kindFor(resource schema.GroupVersionResource) (schema.GroupVersionKind, error) {
 	kind, err := c.mapper.KindFor(resource)
 	if meta.IsNoMatchError(err) {
 		c.mapper.Reset()
 		kind, err = c.mapper.KindFor(resource)
 	}
+	return kind, err
+}
+
+// KindOf returns the name of a resource's kind, or "" if that cannot be found.
+func (c *Client) KindOf(resource schema.GroupResource) string {
+	kind, _ := c.kindFor(resource.WithVersion(""))
+	return kind.Kind
+}
+
+// Namespaced reports whether a resource's objects live in namespaces.
+func (c *Client) Namespaced(resource schema.GroupVersionResource) (bool, error) {
+	kind, err := c.kindFor(resource)
 	if err != nil {
 		return false, err
 	}

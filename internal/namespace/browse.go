@@ -32,8 +32,8 @@ const (
 
 // Object summarises an object for a list. Its texts may hold control characters.
 type Object struct {
-	Kind, Namespace, Name, UID string
-	Created                    time.Time
+	Group, Kind, Namespace, Name, UID string
+	Created                           time.Time
 	// Phase is status.phase, or "being deleted".
 	Phase      string
 	Conditions []evidence.Condition
@@ -126,7 +126,7 @@ func (b *Browser) Describe(ctx context.Context, o Object) ([]evidence.Section, e
 
 func objectOf(u *unstructured.Unstructured) Object {
 	u.SetManagedFields(nil)
-	o := Object{Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName(), UID: string(u.GetUID()), content: u}
+	o := Object{Group: u.GroupVersionKind().Group, Kind: u.GetKind(), Namespace: u.GetNamespace(), Name: u.GetName(), UID: string(u.GetUID()), content: u}
 	o.Created, o.Phase = u.GetCreationTimestamp().Time, kube.Text(u.Object, "status", "phase")
 	if u.GetDeletionTimestamp() != nil {
 		o.Phase = "being deleted"

@@ -54,6 +54,30 @@ func (o Options) walk(path string, from, to any) (found []Field) {
 	return found
 }
 
+// Leaves passes each value below path to yield, with the path that a Deep comparison gives it. The plain values in a list
+// share its path. It leaves out nulls, empty maps and lists, and the paths in skip.
+func Leaves(path string, value any, skip []string, yield func(path string, value any)) {
+	if value == nil || slices.Contains(skip, path) {
+		return
+	}
+	switch value := value.(type) {
+	case map[string]any:
+		for key, below := range value {
+			Leaves(Join(path, key), below, skip, yield)
+		}
+	case []any:
+		for i, item := range value {
+			if _, isMap := item.(map[string]any); isMap {
+				Leaves(path+"["+itemKey(item, i)+"]", item, skip, yield)
+			} else {
+				yield(path, item)
+			}
+		}
+	default:
+		yield(path, value)
+	}
+}
+
 // itemKey names a list item as people do: a condition by its type, a container by its name.
 func itemKey(item any, index int) string {
 	fields, _ := item.(map[string]any)

@@ -57,7 +57,7 @@ func (c *Client) Start(ctx context.Context, spec wire.Spec) (wire.Status, error)
 
 // Stop stops the operator, and returns once it has exited.
 func (c *Client) Stop(ctx context.Context, stop wire.Stop) error {
-	return c.withExtraTimeout(stop.Grace).send(ctx, http.MethodPost, wire.PathStop, encode(stop))
+	return withExtraTimeout(c, stop.Grace).send(ctx, http.MethodPost, wire.PathStop, encode(stop))
 }
 
 // Kill returns once SIGKILL has ended the operator. Intercepted writes that have not been sent are dropped.
@@ -66,7 +66,7 @@ func (c *Client) Kill(ctx context.Context) error {
 }
 
 // withExtraTimeout returns a client whose timeout is longer by more.
-func (c *Client) withExtraTimeout(more time.Duration) *Client {
+func withExtraTimeout(c *Client, more time.Duration) *Client {
 	return &Client{transport: c.transport, token: c.token, timeout: c.timeout + more}
 }
 
@@ -82,7 +82,7 @@ func (c *Client) Upload(ctx context.Context, path, sum string) error {
 		return err
 	}
 	defer func() { _ = f.Close() }()
-	return c.withExtraTimeout(uploadTimeout).send(ctx, http.MethodPut, wire.PathBinaries+sum, f)
+	return withExtraTimeout(c, uploadTimeout).send(ctx, http.MethodPut, wire.PathBinaries+sum, f)
 }
 
 // Adopt is Upload for a binary that has already been copied into wire.PodVolume as name.
@@ -125,6 +125,11 @@ func (c *Client) Answer(ctx context.Context, answer wire.Answer) error {
 // supervisor then disarms all faults.
 func (c *Client) Traffic(ctx context.Context) (iter.Seq[wire.Traffic], error) {
 	return stream[wire.Traffic](ctx, c, http.MethodGet, wire.PathTraffic, nil)
+}
+
+// Deliveries yields the objects that the operator is sent, until ctx ends or the connection breaks.
+func (c *Client) Deliveries(ctx context.Context) (iter.Seq[wire.Delivery], error) {
+	return stream[wire.Delivery](ctx, c, http.MethodGet, wire.PathDeliveries, nil)
 }
 
 // Events yields the retained events and then new ones, until ctx ends or the connection breaks.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/sleep"
@@ -17,10 +18,10 @@ const reconnectDelay = time.Second
 
 var errNoOperator = errors.New("the operator is not running")
 
-// connection is the Tap's pair of streams from one supervisor: its traffic and its events.
+// connection is the Tap's streams from one supervisor: its traffic, its deliveries and its events.
 type connection struct {
 	Source
-	// ctx is cancelled by drop, which is called when either stream ends.
+	// ctx is cancelled by drop, which is called when any stream ends.
 	ctx  context.Context
 	drop context.CancelFunc
 	// arming is a lock around sending the armed faults, so that the supervisor gets changes in order.
@@ -29,6 +30,8 @@ type connection struct {
 	readers sync.WaitGroup
 	// lastTraffic is the number of the last handled item of traffic. Tap.mu guards it.
 	lastTraffic uint64
+	// lastDelivery is that of the last handled batch of deliveries.
+	lastDelivery atomic.Uint64
 }
 
 // Attach listens to a supervisor, in place of any other, until ctx ends. It fails if the supervisor
@@ -82,8 +85,14 @@ func (t *Tap) listen(c *connection) error {
 	if err != nil {
 		return err
 	}
+	deliveries, err := c.Client.Deliveries(c.ctx)
+	if err != nil {
+		return err
+	}
 	t.mu.Lock()
 	if c.ctx.Err() == nil {
+		again := t.connection != nil && state.Born.Equal(t.supervisorStart)
+		t.recorder.addConnection(state.Now, again && t.connection.lastDelivery.Load() < state.Deliveries)
 		t.connection = c
 		if !state.Born.Equal(t.supervisorStart) {
 			t.supervisorStart, t.lastEvent, t.process = state.Born, 0, newProcess(0)
@@ -100,6 +109,18 @@ func (t *Tap) listen(c *connection) error {
 		defer c.drop()
 		for e := range events {
 			t.handleEvent(c, e)
+		}
+	})
+	c.readers.Go(func() {
+		defer c.drop()
+		for d := range deliveries {
+			// Nobody asks for the timeline of a process that someone else has started.
+			if !c.External {
+				t.recorder.addDelivery(d)
+			}
+			if d.Type == "" {
+				c.lastDelivery.Store(d.Seq)
+			}
 		}
 	})
 	return t.rearm(c.ctx, c)

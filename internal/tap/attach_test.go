@@ -103,7 +103,7 @@ func (f *fakeSupervisor) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 		<-f.closed
 	case wire.PathStatus:
 		_ = out.Encode(status)
-	case wire.PathEvents, wire.PathTraffic:
+	case wire.PathEvents, wire.PathTraffic, wire.PathDeliveries:
 		for sent := 0; http.NewResponseController(w).Flush() == nil && req.Context().Err() == nil; <-time.After(50 * time.Millisecond) {
 			f.mu.Lock()
 			events := f.events
@@ -127,7 +127,7 @@ func attached(t *testing.T) (*Tap, *fakeSupervisor) {
 }
 
 func TestAttachEndsIfTheSupervisorDoesNotAnswer(t *testing.T) {
-	for _, path := range []string{wire.PathTap, wire.PathEvents, wire.PathTraffic, wire.PathArm} {
+	for _, path := range []string{wire.PathTap, wire.PathEvents, wire.PathTraffic, wire.PathDeliveries, wire.PathArm} {
 		synctest.Test(t, func(t *testing.T) {
 			f, source := newFakeSupervisor(t)
 			f.set(func() { f.hangs = path })

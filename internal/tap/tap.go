@@ -1,7 +1,8 @@
 // Package tap records and explains the operator's traffic to the API server. That traffic passes
 // through a proxy in the supervisor, the tap, which reports it to this package. From it, the log and
 // the metrics, the package warns of missing RBAC and hot loops, tells when the operator has
-// settled, finds recovered panics, and applies the faults that scenarios arm.
+// settled, finds recovered panics, keeps the timeline that `devloop why` explains, and
+// applies the faults that scenarios arm.
 package tap
 
 import (
@@ -10,6 +11,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -22,10 +24,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-const (
-	pollInterval = 10 * time.Millisecond
-	keptWrites   = 20000
-)
+const pollInterval = 10 * time.Millisecond
 
 // ErrOff means that the operator's traffic does not pass through the tap.
 var ErrOff = errors.New("the tap is off, so devloop cannot see the operator's traffic")
@@ -76,6 +75,7 @@ var ErrNotServed = errors.New("no metrics are served")
 // safe for concurrent use.
 type Tap struct {
 	operator string
+	recorder *recorder
 	// mu guards every field below, and each process.
 	mu sync.Mutex
 	// connection is the latest one, and detach closes it and stops reconnecting.
@@ -100,7 +100,7 @@ type Tap struct {
 
 // New returns a Tap that passes its warnings to notice, which must not block.
 func New(notice func(string)) *Tap {
-	return &Tap{operator: config.FirstOperator, warner: newWarner(notice), detach: func() {}, process: newProcess(0)}
+	return &Tap{operator: config.FirstOperator, warner: newWarner(notice), detach: func() {}, process: newProcess(0), recorder: newRecorder()}
 }
 
 // handleTraffic is called for one item at a time, so that all faults see the writes in the same order.
@@ -127,11 +127,15 @@ func (t *Tap) handleTraffic(c *connection, item wire.Traffic) {
 // the supervisor's clock. Only a program that has build's reporter sends any.
 type Reconcile = wire.Reconcile
 
+// Terminal reports whether a reconcile failed with an error that controller-runtime does not retry.
+func Terminal(r Reconcile) bool { return strings.Contains(r.Error, "terminal error") }
+
 // handleReconcile is called when a reconcile begins and when it ends, in order with the writes.
 func (t *Tap) handleReconcile(r Reconcile) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.process.reports = r.Seq
+	t.recorder.addReport(r)
 }
 
 // record handles a request that the API server has answered.
@@ -148,10 +152,7 @@ func (t *Tap) record(e *wire.Exchange) Write {
 	if e.Method == http.MethodGet || write.IsReview() {
 		return write
 	}
-	if len(t.writes) >= keptWrites {
-		t.writes = slices.Clone(t.writes[keptWrites/4:])
-	}
-	t.writes = append(t.writes, write)
+	t.writes = t.recorder.addWrite(t.writes, write)
 	t.process.failures.wrote(write, e.Began)
 	t.warner.warn(t.warner.streaks.add(write))
 	return write
@@ -209,10 +210,12 @@ func (t *Tap) handleEvent(c *connection, e wire.Event) {
 	if e.Status == nil {
 		if result, ok := logline.ParseReconcile(e.Line); ok {
 			t.process.failures.add(result, e.Time, time.Now())
+			t.recorder.addLogged(result, e)
 		}
 		t.panics.add(t.process.panics.read(e.Line)...)
 		return
 	}
+	t.recorder.addStatus(e)
 	t.process.running = e.Status.State == wire.Running
 	if t.process.running && e.Status.Build != t.build {
 		t.build = e.Status.Build

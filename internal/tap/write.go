@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -23,7 +24,8 @@ import (
 
 // Write is one of the operator's attempts to change an object.
 type Write struct {
-	Time time.Time
+	// Time is when the loop heard of it. Began is when it was sent, by the supervisor's clock.
+	Time, Began time.Time
 	// Operator is the name of the one that wrote.
 	Operator string
 	// Verb is create, update, patch, delete or deletecollection.
@@ -38,6 +40,11 @@ type Write struct {
 	Effective bool
 	// Changes are known for an update or a patch of an object that the operator had seen.
 	Changes []Change
+	// ResourceVersion is that in the response, and Owner is the object's controller.
+	ResourceVersion uint64
+	Owner           Object
+	// Running counts the reported reconciles that were in progress. It is set only in recorded writes.
+	Running int
 	// Circumstances are known while faults are armed at writes.
 	Circumstances wire.Circumstances
 
@@ -111,7 +118,7 @@ func verbOf(e *wire.Exchange) string {
 
 // describe makes a Write of a request and its response.
 func describe(e *wire.Exchange) Write {
-	w := Write{Time: time.Now(), Verb: verbOf(e), Target: e.Target, Code: e.Code, Circumstances: e.Circumstances}
+	w := Write{Time: time.Now(), Began: e.Began, Verb: verbOf(e), Target: e.Target, Code: e.Code, Circumstances: e.Circumstances}
 	before, after := decode(e.Before), decode(e.Response)
 	if e.Code >= http.StatusBadRequest {
 		w.Name = cmp.Or(w.Name, kube.Text(after.Object, "details", "name"))
@@ -129,9 +136,11 @@ func describe(e *wire.Exchange) Write {
 		}
 	}
 	w.generations = [2]int64{before.GetGeneration(), after.GetGeneration()}
+	w.Owner = cmp.Or(OwnerOf(after), OwnerOf(before))
 	if w.Refusal != "" {
 		return w
 	}
+	w.ResourceVersion, _ = strconv.ParseUint(after.GetResourceVersion(), 10, 64)
 	switch w.Verb {
 	case "delete":
 		// A delete is answered with the object as it was, so its version says nothing.

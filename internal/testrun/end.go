@@ -204,6 +204,7 @@ func (sc *scenario) saveEvidence(output string) (err error) {
 		failure := evidence.Failure{
 			Output: output, Snapshot: s.Cluster.Reader().Snapshot(ctx, scope), Writes: timeline(ctx, s.Tap, scope.Namespaces, since),
 		}
+		failure.Reconciles = explainer{s}.explainAll(ctx, scope.Namespaces, since)
 		var lines []string
 		failure.OperatorLog, lines = logsAbout(scope.Namespaces, s.Loop.Log(since))
 		// A slow snapshot may have used up ctx, and without the Secrets no log could be saved.

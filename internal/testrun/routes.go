@@ -75,6 +75,9 @@ func (s *Server) Register(mux *http.ServeMux) {
 		t.Text = timeline(req.Context(), s.Tap, []string{t.Namespace}, time.Time{})
 		return t, nil
 	}))
+	withLoop(api.PathWhy, answer(func(req *http.Request, q api.WhyQuery) (api.Why, error) {
+		return explainer{s}.explain(req.Context(), q)
+	}))
 	post(api.PathDrain, answer(func(req *http.Request, _ struct{}) (api.Drained, error) {
 		if s.sandboxed() {
 			return api.Drained{}, nil

@@ -40,6 +40,7 @@ func newHandler(r *runner, token string) http.Handler {
 		}
 	})
 	route("GET", wire.PathTraffic, r.tap.faults.listen)
+	route("GET", wire.PathDeliveries, r.tap.deliveries.listen)
 	route("POST", wire.PathArm, withBody(r.tap.faults.arm, tapState))
 	route("POST", wire.PathAnswer, withBody(r.answer, tapState))
 	if r.store != nil {

@@ -24,9 +24,10 @@ import (
 // tap is the proxy between the operator and the API server. It changes no request, and sends each
 // as the user who made it.
 type tap struct {
-	faults  *faults
-	tracker *tracker
-	meter   meter
+	faults     *faults
+	tracker    *tracker
+	deliveries deliveries
+	meter      meter
 
 	mu      sync.Mutex
 	address string
@@ -116,7 +117,7 @@ func (t *tap) open(spec wire.TapSpec) error {
 
 func (t *tap) state(namespaces ...string) wire.TapState {
 	state := t.tracker.state(namespaces)
-	state.Sent = t.faults.sent()
+	state.Sent, state.Deliveries = t.faults.sent(), t.deliveries.latest()
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	state.Address = t.address
@@ -178,6 +179,9 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	if err == nil {
 		_ = delay("response")
+	}
+	if err == nil && req.Method == http.MethodGet {
+		t.tap.deliveries.copyList(target, query, resp)
 	}
 	return resp, err
 }

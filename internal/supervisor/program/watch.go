@@ -75,7 +75,7 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 		}
 	}()
 	go func() {
-		grace := rewatchGrace
+		grace, initial := rewatchGrace, syncing
 		// When the operator closes the watch, ctx ends the upstream request, and the remaining frames are skipped.
 		for f := range frames {
 			kind, object := wire.ReadEvent(f.content, protobuf)
@@ -89,6 +89,13 @@ func (t *tap) follow(ctx context.Context, target wire.Target, query url.Values, 
 			// Store the object before the operator can act on it, and count it as delivered only afterwards.
 			if kind == "ADDED" || kind == "MODIFIED" {
 				t.tracker.store(target, header, object)
+			}
+			// The first bookmark ends the initial events.
+			initial = initial && kind == "ADDED"
+			if initial {
+				t.deliveries.add(wire.Listed, target, object)
+			} else if header.Name != "" {
+				t.deliveries.add(kind, target, object)
 			}
 			if _, err := writer.Write(f.content); err == nil {
 				t.tracker.deliver(watch, kind, header)

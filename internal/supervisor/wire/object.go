@@ -69,23 +69,29 @@ func ReadEvent(frame []byte, protobuf bool) (kind string, object []byte) {
 
 // field returns the first length-delimited field of a protobuf message that has the given number.
 func field(message []byte, number uint64) []byte {
+	value, _ := nextField(message, number)
+	return value
+}
+
+// nextField is field, and also returns the rest of the message.
+func nextField(message []byte, number uint64) (_, rest []byte) {
 	const varint, delimited = 0, 2
 	for {
 		tag, n := binary.Uvarint(message)
 		if n <= 0 {
-			return nil
+			return nil, nil
 		}
 		value, m := binary.Uvarint(message[n:])
 		if m <= 0 {
-			return nil
+			return nil, nil
 		}
 		message = message[n+m:]
 		switch {
 		case tag&7 == varint:
 		case tag&7 != delimited || value > uint64(len(message)):
-			return nil
+			return nil, nil
 		case tag>>3 == number:
-			return message[:value]
+			return message[:value], message[value:]
 		default:
 			message = message[value:]
 		}

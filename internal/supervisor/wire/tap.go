@@ -67,6 +67,8 @@ type TapState struct {
 	// Sent is the Seq of the latest Traffic.
 	Sent    uint64  `json:"sent"`
 	Watches []Watch `json:"watches,omitempty"`
+	// Deliveries is the Seq of the latest Delivery.
+	Deliveries uint64 `json:"deliveries"`
 	// Busy counts the requests in flight in the namespaces that were asked for, including cluster-wide lists. Activity counts
 	// the requests and watch events in them so far.
 	Busy     int    `json:"busy"`

@@ -106,6 +106,11 @@ func (b *backend) Describe(_ context.Context, o namespace.Object) ([]evidence.Se
 	return []evidence.Section{{Title: "YAML", Text: "name: " + o.Name}}, nil
 }
 
+func (b *backend) Why(_ context.Context, q api.WhyQuery) (api.Why, error) {
+	failed := api.Reconcile{Controller: "appliance", Cause: api.CauseStart, Error: "too small" + escapeSequence}
+	return api.Why{Object: q.Kind + "/" + q.Name, Namespace: q.Namespace, Reconciles: []api.Reconcile{failed}}, nil
+}
+
 func (b *backend) Shell(namespace string) (*exec.Cmd, error) {
 	return nil, errors.New("no shell in " + namespace)
 }

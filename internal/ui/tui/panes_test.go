@@ -161,6 +161,8 @@ func TestResources(t *testing.T) {
 		s.press("down x y enter")
 		s.shows("name: sample")
 		s.asked("list")
+		s.press("esc w")
+		s.shows("Appliance/sample in namespace default", "the operator's start", `too small\x1b`)
 		s.press("esc up i")
 		s.shows("events in /evidence/1")
 		s.press("esc enter")

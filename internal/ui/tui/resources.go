@@ -133,6 +133,16 @@ func (p *resourcePane) keys() []binding {
 			o := *here.object
 			return p.view(o.Kind+" "+o.Name, func() ([]evidence.Section, error) { return p.m.Backend.Describe(p.m.ctx, o) })
 		}},
+		{keys: "w", hint: "why", help: "why it was reconciled, and what that wrote", off: here.object == nil, do: func() tea.Cmd {
+			o := *here.object
+			return p.view("Why "+o.Kind+" "+o.Name, func() ([]evidence.Section, error) {
+				why, err := p.m.Backend.Why(p.m.ctx, api.WhyQuery{Kind: joined(".", o.Kind, o.Group), Namespace: o.Namespace, Name: o.Name})
+				if err != nil {
+					return nil, err
+				}
+				return []evidence.Section{{Title: evidence.TitleReconciles, Text: why.String()}}, nil
+			})
+		}},
 		{keys: "esc backspace", hint: pick(p.filter != "", "clear", "back"), help: "clear the filter, or go back",
 			off: p.inside == nil && p.filter == "", do: p.back},
 		{keys: "v", hint: "events", help: "the events of the open namespace", off: p.inside == nil, do: act(func() {

@@ -47,6 +47,7 @@ type Backend interface {
 	Resources(ctx context.Context) (namespace.Listing, error)
 	Namespace(ctx context.Context, name string) (namespace.Listing, error)
 	Describe(ctx context.Context, o namespace.Object) ([]evidence.Section, error)
+	Why(ctx context.Context, q api.WhyQuery) (api.Why, error)
 	Shell(namespace string) (*exec.Cmd, error)
 	DeleteKept(ctx context.Context, namespace string) error
 }

@@ -40,8 +40,8 @@ func sectionsOf(texts []evidence.Section) (sections []*section) {
 			text.Text = readable(text.Text)
 		}
 		s := newSection(text.Title, text.Text)
-		// A pod's latest lines matter most.
-		s.atEnd = strings.HasPrefix(text.Title, evidence.TitlePod)
+		// A pod's latest lines matter most, as do the latest reconciles.
+		s.atEnd = strings.HasPrefix(text.Title, evidence.TitlePod) || text.Title == evidence.TitleReconciles
 		sections = append(sections, s)
 	}
 	return sections
