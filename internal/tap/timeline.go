@@ -68,7 +68,7 @@ type recorder struct {
 	// reports is the Seq of the latest report, and running holds the reconciles that have not ended.
 	reports uint64
 	running map[reconcileKey]bool
-	// controllers holds those of the present process, by name.
+	// controllers holds those of the latest process that has reported, by name.
 	controllers map[string]*controller
 	// reported is the time of the latest report. connected is that of the latest connection, until a report comes over it.
 	reported, connected time.Time
@@ -234,7 +234,9 @@ func (h *recorder) addStatus(e wire.Event) {
 func (h *recorder) addLogged(r logline.Reconcile, e wire.Event) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if r.Failed && h.controllers[r.Controller] == nil {
+	c := h.controllers[r.Controller]
+	reporting := c != nil && len(h.Starts) > 0 && c.lastEnd.After(h.Starts[len(h.Starts)-1])
+	if r.Failed && !reporting {
 		fields := logline.Fields(e.Line)
 		h.Errors = append(thin(h.Errors, requestOf, func(Reconcile, bool) {}), Reconcile{
 			Controller: r.Controller, Group: fields["controllerGroup"], Kind: fields["controllerKind"], Namespace: r.Namespace, Name: r.Name,

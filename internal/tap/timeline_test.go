@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
+	"github.com/devloop-k8s/devloop/internal/logline"
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
@@ -135,5 +136,14 @@ func TestRecorderNoticesPausesLostReportsAndCrashes(t *testing.T) {
 	}
 	if want := []Gap{{From: at(900), To: at(910)}}; !slices.Equal(h.Gaps, want) {
 		t.Errorf("the gaps are %v, want %v", h.Gaps, want)
+	}
+
+	// The log's errors count only once a process has started that reports nothing.
+	for _, start := range []int{-1, 930} {
+		h.addStatus(wire.Event{Time: at(start), Status: &wire.Status{State: wire.Running}})
+		h.addLogged(logline.Reconcile{Failed: true, Error: fmt.Sprint("since ", start)}, wire.Event{})
+	}
+	if len(h.Errors) != 1 || h.Errors[0].Error != "since 930" {
+		t.Errorf("the logged errors are %+v", h.Errors)
 	}
 }
