@@ -83,6 +83,14 @@ bench:
 	go test -vet=off -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./internal/ui/...; screen=$$?; \
 		PATH="$(PEERS)/bin:$$PATH" go test -vet=off -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test $(BENCH_FLAGS) && exit $$screen
 
+# Times a crash sweep of the etcd example against that of an earlier commit. It takes about an hour.
+SWEEP_BASELINE := 3e08536
+.PHONY: bench-sweep
+bench-sweep:
+	set -e; old="$(CURDIR)/bin/tools/devloop@$(SWEEP_BASELINE)"; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
+		test -x "$$old" || { git archive $(SWEEP_BASELINE) | tar -x -C "$$source"; go build -C "$$source" -o "$$old" ./cmd/devloop; }; \
+		go test -vet=off -run '^$$' -bench '^BenchmarkSweep$$' -benchtime 1x -timeout 150m ./test -sweep.baseline "$$old"
+
 # Draws docs/tui.svg from the real screen, on the example.
 screenshot:
 	go test -count=1 -timeout 20m -run '^TestScreenshot$$' ./test -screenshot "$(CURDIR)/docs/tui.svg"
