@@ -3,6 +3,7 @@ package tap
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -34,7 +35,8 @@ const (
 // run. It holds those of every namespace, because a real watch may be late but never changes its order. If no reconcile comes
 // by itself, it touches other objects of the scope, as any client of the cluster might at that moment.
 func (t *Tap) hideFromCache(c *connection, w Write, scope func() (nsset.Set, time.Time)) {
-	resource, began := &wire.Target{Group: w.Group, Resource: w.Resource}, time.Now()
+	namespaces, since := scope()
+	resource, writers := &wire.Target{Group: w.Group, Resource: w.Resource}, t.recorder.runningIn(namespaces)
 	change := func(edit func()) {
 		t.mu.Lock()
 		edit()
@@ -49,31 +51,55 @@ func (t *Tap) hideFromCache(c *connection, w Write, scope func() (nsset.Set, tim
 		defer change(func() { t.held = slices.DeleteFunc(t.held, func(other *wire.Target) bool { return other == resource }) })
 		ctx, cancel := context.WithTimeout(c.ctx, longestHiding)
 		defer cancel()
-		namespaces, since := scope()
-		if v, reconciled := t.awaitReconcile(ctx, namespaces, began); !reconciled {
+		if v, reconciled := t.awaitReconcile(ctx, namespaces, writers); !reconciled {
 			for _, watch := range v.Watches {
 				if watch.Group != w.Group || watch.Resource != w.Resource {
 					touchWatched(ctx, c.Kube, watch, namespaces, since)
 				}
 			}
-			t.awaitReconcile(ctx, namespaces, began)
+			t.awaitReconcile(ctx, namespaces, writers)
 		}
 	}()
 }
 
-// awaitReconcile waits until the operator has reconciled again what it was reconciling at a time. It gives up when ctx ends,
-// or once the operator is idle in the namespaces.
-func (t *Tap) awaitReconcile(ctx context.Context, namespaces nsset.Set, _ time.Time) (last snapshot, reconciled bool) {
+// awaitReconcile waits until each of some reconciles has been followed by a whole further one of its object. It gives up when
+// ctx ends, or once the operator is idle in the namespaces, which is all that it can tell of one that reports no reconciles.
+func (t *Tap) awaitReconcile(ctx context.Context, namespaces nsset.Set, earlier []reconcileKey) (last snapshot, reconciled bool) {
 	for active := time.Now(); time.Since(active) < idleFor && sleep.For(ctx, pollInterval) == nil; {
 		v, err := t.snapshot(ctx, namespaces...)
 		if err != nil {
 			break
-		} else if v.Busy > 0 || v.Activity != last.Activity {
+		} else if len(earlier) > 0 && t.recorder.followed(earlier) {
+			return v, true
+		} else if v.Busy > 0 || v.Activity != last.Activity || len(t.recorder.runningIn(namespaces)) > 0 {
 			active = time.Now()
 		}
 		last = v
 	}
 	return last, false
+}
+
+// runningIn returns the reconciles in progress of objects that are in the namespaces, or cluster-scoped.
+func (h *recorder) runningIn(namespaces nsset.Set) []reconcileKey {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.DeleteFunc(slices.Collect(maps.Keys(h.running)), func(key reconcileKey) bool {
+		return key.Namespace != "" && !slices.Contains(namespaces, key.Namespace)
+	})
+}
+
+// followed reports whether, for each of some reconciles, a later one of the same object has ended.
+func (h *recorder) followed(earlier []reconcileKey) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !slices.ContainsFunc(earlier, func(key reconcileKey) bool {
+		for _, r := range slices.Backward(h.Reconciles) {
+			if next := keyOf(r.Reconcile); next.Request == key.Request && (next.began <= key.began || !r.Ended.IsZero()) {
+				return next.began <= key.began
+			}
+		}
+		return true
+	})
 }
 
 // touchWatched touches the oldest objects of a watch that were made since a time, and are in the namespaces or named
