@@ -58,7 +58,8 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"    those that BeforeSuite made. A plain test keeps those that it had at its first failure.\n" +
 	"  - A test that creates the name of something kept first removes that, also within one run. A CRD is updated instead.\n" +
 	"  - What a suite created is removed before its next run, except an object that it only deleted and put back. What has\n" +
-	"    not gone after a minute is hidden from the suite, with a warning.\n" +
+	"    not gone after a minute is hidden from the suite, with a warning. devloop also removes the new volume claims\n" +
+	"    of a StatefulSet that is named after one of its objects.\n" +
 	"  - On a cluster that is not kind's, the proxy answers e2e-framework's wait for kind's control-plane pods.\n" +
 	"  - Watches over a WebSocket still show what is hidden. A client that sends CBOR cannot delete, and its creates are\n" +
 	"    not recorded.\n\n" +

@@ -54,6 +54,7 @@ func TestOnACluster(t *testing.T) {
 		"protection": testProtection, "failure": testFailure, "only namespaces": testOnlyNamespaces,
 		"foreign namespace": testForeignNamespace, "same name": testSameName, "stuck": testStuck,
 		"TestMain": testTestMain, "second run": testSecondRun, "spared": testSpared, "kind's pods": testKindPods,
+		"claims": testClaims,
 	} {
 		running.Go(func() {
 			t.Run(name, func(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 // history is what the processes of a suite have done to one object.
 type history struct {
 	object remove.Object
-	// creator is the process that created the object, and setUp says that it did so outside a test.
-	creator *Proxy
-	setUp   bool
+	// creator is the process that created the object, and scenario the State.Scenario in which it did so.
+	creator  *Proxy
+	scenario string
 	// deleter is the last process that asked to delete the object. deleted says that the object and its dependents
 	// were then really deleted.
 	deleter *Proxy

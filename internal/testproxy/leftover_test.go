@@ -1,15 +1,18 @@
 package testproxy
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/devloop-k8s/devloop/internal/kube"
 	"github.com/devloop-k8s/devloop/internal/leftover"
+	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 func (p *project) recordFiles() []string {
@@ -103,4 +106,42 @@ func testSpared(p *project) {
 	clean("fails")
 	clean("runs")
 	p.lacks(open, "secrets kube-public/kept")
+}
+
+func testClaims(p *project) {
+	const (
+		prefix                  = "persistentvolumeclaims claims/"
+		older, left, kept, none = prefix + "data-db-9", prefix + "data-db-server-0", prefix + "data-broken-0", prefix + "data-other-0"
+	)
+	claim := func(name string) {
+		p.create(name, "PersistentVolumeClaim", "spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}")
+		// No pod uses the claim, and the embedded cluster need not run the controller that would see that.
+		p.patch(name, `{"metadata":{"finalizers":null}}`)
+	}
+	p.namespace("claims")
+	p.crd("claims.test")
+	claim(older)
+	testenv.Eventually(p.t, "a later creation time", func() error {
+		if time.Since(p.get(older).GetCreationTimestamp().Time) < time.Second {
+			return errors.New("it is the same second")
+		}
+		return nil
+	})
+	test := p.start(p.begin("suite"), "passes")
+	test.create("widgets.claims.test claims/db", "Widget")
+	claim(left)
+	claim(none)
+	test.delete("widgets.claims.test claims/db")
+	test.become(State{Scenario: "fails"})
+	test.create("widgets.claims.test claims/broken", "Widget")
+	claim(kept)
+	must(p.t, test.proxy.Keep(p.t.Context(), State{Scenario: "fails", Keep: []string{"claims"}, KeepObjects: true}))
+	p.end(test)
+
+	must(p.t, p.begin("suite", "passes").record.Close())
+	p.lacks(left)
+	p.sees(older, none, kept)
+	must(p.t, p.begin("suite", "fails").record.Close())
+	p.lacks(kept)
+	p.sees(older, none)
 }

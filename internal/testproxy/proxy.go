@@ -179,6 +179,7 @@ func (p *Proxy) Close() {
 	p.writing.Lock()
 	defer p.writing.Unlock()
 	p.reveal()
+	p.recordClaims()
 	// Under `go test`, a TestMain's teardown would not come between two tests. So later processes must not see what is
 	// still terminating, and their creates wait for it.
 	for _, o := range p.suite.ledger.where(func(h history) bool { return h.deleter == p && h.deleted }) {

@@ -91,7 +91,7 @@ func (p *Proxy) facts(ctx context.Context, state State, v verb, o remove.Object,
 		deployed: h.creator == nil && p.suite.record.Deployed.Has(o),
 		// A later test may delete a kept object in a namespace, since it may be testing that deletion.
 		kept:  h.kept && (failed || outside || o.Namespace == ""),
-		setUp: outside && h.setUp && h.creator != p,
+		setUp: outside && h.creator != nil && h.scenario == "" && h.creator != p,
 	}
 	f.knownGone = f.hidden && (h.deleter == p || p.atStart.hides(ctx)(&o))
 	return f
@@ -183,7 +183,7 @@ func (p *Proxy) restore(state State, v verb, o remove.Object, a action) {
 		if a == adopt {
 			h.creator = p
 		} else if a == overwrite && leftover.IsCRD(o) {
-			h.creator, h.setUp, h.kept = p, state.Scenario == "", true
+			h.creator, h.scenario, h.kept = p, state.Scenario, true
 		}
 	})
 	switch {
@@ -246,7 +246,7 @@ func (p *Proxy) create(r *request, state State) (*http.Response, error) {
 	if response.StatusCode != http.StatusCreated || o.UID == "" || putBack {
 		return withBody(response, content), err
 	}
-	p.suite.ledger.update(o, func(h *history) { h.creator, h.setUp = p, state.Scenario == "" })
+	p.suite.ledger.update(o, func(h *history) { h.creator, h.scenario = p, state.Scenario })
 	if err := p.suite.record.Add(o, state.Scenario); err != nil {
 		p.notes.add(state.Scenario, noteUnrecorded(err), o)
 	}
