@@ -29,6 +29,7 @@ func newRacyProject(t *testing.T) *project {
 	p.install("variant/planted.go.txt", racyFile)
 	p.install("variant/variant_test.go.txt", "test/variant/variant_test.go")
 	p.edit(controllerFile, `\tvar err error\n`, "planted(req.Name)\nvar err error\n")
+	p.edit("cmd/main.go", `\treturn mgr.Start`, "defer controller.Stopped()\nreturn mgr.Start")
 	p.configureRacy("")
 	return p
 }
