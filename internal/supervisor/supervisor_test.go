@@ -2,6 +2,7 @@ package supervisor_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -12,6 +13,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -111,6 +113,43 @@ func TestLocal(t *testing.T) {
 		}
 		if _, err := os.Stat(done); err != nil {
 			t.Errorf("the operator was killed before it had shut down: %v", err)
+		}
+	})
+
+	t.Run("coverage is saved before a kill, and before the supervisor ends", func(t *testing.T) {
+		own, err := supervisor.StartLocal(path, socket+"3")
+		if err != nil {
+			t.Fatal(err)
+		}
+		closeOwn := sync.OnceFunc(own.Close)
+		defer closeOwn()
+		events, err := own.Events(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		// The script does what the hook in an operator does, and has already saved its counters once.
+		folder := filepath.Join(dir, "cover")
+		script := "mkdir " + folder + "; cd " + folder + "; echo old >covcounters.h.1.1; echo ready; " +
+			"while :; do if [ -e request ]; then echo new >covcounters.h.1.2; rm request; fi; sleep 0.01; done"
+		spec := wire.Spec{Command: []string{"/bin/sh", "-c", script}, Env: []string{"PATH=" + os.Getenv("PATH")}, CoverFolder: folder}
+		if _, err := own.Start(t.Context(), spec); err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for e := range events {
+			for name, content := range e.Coverage {
+				got = append(got, fmt.Sprintf("%d %s %s", e.Run, name, content))
+			}
+			if e.Line == "ready" && e.Run == 1 {
+				killErr := own.Kill(t.Context())
+				_, err = own.Start(t.Context(), spec)
+				err = errors.Join(killErr, err)
+			} else if e.Line == "ready" {
+				closeOwn()
+			}
+		}
+		if want := "1 covcounters.h.1.2 new\n2 covcounters.h.1.2 new\n"; err != nil || strings.Join(got, "") != want {
+			t.Errorf("the coverage is %q: %v", got, err)
 		}
 	})
 

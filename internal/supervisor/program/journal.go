@@ -22,8 +22,9 @@ type journal struct {
 	// status is the latest status event, which no reader may miss.
 	status wire.Event
 	grew   chan struct{}
-	// sent is the latest event that has been sent to a reader.
-	sent atomic.Uint64
+	// readers counts the open streams, and sent is the latest event that one of them has sent.
+	readers atomic.Int32
+	sent    atomic.Uint64
 }
 
 func newJournal() *journal { return &journal{grew: make(chan struct{})} }
@@ -37,9 +38,9 @@ func eventSize(e wire.Event) int {
 	return min(size, journalBytes/4)
 }
 
-// awaitSent returns once a reader has been sent every event, or after the timeout.
+// awaitSent returns once a reader has been sent every event, or there is no reader, or after the timeout.
 func (j *journal) awaitSent(timeout time.Duration) {
-	for limit := time.Now().Add(timeout); j.sent.Load() < j.latest() && time.Now().Before(limit); {
+	for limit := time.Now().Add(timeout); j.readers.Load() > 0 && j.sent.Load() < j.latest() && time.Now().Before(limit); {
 		time.Sleep(time.Millisecond)
 	}
 }
@@ -82,6 +83,8 @@ func (j *journal) after(seq uint64) ([]wire.Event, <-chan struct{}) {
 
 // serve streams the retained events and then new ones, until the client leaves.
 func (j *journal) serve(w http.ResponseWriter, req *http.Request) {
+	j.readers.Add(1)
+	defer j.readers.Add(-1)
 	out := json.NewEncoder(w)
 	for seq := uint64(0); ; {
 		events, grew := j.after(seq)

@@ -129,10 +129,8 @@ func (r *runner) close() {
 	defer r.mu.Unlock()
 	r.terminate(0)
 	r.closed = true
-	if r.followers > 0 {
-		// The operator's last words may be a data race, or its coverage.
-		r.journal.awaitSent(time.Second)
-	}
+	// The operator's last events may hold a data race, or its coverage.
+	r.journal.awaitSent(time.Second)
 }
 
 // snapshot returns the status. If the process has just died, it waits for the status that says so.
