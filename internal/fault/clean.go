@@ -3,6 +3,7 @@ package fault
 import (
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -60,6 +61,9 @@ func (s *sweeper) learn(ctx context.Context) (tests []*sweptTest, err error) {
 		name := s.Scenario.Name + strings.TrimPrefix(first.Test, s.Scenario.Test)
 		if first.Within != "" && first.Test != s.Scenario.Test {
 			name = first.Scenario
+		} else if first.Test == s.Scenario.Test && len(s.Scenario.Only) == 1 {
+			// A replay must not run the subtests that the sweep left out.
+			name += "/" + s.Scenario.Only[0]
 		}
 		i := slices.IndexFunc(runs[1], func(e api.Ending) bool { return e.Test == first.Test })
 		if i < 0 {
@@ -115,6 +119,22 @@ func (t *sweptTest) addStep(s step) {
 	if known.Next != s.Next {
 		known.Next, known.SameAsNext = api.Point{}, false
 	}
+}
+
+// namespaceWord matches what stands for a namespace in a point's name.
+var namespaceWord = regexp.MustCompile(`NAMESPACE(\d*)`)
+
+// tidiesUp reports whether the operator has written objects, and the end state has none of them.
+func (t *sweptTest) tidiesUp() bool {
+	for _, s := range t.Steps {
+		name := strings.ReplaceAll(namespaceWord.ReplaceAllString(s.Point.Name, "<namespace$1>"), "*", "<random>")
+		for id := range t.Clean[0] {
+			if strings.HasSuffix(id, "/"+name) {
+				return false
+			}
+		}
+	}
+	return len(t.Steps) > 0
 }
 
 // stepAt returns the index of a point's write, or -1.

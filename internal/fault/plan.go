@@ -83,7 +83,7 @@ func filter(all []*point, globs []string) ([]*point, error) {
 			}
 		}
 		if !found {
-			return nil, fmt.Errorf("--points %.80q matches none of the points, which are:\n  %s", glob, strings.Join(phrase.Few(names, 40), "\n  "))
+			return nil, fmt.Errorf("--points %.80q matches none of the points, which are:\n  %s", glob, strings.Join(phrase.Few(names, 200), "\n  "))
 		}
 	}
 	return slices.DeleteFunc(slices.Clone(all), func(p *point) bool { return len(globs) > 0 && !matched[p] }), nil

@@ -102,7 +102,7 @@ type SweepReport struct {
 	// QuietSeconds is set for an operator with no metrics. Each end state was taken after that long
 	// with no traffic, so later writes were neither points nor compared.
 	QuietSeconds float64 `json:"quietSeconds,omitempty"`
-	// Notes name the points that failed only beside other runs.
+	// Notes name the tests that leave nothing to compare, and the points that failed only beside other runs.
 	Notes []string `json:"notes,omitempty"`
 	// Problem is why the sweep was not completed, and CleanFailure the run behind it, if any.
 	Problem      string   `json:"problem,omitempty"`

@@ -161,6 +161,11 @@ func (s *sweeper) describe(tests []*sweptTest) {
 			s.progress(Progress{Note: fmt.Sprintf("%s leaves the operator busy even without a %s, "+
 				"so the sweep will not count that as a failure: %s", t.Name, s.report.Noun(), t.Restless)})
 		}
+		if t.tidiesUp() {
+			note := t.Name + " deletes every object that the operator wrote before it ends, so those are not compared, and only its own checks can find a fault in them"
+			s.report.Notes = append(s.report.Notes, note)
+			s.progress(Progress{Note: note})
+		}
 		for _, name := range evidence.Varying(api.Baseline{Clean: t.Clean}) {
 			if !slices.Contains(s.report.Varying, name) {
 				s.report.Varying = append(s.report.Varying, name)

@@ -121,6 +121,20 @@ func TestSweepFailsWithoutAUsableCleanRun(t *testing.T) {
 	}
 }
 
+func TestSweepOfOneSubtest(t *testing.T) {
+	step := api.Step{Point: api.Point{Verb: "create", Resource: "secrets", Name: "NAMESPACE2/key-*", Nth: 1}}
+	for left, notes := range map[string]int{"Secret/<namespace2>/key-<random>": 0, "PersistentVolumeClaim/data-0": 1} {
+		sweep := newSweep(t, api.SweepCrash)
+		sweep.Scenario.Only = []string{"size=3"}
+		report, err := sweep.Run(t.Context(), trialsOf(func(scenario.Trial) scenario.Attempt {
+			return attempt(scenario.Passed, api.Ending{Record: api.Record{Steps: []api.Step{step}, Reached: true}, State: api.EndState{left: {}}})
+		}), quiet)
+		if err != nil || len(report.Points) == 0 || !strings.HasSuffix(report.Points[0].Replay, "/size=3'") || len(report.Notes) != notes {
+			t.Errorf("with only %s left, the report is %+v, with %v", left, report, err)
+		}
+	}
+}
+
 // model is an operator that updates a status, and later creates a Secret straight after a ConfigMap.
 type model struct {
 	// clean is the ending of a clean run, without its steps and its namespace.
@@ -143,6 +157,7 @@ func (m *model) trials() scenario.Trials {
 		if trial.Faults.Trace {
 			m.tried = append(m.tried, "clean")
 			e := m.clean
+			e.State = api.EndState{"ConfigMap/c-<random>": {}}
 			e.Namespaces = append([]string{fmt.Sprint("ns-", len(m.tried))}, e.Foreign...)
 			e.Steps = []api.Step{
 				{Point: api.Point{Verb: "update", Resource: "w", Subresource: "status", Nth: 2}, Conditional: true, Watched: true, Text: password},
