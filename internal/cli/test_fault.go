@@ -87,7 +87,7 @@ func sweepOf(f *testFlags) (sweep fault.Sweep, err error) {
 }
 
 func (r faultRun) sweep(ctx context.Context, sweep fault.Sweep) error {
-	sweep.Scenario, sweep.Flags, sweep.Store = r.subject, r.replayFlags, fault.Store{Path: r.options.SweepFile(), Redact: r.redactor.Apply}
+	sweep.Scenario, sweep.Flags, sweep.Store = r.subject, r.replayFlags, fault.Store{Path: r.options.SweepFile(), Redactor: r.redactor}
 	report := sweep.NewReport()
 	err := r.drive(ctx, func(ctx context.Context, trials scenario.Trials) (err error) {
 		report, err = sweep.Run(ctx, trials, ui.FaultProgress(r.test.Err))

@@ -24,9 +24,10 @@ type point struct {
 	step step
 	// order is its place among the writes. same is a point that it stands for too, if there is one.
 	order int
-	same  string
+	same  *point
 
-	// tries counts the runs that have not reached it. took is the time of all its runs.
+	// tries counts the runs that have not reached it, or that have passed alone after it failed beside others. took is the time of all
+	// its runs.
 	tries int
 	took  time.Duration
 	// failedBeside is how it failed beside other runs. It is then tried alone.
@@ -98,7 +99,7 @@ func withoutSame(points []*point) []*point {
 		next.Fault = api.CrashBefore
 		i := slices.IndexFunc(points, func(other *point) bool { return other.test == p.test && other.Point == next })
 		if p.Fault == api.CrashAfter && p.step.SameAsNext && i >= 0 {
-			dropped[p], points[i].same = true, p.String()
+			dropped[p], points[i].same = true, p
 		}
 	}
 	return slices.DeleteFunc(points, func(p *point) bool { return dropped[p] })
@@ -132,7 +133,7 @@ func (p *point) likelihood() (score int) {
 	made := p.Fault.Moment() == api.After
 	add(3, made && near(p.step) || !made && followsAnother)
 	// With no twin to stand for, the operator may have acted outside Kubernetes just before this write.
-	add(1, p.Fault == api.CrashBefore && followsAnother && p.same == "")
+	add(1, p.Fault == api.CrashBefore && followsAnother && p.same == nil)
 	add(2, p.Subresource != "status")
 	add(1, p.Verb == "create" || p.Verb == "delete")
 	add(2, made && p.Verb == "create" && strings.HasSuffix(p.Name, "*"))
@@ -141,10 +142,11 @@ func (p *point) likelihood() (score int) {
 
 // nextGroup takes the points that run next from a queue: its first, and up to width-1 others that can run beside that.
 // Crashes wait for each other, so they are chosen close together in time, and no more than the operator has workers.
+// A stale cache is stale in every namespace, so it could hold back the very event that another point needs.
 func nextGroup(queue []*point, width int) (group, rest []*point) {
 	first := queue[0]
 	others := slices.DeleteFunc(slices.Clone(queue[1:]), func(p *point) bool {
-		return p.test != first.test || p.crashes() != first.crashes() || p.failedBeside != nil
+		return p.test != first.test || p.Fault.Kind() != first.Fault.Kind() || p.failedBeside != nil
 	})
 	if first.crashes() {
 		width = min(width, first.test.Workers)
@@ -152,7 +154,7 @@ func nextGroup(queue []*point, width int) (group, rest []*point) {
 		slices.SortStableFunc(others, func(a, b *point) int { return cmp.Compare(distance(a), distance(b)) })
 	}
 	group = []*point{first}
-	if first.test.Apart && first.failedBeside == nil && width > 1 {
+	if first.test.Apart && first.failedBeside == nil && first.Fault != api.StaleCache && width > 1 {
 		group = append(group, others[:min(len(others), width-1)]...)
 	}
 	return group, slices.DeleteFunc(slices.Clone(queue), func(p *point) bool { return slices.Contains(group, p) })

@@ -9,16 +9,17 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/disk"
+	"github.com/devloop-k8s/devloop/internal/scenario"
 )
 
 const storeFormat = 1
 
 // Store keeps one scenario's clean runs and verdicts for later sweeps. It is a cache: what cannot be read is made again.
 type Store struct {
-	Path string
-	// Redact takes the values of Secrets out of texts, in place.
-	Redact func(texts ...*string) error
+	Path     string
+	Redactor scenario.Redactor
 }
 
 // stored is the content of a Store's file.
@@ -53,6 +54,16 @@ func (s Store) update(subject string, change func(*stored)) error {
 	defer func() { _ = lock.Close() }()
 	known := s.read(subject)
 	change(&known)
+	// The names of tests, objects and fields must match those of later runs, so they cannot be redacted.
+	content, err := json.Marshal(known)
+	if err != nil {
+		return err
+	}
+	if checked, err := s.Redactor(api.Redaction{Names: []string{string(content)}}); err != nil {
+		return err
+	} else if checked.Unread != "" || !slices.Equal(checked.Names, []string{string(content)}) {
+		return errors.New("the name of a test, an object or a field may hold the value of a Secret, so nothing is saved")
+	}
 	return disk.WriteJSON(s.Path, known)
 }
 
@@ -64,17 +75,15 @@ func (s Store) saveTests(subject string, tests []*sweptTest) error {
 	}
 	var texts []*string
 	for _, t := range redacted {
-		texts = append(texts, &t.Test, &t.Name, &t.Restless)
+		texts = append(texts, &t.Restless)
 		for i := range t.Steps {
 			texts = append(texts, &t.Steps[i].Text)
 		}
 	}
-	if err := s.Redact(texts...); err != nil {
+	if err := s.Redactor.Apply(texts...); err != nil {
 		return err
-	} else if !slices.EqualFunc(tests, redacted, func(a, b *sweptTest) bool { return a.Test == b.Test && a.Name == b.Name }) {
-		return errors.New("a test's name holds the value of a Secret, so it is not saved")
 	}
-	return s.update(subject, func(known *stored) { known.Tests = redacted })
+	return s.update(subject, func(known *stored) { known.Tests, known.Results = redacted, map[string]PointResult{} })
 }
 
 // saveResults sets verdicts by their IDs. A nil result removes one.
@@ -89,14 +98,13 @@ func (s Store) saveResults(subject string, changes map[string]*PointResult) erro
 			texts = append(texts, result.texts()...)
 		}
 	}
-	if err := s.Redact(texts...); err != nil {
+	if err := s.Redactor.Apply(texts...); err != nil {
 		return err
 	}
 	return s.update(subject, func(known *stored) {
 		for id, result := range changes {
 			delete(known.Results, id)
-			// An ID has the test's name, which may be stored only if the clean runs were.
-			if result == nil || len(known.Tests) == 0 {
+			if result == nil {
 				continue
 			}
 			known.Results[id] = *result

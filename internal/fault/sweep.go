@@ -1,8 +1,8 @@
 package fault
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -72,6 +72,10 @@ type sweeper struct {
 	report   SweepReport
 	// subject is the digest of the operator and the test.
 	subject string
+	// unsaved is set once the user has been told that the store cannot be written.
+	unsaved bool
+	// earlier has the verdicts that are resumed, by storedID.
+	earlier map[string]PointResult
 	// queue has the points that have no verdict yet. times has the time that each finished point has cost.
 	queue []*point
 	times []time.Duration
@@ -80,19 +84,25 @@ type sweeper struct {
 // Run tries the points. After an error, the report has those that were tried.
 func (sweep Sweep) Run(ctx context.Context, trials scenario.Trials, progress func(Progress)) (SweepReport, error) {
 	began, s := time.Now(), &sweeper{Sweep: sweep, trials: trials, progress: progress, report: sweep.NewReport()}
-	// Plain Go tests, specs and kuttl's tests take turns under their own runners, so they may share more than a cluster.
-	if s.Width == 0 && slices.Contains([]scenario.Kind{scenario.Library, scenario.Command, scenario.Chainsaw}, s.Scenario.Kind) {
+	// Only the library's scenarios are written to run side by side. Two copies of any other may share a local port or a file.
+	if s.Width == 0 && s.Scenario.Kind == scenario.Library {
 		s.Width = DefaultWidth
 	}
 	points, err := s.prepare(ctx)
-	for err == nil && len(s.queue) > 0 && (!s.FailFast || s.report.Findings == 0) {
+	for resumed := s.report.Findings; err == nil && len(s.queue) > 0 && (!s.FailFast || s.report.Findings == resumed); {
 		err = s.tryNext(ctx)
 	}
 	order := map[string]int{}
 	for _, p := range points {
 		order[p.id()] = p.order
+		if p.same != nil {
+			order[p.same.id()] = p.same.order
+		}
 	}
 	slices.SortFunc(s.report.Points, func(a, b PointResult) int { return order[a.id()] - order[b.id()] })
+	if err == nil && s.report.Planned == 0 && len(s.report.Skipped) > 0 {
+		err = errors.New("every point was skipped, so nothing was tested")
+	}
 	if err != nil {
 		s.report.Problem = err.Error()
 	}
@@ -108,7 +118,8 @@ func (s *sweeper) prepare(ctx context.Context) (points []*point, err error) {
 	}
 	known := s.Store.read(s.subject)
 	tests := known.Tests
-	s.report.Reused = len(tests) > 0
+	// What kept the operator busy may have been another namespace, which has gone since.
+	s.report.Reused = len(tests) > 0 && (s.Resume || !slices.ContainsFunc(tests, func(t *sweptTest) bool { return t.Restless != "" }))
 	if s.report.Reused {
 		s.progress(Progress{Note: "the operator and the test are unchanged, so the last sweep's writes and end state still hold"})
 	} else {
@@ -123,21 +134,20 @@ func (s *sweeper) prepare(ctx context.Context) (points []*point, err error) {
 	if err != nil {
 		return nil, err
 	}
-	s.report.Planned = len(points)
-	var estimates []time.Duration
-	for _, p := range likeliestFirst(points, known.Findings) {
-		if earlier, ok := known.Results[s.storedID(p)]; ok && s.Resume {
-			earlier.Resumed = true
-			s.report.add(earlier)
-		} else {
-			s.queue = append(s.queue, p)
-		}
-	}
 	if s.Resume {
-		s.progress(Progress{Note: fmt.Sprintf("resuming: %d of %d points have a verdict for this operator and test", len(points)-len(s.queue), len(points))})
+		s.earlier = known.Results
+	}
+	for _, p := range likeliestFirst(points, known.Findings) {
+		s.enqueue(p)
+	}
+	if s.Resume && !s.report.Reused {
+		s.progress(Progress{Note: "there is nothing to resume: no sweep has run since the operator, the cluster, the test or its environment last changed"})
+	} else if s.Resume {
+		s.progress(Progress{Note: fmt.Sprintf("resuming: %d of %d points have a verdict", len(s.report.Points), s.report.Planned)})
 	} else if s.At == nil {
 		s.noteUnsaved(s.Store.saveResults(s.subject, s.forgotten()))
 	}
+	var estimates []time.Duration
 	for queue := s.queue; len(queue) > 0; {
 		estimates = append(estimates, queue[0].test.Slowest)
 		_, queue = nextGroup(queue, s.Width)
@@ -147,6 +157,25 @@ func (s *sweeper) prepare(ctx context.Context) (points []*point, err error) {
 		s.progress(Progress{Total: len(s.queue), Left: estimate(estimates, len(estimates)), Note: note})
 	}
 	return points, nil
+}
+
+// enqueue plans a point, and queues it unless an earlier sweep has its verdict.
+func (s *sweeper) enqueue(p *point) {
+	s.report.Planned++
+	if result, ok := s.earlier[s.storedID(p)]; ok {
+		result.Resumed = true
+		s.record(p, result)
+	} else {
+		s.queue = append(s.queue, p)
+	}
+}
+
+// record adds a verdict to the report. If the point was not tried after all, the one that it stood for takes its place.
+func (s *sweeper) record(p *point, result PointResult) {
+	s.report.add(result)
+	if p.same != nil && result.Same == "" {
+		s.enqueue(p.same)
+	}
 }
 
 // describe tells the user what the clean runs mean for the comparison.
@@ -189,123 +218,8 @@ func (s *sweeper) forgotten() map[string]*PointResult {
 }
 
 func (s *sweeper) noteUnsaved(err error) {
-	if err != nil {
+	if err != nil && !s.unsaved {
+		s.unsaved = true
 		s.progress(Progress{Note: "a later sweep cannot build on this one: " + err.Error()})
-	}
-}
-
-// tryNext runs the next group of points. Each then has its verdict, or is in the queue again.
-func (s *sweeper) tryNext(ctx context.Context) error {
-	group, rest := nextGroup(s.queue, s.Width)
-	var trials []scenario.Trial
-	for _, p := range group {
-		trials = append(trials, s.trialOf(p, len(group)))
-	}
-	began := time.Now()
-	attempts, err := s.trials.Try(ctx, trials...)
-	if err != nil {
-		return err
-	}
-	s.queue = rest
-	took, narrower := time.Since(began), false
-	for i, p := range group {
-		p.took += took
-		result := s.resultOf(p)
-		result.judge(attempts[i], p.test.Test, trials[i].Limit, s.Scenario.Kind == scenario.Library)
-		switch next(p, result, endingOf(attempts[i], p.test.Test), len(group)) {
-		case tryAgain:
-			p.tries++
-			s.queue = append(s.queue, p)
-		case tryWithFewer:
-			narrower, s.queue = true, slices.Insert(s.queue, 0, p)
-		case tryAlone:
-			p.failedBeside, s.queue = result.Failure, slices.Insert(s.queue, 0, p)
-			s.progress(Progress{Note: p.id() + " failed beside other runs; trying it again alone"})
-		case decided:
-			narrower = narrower || p.failedBeside != nil && result.Failure == nil
-			s.conclude(p, result, took/time.Duration(len(group)))
-		}
-	}
-	if narrower {
-		s.Width = max(1, s.Width/2)
-	}
-	return nil
-}
-
-// decision is what to do with a point after a trial.
-type decision int
-
-const (
-	decided decision = iota
-	tryAgain
-	// tryWithFewer is for a run that the others of its group left behind, and tryAlone for a failure that they may have caused.
-	tryWithFewer
-	tryAlone
-)
-
-// next decides what follows a point's trial in a group of the given size.
-func next(p *point, result PointResult, e api.Ending, size int) decision {
-	switch {
-	case e.Overtaken:
-		return tryWithFewer
-	case result.Failure != nil && size > 1:
-		return tryAlone
-	case result.Verdict == NotReached && result.Why == "" && (result.Failure == nil || result.Unanswered) && p.tries+1 < triesPerPoint:
-		return tryAgain
-	}
-	return decided
-}
-
-// conclude reports and stores a point's verdict. cost is its share of its last group's time.
-func (s *sweeper) conclude(p *point, result PointResult, cost time.Duration) {
-	if result.Verdict == NotReached && result.Failure == nil && s.At == nil {
-		if p.Nth > 1 {
-			result.Why = cmp.Or(result.Why, "the operator makes this write a varying number of times, and passing runs have made it fewer")
-		}
-		if result.Why != "" {
-			result.Verdict = Skipped
-		}
-	}
-	if p.failedBeside != nil && result.Failure == nil {
-		note := fmt.Sprintf("%s failed beside other runs and not alone, so fewer now run at once; its evidence is %s", p.id(), cmp.Or(p.failedBeside.Evidence, "missing"))
-		s.report.Notes = append(s.report.Notes, note)
-		s.progress(Progress{Note: note})
-	}
-	s.report.add(result)
-	if s.At == nil && result.Verdict != NotReached {
-		s.noteUnsaved(s.Store.saveResults(s.subject, map[string]*PointResult{s.storedID(p): &result}))
-	}
-	s.times = append(s.times, cost)
-	done, total := len(s.report.Points), s.report.Planned
-	s.progress(Progress{Done: done, Total: total, Left: estimate(s.times, total-done), Point: &result})
-}
-
-func (s *sweeper) trialOf(p *point, size int) scenario.Trial {
-	t := scenario.Trial{Test: p.test.Test, Limit: s.Timeout, Trial: api.Trial{
-		Faults: api.RunFaults{At: &p.Point}, Baseline: &api.Baseline{Clean: p.test.Clean, Ignore: s.Ignore},
-		Restless: p.test.Restless != "", Replay: s.resultOf(p).Replay,
-	}}
-	if s.At == nil {
-		t.Limit = cmp.Or(t.Limit, (timeoutBase + timeoutFactor*p.test.Slowest).Round(time.Second))
-	}
-	if size > 1 && p.crashes() {
-		t.Group.Wait = p.test.Slowest + groupSlack
-		t.Limit += t.Group.Wait
-	}
-	return t
-}
-
-// resultOf returns a point's result with no verdict.
-func (s *sweeper) resultOf(p *point) PointResult {
-	replay := slices.Concat([]string{"--fault-at", p.String()}, s.Flags)
-	if p.crashes() {
-		replay[0] = "--crash-at"
-	}
-	for _, text := range s.Ignore {
-		replay = append(replay, "--ignore", text)
-	}
-	return PointResult{
-		Name: p.test.Name, Point: p.String(), Fault: p.Fault.Kind(), Moment: p.Fault.Moment(), Write: p.step.Text, Same: p.same,
-		Seconds: p.took.Seconds(), Replay: testCommand(append(replay, p.test.Name)...),
 	}
 }

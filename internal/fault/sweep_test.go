@@ -16,11 +16,13 @@ import (
 const password = "hunter2"
 
 func newSweep(t *testing.T, kinds ...api.SweepKind) Sweep {
-	store := Store{Path: filepath.Join(t.TempDir(), "sweeps", "it.json"), Redact: func(texts ...*string) error {
-		for _, text := range texts {
-			*text = strings.ReplaceAll(*text, password, "[redacted]")
+	store := Store{Path: filepath.Join(t.TempDir(), "sweeps", "it.json"), Redactor: func(r api.Redaction) (api.Redacted, error) {
+		for _, list := range [][]string{r.Texts, r.Names} {
+			for i := range list {
+				list[i] = strings.ReplaceAll(list[i], password, "[redacted]")
+			}
 		}
-		return nil
+		return api.Redacted{Texts: r.Texts, Names: r.Names}, nil
 	}}
 	return Sweep{Scenario: scenario.Scenario{Name: "it's", Test: "it's"}, Kinds: kinds, Store: store}
 }
@@ -244,8 +246,9 @@ func TestGroups(t *testing.T) {
 	}{
 		"errors need no workers":         {api.SweepError, api.Ending{Workers: 1}, "4 4 4 4 3 3 3"},
 		"crashes need a worker for each": {api.SweepCrash, api.Ending{Workers: 2}, "2 2 2 2 1"},
-		"a scenario that runs alone":     {api.SweepStale, api.Ending{Alone: true}, "1 1"},
-		"a namespace that all runs use":  {api.SweepStale, api.Ending{Record: api.Record{Foreign: []string{"default"}}}, "1 1"},
+		"a scenario that runs alone":     {api.SweepError, api.Ending{Alone: true}, "1 1 1 1 1 1 1"},
+		"a stale cache is never shared":  {api.SweepStale, api.Ending{}, "1 1"},
+		"a namespace that all runs use":  {api.SweepError, api.Ending{Record: api.Record{Foreign: []string{"default"}}}, "1 1 1 1 1 1 1"},
 	} {
 		m, s := &model{clean: c.clean}, newSweep(t, c.kind)
 		s.Scenario.Kind = scenario.Library
@@ -273,21 +276,47 @@ func TestOnlyAFailureAloneIsAFinding(t *testing.T) {
 	}
 }
 
+func TestARaceThatFailsOnlySomeRunsIsAFinding(t *testing.T) {
+	runs := 0
+	m, s := &model{outcome: func(point string, _ bool) (api.Ending, bool) {
+		racy := point == "lost:create:secrets::1"
+		if racy {
+			runs++
+		}
+		return api.Ending{Record: api.Record{Reached: true}}, racy && runs%2 == 1
+	}}, newSweep(t, api.SweepError)
+	s.Width = 4
+	if report := m.sweep(t, s); report.Findings != 1 || runs != 3 {
+		t.Errorf("after %d runs the report is %+v", runs, report)
+	}
+}
+
+func TestASecretInANameIsNotStored(t *testing.T) {
+	m, s := &model{clean: api.Ending{State: api.EndState{"ConfigMap/" + password: {}}}}, newSweep(t, api.SweepCrash)
+	report := m.sweep(t, s)
+	if stored, _ := os.ReadFile(s.Store.Path); !report.OK || strings.Contains(string(stored), password) {
+		t.Errorf("the report is %+v, and the store has %s", report, stored)
+	}
+}
+
 func TestPointsThatAreNotReached(t *testing.T) {
 	m, s := &model{clean: api.Ending{Workers: 8}, outcome: func(point string, beside bool) (api.Ending, bool) {
 		switch point {
-		case "before:update:w/status::2", "after:create:secrets::1":
-			return api.Ending{}, false
+		case "before:update:w/status::2":
+			return api.Ending{Made: 1}, false
+		// The first of these writes was made with no fault, and the second never was.
+		case "after:update:w/status::2", "before:create:secrets::1":
+			return api.Ending{Made: 2 * strings.Count(point, "status")}, false
 		case "conflict:update:w/status::2":
 			return api.Ending{Impossible: "a webhook denies it"}, false
 		}
-		overtaken := beside && point == "before:create:secrets::1"
+		overtaken := beside && point == "after:create:secrets::1"
 		return api.Ending{Record: api.Record{Reached: !overtaken}, Overtaken: overtaken}, false
 	}}, newSweep(t, api.SweepCrash, api.SweepError)
 	s.Width = 8
 	report := m.sweep(t, s)
 	same(t, "the skipped points", slices.Sorted(slices.Values(pointsOf(report.Skipped))), "before:update:w/status::2 conflict:update:w/status::2")
-	if report.OK || report.Planned != 10 || report.Survived != 9 || report.NotReached != 1 {
+	if report.OK || report.Planned != 11 || report.Survived != 9 || report.NotReached != 2 || !slices.Contains(pointsOf(report.Points), "after:create:configmaps:c-+:1") {
 		t.Errorf("the report is %+v", report)
 	}
 }
@@ -304,13 +333,13 @@ func TestLaterSweepsBuildOnEarlierOnes(t *testing.T) {
 		t.Errorf("want the failure stored without the password (%v): %s", err, stored)
 	}
 
-	s.FailFast, s.Resume = false, true
+	s.Resume = true
 	resumed := m.sweep(t, s)
 	same(t, "the resumed trials", m.tried, "after:create:secrets::1/1 before:update:w/status::2/1 after:update:w/status::2/1")
 	if !resumed.Reused || resumed.Findings != 1 || resumed.Survived != 4 || !resumed.Points[2].Resumed {
 		t.Errorf("the resumed report is %+v", resumed)
 	}
-	s.Ignore = []string{"data"}
+	s.FailFast, s.Ignore = false, []string{"data"}
 	m.sweep(t, s)
 	if len(m.tried) != 5 {
 		t.Errorf("verdicts under other flags were taken over: %v", m.tried)

@@ -14,8 +14,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/version"
-	"github.com/devloop-k8s/devloop/internal/watch"
 )
 
 // Trial is one run of a scenario under faults.
@@ -128,37 +126,15 @@ func (d *driven) attempt(ctx context.Context, t Trial, number int) (Attempt, err
 	if t.Test == "" {
 		d.addProblems(unmatchedAxes(d.Axes, results)...)
 	}
-	endings, err := h.client.Endings(ctx, h.id, number)
+	// This also tells the trial's group not to wait for it, which matters most after an interrupt.
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
+	defer cancel()
+	endings, err := h.client.Endings(closing, h.id, number)
 	result := decisive(scenarios, results)
 	if result.Status == NotRun {
 		err = fmt.Errorf("%s did not run: %s", result.Name, result.Reason)
 	}
 	return Attempt{Result: result, Endings: endings}, err
-}
-
-// volatile are the variables that a shell changes between two commands that are alike.
-var volatile = []string{"_", "PWD", "OLDPWD", "SHLVL", "LINES", "COLUMNS"}
-
-func (d *driven) digest(ctx context.Context) (string, error) {
-	operator, err := d.loop.client.Subject(ctx, d.loop.id)
-	if err != nil {
-		return "", err
-	}
-	files, err := findInputs(ctx, d.Project, nil, d.Env)
-	if err != nil {
-		return "", err
-	}
-	// A test may read any manifest or run any script, and a command may run any Go code.
-	patterns := []string{"**/*.{yaml,yml,sh,bash,py,mk}", "**/Makefile"}
-	if d.Scenarios[0].Kind == Command {
-		patterns = append(patterns, "**/*.go", "**/*_test.go")
-	}
-	content := watch.NewScanner().Scan(watch.Union(files.code, files.data, watch.Globs(d.Project.Root, patterns...))).Digest()
-	env := slices.DeleteFunc(slices.Sorted(slices.Values(d.Env)), func(entry string) bool {
-		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains(volatile, name)
-	})
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %s %s %q", version.String(), operator, content, env))), nil
 }
 
 // narrow returns the scenarios of a run as the trial runs them.

@@ -18,6 +18,8 @@ type injector struct {
 	injection
 	// waiting is set once the scenario has reached a crash that its group shares, and gaveUp once the group no longer waits for it.
 	waiting, gaveUp bool
+	// hiding is set once the tap has been asked to hide the write at the point.
+	hiding bool
 }
 
 // injection is what a trial has done to a scenario.
@@ -25,7 +27,8 @@ type injection struct {
 	// injected is nil until the fault has taken effect. Its texts are not redacted.
 	injected *api.Injected
 	steps    []api.Step
-	// overtaken and impossible are as in an api.Ending.
+	// made, overtaken and impossible are as in an api.Ending.
+	made       int
 	overtaken  bool
 	impossible string
 }
@@ -64,6 +67,7 @@ func (in *injector) atWrite(moment api.Moment, w tap.Write) tap.Reaction {
 		return tap.Proceed
 	// The write's watch event can come before its response, so the hiding has to begin earlier.
 	case point.Fault == api.StaleCache && moment == api.Before:
+		in.hiding = true
 		return tap.HideFromCache
 	case point.Fault.Moment() != moment:
 		return tap.Proceed
@@ -75,13 +79,13 @@ func (in *injector) atWrite(moment api.Moment, w tap.Write) tap.Reaction {
 	return reaction
 }
 
-// inject returns the reaction that injects a fault, or false if it is too late for that. The caller holds faults.mu.
+// inject returns the reaction that injects a fault, or false if it is too late. The caller holds faults.mu.
 func (in *injector) inject(fault api.Injection) (reaction tap.Reaction, ok bool) {
 	switch group := in.trial.group; {
 	case fault == api.Conflict:
 		return tap.Conflict, true
 	case fault == api.StaleCache:
-		return tap.Proceed, true
+		return tap.Proceed, in.hiding
 	case fault.Kind() == api.SweepError:
 		return tap.Fail, true
 	case group == nil:
@@ -117,5 +121,10 @@ func (in *injector) result() injection {
 	defer in.faults.mu.Unlock()
 	result := in.injection
 	result.steps = slices.Clone(in.tracer.steps)
+	if in.trial != nil && in.trial.Faults.At != nil {
+		write := *in.trial.Faults.At
+		write.Fault, write.Nth = "", 0
+		result.made = in.tracer.counts[write]
+	}
 	return result
 }

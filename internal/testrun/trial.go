@@ -145,7 +145,8 @@ func (sc *scenario) closeTrial() {
 	sc.injector.giveUp()
 	sc.recordInjection()
 	result, e := sc.injector.result(), &sc.ending
-	e.Overtaken, e.Impossible, e.Alone = result.overtaken, result.impossible, sc.request.Alone || sc.needsAlone.Load()
+	e.Made, e.Overtaken, e.Impossible = result.made, result.overtaken, result.impossible
+	e.Alone = sc.request.Alone || sc.needsAlone.Load()
 	if !sc.trial.Faults.Trace {
 		return
 	}
