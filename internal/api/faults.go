@@ -113,6 +113,8 @@ type Ending struct {
 	Overtaken bool `json:"overtaken,omitempty"`
 	// Impossible is why the fault could not be injected at its point.
 	Impossible string `json:"impossible,omitempty"`
+	// Timed has the points and times of the operator's writes, in a Trial without Trace.
+	Timed []Step `json:"timed,omitempty"`
 }
 
 // RunFaults are armed for each scenario of a Trial, from its Begin to its End.

@@ -20,6 +20,12 @@ func endingOf(attempt scenario.Attempt, test string) api.Ending {
 	return api.Ending{}
 }
 
+// wasProgressing reports whether, in the last third of a run, the operator made a write that a clean run makes too. An operator
+// that is stuck has made those long before.
+func (t *sweptTest) wasProgressing(e api.Ending) bool {
+	return slices.ContainsFunc(e.Timed, func(s api.Step) bool { return s.Seconds > e.Seconds*2/3 && t.stepAt(s.Point) >= 0 })
+}
+
 // judge records the outcome of one trial. resends is whether the scenario's client retries a request while the operator restarts.
 func (r *PointResult) judge(attempt scenario.Attempt, test string, timeout time.Duration, resends bool) {
 	e := endingOf(attempt, test)

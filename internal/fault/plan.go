@@ -32,6 +32,8 @@ type point struct {
 	took  time.Duration
 	// failedBeside is how it failed beside other runs. It is then tried alone.
 	failedBeside *Failure
+	// slow is set once a run was stopped while the operator was still making progress. It then gets twice the time.
+	slow bool
 }
 
 func (p *point) id() string { return PointResult{Name: p.test.Name, Point: p.String()}.id() }

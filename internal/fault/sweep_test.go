@@ -64,6 +64,9 @@ func TestSweepVerdicts(t *testing.T) {
 		a.Result.Output = `Error from server (InternalError): failed calling webhook "v.example.com": connection refused`
 		return a
 	}
+	stopped := func(seconds float64, last api.Point, at float64) scenario.Attempt {
+		return attempt(scenario.Failed, api.Ending{Record: api.Record{Reached: true, Seconds: seconds}, Timed: []api.Step{{Point: last, Seconds: at}}})
+	}
 	for _, c := range []struct {
 		name string
 		// after holds the attempts at the point after the write; the one before it is survived.
@@ -85,6 +88,10 @@ func TestSweepVerdicts(t *testing.T) {
 		{"an unplanned crash before the point is not retried", []scenario.Attempt{attempt(scenario.Passed, api.Ending{Record: crashed(false)})}, NotReached, 0},
 		{"skipped", []scenario.Attempt{attempt(scenario.Skipped, api.Ending{Record: reached})}, Failed, 0},
 		{"stuck", []scenario.Attempt{attempt(scenario.Failed, api.Ending{Record: api.Record{Reached: true, Seconds: 27}})}, Failed, 26},
+		{"stuck since its last write", []scenario.Attempt{stopped(27, step.Point, 5)}, Failed, 26},
+		{"stuck in writes of its own", []scenario.Attempt{stopped(27, api.Point{Verb: "update", Nth: 90}, 26)}, Failed, 26},
+		{"slow", []scenario.Attempt{stopped(27, step.Point, 25), survived}, Survived, 0},
+		{"too slow twice", []scenario.Attempt{stopped(27, step.Point, 25), stopped(53, step.Point, 50)}, Failed, 52},
 		{"unread", []scenario.Attempt{attempt(scenario.Passed, api.Ending{Record: failed, Unread: "refused"})}, Failed, 0},
 		{"differs", []scenario.Attempt{attempt(scenario.Passed, api.Ending{Record: failed, Differences: make([]api.Difference, 1)})}, Differs, 0},
 		{"unsettled", []scenario.Attempt{attempt(scenario.Passed, api.Ending{Record: failed, Unsettled: "busy"})}, Unsettled, 0},

@@ -40,6 +40,9 @@ func (s *sweeper) tryNext(ctx context.Context) error {
 		case tryAlone:
 			p.failedBeside, p.tries, s.queue = result.Failure, 0, slices.Insert(s.queue, 0, p)
 			s.progress(Progress{Note: p.id() + " failed beside other runs; trying it again alone"})
+		case tryLonger:
+			p.slow, s.queue = true, slices.Insert(s.queue, 0, p)
+			s.progress(Progress{Note: p.id() + " ran out of time while the operator was still making progress; trying it again with twice the time"})
 		case decided:
 			s.conclude(p, s.orSkipped(p, result, ending), took/time.Duration(len(group)))
 		}
@@ -59,6 +62,8 @@ const (
 	// tryWithFewer is for a run that the others of its group left behind, and tryAlone for a failure that they may have caused.
 	tryWithFewer
 	tryAlone
+	// tryLonger is for a run that may only have been slow.
+	tryLonger
 )
 
 // next decides what follows a point's trial in a group of the given size.
@@ -68,6 +73,8 @@ func next(p *point, result PointResult, e api.Ending, size int) decision {
 		return tryWithFewer
 	case result.Failure != nil && size > 1:
 		return tryAlone
+	case result.CutShort > 0 && !p.slow && p.test.wasProgressing(e):
+		return tryLonger
 	case p.tries+1 >= triesPerPoint:
 	case result.Verdict == NotReached && result.Why == "" && (result.Failure == nil || result.Unanswered):
 		return tryAgain
@@ -117,6 +124,9 @@ func (s *sweeper) trialOf(p *point, size int) scenario.Trial {
 	}}
 	if s.At == nil {
 		t.Limit = cmp.Or(t.Limit, (timeoutBase + timeoutFactor*p.test.Slowest).Round(time.Second))
+	}
+	if p.slow {
+		t.Limit *= 2
 	}
 	if size > 1 && p.crashes() {
 		t.Group.Wait = p.test.Slowest + groupSlack

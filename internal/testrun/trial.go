@@ -148,6 +148,9 @@ func (sc *scenario) closeTrial() {
 	e.Made, e.Overtaken, e.Impossible = result.made, result.overtaken, result.impossible
 	e.Alone = sc.request.Alone || sc.needsAlone.Load()
 	if !sc.trial.Faults.Trace {
+		for _, step := range result.steps {
+			e.Timed = append(e.Timed, api.Step{Point: step.Point, Seconds: step.Seconds})
+		}
 		return
 	}
 	sc.record.Steps, e.Workers = result.steps, 1
