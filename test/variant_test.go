@@ -136,17 +136,17 @@ func variantsOfEnvtest(t *testing.T) {
 	p := newSuitesProject(t)
 	p.withoutEngine()
 	p.write(config.FileName, p.read("devloop.yaml"))
-	for _, parallel := range []string{"1", "2"} {
-		report, _ := reportOf[scenario.Report](p, 1, "--cover", "cover.out", "--parallel", parallel, "reconciler-makes-a-key", "reconciler-makes-a-door")
-		if c := report.Coverage; report.Passed != 1 || len(report.Problems) > 0 || c == nil || c.Lost != 0 || c.Covered == 0 {
-			t.Errorf("the report is %+v, with the coverage %+v", report, c)
-		}
-		contains(t, p.sh("go", "tool", "cover", "-func=cover.out"), "Reconcile")
-	}
 	p.install("variant/planted.go.txt", racyFile)
 	p.edit("internal/controller/controller.go", `\(ctrl.Result, error\) \{\n`, "(ctrl.Result, error) {\nplanted(\"racy\")\n")
-	_, shown := reportOf[scenario.Report](p, 1, "--race", "reconciler-makes-a-key")
-	contains(t, shown, "writeInReconcile", "readInReconcile")
+	for _, parallel := range []string{"1", "2"} {
+		const suite = "internal/controller:reconciler-"
+		report, shown := reportOf[scenario.Report](p, 1, "--race", "--cover", "cover.out", "--parallel", parallel, suite+"makes-a-key", suite+"trusts-the-cache")
+		if c := report.Coverage; report.Failed == 0 || c == nil || c.Lost != 0 || c.Covered == 0 {
+			t.Errorf("the report is %+v, with the coverage %+v", report, c)
+		}
+		contains(t, shown, "found a data race", "writeInReconcile", "readInReconcile")
+		contains(t, p.sh("go", "tool", "cover", "-func=cover.out"), "Reconcile")
+	}
 }
 
 func variantsInPod(t *testing.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/ginkgo"
+	"github.com/devloop-k8s/devloop/internal/logline"
 	"github.com/devloop-k8s/devloop/internal/shim"
 	"github.com/devloop-k8s/devloop/internal/testhook/agent"
 )
@@ -144,6 +145,9 @@ func (x *ginkgoRun) ended(ctx context.Context, r ginkgo.Result) {
 		result.blocked = x.job.run.canPass(x.scenarioOf(r.Spec))
 	case result.Status == Failed && r.Report.Output != "":
 		result.Reason = ""
+	case x.job.run.Race && !x.job.scenarios[0].inCluster() && strings.Contains(result.Output, logline.RaceWarning):
+		// Ginkgo fails only the suite, at its end, and the report would be lost with the output of a spec that passed.
+		result.Status, result.Reason = Failed, "the race detector has found a data race"
 	}
 	x.mu.Lock()
 	delete(x.running, r.Spec.ID)
