@@ -59,10 +59,12 @@ func firstParagraph(text string) string {
 	return markdownEscapes.Replace(strings.Join(strings.Fields(first), " "))
 }
 
-func tableRow(cells ...string) string { return "| " + strings.Join(cells, " | ") + " |\n" }
+func tableRow(cells ...string) string {
+	return strings.TrimSuffix(strings.Join(cells, " | "), " | ") + "\n"
+}
 
 func tableHead(titles ...string) string {
-	return "\n" + tableRow(titles...) + strings.Repeat("|---", len(titles)) + "|\n"
+	return "\n" + tableRow(titles...) + "---" + strings.Repeat("|---", len(titles)-1) + "\n"
 }
 
 func commandReference() string {
@@ -151,7 +153,7 @@ func keyType(schema *jsonschema.Schema) string {
 
 func jsonReference(t *testing.T) string {
 	r := jsonTypes{all: map[string]*doc.Type{}, written: map[string]bool{}}
-	for _, name := range []string{"api", "config", "doctor", "scenario"} {
+	for _, name := range []string{"api", "config", "doctor", "fault", "scenario"} {
 		paths, err := filepath.Glob("../" + name + "/*.go")
 		must(t, err)
 		positions := token.NewFileSet()
@@ -195,7 +197,9 @@ func (r jsonTypes) tables(names ...string) (text string) {
 			key, _, _ := strings.Cut(reflect.StructTag(strings.Trim(field.Tag.Value, "`")).Get("json"), ",")
 			keys[field.Names[0].Name] = "`" + key + "`"
 		}
-		text += "\n### " + name + "\n" + tableHead("Key", "Type", "Notes")
+		// A key with no notes joins a row of its type that has none either, or whose notes name it.
+		type row struct{ keys, kind, notes string }
+		var rows []row
 		var nested []string
 		for _, field := range fieldsOf(typ) {
 			goName, goType := field.Names[0].Name, types.ExprString(field.Type)
@@ -212,8 +216,22 @@ func (r jsonTypes) tables(names ...string) (text string) {
 			}
 			// A comment names fields as Go does, and the reader knows them by their keys.
 			notes := capitalized.ReplaceAllStringFunc(firstParagraph(field.Doc.Text()), func(word string) string { return cmp.Or(keys[word], word) })
-			text += tableRow(keys[goName], kind, notes)
+			fits := func(r row) bool { return r.kind == kind && (r.notes == "" || strings.Contains(r.notes, keys[goName])) }
+			if i := slices.IndexFunc(rows, fits); i >= 0 && notes == "" {
+				rows[i].keys += ", " + keys[goName]
+			} else {
+				rows = append(rows, row{keys[goName], kind, notes})
+			}
 			nested = append(nested, element)
+		}
+		text += "\n### " + name + "\n" + tableHead("Key", "Type", "Notes")
+		for _, r := range rows {
+			// A comment begins with its field's name, which the row has already.
+			notes := strings.TrimPrefix(r.notes, r.keys+" ")
+			if notes != r.notes && !strings.HasPrefix(notes, "and ") {
+				r.notes = strings.TrimPrefix(strings.TrimPrefix(notes, "is "), "are ")
+			}
+			text += tableRow(r.keys, r.kind, r.notes)
 		}
 		text += r.tables(nested...)
 	}

@@ -73,7 +73,23 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"--stress also delays an envtest test's own requests, by up to 0.4 s each, so it fails an Eventually with a very short\n" +
 	"timeout. Each of its runs starts a new control plane. The specs that run only because a later one needs them get no\n" +
 	"faults.\n\n" +
-	"A crash sweep compares end states: the objects in the scenario's namespaces, and the cluster-scoped ones that name\n" +
+	"A sweep's points are FAULT:VERB:RESOURCE:NAME:NTH. Each run meets one fault, which a real API server could cause:\n" +
+	"  - before and after kill the operator. If it wrote no byte to any file, socket or pipe but its log between two\n" +
+	"    writes, the crash after the first is left out, and the one before the second stands for both. That needs Linux,\n" +
+	"    and does not see a folder or an empty file that is made or removed; --points can name the point that is left out.\n" +
+	"  - refused answers 500 without the write, and lost makes the write and answers 504.\n" +
+	"  - conflict is for writes with a resource version. devloop first changes the object's managedFields, so that the\n" +
+	"    API server itself refuses, and the operator gets the event that comes with a conflict.\n" +
+	"  - stale is for resources that the operator watches. Their events wait, in order, until the next reconcile has run,\n" +
+	"    or for 3 seconds. If none comes, devloop changes the managedFields of the scenario's other objects to bring one on.\n" +
+	"  - A point is skipped if a webhook refuses that change, or if it is the Nth of some writes and passing runs make fewer.\n\n" +
+	"A sweep runs 4 points of a library scenario at once, and with --parallel those of other kinds, if each run has its own\n" +
+	"namespaces and need not be alone. Stale points run alone. Crashes wait for each other and share one restart, which needs\n" +
+	"a worker for each in the operator, and a test that does not wait for it to settle. A point that fails beside others is\n" +
+	"tried again alone, up to three times.\n\n" +
+	"Clean runs and verdicts are stored in .devloop/sweeps. They hold until the operator, the cluster, the environment, or a\n" +
+	"file that the test may read changes. Remove that folder if a test depends on anything else.\n\n" +
+	"A sweep compares end states: the objects in the scenario's namespaces, and the cluster-scoped ones that name\n" +
 	"them, once the operator has settled.\n" +
 	"  - Left out are timestamps, versions, generations, the random part of generated names, events, the status of built-in\n" +
 	"    kinds, what Kubernetes derives, such as a Deployment's pods, and a namespace that the test has deleted.\n" +
@@ -83,7 +99,7 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"    so does that of variables that refer to each other.\n" +
 	"  - Objects whose generated names share a prefix are compared as a group.\n" +
 	"  - A Secret's values are compared and shown only as keyed hashes.\n" +
-	"  - Crash points call the namespaces NAMESPACE, NAMESPACE2 and so on, in the order of the test's first writes, so that\n" +
+	"  - Points call the namespaces NAMESPACE, NAMESPACE2 and so on, in the order of the test's first writes, so that\n" +
 	"    order must be the same in every run.\n" +
 	"  - Without metrics, the end state is taken after one quiet second.\n" +
 	"  - Two clean runs can agree by chance on a field that varies, such as a leader's name; use --ignore.\n" +

@@ -108,8 +108,8 @@ func (t *Tap) rearm(ctx context.Context, c *connection) error {
 		}
 	}
 	t.mu.Lock()
-	for _, resource := range t.held {
-		all.Held = append(all.Held, *resource)
+	for _, h := range t.hidings {
+		all.Held = append(all.Held, h.resource)
 	}
 	t.mu.Unlock()
 	return c.Client.Arm(ctx, all)
@@ -150,7 +150,7 @@ func (t *Tap) answer(c *connection, item wire.Traffic, write Write) {
 		case Conflict:
 			f.Touched(touch(c.ctx, c.Kube, write.Target))
 		case HideFromCache:
-			t.hideFromCache(c, write, f.Scope)
+			hideFromCache(t, c, write, f.Scope)
 		}
 	}
 	if reply.Action != nil && reply.Action.Kind == "panic" {
@@ -164,9 +164,9 @@ func (t *Tap) answer(c *connection, item wire.Traffic, write Write) {
 	}
 }
 
-// Kill ends the operator with SIGKILL. The caller must then have it started again.
-func (t *Tap) Kill(ctx context.Context) error {
-	c := t.current()
+// Kill ends the named operator with SIGKILL. The caller must then have it started again.
+func (s *Set) Kill(ctx context.Context, operator string) error {
+	c := s.Of(operator).current()
 	if c == nil {
 		return errNoOperator
 	}

@@ -83,10 +83,11 @@ func (t *Tap) scrape(ctx context.Context, v snapshot) (load, error) {
 }
 
 // Workers returns how many reconciles can run at once in each controller that has worked since a time, or 1 if that
-// is not known. It goes by the counts that Settle has read since the operator's start.
-func (t *Tap) Workers(ctx context.Context, since time.Time) int {
+// is not known or there are several operators. It goes by the counts that Settle has read since the operator's start.
+func (s *Set) Workers(ctx context.Context, since time.Time) int {
+	t := s.all()[0]
 	v, err := t.tappedSnapshot(ctx)
-	if err != nil {
+	if err != nil || s.Several() {
 		return 1
 	}
 	l, _ := t.scrape(ctx, v)

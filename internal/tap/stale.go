@@ -31,47 +31,69 @@ const (
 	clockSlack = 5 * time.Second
 )
 
-// hideFromCache holds back the events of a write's resource, from before the write is sent until the next reconcile has
-// run. It holds those of every namespace, because a real watch may be late but never changes its order. If no reconcile comes
-// by itself, it touches other objects of the scope, as any client of the cluster might at that moment.
-func (t *Tap) hideFromCache(c *connection, w Write, scope func() (nsset.Set, time.Time)) {
-	namespaces, since := scope()
-	resource, writers := &wire.Target{Group: w.Group, Resource: w.Resource}, t.recorder.runningIn(namespaces)
-	change := func(edit func()) {
-		t.mu.Lock()
-		edit()
-		t.mu.Unlock()
-		// If the supervisor cannot be told, drop the connection: the supervisor then disarms itself.
-		if t.rearm(c.ctx, c) != nil {
-			c.drop()
-		}
-	}
-	change(func() { t.held = append(t.held, resource) })
-	go func() {
-		defer change(func() { t.held = slices.DeleteFunc(t.held, func(other *wire.Target) bool { return other == resource }) })
-		ctx, cancel := context.WithTimeout(c.ctx, longestHiding)
-		defer cancel()
-		if v, reconciled := t.awaitReconcile(ctx, namespaces, writers); !reconciled {
-			for _, watch := range v.Watches {
-				if watch.Group != w.Group || watch.Resource != w.Resource {
-					touchWatched(ctx, c.Kube, watch, namespaces, since)
-				}
-			}
-			t.awaitReconcile(ctx, namespaces, writers)
-		}
-	}()
+// hiding keeps one write from the operator's cache. It holds back the events of the write's resource in every namespace,
+// because a real watch may be late but never changes its order.
+type hiding struct {
+	tap        *Tap
+	connection *connection
+	resource   wire.Target
+	// namespaces and since say which objects are the client's. writers are the reconciles that may have made the write.
+	namespaces nsset.Set
+	since      time.Time
+	writers    []reconcileKey
 }
 
-// awaitReconcile waits until each of some reconciles has been followed by a whole further one of its object. It gives up when
+// hideFromCache begins a hiding for a write that has not been sent yet. It ends by itself.
+func hideFromCache(t *Tap, c *connection, w Write, scope func() (nsset.Set, time.Time)) {
+	h := &hiding{tap: t, connection: c, resource: wire.Target{Group: w.Group, Resource: w.Resource}}
+	h.namespaces, h.since = scope()
+	h.writers = t.recorder.runningIn(h.namespaces)
+	h.hold(true)
+	go h.run()
+}
+
+// run ends the hiding once the next reconcile has run. If none comes by itself, it touches the client's other objects, as
+// anyone might at that moment.
+func (h *hiding) run() {
+	defer h.hold(false)
+	ctx, cancel := context.WithTimeout(h.connection.ctx, longestHiding)
+	defer cancel()
+	v, reconciled := h.awaitReconcile(ctx)
+	if reconciled {
+		return
+	}
+	for _, watch := range v.Watches {
+		if watch.Group != h.resource.Group || watch.Resource != h.resource.Resource {
+			touchWatched(ctx, h.connection.Kube, watch, h.namespaces, h.since)
+		}
+	}
+	h.awaitReconcile(ctx)
+}
+
+func (h *hiding) hold(on bool) {
+	t, c := h.tap, h.connection
+	t.mu.Lock()
+	t.hidings = slices.DeleteFunc(t.hidings, func(other *hiding) bool { return other == h })
+	if on {
+		t.hidings = append(t.hidings, h)
+	}
+	t.mu.Unlock()
+	// If the supervisor cannot be told, drop the connection: the supervisor then disarms itself.
+	if t.rearm(c.ctx, c) != nil {
+		c.drop()
+	}
+}
+
+// awaitReconcile waits until each writer has been followed by a whole further reconcile of its object. It gives up when
 // ctx ends, or once the operator is idle in the namespaces, which is all that it can tell of one that reports no reconciles.
-func (t *Tap) awaitReconcile(ctx context.Context, namespaces nsset.Set, earlier []reconcileKey) (last snapshot, reconciled bool) {
+func (h *hiding) awaitReconcile(ctx context.Context) (last snapshot, reconciled bool) {
 	for active := time.Now(); time.Since(active) < idleFor && sleep.For(ctx, pollInterval) == nil; {
-		v, err := t.snapshot(ctx, namespaces...)
+		v, err := h.tap.snapshot(ctx, h.namespaces...)
 		if err != nil {
 			break
-		} else if len(earlier) > 0 && t.recorder.followed(earlier) {
+		} else if len(h.writers) > 0 && h.tap.recorder.followed(h.writers) {
 			return v, true
-		} else if v.Busy > 0 || v.Activity != last.Activity || len(t.recorder.runningIn(namespaces)) > 0 {
+		} else if v.Busy > 0 || v.Activity != last.Activity || len(h.tap.recorder.runningIn(h.namespaces)) > 0 {
 			active = time.Now()
 		}
 		last = v

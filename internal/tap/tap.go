@@ -89,11 +89,10 @@ type Tap struct {
 	build   string
 	panics  panicList
 	// writes are the operator's latest, oldest first.
-	writes []Write
-	warner warner
-	armed  []*Faults
-	// held has the resources whose watch events are being kept from the operator.
-	held []*wire.Target
+	writes  []Write
+	warner  warner
+	armed   []*Faults
+	hidings []*hiding
 	// unservedSince is when a ready operator was first found not to serve its metrics, or zero.
 	unservedSince time.Time
 }

@@ -110,7 +110,7 @@ func (g *group) crash() {
 	}
 	g.crashed = true
 	go func() {
-		err := g.server.Tap.Of(config.FirstOperator).Kill(g.server.life)
+		err := g.server.Tap.Kill(g.server.life, config.FirstOperator)
 		g.killed.Store(true)
 		restart(g.waiting, config.FirstOperator, err)
 	}()

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/evidence"
 	"github.com/devloop-k8s/devloop/internal/sleep"
 )
@@ -155,10 +154,10 @@ func (sc *scenario) closeTrial() {
 	}
 	sc.record.Steps, e.Workers = result.steps, 1
 	// A test's Settle would never return while another scenario's reconcile waits at a write.
-	if !sc.settles.Load() && !sc.server.Tap.Several() {
+	if !sc.settles.Load() {
 		ctx, cancel := context.WithTimeout(sc.server.life, stepTimeout)
 		defer cancel()
-		e.Workers = sc.server.Tap.Of(config.FirstOperator).Workers(ctx, sc.began)
+		e.Workers = sc.server.Tap.Workers(ctx, sc.began)
 	}
 }
 
