@@ -46,10 +46,14 @@ func main() {
 	early.Info("early")
 	log.Log.Info("root")
 	log.Log.WithName("late").WithCallDepth(0).Error(errors.New("late"), "late")
+	log.Log.WithName("late").WithValues("key", "value").GetSink().(funcr.Underlier).GetUnderlying()("", "the sink has its own methods")
 	ctx, stop := context.WithCancel(context.Background())
 	runs := 0
 	c, _ := controller.NewUnmanaged("widget", controller.Options{Logger: log.Log, UsePriorityQueue: new(bool),
-		Reconciler: reconcile.Func(func(ctx context.Context, _ reconcile.Request) (reconcile.Result, error) {
+		Reconciler: reconcile.Func(func(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+			if request.Name == "" {
+				return reconcile.Result{}, nil
+			}
 			own := logr.FromContextOrDiscard(ctx)
 			own.Info("own", "verbose", own.V(5).Enabled())
 			own.V(5).Info("Reconcile successful")
@@ -67,6 +71,7 @@ func main() {
 			return reconcile.Result{}, nil
 		})})
 	c.Watch(source.Func(func(_ context.Context, q workqueue.TypedRateLimitingInterface[reconcile.Request]) error {
+		q.Add(reconcile.Request{})
 		q.Add(reconcile.Request{NamespacedName: types.NamespacedName{Namespace: "ns", Name: "one"}})
 		return nil
 	}))

@@ -8,7 +8,7 @@ type Reconcile struct {
 	// Seq counts the reports of one process from 1, so a gap shows that some were lost.
 	Seq        uint64 `json:"seq"`
 	Controller string `json:"controller"`
-	// Group and Kind are empty for a controller that was not built for one kind, and Name if its requests are not objects.
+	// Group and Kind are empty for a controller that was not built for one kind.
 	Group     string    `json:"group,omitempty"`
 	Kind      string    `json:"kind,omitempty"`
 	Namespace string    `json:"namespace,omitempty"`
