@@ -105,7 +105,7 @@ func New(notice func(string)) *Tap {
 // handleTraffic is called for one item at a time, so that all faults see the writes in the same order.
 func (t *Tap) handleTraffic(c *connection, item wire.Traffic) {
 	for _, r := range item.Reconciles {
-		t.handleReconcile(r)
+		t.recorder.addReport(r)
 	}
 	var write Write
 	if e := item.Exchange; e != nil && e.Code != 0 {
@@ -128,14 +128,6 @@ type Reconcile = wire.Reconcile
 
 // Terminal reports whether a reconcile failed with an error that controller-runtime does not retry.
 func Terminal(r Reconcile) bool { return strings.Contains(r.Error, "terminal error") }
-
-// handleReconcile is called when a reconcile begins and when it ends, in order with the writes.
-func (t *Tap) handleReconcile(r Reconcile) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.process.reports = r.Seq
-	t.recorder.addReport(r)
-}
 
 // record handles a request that the API server has answered.
 func (t *Tap) record(e *wire.Exchange) Write {
@@ -179,10 +171,8 @@ func (t *Tap) lastWrite(matches func(Write) bool) (Write, bool) {
 
 // process is what the log and the metrics show about one run of the operator.
 type process struct {
-	run     int
-	running bool
-	// reports is the Seq of the latest report of a reconcile, or 0 if the process has sent none.
-	reports  uint64
+	run      int
+	running  bool
 	failures failures
 	readings readings
 	panics   panicTally

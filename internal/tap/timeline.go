@@ -150,6 +150,7 @@ func (h *recorder) addWrite(writes []Write, w Write) []Write {
 	}), w)
 }
 
+// addReport is called when a reconcile begins and when it ends, in order with the writes.
 func (h *recorder) addReport(r Reconcile) {
 	h.mu.Lock()
 	defer h.mu.Unlock()

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"net"
 	"net/http"
 	"sync"
@@ -89,9 +90,8 @@ func (f *faults) readReports(r *reporter, fd uintptr) (more, ended bool) {
 			f.addReport(report, len(line))
 		}
 	}
-	errno, _ := err.(syscall.Errno) //nolint:errorlint // Read wraps nothing.
-	more = n > 0 || errno == syscall.EINTR
-	return more, !more && errno != syscall.EAGAIN
+	more = n > 0 || errors.Is(err, syscall.EINTR)
+	return more, !more && !errors.Is(err, syscall.EAGAIN)
 }
 
 // addReport keeps a report for the next item of traffic, so that reports take no room in the queue from writes.
