@@ -110,12 +110,13 @@ func (w Why) String() string {
 	lines := []string{w.Object + when(w.Namespace != "", " in namespace "+w.Namespace)}
 	for rest := w.Reconciles; len(rest) > 0; {
 		first, n := rest[0], 1
-		for n < len(rest) && rest[n].Loop == first.Loop && (first.Loop || slices.Equal(rest[n].details(), first.details())) {
+		for n < len(rest) && rest[n].Loop == first.Loop && (first.Loop || rest[n].repeats(first)) {
 			n++
 		}
 		lines = append(append(lines, first.heading()), first.details()...)
 		if last := rest[n-1]; first.Loop && n > 2 {
-			lines = append(lines, fmt.Sprintf("  … a loop: %d reconciles in %s, each set off by the operator's own write", n, span(last.Time.Sub(first.Time))))
+			const loop = "  … a loop%s: %d reconciles in %s, each set off by the operator's own write"
+			lines = append(lines, fmt.Sprintf(loop, when(first.Inferred, " (inferred)"), n, span(last.Time.Sub(first.Time))))
 			lines = append(append(lines, last.heading()), last.details()...)
 		} else if n > 2 {
 			lines = append(lines, fmt.Sprintf("  … the same %d more times, until %s", n-1, clock(last.Time)))
@@ -125,6 +126,10 @@ func (w Why) String() string {
 		rest = rest[n:]
 	}
 	return strings.Join(append(lines, w.Notes...), "\n")
+}
+
+func (r Reconcile) repeats(earlier Reconcile) bool {
+	return r.Operator == earlier.Operator && r.Controller == earlier.Controller && slices.Equal(r.details(), earlier.details())
 }
 
 func when(condition bool, text string) string {

@@ -29,8 +29,8 @@ func newWhyCommand(e *environment) *cobra.Command {
 			"KIND is as for kubectl. The loop must be running, and remembers deleted objects too. Fields are named, and their values\n" +
 			"are not shown. The namespace defaults to DEVLOOP_NAMESPACE, and else to that of `devloop kubeconfig`.\n\n" +
 			"A cause is a watch event of the object or of one that it owns, with the field manager that made the change; or a retry,\n" +
-			"a requeue or the operator's start. A write is certain if it is to such an object. A link that rests on timing alone is\n" +
-			"marked as inferred.\n\n" +
+			"a requeue or the operator's start. A write is certain if it is to such an object, and no other controller was at\n" +
+			"work. A link that rests on timing alone is marked as inferred.\n\n" +
 			"To learn when a reconcile runs, devloop compiles a file into the operator that wraps controller-runtime's log.Log. That\n" +
 			"needs version 0.16 or later, and a manager with no Logger of its own. Otherwise reconciles are inferred from writes.",
 		Args: cobra.RangeArgs(1, 2),

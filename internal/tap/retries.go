@@ -191,13 +191,13 @@ func later(a, b time.Time) time.Time {
 
 // controller-runtime's default backoff after a reconcile that fails or returns Requeue.
 const (
-	firstBackoff = 5 * time.Millisecond
+	FirstBackoff = 5 * time.Millisecond
 	lastBackoff  = 1000 * time.Second
 )
 
 // backoff is the default delay after an object's nth such reconcile in a row.
 func backoff(n int) time.Duration {
-	return min(firstBackoff<<min(max(n, 1)-1, 20), lastBackoff)
+	return min(FirstBackoff<<min(max(n, 1)-1, 20), lastBackoff)
 }
 
 // withMargin allows for a timer that fires late.
@@ -255,7 +255,7 @@ func (f *failures) add(ended logline.Reconcile, at, received time.Time) {
 	// assume that the backoff continues: if that is wrong, Settle only waits longer.
 	if earlier := f.waiting[ended.Request]; earlier != nil && at.Sub(earlier.due()) < time.Minute {
 		next.count += earlier.count
-		if late := at.Sub(earlier.at) - backoff(earlier.count); late > -firstBackoff && late < time.Second {
+		if late := at.Sub(earlier.at) - backoff(earlier.count); late > -FirstBackoff && late < time.Second {
 			next.triggered = earlier.triggered
 		}
 	}

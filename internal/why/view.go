@@ -17,7 +17,7 @@ const (
 	// mostOthers bounds the events of other objects that are offered as a reconcile's triggers.
 	mostOthers = 3
 
-	running = "running"
+	running, unfinished = "running", "unfinished"
 )
 
 // view is one operator's timeline, as it concerns one object.
@@ -81,60 +81,97 @@ func (v view) reported(since time.Time) (all []api.Reconcile) {
 			own = append(own, r)
 		}
 	}
-	previous := map[string]tap.Reconcile{}
+	earlier := map[string][]tap.Reconcile{}
 	for i, r := range own {
 		if i >= len(own)-shown && !r.Began.Before(since) {
-			all = append(all, v.explain(r, previous[r.Controller]))
+			all = append(all, v.explain(r, earlier[r.Controller]))
 		}
-		previous[r.Controller] = r.Reconcile
+		earlier[r.Controller] = append(earlier[r.Controller], r.Reconcile)
 	}
 	return all
 }
 
-// explain takes a reconcile, and the one before it of the same object and controller, which may be zero.
-func (v view) explain(r tap.Reported, previous tap.Reconcile) api.Reconcile {
+// explain takes a reconcile, and those before it of the same object and controller.
+func (v view) explain(r tap.Reported, earlier []tap.Reconcile) api.Reconcile {
 	start := v.startBefore(r.Began)
-	if previous.Began.Before(start) {
-		previous = tap.Reconcile{}
+	for len(earlier) > 0 && earlier[0].Began.Before(start) {
+		earlier = earlier[1:]
 	}
-	from, to := latest(start, previous.Began), r.Ended
+	from, to := latest(start, last(earlier).Began), r.Ended
 	out := api.Reconcile{
-		Time: r.Began, Controller: r.Controller, Result: cmp.Or(string(r.Result), "unfinished"), AfterSeconds: r.After.Seconds(), Error: r.Error,
+		Time: r.Began, Controller: r.Controller, Result: cmp.Or(string(r.Result), unfinished), AfterSeconds: r.After.Seconds(), Error: r.Error,
 		Inferred: r.Kind == "", Triggers: []api.Trigger{}, Writes: []api.Written{},
 	}
 	if r.Ended.IsZero() {
 		out.Result, to = running, r.Began.AddDate(1, 0, 0)
-	} else {
+	} else if r.Result != "" {
 		out.Seconds = new(r.Ended.Sub(r.Began).Seconds())
 	}
 	out.Incomplete = v.hasGap(latest(from, r.BusySince.Add(-late)), to)
+	v.linkCauses(&out, r, earlier, from)
+	v.linkWrites(&out, r.Reconcile, to)
+	return out
+}
 
+func last(reconciles []tap.Reconcile) tap.Reconcile {
+	if len(reconciles) == 0 {
+		return tap.Reconcile{}
+	}
+	return reconciles[len(reconciles)-1]
+}
+
+// requeued returns the cause of a reconcile that an earlier one has asked for, if that may have been due.
+func requeued(r tap.Reported, earlier []tap.Reconcile) api.Cause {
+	previous := last(earlier)
+	// client-go's queue keeps a RequeueAfter when an event brings on a reconcile sooner, and ignores a later one meanwhile.
+	justDue := func(e tap.Reconcile) bool {
+		due := e.Ended.Add(e.After)
+		return e.Result == wire.RequeueAfter && due.After(latest(previous.Began, r.BusySince.Add(-tap.Prompt))) && !due.After(r.Began)
+	}
+	switch {
+	case previous.Result == wire.RequeueAfter && r.Began.Sub(previous.Ended) >= previous.After, slices.ContainsFunc(earlier, justDue):
+		return api.CauseRequeueAfter
+	case previous.Result == wire.Failed && !tap.Terminal(previous):
+		return api.CauseRetry
+	case previous.Result == wire.Requeue:
+		return api.CauseRequeue
+	}
+	return ""
+}
+
+// linkCauses sets a reconcile's cause, and takes its triggers from the events after from.
+func (v view) linkCauses(out *api.Reconcile, r tap.Reported, earlier []tap.Reconcile, from time.Time) {
+	previous, due := last(earlier), requeued(r, earlier)
 	// The controller has been busy since these events, so it had no chance to act on them sooner.
 	pending := between(v.related, latest(from, r.BusySince.Add(-tap.Prompt)), r.Began)
-	for _, e := range pending {
-		// With other objects keeping the controller busy, a long wait may also mean that the event was filtered out.
-		out.Triggers = v.withTrigger(out.Triggers, e, !previous.Began.IsZero() && r.Began.Sub(latest(e.Time, previous.Ended)) > late)
+	waited := func(e tap.Event) time.Duration { return r.Began.Sub(latest(e.Time, previous.Ended)) }
+	// A predicate often filters out the echo of a write. One that passes does not wait for a retry's backoff.
+	passed := func(e tap.Event) bool { return !v.isEcho(e) || waited(e) < tap.FirstBackoff }
+	// A controller's first reconciles are of the objects that it found at its start, unless it found none to reconcile.
+	arrived := func(e tap.Event) bool {
+		return v.objectOf(e.Target) == v.object && (e.Type == "create" || waited(e) < tap.Prompt)
 	}
-	created := slices.ContainsFunc(between(v.related, from, r.Began), func(e tap.Event) bool {
-		return e.Type == "create" && v.objectOf(e.Target) == v.object
-	})
-	switch {
-	case previous.Began.IsZero() && r.BusySince.IsZero() && !created && !out.Incomplete:
+	if due == api.CauseRequeueAfter || !slices.ContainsFunc(pending, passed) {
+		out.Cause = due
+	}
+	if previous.Began.IsZero() && r.BusySince.IsZero() && !out.Incomplete && !slices.ContainsFunc(pending, arrived) {
 		out.Cause = api.CauseStart
-	case previous.Result == wire.RequeueAfter && r.Began.Sub(previous.Ended) >= previous.After:
-		out.Cause = api.CauseRequeueAfter
-	case len(pending) > 0:
-	case previous.Result == wire.Failed && !tap.Terminal(previous):
-		out.Cause = api.CauseRetry
-	case previous.Result == wire.Requeue:
-		out.Cause = api.CauseRequeue
-	case !out.Incomplete:
-		for _, e := range v.likely(r, previous, from) {
+	}
+	for _, e := range pending {
+		// An event may have been filtered out if the reconcile was due anyway, or if other objects kept it waiting for long.
+		doubtful := !previous.Began.IsZero() && (out.Cause != "" || waited(e) > late)
+		out.Triggers = v.withTrigger(out.Triggers, e, doubtful)
+	}
+	// The length of a backoff is not known, so an event may have cut a long one short.
+	backedOff := due != "" && due != api.CauseRequeueAfter && r.Began.Sub(previous.Ended) > tap.Prompt
+	if len(pending) > 0 || out.Incomplete || out.Cause != "" && !backedOff {
+		return
+	}
+	for _, e := range v.likely(r, previous, from) {
+		if !backedOff || !v.isEcho(e) {
 			out.Triggers = v.withTrigger(out.Triggers, e, true)
 		}
 	}
-	v.linkWrites(&out, r.Reconcile, to)
-	return out
 }
 
 // likely returns the events that may have set off a reconcile which nothing else explains.
@@ -184,35 +221,56 @@ func caused(w *tap.Write, e *tap.Event) bool {
 	return w.ResourceVersion == e.ResourceVersion && (w.Verb != "delete" || w.Began.Before(e.Time))
 }
 
-func (v view) withTrigger(triggers []api.Trigger, e tap.Event, inferred bool) []api.Trigger {
-	t := api.Trigger{Event: e.Type, By: e.By, Changed: append([]string{}, e.Changed...), Inferred: inferred}
-	t.Object, t.Namespace = v.name(e.Target)
+// isEcho reports whether one of the operator's writes caused an event.
+func (v view) isEcho(e tap.Event) bool {
 	for i := range v.Writes {
-		t.Own = t.Own || caused(&v.Writes[i], &e)
+		if caused(&v.Writes[i], &e) {
+			return true
+		}
 	}
+	return false
+}
+
+func (v view) withTrigger(triggers []api.Trigger, e tap.Event, inferred bool) []api.Trigger {
+	t := api.Trigger{Event: e.Type, By: e.By, Changed: append([]string{}, e.Changed...), Own: v.isEcho(e), Inferred: inferred}
+	t.Object, t.Namespace = v.name(e.Target)
 	return append(triggers, t)
 }
 
-// linkWrites adds the writes from a reconcile's start until to. A write to the object or to one that it owns is certain,
-// unless another reconcile has the same claim. Any other write is inferred if no other reconcile was running.
+// linkWrites adds the writes from a reconcile's start until to. A write to the object or to one that it owns is left out
+// if another reconcile has the same claim, and is inferred if another controller was at work. Any other write is inferred
+// if no other reconcile was running.
 func (v view) linkWrites(out *api.Reconcile, r tap.Reconcile, to time.Time) {
+	var meanwhile []tap.Reconcile
+	for i := range v.Reconciles {
+		if other := &v.Reconciles[i].Reconcile; overlaps(other, r.Began, to) && *other != r {
+			meanwhile = append(meanwhile, *other)
+		}
+	}
 	for i := range v.Writes {
 		w := &v.Writes[i]
 		if w.Began.Before(r.Began) || w.Began.After(to) || w.Bookkeeping() {
 			continue
 		}
-		ours := v.concerns(v.object, w.Target, w.Owner)
-		claimed := w.Running > 1 && slices.ContainsFunc(v.Reconciles, func(other tap.Reported) bool {
-			during := !other.Began.After(w.Began) && (other.Ended.IsZero() || other.Ended.After(w.Began))
-			return during && other.Reconcile != r && v.concerns(subjectOf(other.Reconcile), w.Target, w.Owner)
-		})
+		ours, alone, claimed, otherController := v.concerns(v.object, w.Target, w.Owner), true, false, false
+		for j := range meanwhile {
+			if other := &meanwhile[j]; overlaps(other, w.Began, w.Began) {
+				alone, otherController = false, otherController || other.Controller != r.Controller
+				claimed = claimed || v.concerns(subjectOf(*other), w.Target, w.Owner)
+			}
+		}
 		switch {
-		case ours && !claimed, w.Running <= 1:
-			out.Writes = append(out.Writes, v.written(w, !ours))
+		case ours && !claimed, alone:
+			out.Writes = append(out.Writes, v.written(w, !ours || otherController))
 		case ours || !claimed:
 			out.Unlinked++
 		}
 	}
+}
+
+// overlaps reports whether a reconcile was running at some time in a period.
+func overlaps(r *tap.Reconcile, from, to time.Time) bool {
+	return (r.Ended.IsZero() || r.Ended.After(from)) && !r.Began.After(to)
 }
 
 func (v view) written(w *tap.Write, inferred bool) api.Written {

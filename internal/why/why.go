@@ -17,8 +17,8 @@ import (
 const (
 	// shown is how many of an object's reconciles are explained.
 	shown = 50
-	// loopLength is the least number of reconciles that is called a loop.
-	loopLength = 4
+	// loopLength is the least number of reconciles that is called a loop. Fewer may be the steps of one status.phase.
+	loopLength = 10
 )
 
 // History is the timelines of a project's operators.
@@ -74,11 +74,12 @@ func (h History) Explain(o tap.Object, since time.Time) api.Why {
 			answer.Notes = append(answer.Notes, text)
 		}
 	}
+	reported := func(r api.Reconcile) bool { return r.Seconds != nil || r.Result == running || r.Result == unfinished }
 	note("These reconciles are inferred from writes that follow each other and from logged errors, so any that did neither is missing. "+
 		"The operator reports them itself only with controller-runtime 0.16 or later, its default logger, and no -overlay flag.",
-		func(r api.Reconcile) bool { return r.Inferred && r.Seconds == nil && r.Result != running })
+		func(r api.Reconcile) bool { return r.Inferred && !reported(r) })
 	note("A controller that does not say which kind it reconciles is matched by the object's name alone.",
-		func(r api.Reconcile) bool { return r.Inferred && (r.Seconds != nil || r.Result == running) })
+		func(r api.Reconcile) bool { return r.Inferred && reported(r) })
 	note("An inferred cause or write is linked to its reconcile by timing alone.", func(r api.Reconcile) bool {
 		return !r.Inferred && (slices.ContainsFunc(r.Triggers, func(t api.Trigger) bool { return t.Inferred }) ||
 			slices.ContainsFunc(r.Writes, func(w api.Written) bool { return w.Inferred }))
@@ -97,7 +98,7 @@ func markLoops(reconciles []api.Reconcile) {
 			// A write from a stale cache is refused, and its retry is part of the loop.
 			retry := to > from && r.Cause != "" && r.Cause != api.CauseStart &&
 				slices.ContainsFunc(reconciles[to-1].Writes, func(w api.Written) bool { return w.Refused != "" })
-			if slices.ContainsFunc(r.Triggers, foreign) || len(r.Triggers) == 0 && !retry {
+			if slices.ContainsFunc(r.Triggers, foreign) || (len(r.Triggers) == 0 || r.Cause != "") && !retry {
 				break
 			}
 			if slices.ContainsFunc(r.Writes, func(w api.Written) bool { return w.Refused == "" && !w.Unchanged }) {

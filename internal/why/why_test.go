@@ -145,12 +145,36 @@ func TestExplain(t *testing.T) {
 		"a retry needs no other event": {[]entry{
 			reconcile("one", 0, 10, 20, failing("no")), event(24, "update", "nodes/a", 2), reconcile("one", 0, 25, 26),
 		}, "start !; retry"},
+		"a retry after an echo that a predicate may have filtered": {[]entry{
+			reconcile("one", 0, 10, 20, failing("no")), write(12, "widgets/one", 2, 1), event(14, "update", "widgets/one", 2), reconcile("one", 0, 25, 26),
+		}, "start > widgets/one !; retry widgets/one?*"},
+		"an echo that comes before the retry": {[]entry{
+			reconcile("one", 0, 10, 20, failing("no")), write(12, "widgets/one", 2, 1), event(14, "update", "widgets/one", 2), reconcile("one", 0, 21, 22),
+		}, "start > widgets/one !; widgets/one*"},
+		"an edit during a backoff": {[]entry{
+			reconcile("one", 0, 10, 20, failing("no")), event(4990, "update", "widgets/one", 2), reconcile("one", 5000, 5000, 5010),
+		}, "start !; widgets/one"},
+		"another object's event during a backoff": {[]entry{
+			reconcile("one", 0, 10, 20, failing("no")), event(4999, "create", "configmaps/missing", 2), reconcile("one", 5000, 5000, 5010),
+		}, "start !; retry configmaps/missing?"},
+		"an edit that first passes a predicate": {[]entry{event(4999, "update", "widgets/one", 2), reconcile("one", 0, 5000, 5010)}, "widgets/one"},
+		"a write that outlasts the reconcile":   {[]entry{start, reconcile("two", 0, 11, 40), write(19, "configmaps/b<two", 2, 1)}, "start"},
+		"a write while another controller works": {[]entry{
+			start, reconcile("two", 0, 11, 19, func(r *tap.Reconcile) { r.Controller = "backup" }), write(12, "widgets/one", 2, 2),
+		}, "start > widgets/one?"},
 		"a terminal error is not retried": {[]entry{reconcile("one", 0, 10, 20, failing("terminal error: no")), reconcile("one", 900, 900, 910)}, "start !; unknown"},
 		"a requeue": {[]entry{
 			reconcile("one", 0, 10, 20, func(r *tap.Reconcile) { r.Result = wire.Requeue }), reconcile("one", 0, 25, 26),
 		}, "start; requeue"},
 		"a RequeueAfter that is due":     {[]entry{reconcile("one", 0, 10, 20, requeueAfter), reconcile("one", 521, 521, 522)}, "start; requeueAfter"},
 		"a RequeueAfter that is not due": {[]entry{reconcile("one", 0, 10, 20, requeueAfter), reconcile("one", 300, 300, 301)}, "start; unknown"},
+		"a RequeueAfter from before an event": {[]entry{
+			reconcile("one", 0, 10, 20, requeueAfter), event(19, "update", "widgets/one", 2), reconcile("one", 0, 21, 30, requeueAfter),
+			reconcile("one", 521, 521, 522),
+		}, "start; widgets/one; requeueAfter"},
+		"a RequeueAfter that an event replaced": {[]entry{
+			reconcile("one", 0, 10, 20, requeueAfter), event(19, "update", "widgets/one", 2), reconcile("one", 0, 21, 30), reconcile("one", 900, 900, 901),
+		}, "start; widgets/one; unknown"},
 		"a restart forgets the error": {[]entry{
 			reconcile("one", 0, 10, 20, failing("no")), func(t *tap.Timeline) { t.Starts = append(t.Starts, at(22)) }, reconcile("one", 0, 25, 26),
 		}, "start !; start"},
@@ -196,5 +220,53 @@ func TestOnlyRepeatedWritesAreALoop(t *testing.T) {
 		if w.Reconciles[0].Loop || w.Reconciles[1].Loop != wantLoop || folded != wantLoop {
 			t.Errorf("writes to %s give\n%s", target, text)
 		}
+	}
+}
+
+func TestRepeatedWritesThatAreNoLoop(t *testing.T) {
+	for name, test := range map[string]struct {
+		reconciles int
+		edit       func(*tap.Reconcile)
+	}{
+		"a few phases": {6, func(*tap.Reconcile) {}},
+		"retries":      {20, failing("no")},
+		"polling":      {20, func(r *tap.Reconcile) { r.Result, r.After = wire.RequeueAfter, 40*time.Millisecond }},
+	} {
+		var entries []entry
+		for i := range test.reconciles {
+			version := uint64(i + 1)
+			entries = append(entries,
+				reconcile("one", 0, 50*i, 50*i+5, test.edit), write(50*i+1, "widgets/one", version, 1), event(50*i+2, "update", "widgets/one", version))
+		}
+		if got := brief(explain(widget, entries...)); strings.Contains(got, "loop") {
+			t.Errorf("%s: got %s", name, got)
+		}
+	}
+}
+
+func TestLoopOfInferredReconcilesSaysSo(t *testing.T) {
+	var entries []entry
+	for i := 1; i <= 20; i++ {
+		entries = append(entries, write(500*i, "widgets/one", uint64(i), 0), event(500*i+1, "update", "widgets/one", uint64(i)))
+	}
+	if text := explain(widget, entries...).String(); !strings.Contains(text, "a loop (inferred)") {
+		t.Errorf("got\n%s", text)
+	}
+}
+
+func TestReconcileWithNoReportedEndHasNoDuration(t *testing.T) {
+	w := explain(widget, reconcile("one", 0, 10, 9000, func(r *tap.Reconcile) { r.Result = "" }))
+	if r := w.Reconciles[0]; r.Seconds != nil || r.Result != "unfinished" {
+		t.Errorf("got\n%s", w)
+	}
+}
+
+func TestReconcilesOfDifferentControllersAreNotFolded(t *testing.T) {
+	var entries []entry
+	for _, name := range []string{"a", "b", "c"} {
+		entries = append(entries, reconcile("one", 0, 10, 20, func(r *tap.Reconcile) { r.Controller = name }))
+	}
+	if text := explain(widget, entries...).String(); strings.Count(text, "controller ") != 3 {
+		t.Errorf("got\n%s", text)
 	}
 }
