@@ -50,7 +50,7 @@ test: $(GOTESTSUM)
 	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m -skip '^Test($(SLOW))$$' $(TEST_FLAGS) ./...
 
 # Runs the longest end-to-end tests, for which CI has no time. Run it before a release, and after a change to the loop or to deploy.
-SLOW := Kind|ChartOnKind|ExistingKind|RecoveryOnKind|Recovery|Etcd|Tap|Upgrade|RacesAndCoverage
+SLOW := Kind|ChartOnKind|ExistingKind|RecoveryOnKind|Recovery|Etcd|Tap|ExamplesSurviveSweeps|Upgrade|RacesAndCoverage
 test-slow: $(GOTESTSUM)
 	"$(GOTESTSUM)" -- -vet=off -count=1 -timeout 60m -run '^Test($(SLOW))$$' $(TEST_FLAGS) ./test
 
@@ -83,7 +83,7 @@ bench:
 	go test -vet=off -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./internal/ui/...; screen=$$?; \
 		PATH="$(PEERS)/bin:$$PATH" go test -vet=off -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test $(BENCH_FLAGS) && exit $$screen
 
-# Times a crash sweep of the etcd example against that of an earlier commit. It takes about an hour.
+# Times a crash sweep of the etcd example against that of an earlier commit. It takes most of an hour.
 SWEEP_BASELINE := 3e08536
 .PHONY: bench-sweep
 bench-sweep:

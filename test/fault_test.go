@@ -10,9 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/devloop-k8s/devloop/internal/api"
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/fault"
 	"github.com/devloop-k8s/devloop/internal/scenario"
+	"github.com/devloop-k8s/devloop/internal/testenv"
 )
 
 const plantedFile = "internal/controller/planted.go"
@@ -202,4 +204,23 @@ func TestFlake(t *testing.T) {
 	settled, _ := reportOf[fault.StressReport](p, 0, "--stress", "--count", "200", "settled")
 	t.Logf("stressed, with Settle: %d of 200 runs passed, in %.0f s; the failure rate is at most %.2f%%", settled.Passed,
 		settled.Seconds, 100*settled.RateAtMost)
+}
+
+func TestExamplesSurviveSweeps(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ example, cluster, scenario string }{
+		{"appliance", "embedded", "switch-components"}, {"appliance", "embedded", "finalizer"}, {"etcd", "kind", "bad-spec"},
+	} {
+		t.Run(c.example+" "+c.scenario, func(t *testing.T) {
+			if c.cluster == "kind" {
+				testenv.RequireKind(t)
+			}
+			report, _ := reportOf[fault.SweepReport](newExample(t, c.example), 0, "--cluster", c.cluster, "--sweep", "crash,error,stale", c.scenario)
+			for _, injection := range api.Injections {
+				if !slices.ContainsFunc(report.Points, func(r fault.PointResult) bool { return strings.HasPrefix(r.Point, string(injection)+":") }) {
+					t.Errorf("no point has the fault %q", injection)
+				}
+			}
+		})
+	}
 }
