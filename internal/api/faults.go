@@ -107,8 +107,6 @@ type Ending struct {
 	// once, without keeping each other from getting there.
 	Alone   bool `json:"alone,omitempty"`
 	Workers int  `json:"workers,omitempty"`
-	// Made counts the writes that differ from the one at the Trial's point only in Nth.
-	Made int `json:"made,omitempty"`
 	// Overtaken is set if the crash of its Group came while the scenario was still on its way to its point.
 	Overtaken bool `json:"overtaken,omitempty"`
 	// Impossible is why the fault could not be injected at its point.

@@ -307,13 +307,14 @@ func TestASecretInANameIsNotStored(t *testing.T) {
 }
 
 func TestPointsThatAreNotReached(t *testing.T) {
+	updates := slices.Repeat([]api.Step{{Point: api.Point{Verb: "update", Resource: "w", Subresource: "status"}}}, 2)
 	m, s := &model{clean: api.Ending{Workers: 8}, outcome: func(point string, beside bool) (api.Ending, bool) {
 		switch point {
 		case "before:update:w/status::2":
-			return api.Ending{Made: 1}, false
+			return api.Ending{Timed: updates[:1]}, false
 		// The first of these writes was made with no fault, and the second never was.
 		case "after:update:w/status::2", "before:create:secrets::1":
-			return api.Ending{Made: 2 * strings.Count(point, "status")}, false
+			return api.Ending{Timed: updates}, false
 		case "conflict:update:w/status::2":
 			return api.Ending{Impossible: "a webhook denies it"}, false
 		}

@@ -91,8 +91,16 @@ func (s *sweeper) orSkipped(p *point, result PointResult, e api.Ending) PointRes
 		return result
 	}
 	result.Same = ""
-	if e.Made > 0 && e.Made < p.Nth && result.Failure == nil {
-		result.Why = fmt.Sprintf("the operator makes this write a varying number of times, and the last run passed with only %d", e.Made)
+	made := 0
+	for _, step := range e.Timed {
+		write := step.Point
+		write.Fault, write.Nth = p.Fault, p.Nth
+		if write == p.Point {
+			made++
+		}
+	}
+	if made > 0 && made < p.Nth && result.Failure == nil {
+		result.Why = fmt.Sprintf("the operator makes this write a varying number of times, and the last run passed with only %d", made)
 	}
 	if result.Why != "" && result.Failure == nil && s.At == nil {
 		result.Verdict = Skipped

@@ -21,19 +21,19 @@ var ofTheSession = regexp.MustCompile(`^(_|(OLD)?PWD|SHLVL|LINES|COLUMNS|DISPLAY
 
 // digest is Trials.Digest. An envtest suite has none, since it has no loop to ask.
 func (d *driven) digest(ctx context.Context) (string, error) {
-	if !d.NeedsLoop() {
+	if !d.run.NeedsLoop() {
 		return "", nil
 	}
-	operator, err := d.loop.client.Subject(ctx, d.loop.id)
+	operator, err := d.run.loop.client.Subject(ctx, d.run.loop.id)
 	if err != nil {
 		return "", err
 	}
-	files, err := findInputs(ctx, d.Project, nil, d.Env)
+	files, err := findInputs(ctx, d.run.Project, nil, d.run.Env)
 	if err != nil {
 		return "", err
 	}
 	content := watch.NewScanner().Scan(watch.Union(files.code, files.data, d.readable(ctx))).Digest()
-	env := slices.DeleteFunc(slices.Sorted(slices.Values(d.Env)), ofTheSession.MatchString)
+	env := slices.DeleteFunc(slices.Sorted(slices.Values(d.run.Env)), ofTheSession.MatchString)
 	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %s %s %q", version.String(), operator, content, env))), nil
 }
 
@@ -41,13 +41,13 @@ func (d *driven) digest(ctx context.Context) (string, error) {
 // code, and any manifest, script or template. Other untracked files are left out, because reports and logs are among them.
 func (d *driven) readable(ctx context.Context) watch.Set {
 	var tracked map[string]bool
-	if status, err := (git.Repository{Dir: d.Project.Root, Env: d.Env}).Status(ctx); err == nil {
+	if status, err := (git.Repository{Dir: d.run.Project.Root, Env: d.run.Env}).Status(ctx); err == nil {
 		tracked, _ = status.Tracked(ctx)
 	}
 	maps.DeleteFunc(tracked, func(path string, _ bool) bool {
-		name, inside := strings.CutPrefix(path, d.Project.Root+"/")
+		name, inside := strings.CutPrefix(path, d.run.Project.Root+"/")
 		return !inside || filepath.Ext(name) == ".md" || strings.Contains("/"+name, "/vendor/")
 	})
 	patterns := []string{"**/*.{yaml,yml,tmpl,tpl,sh,bash,py,mk,go}", "**/*_test.go", "**/Makefile", "test*/**/*.json"}
-	return watch.Union(watch.Files(slices.Collect(maps.Keys(tracked))...), watch.Globs(d.Project.Root, patterns...))
+	return watch.Union(watch.Files(slices.Collect(maps.Keys(tracked))...), watch.Globs(d.run.Project.Root, patterns...))
 }

@@ -82,7 +82,7 @@ func (o Options) SweepFile() string {
 
 // driven is a run under a Driver. Each trial is one iteration, and has that iteration's number.
 type driven struct {
-	*run
+	run      *run
 	schedule *schedule
 	trials   int
 }
@@ -93,8 +93,8 @@ func (r *run) drive(ctx context.Context, sc *schedule) error {
 }
 
 func (d *driven) try(ctx context.Context, trials ...Trial) ([]Attempt, error) {
-	h, first := d.hostOf(d.Scenarios[0]), d.trials+1
-	d.trials, d.results = d.trials+len(trials), nil
+	h, first := d.run.hostOf(d.run.Scenarios[0]), d.trials+1
+	d.trials, d.run.results = d.trials+len(trials), nil
 	for i, t := range trials {
 		t.Number, t.Group.First, t.Group.Size = first+i, first, len(trials)
 		if err := h.client.Try(ctx, h.id, t.Trial); err != nil {
@@ -110,21 +110,21 @@ func (d *driven) try(ctx context.Context, trials ...Trial) ([]Attempt, error) {
 		})
 	}
 	err := running.Wait()
-	if len(d.problems) > 0 {
-		err, d.problems = errors.New(strings.Join(d.problems, "\n")), nil
+	if len(d.run.problems) > 0 {
+		err, d.run.problems = errors.New(strings.Join(d.run.problems, "\n")), nil
 	}
 	return attempts, cmp.Or(context.Cause(ctx), err)
 }
 
 // attempt runs a trial that the host knows by its number.
 func (d *driven) attempt(ctx context.Context, t Trial, number int) (Attempt, error) {
-	h, scenarios := d.hostOf(d.Scenarios[0]), t.narrow(d.Scenarios)
+	h, scenarios := d.run.hostOf(d.run.Scenarios[0]), t.narrow(d.run.Scenarios)
 	d.schedule.iterate(ctx, scenarios, number, false)
-	d.mu.Lock()
-	results := slices.DeleteFunc(slices.Clone(d.results), func(r Result) bool { return r.Iteration != number })
-	d.mu.Unlock()
+	d.run.mu.Lock()
+	results := slices.DeleteFunc(slices.Clone(d.run.results), func(r Result) bool { return r.Iteration != number })
+	d.run.mu.Unlock()
 	if t.Test == "" {
-		d.addProblems(unmatchedAxes(d.Axes, results)...)
+		d.run.addProblems(unmatchedAxes(d.run.Axes, results)...)
 	}
 	// This also tells the trial's group not to wait for it, which matters most after an interrupt.
 	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)

@@ -27,8 +27,7 @@ type injection struct {
 	// injected is nil until the fault has taken effect. Its texts are not redacted.
 	injected *api.Injected
 	steps    []api.Step
-	// made, overtaken and impossible are as in an api.Ending.
-	made       int
+	// overtaken and impossible are as in an api.Ending.
 	overtaken  bool
 	impossible string
 }
@@ -121,10 +120,5 @@ func (in *injector) result() injection {
 	defer in.faults.mu.Unlock()
 	result := in.injection
 	result.steps = slices.Clone(in.tracer.steps)
-	if in.trial != nil && in.trial.Faults.At != nil {
-		write := *in.trial.Faults.At
-		write.Fault, write.Nth = "", 0
-		result.made = in.tracer.counts[write]
-	}
 	return result
 }

@@ -156,8 +156,10 @@ func (s *Server) serveScenario(w http.ResponseWriter, req *http.Request, request
 	// If the stream closes with no outcome, the scenario is abandoned.
 	defer sc.end(api.End{Outcome: api.Abandoned})
 	if sc.underTrial() {
-		if err := sc.armTrial(ctx); err != nil {
+		if err := sc.faults.install(ctx, sc.injector.hooks()); err != nil {
 			return err
+		} else if trial.Faults.At != nil {
+			go s.suspect(sc)
 		}
 	}
 	s.registry.streamScenario(ctx, sc, func(update api.Update) { send(w, update) })

@@ -8,14 +8,6 @@ import (
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
-	"github.com/devloop-k8s/devloop/internal/evidence"
-	"github.com/devloop-k8s/devloop/internal/sleep"
-)
-
-const (
-	// An error is a suspicion once it is still being repeated after suspectAfter. The log is read every suspicionInterval.
-	suspectAfter      = 2 * time.Second
-	suspicionInterval = time.Second
 )
 
 // trial is one pass of a sweep or a stress through its scenarios.
@@ -128,14 +120,6 @@ func (sc *scenario) underTrial() bool {
 	return sc.trial != nil && !sc.request.Setup && !sc.request.Needed
 }
 
-// armTrial arms the faults that the trial sets for every scenario.
-func (sc *scenario) armTrial(ctx context.Context) error {
-	if sc.trial.Faults.At != nil {
-		go sc.suspect()
-	}
-	return sc.faults.install(ctx, sc.injector.hooks())
-}
-
 // closeTrial records what the trial did, once its faults are disarmed. The caller holds sc.mu.
 func (sc *scenario) closeTrial() {
 	if !sc.underTrial() {
@@ -144,7 +128,7 @@ func (sc *scenario) closeTrial() {
 	sc.injector.giveUp()
 	sc.recordInjection()
 	result, e := sc.injector.result(), &sc.ending
-	e.Made, e.Overtaken, e.Impossible = result.made, result.overtaken, result.impossible
+	e.Overtaken, e.Impossible = result.overtaken, result.impossible
 	e.Alone = sc.request.Alone || sc.needsAlone.Load()
 	if !sc.trial.Faults.Trace {
 		for _, step := range result.steps {
@@ -171,32 +155,5 @@ func (sc *scenario) recordInjection() {
 	secrets := sc.server.secrets.Known(sc.usage.ofProcess())
 	sc.record.Reached, sc.record.Injected = true, &api.Injected{
 		Point: secrets.Name(injected.Point), Text: secrets.Name(injected.Text), Replay: secrets.Name(injected.Replay), Time: injected.Time,
-	}
-}
-
-// suspect tells the run, once, of an error that the operator keeps repeating after the trial's fault. It decides nothing, since
-// a correct operator may return errors while it waits.
-func (sc *scenario) suspect() {
-	s := sc.server
-	var first *api.ReconcileError
-	var firstSeen time.Time
-	for sleep.For(sc.connected, suspicionInterval) == nil {
-		injected := sc.injector.result().injected
-		if injected == nil {
-			continue
-		}
-		namespaces := sc.usage.scope().Namespaces
-		_, lines := logsAbout(namespaces, s.Loop.Log(injected.Time))
-		repeated := evidence.RepeatedError(lines, namespaces, s.secrets.Known(sc.usage.ofProcess()))
-		switch {
-		case repeated == nil || first == nil || repeated.Object != first.Object:
-			first, firstSeen = repeated, time.Now()
-		case time.Since(firstSeen) < suspectAfter:
-			first = repeated
-		case repeated.Count > first.Count:
-			s.registry.tellRun(sc.run, fmt.Sprintf("suspicion at %s of %s, whose verdict is still to come: the operator keeps failing: %s",
-				injected.Point, sc.name, repeated))
-			return
-		}
 	}
 }
