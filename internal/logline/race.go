@@ -5,7 +5,7 @@ import "strings"
 // longestRace bounds a report. The race detector cuts each of its stacks at 256 frames, of two lines each.
 const longestRace = 2500
 
-// RaceWarning is the first line of a report of Go's race detector.
+// RaceWarning begins a report of Go's race detector. Its line may hold other output too, since the newline is written apart.
 const RaceWarning = "WARNING: DATA RACE"
 
 // RaceReader finds the reports of Go's race detector in the output of one process. The zero value is ready for use.
@@ -15,7 +15,7 @@ type RaceReader struct{ lines []string }
 // that may include lines that other goroutines have logged meanwhile.
 func (r *RaceReader) Read(line string) (report []string) {
 	switch {
-	case !r.InReport() && line != RaceWarning:
+	case !r.InReport() && !strings.Contains(line, RaceWarning):
 		return nil
 	case strings.HasSuffix(line, "==================") || len(r.lines) == longestRace:
 		return r.End()
