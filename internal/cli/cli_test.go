@@ -182,6 +182,11 @@ func TestShardsListEachScenarioOnce(t *testing.T) {
 	if junit, err := os.ReadFile(filepath.Join(fresh.dir, "junit.xml")); !strings.Contains(string(junit), `tests="0"`) {
 		t.Errorf("the report of an empty shard is %q, %v", junit, err)
 	}
+	fresh.write("cover.out", "mode: set\nearlier/run.go:1.1,2.2 1 1\n")
+	fresh.run(2, "test", "--cover", "cover.out", "no-such-scenario")
+	if profile, err := os.ReadFile(filepath.Join(fresh.dir, "cover.out")); string(profile) != "mode: atomic\n" {
+		t.Errorf("a run that did not start has left the profile %q, %v", profile, err)
+	}
 }
 
 func TestDoctor(t *testing.T) {

@@ -162,9 +162,6 @@ func (c *testCommand) runOptions(ctx context.Context, view func(scenario.Event))
 	if len(chosen) > 0 {
 		c.loop.unneeded = !o.NeedsLoop()
 	}
-	if err == nil && o.Cover != "" {
-		err = emptyProfile(o.Cover)
-	}
 	if err == nil && c.edits != nil {
 		err = c.edits.Include(ctx, chosen)
 	}
@@ -291,11 +288,13 @@ func (c *testCommand) truncateReports() error {
 			return usagef("%s: %w", file.flag, err)
 		}
 	}
-	return nil
+	if c.flags.cover == "" {
+		return nil
+	}
+	return emptyProfile(c.flags.cover)
 }
 
-// emptyProfile does for --cover what truncateReports does for the reports. It spares a file that is no profile, such as a
-// script that was meant as the scenario.
+// emptyProfile writes a profile with no blocks. It spares a file that is no profile, such as a script that was meant as the scenario.
 func emptyProfile(path string) error {
 	const header = "mode: "
 	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() && info.Size() > 0 {
