@@ -3,6 +3,7 @@ package scenario
 import (
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"go/ast"
@@ -22,6 +23,7 @@ import (
 	"github.com/devloop-k8s/devloop/internal/config"
 	"github.com/devloop-k8s/devloop/internal/disk"
 	"github.com/devloop-k8s/devloop/internal/goenv"
+	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
 // leastCovered is how many files a Coverage names.
@@ -62,15 +64,12 @@ func (s *Share) add(blocks []cover.ProfileBlock) {
 // Variant returns what the run asks of the operator's build.
 func (o Options) Variant() config.Variant { return config.Variant{Race: o.Race, Cover: o.Cover != ""} }
 
-// countersFolder makes a folder for the counters of one process, or of the loop's.
-func (r *run) countersFolder() (string, error) { return os.MkdirTemp(r.folder, "counters-") }
-
 // coverArgs returns the arguments that make the job's test binary keep its counters, if it has any.
 func (j *job) coverArgs() []string {
 	if j.run.Cover == "" || j.scenarios[0].inCluster() {
 		return nil
 	}
-	folder, err := j.run.countersFolder()
+	folder, err := os.MkdirTemp(j.run.folder, "counters-")
 	if err != nil {
 		j.run.addProblems("--cover: " + err.Error())
 	}
@@ -81,15 +80,28 @@ func (j *job) coverArgs() []string {
 func (r *run) finishVariant(ctx context.Context) error {
 	counters, err := r.loop.client.Finish(ctx, r.loop.id)
 	r.lostCounters = counters.Lost
-	if err != nil || len(counters.Files) == 0 {
-		return err
-	}
-	folder := filepath.Join(r.folder, "counters")
-	err = os.Mkdir(folder, 0o700)
-	for name, content := range counters.Files {
+	return cmp.Or(err, keepCounters(filepath.Join(r.folder, "counters"), counters.Files))
+}
+
+func keepCounters(folder string, files map[string][]byte) error {
+	err := os.Mkdir(folder, 0o700)
+	for name, content := range files {
+		if strings.HasPrefix(name, wire.CountersPrefix) {
+			eraseArguments(content)
+		}
 		err = cmp.Or(err, os.WriteFile(filepath.Join(folder, filepath.Base(name)), content, 0o600))
 	}
 	return err
+}
+
+// eraseArguments empties the two tables in which a file of counters has its process's arguments, which may hold a Secret's
+// value. They follow the headers, which end with their lengths; see CounterSegmentHeader in Go's internal/coverage.
+func eraseArguments(file []byte) {
+	const headers = 48
+	if len(file) > headers {
+		length := int(binary.LittleEndian.Uint32(file[headers-8:])) + int(binary.LittleEndian.Uint32(file[headers-4:]))
+		clear(file[headers:min(headers+length, len(file))])
+	}
 }
 
 // writeCoverage merges the counters in the run's folder into the profile, and sums that up.
