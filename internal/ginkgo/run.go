@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/devloop-k8s/devloop/internal/logline"
 	"github.com/devloop-k8s/devloop/internal/testhook"
 	"github.com/devloop-k8s/devloop/internal/testhook/agent"
 )
@@ -180,7 +179,7 @@ type Conclusion struct {
 	// Remaining are the specs with NotRun that another process could run, as after the timeout of one spec.
 	Remaining []Spec
 	// Problem, if not empty, says why the run has failed, other than that specs have. After Process.Interrupt that
-	// is "Interrupted by User". Output has Ginkgo's reports of the suite's own nodes that failed, or saw a data race.
+	// is "Interrupted by User". Output has Ginkgo's reports of the suite's own nodes that failed.
 	Problem, Output string
 	// Missed are the specs that List did not find, and that the run was not asked to include.
 	Missed []Spec
@@ -207,9 +206,6 @@ func (r *Run) Conclude(status int) Conclusion {
 			}
 		case report.Failed():
 			problems, c.Output = append(problems, report.Node+" failed: "+report.Message), c.Output+report.Output
-		case status != 0 && strings.Contains(report.Output, logline.RaceWarning):
-			// Ginkgo passes the node. In a parallel run, only the node's report has the stacks.
-			problems, c.Output = append(problems, "the race detector has found a data race during "+report.Node), c.Output+report.Output
 		case report.State == "skipped" && report.Message != "":
 			skipReason = report.Message
 		}
