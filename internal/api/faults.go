@@ -75,6 +75,8 @@ type Trial struct {
 	Baseline *Baseline `json:"baseline,omitempty"`
 	// Restless shortens the wait for the operator to settle. It is for a scenario after which the operator never does.
 	Restless bool `json:"restless,omitempty"`
+	// Usual holds the Errors of the clean runs, which raise no suspicion.
+	Usual []string `json:"usual,omitempty"`
 	// Replay is a command for the evidence, which repeats the trial.
 	Replay string `json:"replay,omitempty"`
 	// Group is zero for a trial whose scenarios run alone.
@@ -111,6 +113,8 @@ type Ending struct {
 	Overtaken bool `json:"overtaken,omitempty"`
 	// Impossible is why the fault could not be injected at its point.
 	Impossible string `json:"impossible,omitempty"`
+	// Errors, with Trace, has a digest of each kind of reconcile error that the operator logged.
+	Errors []string `json:"errors,omitempty"`
 	// Timed has the points and times of the operator's writes, in a Trial without Trace.
 	Timed []Step `json:"timed,omitempty"`
 }

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"regexp"
 	"slices"
@@ -22,9 +23,26 @@ const (
 // varying matches the words, such as ports and request IDs, that differ between repeats of one error.
 var varying = regexp.MustCompile(`\w*\d\w*`)
 
+// ErrorKinds returns a digest of each kind of reconcile error that a log has for the namespaces. They are the same in every run.
+func ErrorKinds(lines []string, namespaces nsset.Set, secrets *Redactor) (kinds []string) {
+	for _, line := range lines {
+		if r, ok := logline.ParseReconcile(line); ok && r.Error != "" && (r.Namespace == "" || slices.Contains(namespaces, r.Namespace)) {
+			kinds = append(kinds, errorKind(r, namespaces, secrets))
+		}
+	}
+	slices.Sort(kinds)
+	return slices.Compact(kinds)
+}
+
+func errorKind(r logline.Reconcile, namespaces nsset.Set, secrets *Redactor) string {
+	text := secrets.textOrWithheld(Scope{Namespaces: namespaces}.Anonymiser("", "")(r.Error))
+	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(r.Controller+" "+varying.ReplaceAllString(text, ""))))
+}
+
 // RepeatedError returns the reconcile error that an operator's log has most often for one object, redacted, or nil.
 // The object is in one of the namespaces. Failing that it is cluster-scoped, since those have no known owner.
-func RepeatedError(lines []string, namespaces nsset.Set, secrets *Redactor) *api.ReconcileError {
+// Errors of the usual ErrorKinds are left out.
+func RepeatedError(lines []string, namespaces nsset.Set, secrets *Redactor, usual ...string) *api.ReconcileError {
 	type tally struct {
 		logline.Reconcile
 		kind  string
@@ -47,7 +65,9 @@ func RepeatedError(lines []string, namespaces nsset.Set, secrets *Redactor) *api
 			}
 		}
 	}
-	tallies = slices.DeleteFunc(tallies, func(t tally) bool { return t.count < minRepeats })
+	tallies = slices.DeleteFunc(tallies, func(t tally) bool {
+		return t.count < minRepeats || slices.Contains(usual, errorKind(t.Reconcile, namespaces, secrets))
+	})
 	if len(tallies) == 0 || secrets.unread != nil {
 		return nil
 	}

@@ -27,6 +27,9 @@ func TestRepeatedError(t *testing.T) {
 	} {
 		same(t, fmt.Sprint(RepeatedError(slices.Concat(lines...), []string{"ns"}, hiding("correct-horse"))), want)
 	}
+	usual := ErrorKinds(failed(1, "first-run", "no first-run/db at :1"), []string{"first-run"}, hiding())
+	lines := slices.Concat(failed(9, "second-run", "no second-run/db at :2"), failed(3, "second-run", "new"))
+	same(t, RepeatedError(lines, []string{"second-run"}, hiding(), usual...).Message, "new")
 	blind := hiding()
 	blind.unread = errors.New("forbidden")
 	same(t, RepeatedError(failed(3, "ns", "unsafe"), []string{"ns"}, blind), nil)

@@ -192,6 +192,9 @@ func (s *sweeper) describe(tests []*sweptTest) {
 		}
 		if t.tidiesUp() {
 			note := t.Name + " deletes every object that the operator wrote before it ends, so those are not compared, and only its own checks can find a fault in them"
+			if s.Scenario.Kind == scenario.Chainsaw {
+				note += "; put --skip-delete in the entry's args to compare them"
+			}
 			s.report.Notes = append(s.report.Notes, note)
 			s.progress(Progress{Note: note})
 		}

@@ -128,7 +128,7 @@ func (s *sweeper) conclude(p *point, result PointResult, cost time.Duration) {
 func (s *sweeper) trialOf(p *point, size int) scenario.Trial {
 	t := scenario.Trial{Test: p.test.Test, Limit: s.Timeout, Trial: api.Trial{
 		Faults: api.RunFaults{At: &p.Point}, Baseline: &api.Baseline{Clean: p.test.Clean, Ignore: s.Ignore},
-		Restless: p.test.Restless != "", Replay: s.resultOf(p).Replay,
+		Restless: p.test.Restless != "", Usual: p.test.Errors, Replay: s.resultOf(p).Replay,
 	}}
 	if s.At == nil {
 		t.Limit = cmp.Or(t.Limit, (timeoutBase + timeoutFactor*p.test.Slowest).Round(time.Second))

@@ -1,6 +1,7 @@
 package testrun
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -210,6 +211,9 @@ func (sc *scenario) saveEvidence(output string) (err error) {
 		// A slow snapshot may have used up ctx, and without the Secrets no log could be saved.
 		secrets := s.secrets.Redactor(context.WithoutCancel(ctx), sc.usage.ofProcess())
 		r.ReconcileError = evidence.RepeatedError(lines, scope.Namespaces, secrets)
+		if sc.trial != nil {
+			r.ReconcileError = cmp.Or(evidence.RepeatedError(lines, scope.Namespaces, secrets, sc.trial.Usual...), r.ReconcileError)
+		}
 		failure.Summary = evidence.Summary{
 			Record: *r, Provider: sc.state.Provider, Mode: sc.state.Mode, Profile: sc.request.Profile, Revision: sc.run.revision(),
 		}

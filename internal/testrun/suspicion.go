@@ -15,8 +15,8 @@ const (
 	suspicionInterval = time.Second
 )
 
-// suspect tells a scenario's run, once, of an error that the operator keeps repeating after the trial's fault. It decides nothing, since
-// a correct operator may return errors while it waits.
+// suspect tells a scenario's run, once, of an error that the operator keeps repeating after the trial's fault, and that
+// no clean run had. It decides nothing, since a correct operator may return errors while it waits.
 func (s *Server) suspect(sc *scenario) {
 	var first *api.ReconcileError
 	var firstSeen time.Time
@@ -27,7 +27,7 @@ func (s *Server) suspect(sc *scenario) {
 		}
 		namespaces := sc.usage.scope().Namespaces
 		_, lines := logsAbout(namespaces, s.Loop.Log(injected.Time))
-		repeated := evidence.RepeatedError(lines, namespaces, s.secrets.Known(sc.usage.ofProcess()))
+		repeated := evidence.RepeatedError(lines, namespaces, s.secrets.Known(sc.usage.ofProcess()), sc.trial.Usual...)
 		switch {
 		case repeated == nil || first == nil || repeated.Object != first.Object:
 			first, firstSeen = repeated, time.Now()
@@ -39,4 +39,11 @@ func (s *Server) suspect(sc *scenario) {
 			return
 		}
 	}
+}
+
+// errorKinds returns the Errors of a scenario's Ending.
+func (s *Server) errorKinds(sc *scenario) []string {
+	namespaces := sc.usage.scope().Namespaces
+	_, lines := logsAbout(namespaces, s.Loop.Log(sc.began))
+	return evidence.ErrorKinds(lines, namespaces, s.secrets.Known(sc.usage.ofProcess()))
 }
