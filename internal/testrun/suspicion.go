@@ -42,7 +42,8 @@ func (s *Server) suspect(sc *scenario) {
 }
 
 // errorKinds returns the Errors of a scenario's Ending.
-func (s *Server) errorKinds(sc *scenario) []string {
+func errorKinds(sc *scenario) []string {
+	s := sc.server
 	namespaces := sc.usage.scope().Namespaces
 	_, lines := logsAbout(namespaces, s.Loop.Log(sc.began))
 	return evidence.ErrorKinds(lines, namespaces, s.secrets.Known(sc.usage.ofProcess()))

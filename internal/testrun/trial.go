@@ -137,7 +137,7 @@ func (sc *scenario) closeTrial() {
 		return
 	}
 	sc.record.Steps, e.Workers = result.steps, 1
-	e.Errors = sc.server.errorKinds(sc)
+	e.Errors = errorKinds(sc)
 	// A test's Settle would never return while another scenario's reconcile waits at a write.
 	if !sc.settles.Load() {
 		ctx, cancel := context.WithTimeout(sc.server.life, stepTimeout)
