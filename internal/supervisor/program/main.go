@@ -71,6 +71,9 @@ func run(args []string) error {
 		if err := tapPod(r, takeEnv(wire.EnvTap)); err != nil {
 			return err
 		}
+		if host := os.Getenv(hostVariable); host != "" && os.Getenv("HTTPS_PROXY")+os.Getenv("https_proxy") == "" {
+			awaitConnection(ctx, net.JoinHostPort(host, os.Getenv(portVariable)), serviceWait)
+		}
 		if away == "true" {
 			r.stop(wire.Stop{Next: wire.Spec{Build: want}}, claimGrace)
 		} else {
@@ -102,12 +105,31 @@ func run(args []string) error {
 	}
 }
 
+const (
+	hostVariable, portVariable = "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"
+	// serviceWait is how long a pod's operator is kept from starting while the API server's Service cannot be reached.
+	serviceWait = 20 * time.Second
+)
+
+// awaitConnection returns once an address takes a connection, or after limit. On a new node, kube-proxy may have no rules yet.
+// A connection that begins then goes astray for good, so each try is short, and not every operator would try again.
+func awaitConnection(ctx context.Context, address string, limit time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	for dialer := (net.Dialer{Timeout: time.Second}); ctx.Err() == nil; {
+		if conn, err := dialer.DialContext(ctx, "tcp", address); err == nil {
+			_ = conn.Close()
+			return
+		}
+		_ = sleep(ctx, 100*time.Millisecond)
+	}
+}
+
 // tapPod starts a pod's tap, and points the operator's in-cluster configuration at it.
 func tapPod(r *runner, encoded string) error {
 	if encoded == "" {
 		return nil
 	}
-	const hostVariable, portVariable = "KUBERNETES_SERVICE_HOST", "KUBERNETES_SERVICE_PORT"
 	spec := wire.TapSpec{Upstream: "https://" + net.JoinHostPort(os.Getenv(hostVariable), os.Getenv(portVariable))}
 	if err := json.Unmarshal([]byte(encoded), &spec); err != nil {
 		return err
