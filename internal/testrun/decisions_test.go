@@ -2,6 +2,7 @@ package testrun
 
 import (
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -76,4 +77,23 @@ func TestOverLimit(t *testing.T) {
 func TestARecordBelongsToOneTestOfOnePackage(t *testing.T) {
 	r := api.Record{Dir: "/a", Test: "TestReady/tls"}
 	same(t, []bool{r.Of("/a", "TestReady"), r.Of("/b", "TestReady"), r.Of("/a", "TestRead")}, []bool{true, false, false})
+}
+
+func TestReadsAgain(t *testing.T) {
+	for name, c := range map[string]struct {
+		restless, busy bool
+		reads          int
+		waited         time.Duration
+		want           bool
+	}{
+		"settled":                 {reads: 1, want: true},
+		"settled, and read often": {reads: maxReads},
+		"busy":                    {busy: true, reads: 1, waited: settleTimeout},
+		"restless":                {restless: true, busy: true, reads: maxReads, waited: settleTimeout / 2, want: true},
+		"restless for too long":   {restless: true, busy: true, reads: 2, waited: settleTimeout},
+	} {
+		if got := readsAgain(c.restless, c.busy, c.reads, c.waited); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
 }

@@ -56,7 +56,7 @@ func (sc *scenario) awaitEndState() (ending api.Ending) {
 	// The e2e library waits two minutes for the answer to an End.
 	ctx, cancel := context.WithTimeout(s.life, stepTimeout)
 	defer cancel()
-	timeout := settleTimeout
+	timeout, start := settleTimeout, time.Now()
 	if t.Restless {
 		timeout = maxReads * readInterval
 	}
@@ -86,10 +86,16 @@ func (sc *scenario) awaitEndState() (ending api.Ending) {
 		default:
 			ending.State, expected = state, reflect.DeepEqual(state, previous)
 		}
-		if expected || unsettled != nil && err == nil || read == maxReads || sleep.For(ctx, readInterval) != nil {
+		if expected || !readsAgain(t.Restless, unsettled != nil && err == nil, read, time.Since(start)) || sleep.For(ctx, readInterval) != nil {
 			return ending
 		}
 	}
+}
+
+// readsAgain decides whether to read an end state once more that is not the expected one. busy says that it was read although the
+// operator had not settled. A restless operator gets as long to reach the state as it had in the clean runs.
+func readsAgain(restless, busy bool, reads int, waited time.Duration) bool {
+	return restless && waited < settleTimeout || !busy && reads < maxReads
 }
 
 // settleOrQuiet waits for the operator to settle. If the operator has no metrics, it waits for a time
