@@ -9,8 +9,9 @@ import (
 	"github.com/devloop-k8s/devloop/internal/supervisor/wire"
 )
 
-// countersTimeout is how long an operator may take to save its counters.
-const countersTimeout = 3 * time.Second
+// countersTimeout is how long an operator may take to save its counters. On a busy node, a pod with a low CPU
+// request can wait seconds for its turn.
+const countersTimeout = 10 * time.Second
 
 // coverFolder returns where an operator with coverage would keep its files, or "" if it has no such place.
 func (r *runner) coverFolder() string {

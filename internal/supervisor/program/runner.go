@@ -130,7 +130,7 @@ func (r *runner) close() {
 	r.terminate(0)
 	r.closed = true
 	// The operator's last events may hold a data race, or its coverage.
-	r.journal.awaitSent(time.Second)
+	r.journal.awaitSent(5 * time.Second)
 }
 
 // snapshot returns the status. If the process has just died, it waits for the status that says so.
