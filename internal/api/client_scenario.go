@@ -91,6 +91,11 @@ func (s ScenarioClient) SaveEvidence(ctx context.Context, output string) (Record
 	return Call[Record](ctx, s.client, scenarioPath(s.id, PathEvidence), End{Outcome: Failed, Output: output})
 }
 
+// Checkpoint reports whether a sweep finds the scenario's objects wrong, before the test deletes any.
+func (s ScenarioClient) Checkpoint(ctx context.Context) (wrong bool, err error) {
+	return Call[bool](ctx, s.client, scenarioPath(s.id, PathCheckpoint), struct{}{})
+}
+
 // Alone returns once no other scenario runs, and keeps them out until this one ends.
 func (s ScenarioClient) Alone(ctx context.Context) error {
 	_, err := Call[struct{}](ctx, s.client, scenarioPath(s.id, PathAlone), struct{}{})

@@ -65,6 +65,11 @@ const (
 	PathEndings = "/endings"
 )
 
+// PathCheckpoint follows PathScenarios + "/" + Grant.ID, and comes before a test's delete. Most tests clean up, which leaves no
+// end state to compare, so a sweep also takes the state before the first delete that follows a write of the operator.
+// It answers with whether that state is wrong, which fails the scenario.
+const PathCheckpoint = "/checkpoint"
+
 // Trial is the faults of one pass through a run's scenarios. With Trace or At, one that passes is left to
 // settle with its faults still armed, and its end state is taken.
 type Trial struct {
@@ -73,6 +78,8 @@ type Trial struct {
 	Faults RunFaults `json:"faults"`
 	// Baseline fails a scenario that ends differently, or does not settle.
 	Baseline *Baseline `json:"baseline,omitempty"`
+	// Checkpoint is the Baseline for PathCheckpoint, if there is one.
+	Checkpoint *Baseline `json:"checkpoint,omitempty"`
 	// Restless shortens the wait for the operator to settle. It is for a scenario after which the operator never does.
 	Restless bool `json:"restless,omitempty"`
 	// Usual holds the Errors of the clean runs, which raise no suspicion.
@@ -100,6 +107,8 @@ type Ending struct {
 	// State is set in a Trial with no Baseline, and Differences in one that has one.
 	State       EndState     `json:"state,omitempty"`
 	Differences []Difference `json:"differences,omitempty"`
+	// Checkpoint is the state at PathCheckpoint, with Trace, if the operator settled there.
+	Checkpoint EndState `json:"checkpoint,omitempty"`
 	// Unsettled and Unread say why the operator did not settle, and why there is no end state.
 	Unsettled string `json:"unsettled,omitempty"`
 	Unread    string `json:"unread,omitempty"`
@@ -182,10 +191,15 @@ type Difference struct {
 	// Clean and Got are JSON, or empty where the field is absent.
 	Clean string `json:"clean,omitempty"`
 	Got   string `json:"got,omitempty"`
+	// BeforeDelete is set if this was found before the test's first delete.
+	BeforeDelete bool `json:"beforeDelete,omitempty"`
 }
 
 func (d Difference) String() string {
 	switch {
+	case d.BeforeDelete:
+		d.BeforeDelete = false
+		return "before the test's first delete, " + d.String()
 	case d.Path == "" && d.Got == "0":
 		return d.Object + " is missing"
 	case d.Path == "" && d.Clean == "0":

@@ -58,8 +58,8 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"    those that BeforeSuite made. A plain test keeps those that it had at its first failure.\n" +
 	"  - A test that creates the name of something kept first removes that, also within one run. A CRD is updated instead.\n" +
 	"  - What a suite created is removed before its next run, except an object that it only deleted and put back. What has\n" +
-	"    not gone after a minute is hidden from the suite, with a warning. devloop also removes the new volume claims\n" +
-	"    of a StatefulSet that is named after one of its objects.\n" +
+	"    not gone after a minute is hidden from the suite, with a warning. On kind, devloop also removes the new volume\n" +
+	"    claims of a StatefulSet that is named after one of its objects.\n" +
 	"  - On a cluster that is not kind's, the proxy answers e2e-framework's wait for kind's control-plane pods.\n" +
 	"  - Watches over a WebSocket still show what is hidden. A client that sends CBOR cannot delete, and its creates are\n" +
 	"    not recorded.\n\n" +
@@ -91,6 +91,8 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"file that the test may read changes. Remove that folder if a test depends on anything else.\n\n" +
 	"A sweep compares end states: the objects in the scenario's namespaces, and the cluster-scoped ones that name\n" +
 	"them, once the operator has settled.\n" +
+	"  - For a test that has the proxy, it also compares them before the first delete that follows a write of the operator,\n" +
+	"    if the operator settles there within 5 seconds. So a test may clean up after itself.\n" +
 	"  - Left out are timestamps, versions, generations, the random part of generated names, events, the status of built-in\n" +
 	"    kinds, what Kubernetes derives, such as a Deployment's pods, and a namespace that the test has deleted.\n" +
 	"  - A field that differs between the two clean runs only has to be present and not empty.\n" +

@@ -19,6 +19,8 @@ type sweptTest struct {
 	Name  string          `json:"name"`
 	Steps []step          `json:"steps"`
 	Clean [2]api.EndState `json:"clean"`
+	// Checkpoints are the states before the test's first delete, if both runs have one.
+	Checkpoints *[2]api.EndState `json:"checkpoints,omitempty"`
 	// Restless is why the operator stays busy even without a fault, if it does. Quiet is as in an Ending.
 	Restless string        `json:"restless,omitempty"`
 	Quiet    time.Duration `json:"quiet,omitempty"`
@@ -78,6 +80,9 @@ func (s *sweeper) learn(ctx context.Context) (tests []*sweptTest, err error) {
 
 func learnFrom(name string, first, second api.Ending) *sweptTest {
 	t := &sweptTest{Test: first.Test, Name: name, Clean: [2]api.EndState{first.State, second.State}, Workers: min(first.Workers, second.Workers)}
+	if first.Checkpoint != nil && second.Checkpoint != nil {
+		t.Checkpoints = &[2]api.EndState{first.Checkpoint, second.Checkpoint}
+	}
 	t.Apart = !slices.ContainsFunc(first.AllNamespaces(), func(name string) bool { return slices.Contains(second.AllNamespaces(), name) })
 	for _, e := range []api.Ending{first, second} {
 		t.Apart, t.Quiet, t.Slowest = t.Apart && !e.Alone, max(t.Quiet, e.Quiet), max(t.Slowest, duration(e.Seconds))
@@ -127,7 +132,7 @@ func (t *sweptTest) addStep(s step) {
 // namespaceWord matches what stands for a namespace in a point's name.
 var namespaceWord = regexp.MustCompile(`NAMESPACE(\d*)`)
 
-// tidiesUp reports whether the operator has written objects, and the end state has none of them.
+// tidiesUp reports whether the operator has written objects, and no state that is compared has any of them.
 func (t *sweptTest) tidiesUp() bool {
 	for _, s := range t.Steps {
 		name := strings.ReplaceAll(namespaceWord.ReplaceAllString(s.Point.Name, "<namespace$1>"), "*", "<random>")
@@ -137,7 +142,7 @@ func (t *sweptTest) tidiesUp() bool {
 			}
 		}
 	}
-	return len(t.Steps) > 0
+	return len(t.Steps) > 0 && t.Checkpoints == nil
 }
 
 // stepAt returns the index of a point's write, or -1.

@@ -192,13 +192,14 @@ func (s *sweeper) describe(tests []*sweptTest) {
 		}
 		if t.tidiesUp() {
 			note := t.Name + " deletes every object that the operator wrote before it ends, so those are not compared, and only its own checks can find a fault in them"
-			if s.Scenario.Kind == scenario.Chainsaw {
-				note += "; put --skip-delete in the entry's args to compare them"
-			}
 			s.report.Notes = append(s.report.Notes, note)
 			s.progress(Progress{Note: note})
 		}
-		for _, name := range evidence.Varying(api.Baseline{Clean: t.Clean}) {
+		varying := evidence.Varying(api.Baseline{Clean: t.Clean})
+		if t.Checkpoints != nil {
+			varying = append(varying, evidence.Varying(api.Baseline{Clean: *t.Checkpoints})...)
+		}
+		for _, name := range varying {
 			if !slices.Contains(s.report.Varying, name) {
 				s.report.Varying = append(s.report.Varying, name)
 			}

@@ -130,6 +130,9 @@ func (s *sweeper) trialOf(p *point, size int) scenario.Trial {
 		Faults: api.RunFaults{At: &p.Point}, Baseline: &api.Baseline{Clean: p.test.Clean, Ignore: s.Ignore},
 		Restless: p.test.Restless != "", Usual: p.test.Errors, Replay: s.resultOf(p).Replay,
 	}}
+	if p.test.Checkpoints != nil {
+		t.Checkpoint = &api.Baseline{Clean: *p.test.Checkpoints, Ignore: s.Ignore}
+	}
 	if s.At == nil {
 		t.Limit = cmp.Or(t.Limit, (timeoutBase + timeoutFactor*p.test.Slowest).Round(time.Second))
 	}

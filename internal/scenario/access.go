@@ -250,6 +250,9 @@ func (a *access) BeforeWrite(ctx context.Context, deleting bool) (testproxy.Stat
 	if p := a.hook.Load(); p != nil && err == nil {
 		failure, err = p.Failed(ctx, deleting)
 	}
+	if deleting && test != nil && failure == nil && err == nil && a.job.trial() > 0 {
+		test.checkpoint(ctx)
+	}
 	state := testproxy.State{Keep: h.kept(failure != nil), KeepObjects: failure == nil || !failure.Shared}
 	if test != nil {
 		state.Scenario = test.name

@@ -2,7 +2,6 @@ package scenario
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -71,7 +70,12 @@ func (p *goPackage) prepare(ctx context.Context, r *run, _ []Scenario, changed t
 	v := r.Variant()
 	v.Debug = r.Debug
 	return p.withBuild(ctx, v, changed, r.events.add, func(b testBuild) error {
-		p.binary = filepath.Join(r.folder, rand.Text()+".test")
+		dir, err := r.tempDir()
+		if err != nil {
+			return err
+		}
+		// It has the name that `go test` gives it, which is also the field manager of its writes.
+		p.binary = filepath.Join(dir, filepath.Base(p.Dir)+".test")
 		return disk.LinkOrCopy(b.path, p.binary)
 	})
 }

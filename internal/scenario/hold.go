@@ -116,6 +116,14 @@ func (h *hold) fail(ctx context.Context, output string, certain bool) {
 	h.saved, h.keep = true, h.job.run.toKeep(record)
 }
 
+// checkpoint has a sweep compare the test's objects, and keeps them if they are wrong. If the loop cannot be asked, the
+// scenario's end reports that.
+func (h *hold) checkpoint(ctx context.Context) {
+	if wrong, _ := h.job.host().client.Scenario(h.ID).Checkpoint(ctx); wrong {
+		h.fail(context.WithoutCancel(ctx), "", true)
+	}
+}
+
 func (h *hold) hasFailed() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()

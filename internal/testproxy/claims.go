@@ -20,8 +20,12 @@ var claims = kube.Listable{
 }
 
 // recordClaims records the claims that StatefulSets have made for the process's objects, in namespaces that outlast the
-// suite. Such a claim has no owner, so the next run's pods would otherwise start with this run's data.
+// suite. Such a claim has no owner, so the next run's pods would otherwise start with this run's data. They are
+// known only by their names, so they are left alone on a cluster where they might be someone else's.
 func (p *Proxy) recordClaims() {
+	if p.suite.NotKind {
+		return
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), claimsTimeout)
 	defer cancel()
 	ledger, found := p.suite.ledger, map[string][]remove.Object{}

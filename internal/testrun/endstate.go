@@ -16,6 +16,8 @@ import (
 const (
 	// settleTimeout is how long the operator may take to settle once a scenario has passed.
 	settleTimeout = 20 * time.Second
+	// checkpointTimeout takes its place before a test's delete, which has to wait meanwhile.
+	checkpointTimeout = 5 * time.Second
 	// quietWithoutMetrics is the time without API traffic after which an operator with no metrics counts as settled.
 	quietWithoutMetrics = time.Second
 	// Settling does not cover a long RequeueAfter or the garbage collector. So an end state that is not
@@ -30,13 +32,15 @@ const (
 // namespace is removed, so that the failure can be kept, and before the faults are disarmed. The caller holds sc.mu.
 func (sc *scenario) checkEndState(end api.End) api.End {
 	t := sc.trial
-	inSweep := sc.underTrial() && (t.Faults.Trace || t.Faults.At != nil)
-	if !inSweep || end.Outcome != api.Passed || sc.record.Outcome != "" {
+	if !inSweep(sc) || end.Outcome != api.Passed || sc.record.Outcome != "" {
 		return end
 	}
 	// The operator cannot settle while others of the group wait at their points, so they must not wait for this scenario.
 	defer time.AfterFunc(lateWriteWait, sc.injector.giveUp).Stop()
-	sc.ending = sc.awaitEndState()
+	if earlier := sc.ending; len(earlier.Differences) == 0 {
+		sc.ending = sc.awaitEndState(t.Baseline, t.Restless, settleTimeout)
+		sc.ending.Checkpoint = earlier.Checkpoint
+	}
 	var wrong []string
 	if sc.ending.Unread != "" {
 		wrong = append(wrong, "the end state cannot be read: "+sc.ending.Unread)
@@ -50,14 +54,40 @@ func (sc *scenario) checkEndState(end api.End) api.End {
 	return failFor(end, wrong)
 }
 
-// awaitEndState reads the end state until it matches the baseline or, if there is none, the previous read.
-func (sc *scenario) awaitEndState() (ending api.Ending) {
-	s, t := sc.server, sc.trial
+func inSweep(sc *scenario) bool {
+	return sc.underTrial() && (sc.trial.Faults.Trace || sc.trial.Faults.At != nil)
+}
+
+// checkpoint serves api.PathCheckpoint. A state in which the operator is still busy is not compared, since a test may mean
+// to delete something at just such a moment.
+func checkpoint(sc *scenario, _ context.Context, _ struct{}) (wrong bool, _ error) {
+	sc.mu.Lock()
+	defer sc.mu.Unlock()
+	if !inSweep(sc) || sc.checkpointed || sc.record.Outcome != "" || !sc.trial.Faults.Trace && sc.trial.Checkpoint == nil {
+		return false, nil
+	}
+	sc.settles.Store(true)
+	state := sc.awaitEndState(sc.trial.Checkpoint, false, checkpointTimeout)
+	sc.checkpointed = len(sc.injector.result().steps) > 0
+	if !sc.checkpointed || state.Unsettled != "" || state.Unread != "" {
+		return false, nil
+	}
+	for i := range state.Differences {
+		state.Differences[i].BeforeDelete = true
+	}
+	sc.ending.Checkpoint, sc.ending.Differences = state.State, state.Differences
+	return len(state.Differences) > 0, nil
+}
+
+// awaitEndState reads the scenario's objects until they match a baseline or, if that is nil, the previous read. Before each read
+// it waits up to timeout for the operator to settle. restless is as in a Trial.
+func (sc *scenario) awaitEndState(baseline *api.Baseline, restless bool, timeout time.Duration) (ending api.Ending) {
+	s := sc.server
 	// The e2e library waits two minutes for the answer to an End.
 	ctx, cancel := context.WithTimeout(s.life, stepTimeout)
 	defer cancel()
-	timeout, start := settleTimeout, time.Now()
-	if t.Restless {
+	start := time.Now()
+	if restless {
 		timeout = maxReads * readInterval
 	}
 	for read := 1; ; read++ {
@@ -72,21 +102,21 @@ func (sc *scenario) awaitEndState() (ending api.Ending) {
 		}
 		previous := ending.State
 		ending = api.Ending{Quiet: quiet}
-		if unsettled != nil && !t.Restless {
+		if unsettled != nil && !restless {
 			ending.Unsettled = fmt.Sprintf("%s after the scenario's end, %v", timeout, unsettled)
 		}
 		expected := false
 		switch {
 		case err != nil:
 			ending.Unread = err.Error()
-		case t.Baseline != nil:
-			ending.Differences = evidence.Compare(*t.Baseline, state)
+		case baseline != nil:
+			ending.Differences = evidence.Compare(*baseline, state)
 			// If the point has not been reached, read once more: the write may still come.
 			expected = len(ending.Differences) == 0 && (sc.injector.result().injected != nil || read > 1)
 		default:
 			ending.State, expected = state, reflect.DeepEqual(state, previous)
 		}
-		if expected || !readsAgain(t.Restless, unsettled != nil && err == nil, read, time.Since(start)) || sleep.For(ctx, readInterval) != nil {
+		if expected || !readsAgain(restless, unsettled != nil && err == nil, read, time.Since(start)) || sleep.For(ctx, readInterval) != nil {
 			return ending
 		}
 	}

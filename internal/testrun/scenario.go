@@ -52,6 +52,8 @@ type scenario struct {
 	record api.Record
 	// ending is the result of checking the end state, in a trial.
 	ending api.Ending
+	// checkpointed is set once the state before a delete has been taken, or could not be.
+	checkpointed bool
 	// crashesChecked is set once the operator's crashes have been counted, and crashed if there were any.
 	crashesChecked, crashed bool
 }
