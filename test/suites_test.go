@@ -93,13 +93,14 @@ func TestExistingSuites(t *testing.T) {
 		}
 	})
 
-	p.step("a spec that cleans up is compared before it does, also side by side", func(t *testing.T, p *project) {
+	// Two copies of the suite's set-up collide, so the points end up taking turns.
+	p.step("a spec that cleans up is compared before it does", func(t *testing.T, p *project) {
 		sweep, _ := reportOf[fault.SweepReport](p.with("KEY_UNCHECKED=1"), 1,
 			"--sweep", "error", "--points", "lost:create", "--parallel", "2", "a-widget-gets-its-key-in-its-own-namespace")
 		found := findings(sweep)
 		wantInOrder(t, "the findings", coveredPoints(found), "lost:create:configmaps:one-lock:1")
 		contains(t, fmt.Sprint(sweep.Survived, found[0].Differences), "1 [before the test's first delete, ConfigMap/one-key is missing]")
-		p.awaitKept(found[0].Failure.Namespace)
+		contains(t, strings.Join(p.namespaces(), " "), found[0].Failure.KeptNamespaces[0])
 	})
 
 	p.step("a missing tool is an error that says how to install it", func(t *testing.T, p *project) {

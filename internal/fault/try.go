@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
@@ -20,7 +21,13 @@ func (s *sweeper) tryNext(ctx context.Context) error {
 	}
 	began := time.Now()
 	attempts, err := s.trials.Try(ctx, trials...)
-	if err != nil {
+	if err != nil && ctx.Err() == nil && len(group) > 1 {
+		// A suite's set-up may create something that can exist only once. An error of any other kind will come again.
+		first, _, _ := strings.Cut(err.Error(), "\n")
+		s.Width = 1
+		s.progress(Progress{Note: "the runs cannot share the cluster, so they now take turns: " + first})
+		return nil
+	} else if err != nil {
 		return err
 	}
 	s.queue = rest
