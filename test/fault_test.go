@@ -33,7 +33,10 @@ func newPlantedProject(t *testing.T, otherSteps string) *project {
 	p.write(config.FileName, p.read(config.FileName)+"keep: {max: 1}\n")
 	p.edit(controllerFile, `r\.converge\(`, "r.planted(")
 	p.edit(controllerFile, `Complete\(r\)`, "WithOptions(workers).Complete(r)")
-	p.edit(plantedFile, "REGISTRY", t.TempDir())
+	registry := t.TempDir()
+	for _, name := range []string{plantedFile, "test/planted/planted_test.go"} {
+		p.write(name, strings.ReplaceAll(p.read(name), "REGISTRY", registry))
+	}
 	p.env = append(p.env, "OTHER_STEPS="+otherSteps, "PATH="+binDir+string(filepath.ListSeparator)+os.Getenv("PATH"))
 	p.devloop("up", "--detach", "--cluster", "embedded")
 	return p
@@ -145,6 +148,13 @@ func TestSweepAndStress(t *testing.T) {
 		wantInOrder(t, "the findings", coveredPoints(found), "stale:create:configmaps:worker-+:1")
 		contains(t, fmt.Sprint(found[0].Differences), "there are 2, and 1 after a clean run")
 		p.awaitKept(found[0].Failure.Namespace)
+	})
+
+	p.step("a status that the next reconcile would refresh is not compared", func(t *testing.T, p *project) {
+		report, _ := reportOf[fault.SweepReport](p, 0, "--sweep", "stale", "gauge")
+		if report.Survived != 1 || !slices.Equal(report.Varying, []string{"Appliance/gauge status.message"}) {
+			t.Errorf("the report is %+v", report)
+		}
 	})
 
 	p.step("work outside Kubernetes keeps two points apart, and its error is shown early", func(t *testing.T, p *project) {

@@ -107,6 +107,8 @@ type Ending struct {
 	// State is set in a Trial with no Baseline, and Differences in one that has one.
 	State       EndState     `json:"state,omitempty"`
 	Differences []Difference `json:"differences,omitempty"`
+	// Sampled, with Trace, has the fields of a status that one more reconcile has changed, as --ignore values.
+	Sampled []string `json:"sampled,omitempty"`
 	// Checkpoint is the state at PathCheckpoint, with Trace, if the operator settled there.
 	Checkpoint EndState `json:"checkpoint,omitempty"`
 	// Unsettled and Unread say why the operator did not settle, and why there is no end state.

@@ -96,6 +96,7 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"  - Left out are timestamps, versions, generations, the random part of generated names, events, the status of built-in\n" +
 	"    kinds, what Kubernetes derives, such as a Deployment's pods, and a namespace that the test has deleted.\n" +
 	"  - A field that differs between the two clean runs only has to be present and not empty.\n" +
+	"  - A field of a status that one more reconcile changes after a clean run, such as a polled figure, is left out.\n" +
 	"  - An empty value (\"\", 0, false, null, [] or {}) differs from a missing one.\n" +
 	"  - Finalizers, and list items with a name or a type, may come in any order. The order of init containers counts, and\n" +
 	"    so does that of variables that refer to each other.\n" +

@@ -25,8 +25,9 @@ type sweptTest struct {
 	Restless string        `json:"restless,omitempty"`
 	Quiet    time.Duration `json:"quiet,omitempty"`
 	Slowest  time.Duration `json:"slowest"`
-	// Errors has those of either run, as in an Ending.
-	Errors []string `json:"errors,omitempty"`
+	// Errors and Sampled have those of either run, as in an Ending.
+	Sampled []string `json:"sampled,omitempty"`
+	Errors  []string `json:"errors,omitempty"`
 	// Apart is set if each run has namespaces of its own, so that several can run at once. Workers is as in an Ending.
 	Apart   bool `json:"apart,omitempty"`
 	Workers int  `json:"workers"`
@@ -86,7 +87,7 @@ func learnFrom(name string, first, second api.Ending) *sweptTest {
 	t.Apart = !slices.ContainsFunc(first.AllNamespaces(), func(name string) bool { return slices.Contains(second.AllNamespaces(), name) })
 	for _, e := range []api.Ending{first, second} {
 		t.Apart, t.Quiet, t.Slowest = t.Apart && !e.Alone, max(t.Quiet, e.Quiet), max(t.Slowest, duration(e.Seconds))
-		t.Errors = append(t.Errors, e.Errors...)
+		t.Errors, t.Sampled = append(t.Errors, e.Errors...), append(t.Sampled, e.Sampled...)
 		if e.Unsettled != "" {
 			t.Restless = e.Unsettled
 		}

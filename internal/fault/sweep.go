@@ -195,7 +195,7 @@ func (s *sweeper) describe(tests []*sweptTest) {
 			s.report.Notes = append(s.report.Notes, note)
 			s.progress(Progress{Note: note})
 		}
-		varying := evidence.Varying(api.Baseline{Clean: t.Clean})
+		varying := append(evidence.Varying(api.Baseline{Clean: t.Clean}), t.Sampled...)
 		if t.Checkpoints != nil {
 			varying = append(varying, evidence.Varying(api.Baseline{Clean: *t.Checkpoints})...)
 		}

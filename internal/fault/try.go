@@ -133,12 +133,13 @@ func (s *sweeper) conclude(p *point, result PointResult, cost time.Duration) {
 }
 
 func (s *sweeper) trialOf(p *point, size int) scenario.Trial {
+	ignore := slices.Concat(s.Ignore, p.test.Sampled)
 	t := scenario.Trial{Test: p.test.Test, Limit: s.Timeout, Trial: api.Trial{
-		Faults: api.RunFaults{At: &p.Point}, Baseline: &api.Baseline{Clean: p.test.Clean, Ignore: s.Ignore},
+		Faults: api.RunFaults{At: &p.Point}, Baseline: &api.Baseline{Clean: p.test.Clean, Ignore: ignore},
 		Restless: p.test.Restless != "", Usual: p.test.Errors, Replay: s.resultOf(p).Replay,
 	}}
 	if p.test.Checkpoints != nil {
-		t.Checkpoint = &api.Baseline{Clean: *p.test.Checkpoints, Ignore: s.Ignore}
+		t.Checkpoint = &api.Baseline{Clean: *p.test.Checkpoints, Ignore: ignore}
 	}
 	if s.At == nil {
 		t.Limit = cmp.Or(t.Limit, (timeoutBase + timeoutFactor*p.test.Slowest).Round(time.Second))

@@ -124,6 +124,17 @@ func (h *recorder) followed(earlier []reconcileKey) bool {
 	})
 }
 
+// BringOnReconciles touches the objects that the operators watch, and that were made in the namespaces since a time.
+func (s *Set) BringOnReconciles(ctx context.Context, namespaces nsset.Set, since time.Time) {
+	for _, t := range s.all() {
+		// An operator that cannot be asked has no watches.
+		v, _ := t.snapshot(ctx)
+		for _, watch := range v.Watches {
+			touchWatched(ctx, v.connection.Kube, watch, namespaces, since)
+		}
+	}
+}
+
 // touchWatched touches the oldest objects of a watch that were made since a time, and are in the namespaces or named
 // after one. An object that cannot be touched only brings on no reconcile, so errors are ignored.
 func touchWatched(ctx context.Context, cluster *kube.Client, w wire.Watch, namespaces nsset.Set, since time.Time) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/devloop-k8s/devloop/internal/api"
@@ -41,6 +43,10 @@ func (sc *scenario) checkEndState(end api.End) api.End {
 		sc.ending = sc.awaitEndState(t.Baseline, t.Restless, settleTimeout)
 		sc.ending.Checkpoint = earlier.Checkpoint
 	}
+	if t.Faults.Trace {
+		sc.record.Steps = sc.injector.result().steps
+		sc.ending.Sampled = sampledFields(sc)
+	}
 	var wrong []string
 	if sc.ending.Unread != "" {
 		wrong = append(wrong, "the end state cannot be read: "+sc.ending.Unread)
@@ -52,6 +58,25 @@ func (sc *scenario) checkEndState(end api.End) api.End {
 		wrong = append(wrong, "the end state differs: "+d.String())
 	}
 	return failFor(end, wrong)
+}
+
+// sampledFields returns the fields of a status that are out of date until the next reconcile, such as a figure that the
+// operator polls for. A fault often brings on one more reconcile, so they cannot be compared. The caller holds sc.mu.
+func sampledFields(sc *scenario) []string {
+	if sc.ending.State == nil || sc.ending.Unsettled != "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(sc.server.life, stepTimeout)
+	defer cancel()
+	scope := sc.usage.compared()
+	sc.server.Tap.BringOnReconciles(ctx, scope.Namespaces, scope.Since)
+	_, _ = settleOrQuiet(ctx, sc.server.Tap, tap.Settling{Namespaces: scope.Namespaces, Since: scope.Since, Once: true}, checkpointTimeout)
+	later, err := sc.server.Cluster.Reader().EndState(ctx, sc.server.secrets, scope)
+	if err != nil {
+		return nil
+	}
+	changed := evidence.Varying(api.Baseline{Clean: [2]api.EndState{sc.ending.State, later}})
+	return slices.DeleteFunc(changed, func(name string) bool { return !strings.Contains(name, " status.") })
 }
 
 func inSweep(sc *scenario) bool {

@@ -136,7 +136,7 @@ func (sc *scenario) closeTrial() {
 		}
 		return
 	}
-	sc.record.Steps, e.Workers = result.steps, 1
+	e.Workers = 1
 	e.Errors = errorKinds(sc)
 	// A test's Settle would never return while another scenario's reconcile waits at a write.
 	if !sc.settles.Load() {
