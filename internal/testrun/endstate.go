@@ -18,7 +18,9 @@ import (
 const (
 	// settleTimeout is how long the operator may take to settle once a scenario has passed.
 	settleTimeout = 20 * time.Second
-	// checkpointTimeout takes its place before a test's delete, which has to wait meanwhile.
+	// groupSettleTimeout takes its place beside other runs, whose reconciles keep the operator busy until they too have ended.
+	groupSettleTimeout = 50 * time.Second
+	// checkpointTimeout is for the moment before a test's delete, which has to wait meanwhile.
 	checkpointTimeout = 5 * time.Second
 	// quietWithoutMetrics is the time without API traffic after which an operator with no metrics counts as settled.
 	quietWithoutMetrics = time.Second
@@ -40,7 +42,11 @@ func (sc *scenario) checkEndState(end api.End) api.End {
 	// The operator cannot settle while others of the group wait at their points, so they must not wait for this scenario.
 	defer time.AfterFunc(lateWriteWait, sc.injector.giveUp).Stop()
 	if earlier := sc.ending; len(earlier.Differences) == 0 {
-		sc.ending = sc.awaitEndState(t.Baseline, t.Restless, settleTimeout)
+		timeout := settleTimeout
+		if t.group != nil {
+			timeout = groupSettleTimeout
+		}
+		sc.ending = sc.awaitEndState(t.Baseline, t.Restless, timeout)
 		sc.ending.Checkpoint = earlier.Checkpoint
 	}
 	if t.Faults.Trace {
