@@ -83,7 +83,7 @@ bench:
 	go test -vet=off -p 1 -run '^$$' -bench '$(BENCH)' -benchtime 1x ./internal/ui/...; screen=$$?; \
 		PATH="$(PEERS)/bin:$$PATH" go test -vet=off -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 60m ./test $(BENCH_FLAGS) && exit $$screen
 
-# Times a crash sweep of the etcd example against that of an earlier commit. It takes most of an hour.
+# Times a crash sweep of the etcd example against that of an earlier commit. It takes about an hour.
 SWEEP_BASELINE := 3e08536
 .PHONY: bench-sweep
 bench-sweep:

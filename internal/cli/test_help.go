@@ -86,7 +86,7 @@ const testHelp = "Bring the operator up to date with the source, and run scenari
 	"A sweep runs 4 points of a library scenario at once, and with --parallel those of other kinds, if each run has its own\n" +
 	"namespaces and need not be alone. Stale points run alone. Crashes wait for each other and share one restart, which needs\n" +
 	"a worker for each in the operator, and a test that does not wait for it to settle. A point that fails beside others is\n" +
-	"tried again alone, up to three times.\n\n" +
+	"tried again alone, up to three times. Fewer run at once if they slow each other down.\n\n" +
 	"Clean runs and verdicts are stored in .devloop/sweeps. They hold until the operator, the cluster, the environment, or a\n" +
 	"file that the test may read changes. Remove that folder if a test depends on anything else.\n\n" +
 	"A sweep compares end states: the objects in the scenario's namespaces, and the cluster-scoped ones that name\n" +

@@ -21,6 +21,8 @@ const (
 	// The default timeout of a run with a fault is timeoutBase plus timeoutFactor times the duration of a clean run.
 	timeoutBase   = 20 * time.Second
 	timeoutFactor = 3
+	// crowdedFactor is how much longer than a clean run a group may take before groups are made smaller.
+	crowdedFactor = 2
 	// groupSlack is added to the duration of a clean run, for the time that crashes wait for each other.
 	groupSlack = 5 * time.Second
 )
@@ -82,8 +84,12 @@ type sweeper struct {
 }
 
 // Run tries the points. After an error, the report has those that were tried.
-func (sweep Sweep) Run(ctx context.Context, trials scenario.Trials, progress func(Progress)) (SweepReport, error) {
-	began, s := time.Now(), &sweeper{Sweep: sweep, trials: trials, progress: progress, report: sweep.NewReport()}
+func (s Sweep) Run(ctx context.Context, trials scenario.Trials, progress func(Progress)) (SweepReport, error) {
+	return (&sweeper{Sweep: s, trials: trials, progress: progress, report: s.NewReport()}).run(ctx)
+}
+
+func (s *sweeper) run(ctx context.Context) (SweepReport, error) {
+	began := time.Now()
 	// Only the library's scenarios are written to run side by side. Two copies of any other may share a local port or a file.
 	if s.Width == 0 && s.Scenario.Kind == scenario.Library {
 		s.Width = DefaultWidth

@@ -283,6 +283,19 @@ func TestOnlyAFailureAloneIsAFinding(t *testing.T) {
 	}
 }
 
+func TestRunsThatSlowEachOtherDownAreNoFailure(t *testing.T) {
+	m, s := &model{}, newSweep(t, api.SweepError)
+	m.outcome = func(string, bool) (api.Ending, bool) {
+		late := []api.Step{{Point: api.Point{Verb: "create", Resource: "secrets", Nth: 1}, Seconds: 29}}
+		crowded := strings.HasSuffix(m.tried[len(m.tried)-1], "/4")
+		return api.Ending{Record: api.Record{Reached: true, Seconds: 30}, Timed: late}, crowded
+	}
+	s.Width = 4
+	if report := m.sweep(t, s); !report.OK || len(report.Notes) > 0 || len(m.tried) != 2+4+7 {
+		t.Errorf("after %v the report is %+v", m.tried, report)
+	}
+}
+
 func TestARaceThatFailsOnlySomeRunsIsAFinding(t *testing.T) {
 	runs := 0
 	m, s := &model{outcome: func(point string, _ bool) (api.Ending, bool) {

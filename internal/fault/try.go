@@ -31,7 +31,9 @@ func (s *sweeper) tryNext(ctx context.Context) error {
 		return err
 	}
 	s.queue = rest
-	took, narrower := time.Since(began), false
+	took := time.Since(began)
+	// On a machine with nothing to spare, more runs at once only make each slower, until they time out.
+	narrower := len(group) > 2 && took > crowdedFactor*group[0].test.Slowest+groupSlack
 	for i, p := range group {
 		p.took += took
 		result := s.resultOf(p)
@@ -66,7 +68,7 @@ type decision int
 const (
 	decided decision = iota
 	tryAgain
-	// tryWithFewer is for a run that the others of its group left behind, and tryAlone for a failure that they may have caused.
+	// tryWithFewer is for a run that the others of its group left behind or slowed down, and tryAlone for a failure that they may have caused.
 	tryWithFewer
 	tryAlone
 	// tryLonger is for a run that may only have been slow.
@@ -76,7 +78,7 @@ const (
 // next decides what follows a point's trial in a group of the given size.
 func next(p *point, result PointResult, e api.Ending, size int) decision {
 	switch {
-	case e.Overtaken:
+	case e.Overtaken, size > 1 && result.CutShort > 0 && p.test.wasProgressing(e):
 		return tryWithFewer
 	case result.Failure != nil && size > 1:
 		return tryAlone

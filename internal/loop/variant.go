@@ -23,7 +23,9 @@ func nextVariant(w wanted, f facts) (v config.Variant, due bool) {
 }
 
 // serves reports whether a run, or a test started by hand, that wants a variant may use the operator's present processes.
-func (w wanted) serves(v config.Variant) bool { return v == w.variant && !(v.Instrumented() && w.used) }
+func (w wanted) serves(v config.Variant) bool {
+	return v == w.variant && (!v.Instrumented() || !w.used)
+}
 
 // variantProblem returns why a run cannot have its variant, or nil.
 func variantProblem(v config.Variant, status api.Status) *api.Problem {

@@ -91,23 +91,23 @@ func inSweep(sc *scenario) bool {
 
 // checkpoint serves api.PathCheckpoint. A state in which the operator is still busy is not compared, since a test may mean
 // to delete something at just such a moment.
-func checkpoint(sc *scenario, _ context.Context, _ struct{}) (wrong bool, _ error) {
+func checkpoint(sc *scenario) (wrong bool) {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
 	if !inSweep(sc) || sc.checkpointed || sc.record.Outcome != "" || !sc.trial.Faults.Trace && sc.trial.Checkpoint == nil {
-		return false, nil
+		return false
 	}
 	sc.settles.Store(true)
 	state := sc.awaitEndState(sc.trial.Checkpoint, false, checkpointTimeout)
 	sc.checkpointed = len(sc.injector.result().steps) > 0
 	if !sc.checkpointed || state.Unsettled != "" || state.Unread != "" {
-		return false, nil
+		return false
 	}
 	for i := range state.Differences {
 		state.Differences[i].BeforeDelete = true
 	}
 	sc.ending.Checkpoint, sc.ending.Differences = state.State, state.Differences
-	return len(state.Differences) > 0, nil
+	return len(state.Differences) > 0
 }
 
 // awaitEndState reads the scenario's objects until they match a baseline or, if that is nil, the previous read. Before each read

@@ -43,7 +43,9 @@ func (s *Server) Register(mux *http.ServeMux) {
 	withLoop(api.PathSettleOperator, handle(s.serveSettle))
 	post(one+api.PathAttach, handle(s.serveAttach))
 	withLoop(one+api.PathUse, forScenario(s.registry, (*scenario).use))
-	post(one+api.PathCheckpoint, forScenario(s.registry, checkpoint))
+	post(one+api.PathCheckpoint, forScenario(s.registry, func(sc *scenario, _ context.Context, _ struct{}) (bool, error) {
+		return checkpoint(sc), nil
+	}))
 	post(one+api.PathAlone, forScenario(s.registry, (*scenario).becomeAlone))
 	post(one+api.PathEvidence, forScenario(s.registry, (*scenario).saveEarlyEvidence))
 	withLoop(one+api.PathRestart, forScenario(s.registry, (*scenario).restartOperator))
