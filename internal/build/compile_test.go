@@ -26,7 +26,7 @@ func TestCompileStoresEachBuildAndSkipsAnUnchangedLink(t *testing.T) {
 
 	// If the go command did not link, its last output is still a hard link to the stored binary.
 	again := compile(t, New(b.opts))
-	last := must(filepath.Glob(b.store.path(lastDir, nameFor(request(t, b).Recipe.Main, host.String(), "false"))))(t)
+	last := must(filepath.Glob(b.store.path(lastDir, request(t, b).key())))(t)
 	if again.Path != first.Path || len(last) != 1 || !os.SameFile(must(os.Stat(last[0]))(t), must(os.Stat(first.Path))(t)) {
 		t.Errorf("an unchanged program was linked again: %+v, then %+v", first, again)
 	}
